@@ -8,7 +8,6 @@ from collections.abc import Callable
 from functools import partial
 
 from calls import STRING, seconds_of, service
-
 from support.server import TOOLCELL, User, ok
 
 ECHO = "def echo(text: str) -> str:\n    return text\n"

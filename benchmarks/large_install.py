@@ -17,15 +17,15 @@ import msgspec
 from sqlalchemy import insert
 
 from toolcell import jsontext
-from toolcell.audit.record import COLUMNS, Entry, link, payload_digest
-from toolcell.auth.caller import DEFAULT_WORKSPACE, RIGHTS, Caller
+from toolcell.audit.writer import COLUMNS, Entry, link, payload_digest
+from toolcell.caller import DEFAULT_WORKSPACE, RIGHTS, Caller
 from toolcell.policy import make_policy
 from toolcell.provenance.graph import value_of
 from toolcell.service import Service, Settings, open_service
 from toolcell.store import tables
 from toolcell.store.ids import first_id_at, new_id, now_ms
-from toolcell.tools.draft import Draft, register
-from toolcell.tools.submission import Submission, draft_files
+from toolcell.submit.register import Draft, register
+from toolcell.submit.request import Submission, draft_files
 from toolcell.tools.version import Version
 
 AGENT = Caller(DEFAULT_WORKSPACE, "agent", "agent:builder", RIGHTS["agent"])

@@ -8,14 +8,34 @@ pytest.register_assert_rewrite("support")
 
 from support.server import Server  # noqa: E402
 
-pytest_plugins = ["support.docker_engine", "support.postgres"]
+pytest_plugins = ["support.docker_engine", "support.jail_fixtures", "support.postgres"]
+
+
+def pytest_generate_tests(metafunc):
+    if (
+        metafunc.definition.get_closest_marker("each_database")
+        and "server" in metafunc.fixturenames
+    ):
+        metafunc.parametrize("server", ["sqlite", "postgresql"], indirect=True, scope="session")
 
 
 @pytest.fixture(scope="session")
-def server(tmp_path_factory):
-    started = Server(tmp_path_factory.mktemp("server") / "data")
+def sqlite_server(tmp_path_factory):
+    started = Server(tmp_path_factory.mktemp("sqlite") / "data")
     yield started
     started.stop()
+
+
+@pytest.fixture(scope="session")
+def postgresql_server(postgres, tmp_path_factory):
+    started = Server(tmp_path_factory.mktemp("pg") / "data", database=postgres.new_database())
+    yield started
+    started.stop()
+
+
+@pytest.fixture(scope="session")
+def server(request):
+    return request.getfixturevalue(f"{getattr(request, 'param', 'sqlite')}_server")
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ LIBRARIES = "/opt/libraries"  # numbered folders that stand in for the interpret
 
 TOOL = "/tool"
 INPUTS = "/inputs"
-HANDED = (TOOL, INPUTS)  # the warden writes here, and the tool only reads
+READ_ONLY = (TOOL, INPUTS)  # the warden writes here, and the tool only reads
 
 WORK = "/work"
 HOME = "/home/tool"  # where libraries put their caches

@@ -2,11 +2,11 @@
 
 from pydantic import Field
 
-from toolcell.auth.caller import Caller
+from toolcell.caller import Caller
 from toolcell.gate.approvals import ApprovalStatus
 from toolcell.models import View
 from toolcell.service import Service
-from toolcell.tools.requirements import DependencyView
+from toolcell.submit.dependency_approval import DependencyView
 from toolcell.tools.views import VersionSummary
 
 

@@ -12,10 +12,10 @@ import uvicorn
 import uvloop
 from fastapi import FastAPI
 
-from toolcell.api.allowance import BodyAllowance
 from toolcell.api.app import make_api
+from toolcell.api.body_limit import BodyLimit
 from toolcell.api.calls import finish_streamed_calls
-from toolcell.api.protocol import ImpatientProtocol, drop_deaf_peers
+from toolcell.api.slow_clients import TimeoutProtocol, drop_deaf_peers
 from toolcell.console.site import mount_console
 from toolcell.errors import SetupError
 from toolcell.mcp.endpoint import serve_mcp
@@ -63,8 +63,8 @@ async def _serve(settings: Settings, host: str, port: int, on_ready: OnReady, lo
 def _http_server(app: FastAPI, policy: Policy) -> uvicorn.Server:
     longest_call = policy.pool.queue_seconds + policy.limits.max_timeout_ms // 1000
     config = uvicorn.Config(
-        BodyAllowance(app, policy.limits.request_mb),
-        http=ImpatientProtocol,
+        BodyLimit(app, policy.limits.request_mb),
+        http=TimeoutProtocol,
         lifespan="off",
         ws="none",
         access_log=False,

@@ -9,16 +9,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from toolcell.audit.activity import Activity
-from toolcell.audit.entries import Entries
-from toolcell.audit.record import Record
+from toolcell.audit.call_stats import CallStats
+from toolcell.audit.reader import Entries
 from toolcell.audit.retention import Retention
 from toolcell.audit.verify import Audit
+from toolcell.audit.writer import RecordWriter
 from toolcell.auth.sign_ins import SignIns
 from toolcell.auth.tokens import Tokens
-from toolcell.calls.pipeline import Pipeline
+from toolcell.calls.pipeline import CallPipeline
 from toolcell.calls.scheduler import Scheduler
 from toolcell.connections.registry import Connections
+from toolcell.discovery.definitions import Definitions
+from toolcell.discovery.search import Search
 from toolcell.errors import ToolcellError
 from toolcell.gate.approvals import Approvals
 from toolcell.gate.gate import Gate
@@ -31,21 +33,19 @@ from toolcell.policy import Policy
 from toolcell.provenance.files import Files
 from toolcell.provenance.lineage import Lineage
 from toolcell.provenance.values import Values
-from toolcell.runners.cells import CellPool, open_jail
-from toolcell.runners.in_process import InProcessRunner
+from toolcell.runners.jail.runner import JailRunner, open_jail
 from toolcell.runners.job import Runner
-from toolcell.runners.workers import WorkerPool
+from toolcell.runners.trusted.process_runner import ProcessRunner
+from toolcell.runners.trusted.thread_runner import ThreadRunner
 from toolcell.store.database import Database
 from toolcell.store.keys import Keys
-from toolcell.store.presence import Presence
+from toolcell.store.liveness import Liveness
+from toolcell.submit.dependency_approval import DependencyApprovals
+from toolcell.submit.pipeline import SubmitPipeline
 from toolcell.telemetry import Metrics
 from toolcell.tools.catalog import Catalog
-from toolcell.tools.definitions import Definitions
-from toolcell.tools.requirements import Requirements
 from toolcell.tools.review import Review
-from toolcell.tools.search import Search
 from toolcell.tools.slots import Slots
-from toolcell.tools.submit import Submitter
 
 log = logging.getLogger("toolcell")
 
@@ -61,17 +61,19 @@ class Settings:
 
 
 class Service:
-    def __init__(self, policy: Policy, database: Database, jail: CellPool, trusted: Runner) -> None:
+    def __init__(
+        self, policy: Policy, database: Database, jail: JailRunner, trusted: Runner
+    ) -> None:
         self.policy = policy
         self.database = database
         self.jail = jail
         self.keys = Keys(database)
-        self.presence = Presence(database)
-        self.record = record = Record(database)
+        self.liveness = Liveness(database)
+        self.record = record = RecordWriter(database)
         self.entries = Entries(database)
         self.tokens = Tokens(record, policy)
         self.sign_ins = SignIns(record, self.tokens)
-        self.activity = Activity(database)
+        self.activity = CallStats(database)
         self.files = Files(record, policy)
         self.values = Values(record)
         self.catalog = Catalog(record)
@@ -79,15 +81,15 @@ class Service:
         self.definitions = Definitions(database, self.catalog)
         self.slots = Slots(record)
         self.review = Review(record)
-        self.requirements = Requirements(record, policy, jail)
-        self.submitter = Submitter(record, policy, self.requirements, jail, trusted)
-        self.gate = Gate(record, policy, self.presence)
+        self.requirements = DependencyApprovals(record, policy, jail)
+        self.submitter = SubmitPipeline(record, policy, self.requirements, jail, trusted)
+        self.gate = Gate(record, policy, self.liveness)
         self.approvals = Approvals(record, self.gate)
         self.packages = Packages(record, self.keys)
         self.skills = Skills(database)
         self.installer = Installer(record, self.keys, self.submitter)
         self.connections = Connections(record, self.keys, policy)
-        self.calls = Pipeline(
+        self.calls = CallPipeline(
             record,
             policy,
             self.catalog,
@@ -110,7 +112,7 @@ class Service:
         """Background work, each with the seconds between its runs."""
         return [
             (1, _in_thread(self.database.fold_log)),
-            (2, _in_thread(self.presence.announce)),
+            (2, _in_thread(self.liveness.announce)),
             (5, _in_thread(self.gate.sweep)),
             (0.5, self.scheduler.run),
             (0.5, self.webhook.deliver_due),
@@ -133,15 +135,15 @@ async def open_service(settings: Settings, *, background: bool = True) -> AsyncI
         jail = await open_jail(policy, settings.jail, data_dir)
         stack.push_async_callback(jail.close)
         trusted: Runner = (
-            InProcessRunner(policy)
+            ThreadRunner(policy)
             if policy.trusted.in_process
-            else WorkerPool(policy, data_dir, database.files)
+            else ProcessRunner(policy, data_dir, database.files)
         )
         stack.push_async_callback(trusted.close)
         service = Service(policy, database, jail, trusted)
         stack.push_async_callback(service.connections.network.close)
-        service.presence.announce()
-        stack.callback(service.presence.withdraw)
+        service.liveness.announce()
+        stack.callback(service.liveness.withdraw)
         for seconds, chore in service.chores() if background else ():
             stack.callback(asyncio.create_task(_repeat(seconds, chore)).cancel)
         yield service

@@ -22,8 +22,8 @@ from prometheus_client import (
 )
 
 from toolcell import jsontext
-from toolcell.audit.record import Entry
-from toolcell.auth.caller import Caller
+from toolcell.audit.writer import Entry
+from toolcell.caller import Caller
 from toolcell.errors import ToolcellError
 
 _BUCKETS = (0.001, 0.002, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5, 30, 300)

@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 from support.console import ask, press, shows
 from support.packages import push
 from support.server import ok, refused
-from toolcell.console.listing import diff_listing, source_listing
+from toolcell.console.highlight import diff_listing, source_listing
 from toolcell.console.text import Excerpt, marked
 
 LOOK = """() => ({

@@ -13,7 +13,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from toolcell.runners.docker_stream import relay
+from toolcell.runners.jail.launchers.docker_stream import relay
 
 
 @contextmanager

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from toolcell import jsontext
 from toolcell.policy import make_policy
-from toolcell.runners.cells import open_jail
+from toolcell.runners.jail.runner import open_jail
 from toolcell.runners.job import Job, JobFile, Program
 
 # Every tool below gets these lines, so that it can make a raw syscall in one.

@@ -4,8 +4,9 @@ import textwrap
 from contextlib import asynccontextmanager
 
 import httpx2
-from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
+
+from mcp import Client
 
 
 @asynccontextmanager

@@ -11,9 +11,9 @@ from pathlib import Path
 
 import httpx
 
-from toolcell.audit.record import Record
-from toolcell.auth.caller import operator
+from toolcell.audit.writer import RecordWriter
 from toolcell.auth.tokens import NewToken, Tokens
+from toolcell.caller import operator
 from toolcell.policy import make_policy
 from toolcell.store.database import Database
 
@@ -94,7 +94,7 @@ class Server:
         self._users = []
         self.start()
         self._database = Database(self.data, database)
-        self._tokens = Tokens(Record(self._database), make_policy())
+        self._tokens = Tokens(RecordWriter(self._database), make_policy())
 
     def start(self):
         """Start, or start again on the same port."""

@@ -1,12 +1,12 @@
 """The code that shares a process with a tool: it loads it, describes it, calls it and converts.
 
 The jail and the trusted runners run this same code. A jailed call is a fresh fork that pays for
-every page it touches, so `hints`, `schemas`, `adapters` and `compiling`, which need inspect, typing
-and pydantic, are imported only by a compile and by calls whose plan asks for them.
+every page it touches, so `hints`, `schemas`, `pydantic_adapters` and `compiling`, which need
+inspect, typing and pydantic, are imported only by a compile and by calls whose plan asks for them.
 """
 
 from toolcell_jail.guest.jobs import run
-from toolcell_jail.guest.loading import Shelf
-from toolcell_jail.guest.warming import practise, rehearse, reseed
+from toolcell_jail.guest.loading import LoadedToolCache
+from toolcell_jail.guest.warmup import reseed, warm_fork, warm_zygote
 
-__all__ = ["Shelf", "practise", "rehearse", "reseed", "run"]
+__all__ = ["LoadedToolCache", "reseed", "run", "warm_fork", "warm_zygote"]

@@ -1,15 +1,16 @@
 """Calling a loaded tool, as its plan says.
 
 A plan has "helpers", "context" (whether the function takes `ctx`), "positional" (the parameters to
-pass by position), "shapes" (see `shapes`), "adapted" (the parameters that pydantic converts) and
+pass by position), "shapes" (see `convert`), "adapted" (the parameters that pydantic converts) and
 "fields" (those whose default is a pydantic `Field`).
 """
 
 from __future__ import annotations
 
 from toolcell_jail import protocol
-from toolcell_jail.guest import results, shapes
+from toolcell_jail.guest.arguments import convert
 from toolcell_jail.guest.failures import well_formed
+from toolcell_jail.guest.results import encoding
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -49,7 +50,7 @@ def call(
     positional = _take_positional(tool, plan["positional"], arguments) if plan["positional"] else ()
 
     value = tool.function(*positional, **arguments)
-    writer = results.Writer(head["max_result"])
+    writer = encoding.Writer(head["max_result"])
     if hasattr(type(value), "__await__") or hasattr(type(value), "__aiter__"):
         import asyncio
 
@@ -62,12 +63,12 @@ def _convert(tool: Tool, plan: dict[str, Any], arguments: dict[str, Any]) -> Non
     try:
         for name, shape in plan["shapes"].items():
             if name in arguments:
-                arguments[name] = shapes.convert(shape, arguments[name], tool.module.__dict__)
+                arguments[name] = convert.convert(shape, arguments[name], tool.module.__dict__)
         for name in plan["adapted"]:
             if name in arguments:
                 arguments[name] = _adapt(tool, name, arguments[name])
-    except (ValueError, OverflowError, shapes.Misfit) as error:
-        raise shapes.refusal(name, error) from error
+    except (ValueError, OverflowError, convert.Mismatch) as error:
+        raise convert.refusal(name, error) from error
     for name in plan["fields"]:
         if name not in arguments:
             arguments[name] = _default(tool, name)
@@ -75,7 +76,7 @@ def _convert(tool: Tool, plan: dict[str, Any], arguments: dict[str, Any]) -> Non
 
 def _adapt(tool: Tool, name: str, value: Any) -> Any:
     if name not in tool.adapters:
-        from toolcell_jail.guest.adapters import converter
+        from toolcell_jail.guest.arguments.pydantic_adapters import converter
 
         tool.adapters[name] = converter(tool, name)
     return tool.adapters[name](value)
@@ -92,12 +93,12 @@ def _take_positional(tool: Tool, names: list[str], arguments: dict[str, Any]) ->
     return [arguments.pop(n) if n in arguments else _default(tool, n) for n in names[:count]]
 
 
-async def _settle(value: Any, writer: results.Writer) -> Any:
+async def _settle(value: Any, writer: encoding.Writer) -> Any:
     while hasattr(type(value), "__await__"):
         value = await value
     if not hasattr(type(value), "__aiter__"):
         return value
-    collector = results.Collector(writer)
+    collector = encoding.Collector(writer)
     async for item in value:
         collector.add(item)
     return collector.items

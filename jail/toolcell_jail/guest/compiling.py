@@ -14,11 +14,11 @@ from pydantic.json_schema import JsonSchemaMode
 from pydantic_core import PydanticSerializationError, PydanticUndefined
 
 from toolcell_jail.guest import hints
-from toolcell_jail.guest.adapters import adapter_for
+from toolcell_jail.guest.arguments.planning import shape_of
+from toolcell_jail.guest.arguments.pydantic_adapters import adapter_for
 from toolcell_jail.guest.calling import CONTEXT
 from toolcell_jail.guest.failures import Refusal, well_formed
 from toolcell_jail.guest.loading import Tool
-from toolcell_jail.guest.planning import shape_of
 from toolcell_jail.guest.schemas import NoJsonForm, Schema, json_default, schemas_of
 
 STATIC = "static"

@@ -50,12 +50,15 @@ class JobChannel:
 
 
 def run(
-    head: dict[str, Any], body: bytes, channel: Channel, shelf: loading.Shelf | None = None
+    head: dict[str, Any],
+    body: bytes,
+    channel: Channel,
+    tool_cache: loading.LoadedToolCache | None = None,
 ) -> None:
-    """Do one job. A guest that does many keeps its tools loaded on a shelf."""
+    """Do one job. A guest that does many keeps its tools loaded in a cache."""
     job_channel = JobChannel(channel)
     try:
-        result, warnings = _work(head, body, job_channel, shelf)
+        result, warnings = _work(head, body, job_channel, tool_cache)
     except BaseException as error:
         job_channel.answer(protocol.FAILURE, failures.describe(error, head), b"")
     else:
@@ -63,17 +66,20 @@ def run(
 
 
 def _work(
-    head: dict[str, Any], body: bytes, channel: JobChannel, shelf: loading.Shelf | None
+    head: dict[str, Any],
+    body: bytes,
+    channel: JobChannel,
+    tool_cache: loading.LoadedToolCache | None,
 ) -> tuple[bytes, list[str]]:
     if head.get("connections"):
         from toolcell_jail.guest.http import carry
 
         carry(head["connections"], channel)
     code_size = head["code_size"]
-    if shelf is None:
+    if tool_cache is None:
         tool = _load_once(head, body[:code_size], channel)
     else:
-        tool = shelf.take(head, body[:code_size])
+        tool = tool_cache.take(head, body[:code_size])
     if head["do"] == "call":
         return calling.call(tool, head, body[code_size:], channel)
 

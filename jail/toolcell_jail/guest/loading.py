@@ -30,7 +30,7 @@ class Tool:
         self.adapters: dict[str, Callable[[Any], Any]] = {}  # by parameter, built on first use
 
 
-class Shelf:
+class LoadedToolCache:
     """The tools that a warm guest keeps loaded, by folder. The least recently used makes room."""
 
     SIZE = 256

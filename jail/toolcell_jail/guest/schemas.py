@@ -1,4 +1,4 @@
-"""JSON Schemas for annotations: pydantic's, closed, and true to the forms that `forms` writes."""
+"""JSON Schemas for annotations: pydantic's, closed, and true to what `json_forms` writes."""
 
 import sys
 from collections.abc import Mapping
@@ -9,7 +9,7 @@ from pydantic.json_schema import GenerateJsonSchema, JsonSchemaMode
 from pydantic_core import PydanticSerializationError
 
 from toolcell_jail.guest.failures import Refusal
-from toolcell_jail.guest.results import Writer
+from toolcell_jail.guest.results.encoding import Writer
 
 Schema = dict[str, Any]
 

@@ -7,15 +7,16 @@ from typing import Any
 
 from toolcell_jail import layout, protocol
 from toolcell_jail.protocol import Channel, Head
-from toolcell_jail.warden import endings, rules, scratch
-from toolcell_jail.warden.endings import Ending, Violation
+from toolcell_jail.warden import errors, scratch
+from toolcell_jail.warden.errors import CallAborted, Violation
 from toolcell_jail.warden.forks import Fork, Forks
-from toolcell_jail.warden.handed import HandedFiles
-from toolcell_jail.warden.judge import Context
+from toolcell_jail.warden.input_files import LazyFiles
 from toolcell_jail.warden.memory import Memory
 from toolcell_jail.warden.probes import Probes
 from toolcell_jail.warden.processes import Processes
 from toolcell_jail.warden.relay import Relay
+from toolcell_jail.warden.rules import dispatch
+from toolcell_jail.warden.rules.base import Context
 
 MEASURE_EVERY = 0.02  # seconds
 
@@ -41,7 +42,7 @@ class Call:
         self._cell = cell
         self._fork = fork
         self._processes = Processes(fork.pid, cell.limits["processes"], cell.events)
-        self._files = HandedFiles(cell.to_service)
+        self._files = LazyFiles(cell.to_service)
         memory = Memory(cell.limits["memory_mb"], cell.baseline_memory)
         self._context = Context(self._processes, self._files, memory, Probes(cell.probes))
         self._relay = Relay(fork, cell.to_service.fd, cell.limits)
@@ -52,13 +53,13 @@ class Call:
 
     def run(self, start: dict[str, Any], job: bytes) -> bool:
         """Run the job and reply. Returns whether the cell may serve another."""
-        ending: Ending | None = None
+        ending: CallAborted | None = None
         self._files.lay_out(start["files"])
         self._relay.send(job)
-        self._cell.forks.order(practise=start["practise"])
+        self._cell.forks.order(warm_fork=start["warm_fork"])
         try:
             self._watch(start["timeout_ms"])
-        except Ending as early:
+        except CallAborted as early:
             ending = early
         ending = self._stop(ending)
         retire = isinstance(ending, Violation) or self._context.sent_message
@@ -72,7 +73,7 @@ class Call:
         deadline, next_measure = now + timeout_ms / 1000, now + MEASURE_EVERY
         while not self._relay.final:
             if now >= deadline:
-                raise endings.timed_out(timeout_ms)
+                raise errors.timed_out(timeout_ms)
             if now >= next_measure:
                 self._measure()
                 next_measure = time.monotonic() + MEASURE_EVERY
@@ -86,7 +87,7 @@ class Call:
         ready = dict(self._poll.poll(0 if processes.backlog else seconds * 1000))
         if self._cell.events in ready or processes.backlog:
             for tid in processes.attempts():
-                rules.carry_out(tid, rules.judge(tid, self._context), self._context)
+                dispatch.carry_out(tid, dispatch.judge(tid, self._context), self._context)
         if self._cell.from_service.fd in ready:
             self._hear_service()
         if fork.logs in ready and relay.read_logs() is False:
@@ -99,7 +100,7 @@ class Call:
         self._channel_open &= more is not False
         relay.pass_on()
         if processes.exit_code is not None and not (more or relay.final or relay.requesting):
-            raise endings.died(processes.exit_code)
+            raise errors.died(processes.exit_code)
 
     def _has_exited(self) -> bool:
         return self._processes.exit_code is not None
@@ -124,7 +125,7 @@ class Call:
             self._relay.requesting = False
             self._relay.send(frame)
         else:
-            raise Ending("cancelled", "The service stopped the call.")
+            raise CallAborted("cancelled", "The service stopped the call.")
 
     def _measure(self) -> None:
         self._processes.count_zombies()
@@ -133,12 +134,12 @@ class Call:
         if self._context.wrote:
             scratch.check(self._cell.limits["scratch_mb"])
 
-    def _stop(self, ending: Ending | None) -> Ending | None:
+    def _stop(self, ending: CallAborted | None) -> CallAborted | None:
         """Kill the call's processes. An attempt that was waiting to be seen still counts."""
         try:
             for tid in self._processes.last_attempts():
-                rules.judge(tid, self._context)
-        except Ending as late:
+                dispatch.judge(tid, self._context)
+        except CallAborted as late:
             ending = ending if isinstance(ending, Violation) else late
         self._processes.kill()
         # A lone process that was sent SIGKILL can do no more, so the reply need not wait for it.
@@ -148,7 +149,7 @@ class Call:
             pass
         return ending
 
-    def _reply(self, ending: Ending | None, keep: bool, retire: bool) -> None:
+    def _reply(self, ending: CallAborted | None, keep: bool, retire: bool) -> None:
         relay = self._relay
         warnings: list[str] = []
         try:
@@ -156,7 +157,7 @@ class Call:
                 scratch.check(self._cell.limits["scratch_mb"])
                 if keep and relay.final[0] == protocol.RESULT:
                     self._send_outputs(scratch.outputs(self._cell.limits, warnings))
-        except Ending as late:
+        except CallAborted as late:
             ending = late
         report: Head = {
             "error": ending and ending.error,
@@ -183,7 +184,7 @@ class Call:
         self._fork.close()
         self._files.close()
         if self._context.wrote or self._files.has_folders:
-            for folder in layout.SCRATCH + layout.HANDED:
+            for folder in layout.SCRATCH + layout.READ_ONLY:
                 scratch.wipe(folder)
         else:
             for path in self._files.laid_out:

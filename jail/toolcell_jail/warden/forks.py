@@ -5,7 +5,7 @@ import os
 import sys
 from typing import Any
 
-from toolcell_jail.warden import allowance, kernel, zygote
+from toolcell_jail.warden import allowed_paths, kernel, zygote
 
 
 class Fork:
@@ -35,19 +35,19 @@ class Forks:
         theirs.close()
         if not self._receive_pid():
             raise SystemExit("The zygote did not start.")
-        self.order(practise=False)
+        self.order(warm_fork=False)
 
-    def order(self, practise: bool) -> None:
+    def order(self, warm_fork: bool) -> None:
         """Ask for the next fork, without waiting for it."""
         ours, theirs = _socket.socketpair()
         logs, log_writer = os.pipe()
-        stdin = os.open(allowance.NULL, os.O_RDONLY)
+        stdin = os.open(allowed_paths.NULL, os.O_RDONLY)
         os.fchmod(logs, 0)  # or the running call might open the next one's logs through /proc
         os.set_blocking(logs, False)
         ours.setblocking(False)
         self._spare = Fork(ours.detach(), logs)
         passed = zygote.DESCRIPTORS.pack(stdin, log_writer, theirs.fileno())
-        order = zygote.PRACTISE if practise else zygote.JUST_WAIT
+        order = zygote.PRACTISE if warm_fork else zygote.JUST_WAIT
         self.control.sendmsg([order], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, passed)])
         theirs.close()
         os.close(stdin)

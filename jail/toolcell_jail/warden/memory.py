@@ -5,7 +5,7 @@ RLIMIT_DATA stops one process at once. This adds them up, with what no rlimit co
 
 import resource
 
-from toolcell_jail.warden.endings import over_limit
+from toolcell_jail.warden.errors import over_limit
 
 SOCKET_BUFFER = 512 << 10  # the most that a Unix socket holds under the kernel's default settings
 MAPPING_OVERHEAD = 2 * resource.getpagesize()  # the rest of its last page, and its inode

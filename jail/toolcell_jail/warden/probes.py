@@ -3,7 +3,7 @@
 from fnmatch import fnmatchcase
 from typing import Any
 
-from toolcell_jail.warden.endings import printable
+from toolcell_jail.warden.errors import printable
 
 MAX_NOTES = 50
 

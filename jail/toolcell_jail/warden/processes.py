@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterator
 
 from toolcell_jail.warden import kernel
-from toolcell_jail.warden.endings import Ending, over_limit
+from toolcell_jail.warden.errors import CallAborted, over_limit
 
 _BIRTHS = (kernel.EVENT_FORK, kernel.EVENT_VFORK, kernel.EVENT_CLONE)
 _TURN_SECONDS = 0.005  # a storm of signals or attempts must not keep the warden from its clock
@@ -102,7 +102,7 @@ class Processes:
         if len(self.living) > self._limit:
             raise self._too_many()
 
-    def _too_many(self) -> Ending:
+    def _too_many(self) -> CallAborted:
         return over_limit("processes", f"{self._limit} processes and threads")
 
     def _ended(self, tid: int, status: int) -> None:

@@ -6,7 +6,7 @@ them would make other calls fail, or the service.
 
 from typing import NamedTuple
 
-from toolcell_jail.warden.endings import over_limit
+from toolcell_jail.warden.errors import over_limit
 
 
 class Quota(NamedTuple):

@@ -5,7 +5,7 @@ import time
 
 from toolcell_jail import protocol
 from toolcell_jail.protocol import PREFIX
-from toolcell_jail.warden.endings import Ending, over_limit
+from toolcell_jail.warden.errors import CallAborted, over_limit
 from toolcell_jail.warden.forks import Fork
 
 READ_SIZE = 1 << 16
@@ -73,7 +73,9 @@ class Relay:
         if kind == protocol.RESULT and body_size > self._limits["result_mb"] << 20:
             raise over_limit("result_mb", f"{self._limits['result_mb']} MB for its result")
         if kind not in FINAL + PASSING:
-            raise Ending("execution_failed", "The tool wrote stray bytes to the guest's channel.")
+            raise CallAborted(
+                "execution_failed", "The tool wrote stray bytes to the guest's channel."
+            )
         if head_size > protocol.MAX_HEAD or body_size > self._limits["max_body"]:
             raise over_limit("body_mb", f"{self._limits['max_body'] >> 20} MB for one message")
         return kind, PREFIX.size + head_size + body_size

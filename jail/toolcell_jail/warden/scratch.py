@@ -5,7 +5,7 @@ import stat
 from collections.abc import Iterator
 
 from toolcell_jail import layout
-from toolcell_jail.warden.endings import Ending, over_limit
+from toolcell_jail.warden.errors import CallAborted, over_limit
 
 INODE_COST = 4096  # an empty file holds kernel memory too
 MAX_OUTPUT_PATH = 1024
@@ -86,5 +86,5 @@ def _unlink_files(fd: int) -> list[str]:
     return folders
 
 
-def _full(limit_mb: int) -> Ending:
+def _full(limit_mb: int) -> CallAborted:
     return over_limit("scratch_mb", f"{limit_mb} MB of scratch space")

@@ -20,7 +20,7 @@ from typing import Any, NoReturn
 
 from toolcell_jail import guest, layout
 from toolcell_jail.protocol import Channel
-from toolcell_jail.warden import allowance, heap, kernel, seccomp
+from toolcell_jail.warden import allowed_paths, heap, kernel, seccomp
 
 PID = struct.Struct("i")
 DESCRIPTORS = struct.Struct("3i")  # stdin, the log pipe, the channel
@@ -37,7 +37,7 @@ def live(control_fd: int, setup: dict[str, Any]) -> NoReturn:
     with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "w") as score:
         score.write("1000")  # short of memory, the kernel should end a tool and not the service
     with open("/proc/self/statm", "rb", buffering=0) as memory:
-        allowance.enforce()
+        allowed_paths.enforce()
         _warm_up(setup["preload"])
         data_pages = int(memory.read().split()[5])
     _limit(setup["limits"], data_pages * resource.getpagesize())
@@ -70,7 +70,7 @@ def _warm_up(preload: list[str]) -> None:
         with contextlib.suppress(Exception):
             importlib.import_module(name)
             loaded.append(name)
-    guest.rehearse(loaded)
+    guest.warm_zygote(loaded)
     sys.stdout.flush()
     gc.collect()
 
@@ -93,7 +93,7 @@ def _limit(limits: dict[str, int], data_in_use: int) -> None:
 
 def _let_go_of_descriptors() -> None:
     """Forks would share any descriptor that stayed open, with its offset and flags."""
-    null = os.open(allowance.NULL, os.O_RDWR)
+    null = os.open(allowed_paths.NULL, os.O_RDWR)
     for fd in range(CHANNEL_FD):
         os.dup2(null, fd)
     os.closerange(CHANNEL_FD + 1, MAX_DESCRIPTORS)
@@ -114,7 +114,7 @@ def _serve(control: _socket.socket) -> NoReturn:
 
 
 def _become_the_call(
-    stdin: int, logs: int, frames: int, channel: Channel, practise: bool
+    stdin: int, logs: int, frames: int, channel: Channel, warm_fork: bool
 ) -> NoReturn:
     status = 1
     try:
@@ -125,8 +125,8 @@ def _become_the_call(
         os.closerange(CHANNEL_FD + 1, MAX_DESCRIPTORS)
         os.setpgid(0, 0)
         _signal.signal(_signal.SIGCHLD, _signal.SIG_DFL)
-        if practise:  # copies the pages that the call will write, before anyone waits for them
-            guest.practise(lambda: select.select([CHANNEL_FD], [], [], 0)[0])
+        if warm_fork:  # copies the pages that the call will write, before anyone waits for them
+            guest.warm_fork(lambda: select.select([CHANNEL_FD], [], [], 0)[0])
         guest.reseed()
         _, head, body = channel.receive()
         guest.run(head, body, channel)

@@ -21,7 +21,7 @@ from toolcell.api import (
     tools,
     values,
 )
-from toolcell.api.failures import answer_failure, handle_failures
+from toolcell.api.responses import answer_failure, handle_failures
 from toolcell.api.routing import authenticate
 from toolcell.errors import ToolcellError
 from toolcell.models import View

@@ -4,7 +4,7 @@ from typing import Any
 
 from pydantic import Field
 
-from toolcell.api.routing import Core, Limit, Who, guarded_router
+from toolcell.api.routing import CallerDep, Limit, ServiceDep, guarded_router
 from toolcell.audit.verify import Verdict
 from toolcell.models import Request, View
 from toolcell.provenance.export import attest
@@ -36,8 +36,8 @@ class WebhookSecret(View):
 
 @router.get("/lineage/{node_id}")
 def show_lineage(
-    core: Core,
-    who: Who,
+    service: ServiceDep,
+    caller: CallerDep,
     node_id: str,
     direction: Direction = "both",
     limit: Limit = 200,
@@ -45,27 +45,29 @@ def show_lineage(
     after: str = "",
 ) -> Graph:
     """Where a file, version, call or value came from (`up`), and what it reached (`down`)."""
-    return core.lineage.trace(who, node_id, direction, limit=limit, fan_out=fan_out, after=after)
+    return service.lineage.trace(
+        caller, node_id, direction, limit=limit, fan_out=fan_out, after=after
+    )
 
 
 @router.get("/admin/attestations/{node_id}")
-def export_provenance(core: Core, who: Who, node_id: str) -> Attestations:
+def export_provenance(service: ServiceDep, caller: CallerDep, node_id: str) -> Attestations:
     """In-toto statements for a node and all that it came from, in DSSE envelopes."""
-    envelopes = attest(core.database, core.audit.signer, who, node_id)
-    return Attestations(public_key=core.audit.signer.public_key, envelopes=envelopes)
+    envelopes = attest(service.database, service.audit.signer, caller, node_id)
+    return Attestations(public_key=service.audit.signer.public_key, envelopes=envelopes)
 
 
 @router.post("/admin/audit/checkpoint")
-def make_checkpoint(core: Core, who: Who) -> Checkpoint:
-    return Checkpoint(checkpoint=core.audit.checkpoint_for(who))
+def make_checkpoint(service: ServiceDep, caller: CallerDep) -> Checkpoint:
+    return Checkpoint(checkpoint=service.audit.checkpoint_for(caller))
 
 
 @router.post("/admin/audit/verify")
-def verify_record(core: Core, who: Who, kept: KeptCheckpoints) -> Verdict:
-    return core.audit.verify_for(who, kept.checkpoints)
+def verify_record(service: ServiceDep, caller: CallerDep, kept: KeptCheckpoints) -> Verdict:
+    return service.audit.verify_for(caller, kept.checkpoints)
 
 
 @router.get("/admin/webhook")
-def show_webhook_secret(core: Core, who: Who) -> WebhookSecret:
+def show_webhook_secret(service: ServiceDep, caller: CallerDep) -> WebhookSecret:
     """The secret with which to check the signature of the approval webhook."""
-    return WebhookSecret(secret=core.webhook.secret(who))
+    return WebhookSecret(secret=service.webhook.secret(caller))

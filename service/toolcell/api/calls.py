@@ -10,14 +10,14 @@ from fastapi.responses import StreamingResponse
 from pydantic import ValidationError
 
 from toolcell import jsontext
-from toolcell.api.failures import failure_reply, respond
-from toolcell.api.routing import Core, Who, guarded_router, read_json, service_of
-from toolcell.audit.entries import EntryView
+from toolcell.api.responses import failure_reply, respond
+from toolcell.api.routing import CallerDep, ServiceDep, guarded_router, read_json, service_of
+from toolcell.audit.reader import EntryView
 from toolcell.calls.call import OnProgress
 from toolcell.calls.request import CallReply, CallRequest
 from toolcell.errors import ToolcellError, invalid_request
-from toolcell.gate.action import Reply
 from toolcell.gate.approvals import ApprovalStatus
+from toolcell.gate.types import Reply
 
 router = guarded_router("calls")
 
@@ -63,24 +63,31 @@ async def call_tool(request: Request) -> Response:
 
 @router.get("/approvals/{approval_id}")
 async def wait_for_approval(
-    core: Core, who: Who, approval_id: str, wait: Annotated[float, Query(ge=0, le=60)] = 0
+    service: ServiceDep,
+    caller: CallerDep,
+    approval_id: str,
+    wait: Annotated[float, Query(ge=0, le=60)] = 0,
 ) -> ApprovalStatus:
     """An approval's state, after waiting up to `wait` seconds for it to be answered."""
-    return await core.approvals.wait(who, approval_id, wait)
+    return await service.approvals.wait(caller, approval_id, wait)
 
 
 @router.post("/approvals/{approval_id}/resume", responses=_REPLIES)
-async def resume_call(core: Core, who: Who, approval_id: str, request: Request) -> Response:
+async def resume_call(
+    service: ServiceDep, caller: CallerDep, approval_id: str, request: Request
+) -> Response:
     """The same as sending the original request again, with its key."""
     return await _answer(
-        request, lambda progress: core.calls.resume(who, approval_id, progress), stoppable=False
+        request,
+        lambda progress: service.calls.resume(caller, approval_id, progress),
+        stoppable=False,
     )
 
 
 @router.get("/calls/{call_id}")
-def show_own_call(core: Core, who: Who, call_id: str) -> EntryView:
+def show_own_call(service: ServiceDep, caller: CallerDep, call_id: str) -> EntryView:
     """The trace and logs of a call, or of a failed submit (`record_id`), for the tool's author."""
-    return core.entries.show(who, call_id)
+    return service.entries.show(caller, call_id)
 
 
 async def finish_streamed_calls() -> None:

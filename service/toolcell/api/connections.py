@@ -1,6 +1,6 @@
 """Connections and their grants."""
 
-from toolcell.api.routing import Core, Done, Who, guarded_router
+from toolcell.api.routing import CallerDep, Done, ServiceDep, guarded_router
 from toolcell.connections.definition import ConnectionView, NewConnection, NewGrant, Offer
 from toolcell.models import Name, Page
 
@@ -8,40 +8,44 @@ router = guarded_router("connections")
 
 
 @router.get("/connections")
-async def offered_connections(core: Core, who: Who) -> Page[Offer]:
+async def offered_connections(service: ServiceDep, caller: CallerDep) -> Page[Offer]:
     """Those that a tool can name. It still needs a grant."""
-    return Page(items=await core.connections.offered(who))
+    return Page(items=await service.connections.offered(caller))
 
 
 @router.get("/admin/connections")
-def list_connections(core: Core, who: Who) -> Page[ConnectionView]:
-    return Page(items=core.connections.all(who))
+def list_connections(service: ServiceDep, caller: CallerDep) -> Page[ConnectionView]:
+    return Page(items=service.connections.all(caller))
 
 
 @router.get("/admin/connections/{name}")
-def show_connection(core: Core, who: Who, name: Name) -> ConnectionView:
-    return core.connections.show(who, name)
+def show_connection(service: ServiceDep, caller: CallerDep, name: Name) -> ConnectionView:
+    return service.connections.show(caller, name)
 
 
 @router.put("/admin/connections/{name}")
-def define_connection(core: Core, who: Who, name: Name, new: NewConnection) -> ConnectionView:
+def define_connection(
+    service: ServiceDep, caller: CallerDep, name: Name, new: NewConnection
+) -> ConnectionView:
     """By default GET and HEAD on every path are reads, and there are no writes."""
-    return core.connections.define(who, name, new)
+    return service.connections.define(caller, name, new)
 
 
 @router.delete("/admin/connections/{name}")
-def delete_connection(core: Core, who: Who, name: Name) -> Done:
-    core.connections.delete(who, name)
+def delete_connection(service: ServiceDep, caller: CallerDep, name: Name) -> Done:
+    service.connections.delete(caller, name)
     return Done()
 
 
 @router.post("/admin/connections/{name}/grants")
-def grant_connection(core: Core, who: Who, name: Name, grant: NewGrant) -> ConnectionView:
+def grant_connection(
+    service: ServiceDep, caller: CallerDep, name: Name, grant: NewGrant
+) -> ConnectionView:
     """Grants reads, and writes if it says so. It replaces the grantee's earlier grant."""
-    return core.connections.grant(who, name, grant)
+    return service.connections.grant(caller, name, grant)
 
 
 @router.delete("/admin/connections/{name}/grants/{grantee}")
-def revoke_grant(core: Core, who: Who, name: Name, grantee: str) -> Done:
-    core.connections.revoke(who, name, grantee)
+def revoke_grant(service: ServiceDep, caller: CallerDep, name: Name, grantee: str) -> Done:
+    service.connections.revoke(caller, name, grantee)
     return Done()

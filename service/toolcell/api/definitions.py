@@ -7,16 +7,16 @@ from fastapi import Query, Response
 from pydantic import Field, field_validator
 
 from toolcell import jsontext, models
-from toolcell.api.failures import respond
-from toolcell.api.routing import Core, Who, guarded_router
+from toolcell.api.responses import respond
+from toolcell.api.routing import CallerDep, ServiceDep, guarded_router
 from toolcell.calls.request import CallRequest
+from toolcell.discovery.definitions import MANAGEMENT_TOOL
+from toolcell.discovery.providers import Export, Format, export
+from toolcell.discovery.search import Match
 from toolcell.errors import ToolcellError
-from toolcell.gate.action import Reply
-from toolcell.management.definition import management_definition
-from toolcell.management.dispatch import Dispatcher
-from toolcell.tools.definitions import MANAGEMENT_TOOL
-from toolcell.tools.providers import Export, Format, export
-from toolcell.tools.search import Match
+from toolcell.gate.types import Reply
+from toolcell.management_tool.definition import management_definition
+from toolcell.management_tool.dispatch import Dispatcher
 
 router = guarded_router("definitions")
 
@@ -40,15 +40,15 @@ class FunctionCall(models.Request):
 
 
 @router.get("/search")
-def search_tools(core: Core, who: Who, q: str = "", limit: Few = 10) -> Matches:
+def search_tools(service: ServiceDep, caller: CallerDep, q: str = "", limit: Few = 10) -> Matches:
     """The tools that this token can call, best first."""
-    return Matches(items=core.search.find(who, q, limit))
+    return Matches(items=service.search.find(caller, q, limit))
 
 
 @router.get("/definitions")
 async def export_definitions(
-    core: Core,
-    who: Who,
+    service: ServiceDep,
+    caller: CallerDep,
     format: Format = "neutral",
     name: Annotated[list[str] | None, Query(max_length=128)] = None,
     q: str | None = None,
@@ -59,20 +59,22 @@ async def export_definitions(
     if q is not None:
         if name:
             raise ToolcellError("invalid_request", "Give either `name` or `q`.")
-        matches = await asyncio.to_thread(core.search.find, who.as_agent(), q, limit)
+        matches = await asyncio.to_thread(service.search.find, caller.as_agent(), q, limit)
         name = [match.name for match in matches]
     if name is None:
-        chosen = [management, *await core.definitions.listing(who)]
+        chosen = [management, *await service.definitions.listing(caller)]
     else:
         chosen = [
-            management if each == MANAGEMENT_TOOL else await core.definitions.named(who, each)
+            management if each == MANAGEMENT_TOOL else await service.definitions.named(caller, each)
             for each in dict.fromkeys(name)
         ]
     return await asyncio.to_thread(export, chosen, format)
 
 
 @router.post("/dispatch", responses={200: {"model": dict[str, Any]}})
-async def dispatch_function_call(core: Core, who: Who, call: FunctionCall) -> Response:
+async def dispatch_function_call(
+    service: ServiceDep, caller: CallerDep, call: FunctionCall
+) -> Response:
     """Carry out a model's function call, as an agent. Hand the reply to the model, good or bad."""
-    answer = await Dispatcher(core, who).run(call.name, call.arguments)
+    answer = await Dispatcher(service, caller).run(call.name, call.arguments)
     return respond(Reply(answer.status, jsontext.dumps(answer.body)))

@@ -3,12 +3,12 @@
 import asyncio
 from typing import Any
 
-from toolcell.api.routing import Core, Done, Who, guarded_router
+from toolcell.api.routing import CallerDep, Done, ServiceDep, guarded_router
 from toolcell.models import Page, Request
 from toolcell.packages.folder import Push
 from toolcell.packages.skills import SkillSummary, SkillView
 from toolcell.packages.views import PackageView
-from toolcell.tools.manifest_export import export_manifest
+from toolcell.submit.manifest.export import export_manifest
 
 router = guarded_router("packages")
 
@@ -19,54 +19,56 @@ class Configure(Request):
 
 
 @router.get("/tools/{tool}/manifest", tags=["tools"])
-async def show_manifest(core: Core, who: Who, tool: str) -> dict[str, Any]:
+async def show_manifest(service: ServiceDep, caller: CallerDep, tool: str) -> dict[str, Any]:
     """The bare manifest, to save as `NAME.tool.json` or to submit again."""
-    return await asyncio.to_thread(export_manifest, await core.catalog.current(who, tool))
+    return await asyncio.to_thread(export_manifest, await service.catalog.current(caller, tool))
 
 
 @router.post("/packages")
-async def push_package(core: Core, who: Who, push: Push) -> PackageView:
+async def push_package(service: ServiceDep, caller: CallerDep, push: Push) -> PackageView:
     """Install a package or replace it, whole or not at all."""
-    return await core.installer.push(who, push)
+    return await service.installer.push(caller, push)
 
 
 @router.get("/packages")
-def list_packages(core: Core, who: Who) -> Page[PackageView]:
-    return Page(items=core.packages.all(who))
+def list_packages(service: ServiceDep, caller: CallerDep) -> Page[PackageView]:
+    return Page(items=service.packages.all(caller))
 
 
 @router.get("/packages/{package}")
-def show_package(core: Core, who: Who, package: str) -> PackageView:
-    return core.packages.show(who, package)
+def show_package(service: ServiceDep, caller: CallerDep, package: str) -> PackageView:
+    return service.packages.show(caller, package)
 
 
 @router.delete("/packages/{package}")
-def remove_package(core: Core, who: Who, package: str) -> Done:
-    core.packages.remove(who, package)
+def remove_package(service: ServiceDep, caller: CallerDep, package: str) -> Done:
+    service.packages.remove(caller, package)
     return Done()
 
 
 @router.post("/admin/packages/{package}/enable")
-def enable_package(core: Core, who: Who, package: str) -> PackageView:
-    return core.packages.set_enabled(who, package, enabled=True)
+def enable_package(service: ServiceDep, caller: CallerDep, package: str) -> PackageView:
+    return service.packages.set_enabled(caller, package, enabled=True)
 
 
 @router.post("/admin/packages/{package}/disable")
-def disable_package(core: Core, who: Who, package: str) -> PackageView:
+def disable_package(service: ServiceDep, caller: CallerDep, package: str) -> PackageView:
     """Stop serving its tools and skills, and running its schedules."""
-    return core.packages.set_enabled(who, package, enabled=False)
+    return service.packages.set_enabled(caller, package, enabled=False)
 
 
 @router.patch("/admin/packages/{package}/settings")
-def configure_package(core: Core, who: Who, package: str, change: Configure) -> PackageView:
-    return core.packages.configure(who, package, change.values)
+def configure_package(
+    service: ServiceDep, caller: CallerDep, package: str, change: Configure
+) -> PackageView:
+    return service.packages.configure(caller, package, change.values)
 
 
 @router.get("/skills")
-def list_skills(core: Core, who: Who) -> Page[SkillSummary]:
-    return Page(items=core.skills.all(who))
+def list_skills(service: ServiceDep, caller: CallerDep) -> Page[SkillSummary]:
+    return Page(items=service.skills.all(caller))
 
 
 @router.get("/skills/{package}/{skill}")
-def read_skill(core: Core, who: Who, package: str, skill: str) -> SkillView:
-    return core.skills.read(who, package, skill)
+def read_skill(service: ServiceDep, caller: CallerDep, package: str, skill: str) -> SkillView:
+    return service.skills.read(caller, package, skill)

@@ -7,8 +7,8 @@ from fastapi import APIRouter, Depends, Query, Request, Response
 from fastapi.routing import APIRoute
 
 from toolcell import jsontext
-from toolcell.api.failures import FAILURE_RESPONSES
-from toolcell.auth.caller import Caller
+from toolcell.api.responses import FAILURE_RESPONSES
+from toolcell.caller import Caller
 from toolcell.errors import ToolcellError
 from toolcell.models import View
 from toolcell.policy import MB
@@ -102,6 +102,6 @@ async def _service(request: Request) -> Service:
     return service_of(request)
 
 
-Who = Annotated[Caller, Depends(_caller)]
-Core = Annotated[Service, Depends(_service)]
+CallerDep = Annotated[Caller, Depends(_caller)]
+ServiceDep = Annotated[Service, Depends(_service)]
 Limit = Annotated[int, Query(ge=1, le=1000)]

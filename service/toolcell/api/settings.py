@@ -4,10 +4,10 @@ from typing import Annotated
 
 from fastapi import Path
 
-from toolcell.api.routing import Core, Done, Limit, Who, guarded_router
+from toolcell.api.routing import CallerDep, Done, Limit, ServiceDep, guarded_router
 from toolcell.auth.tokens import IssuedToken, NewToken, TokenView
 from toolcell.models import Name, Page, SlotName
-from toolcell.tools.requirements import DependencyView
+from toolcell.submit.dependency_approval import DependencyView
 from toolcell.tools.slots import SlotRule, SlotView
 
 router = guarded_router("settings", "/admin")
@@ -16,53 +16,55 @@ Slot = Annotated[SlotName, Path(description="TOOL.PARAMETER")]
 
 
 @router.post("/tokens", status_code=201)
-def create_token(core: Core, who: Who, token: NewToken) -> IssuedToken:
+def create_token(service: ServiceDep, caller: CallerDep, token: NewToken) -> IssuedToken:
     """A `human` or `admin` token is as strong as a shell on the service's host."""
-    return core.tokens.create(who, token)
+    return service.tokens.create(caller, token)
 
 
 @router.get("/tokens")
-def list_tokens(core: Core, who: Who, after: str = "", limit: Limit = 100) -> Page[TokenView]:
-    return core.tokens.page(who, after, limit)
+def list_tokens(
+    service: ServiceDep, caller: CallerDep, after: str = "", limit: Limit = 100
+) -> Page[TokenView]:
+    return service.tokens.page(caller, after, limit)
 
 
 @router.delete("/tokens/{token_id}")
-def revoke_token(core: Core, who: Who, token_id: str) -> Done:
-    who.require("administer")
-    core.tokens.revoke(who, token_id)
+def revoke_token(service: ServiceDep, caller: CallerDep, token_id: str) -> Done:
+    caller.require("administer")
+    service.tokens.revoke(caller, token_id)
     return Done()
 
 
 @router.get("/slots")
-def list_slots(core: Core, who: Who) -> Page[SlotView]:
-    return Page(items=core.slots.all(who))
+def list_slots(service: ServiceDep, caller: CallerDep) -> Page[SlotView]:
+    return Page(items=service.slots.all(caller))
 
 
 @router.put("/slots/{slot}")
-def set_slot(core: Core, who: Who, slot: Slot, rule: SlotRule) -> Done:
-    core.slots.set(who, slot, rule)
+def set_slot(service: ServiceDep, caller: CallerDep, slot: Slot, rule: SlotRule) -> Done:
+    service.slots.set(caller, slot, rule)
     return Done()
 
 
 @router.delete("/slots/{slot}")
-def clear_slot(core: Core, who: Who, slot: Slot) -> Done:
-    core.slots.set(who, slot, None)
+def clear_slot(service: ServiceDep, caller: CallerDep, slot: Slot) -> Done:
+    service.slots.set(caller, slot, None)
     return Done()
 
 
 @router.get("/dependencies")
-def list_dependencies(core: Core, who: Who) -> Page[DependencyView]:
+def list_dependencies(service: ServiceDep, caller: CallerDep) -> Page[DependencyView]:
     """Those outside the policy's list that tools have asked for."""
-    return Page(items=core.requirements.asked_for(who))
+    return Page(items=service.requirements.asked_for(caller))
 
 
 @router.post("/dependencies/{name}/allow")
-def allow_dependency(core: Core, who: Who, name: Name) -> Done:
-    core.requirements.decide(who, name, allow=True)
+def allow_dependency(service: ServiceDep, caller: CallerDep, name: Name) -> Done:
+    service.requirements.decide(caller, name, allow=True)
     return Done()
 
 
 @router.post("/dependencies/{name}/deny")
-def deny_dependency(core: Core, who: Who, name: Name) -> Done:
-    core.requirements.decide(who, name, allow=False)
+def deny_dependency(service: ServiceDep, caller: CallerDep, name: Name) -> Done:
+    service.requirements.decide(caller, name, allow=False)
     return Done()

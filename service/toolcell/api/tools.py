@@ -5,9 +5,9 @@ from typing import Annotated
 from fastapi import Query, Request, Response
 
 from toolcell import models
-from toolcell.api.routing import Core, Done, Limit, Who, guarded_router
+from toolcell.api.routing import CallerDep, Done, Limit, ServiceDep, guarded_router
 from toolcell.models import Page
-from toolcell.tools.submission import Submission
+from toolcell.submit.request import Submission
 from toolcell.tools.views import ToolReply, VersionSummary, tool_reply
 
 router = guarded_router("tools", "/tools")
@@ -29,53 +29,61 @@ class Sources(models.View):
     responses={200: {"model": ToolReply, "description": "It equals the current version."}},
 )
 async def submit_tool(
-    core: Core, who: Who, submission: Submission, request: Request, response: Response
+    service: ServiceDep,
+    caller: CallerDep,
+    submission: Submission,
+    request: Request,
+    response: Response,
 ) -> ToolReply:
     """Compile a tool and make it the current version of its name."""
     request.state.tool_name = submission.name
-    version, changed = await core.submitter.submit(who, submission)
+    version, changed = await service.submitter.submit(caller, submission)
     response.status_code = 201 if changed else 200
-    return tool_reply(version, who)
+    return tool_reply(version, caller)
 
 
 @router.get("")
-def list_tools(core: Core, who: Who, after: str = "", limit: Limit = 100) -> Page[VersionSummary]:
-    return core.catalog.page(who, after, limit)
+def list_tools(
+    service: ServiceDep, caller: CallerDep, after: str = "", limit: Limit = 100
+) -> Page[VersionSummary]:
+    return service.catalog.page(caller, after, limit)
 
 
 @router.get("/{tool}")
-async def show_tool(core: Core, who: Who, tool: str) -> ToolReply:
-    return tool_reply(await core.catalog.current(who, tool), who)
+async def show_tool(service: ServiceDep, caller: CallerDep, tool: str) -> ToolReply:
+    return tool_reply(await service.catalog.current(caller, tool), caller)
 
 
 @router.delete("/{tool}")
-def retire_tool(core: Core, who: Who, tool: str) -> Done:
-    core.catalog.retire(who, tool)
+def retire_tool(service: ServiceDep, caller: CallerDep, tool: str) -> Done:
+    service.catalog.retire(caller, tool)
     return Done()
 
 
 @router.post("/{tool}/rollback")
-def roll_back_tool(core: Core, who: Who, tool: str, to: RollBack) -> ToolReply:
-    return tool_reply(core.catalog.roll_back(who, tool, str(to.version)), who)
+def roll_back_tool(service: ServiceDep, caller: CallerDep, tool: str, to: RollBack) -> ToolReply:
+    return tool_reply(service.catalog.roll_back(caller, tool, str(to.version)), caller)
 
 
 @router.get("/{tool}/versions")
 def list_versions(
-    core: Core,
-    who: Who,
+    service: ServiceDep,
+    caller: CallerDep,
     tool: str,
     after: Annotated[int, Query(ge=0, lt=1 << 31)] = 0,
     limit: Limit = 100,
 ) -> Page[VersionSummary]:
-    return core.catalog.history(who, tool, after, limit)
+    return service.catalog.history(caller, tool, after, limit)
 
 
 @router.get("/{tool}/versions/{version}")
-def show_version(core: Core, who: Who, tool: str, version: str) -> ToolReply:
+def show_version(service: ServiceDep, caller: CallerDep, tool: str, version: str) -> ToolReply:
     """`version` is a number or a digest."""
-    return tool_reply(core.catalog.version(who, tool, version), who)
+    return tool_reply(service.catalog.version(caller, tool, version), caller)
 
 
 @router.get("/{tool}/versions/{version}/source")
-def show_own_source(core: Core, who: Who, tool: str, version: str) -> Sources:
-    return Sources(files=core.review.sources(who, core.catalog.version(who, tool, version)))
+def show_own_source(service: ServiceDep, caller: CallerDep, tool: str, version: str) -> Sources:
+    return Sources(
+        files=service.review.sources(caller, service.catalog.version(caller, tool, version))
+    )

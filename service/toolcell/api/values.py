@@ -7,7 +7,7 @@ from fastapi import Request
 from fastapi.responses import StreamingResponse
 
 from toolcell import models
-from toolcell.api.routing import Core, Done, Who, guarded_router
+from toolcell.api.routing import CallerDep, Done, ServiceDep, guarded_router
 from toolcell.auth.tokens import IssuedToken, NewSession
 from toolcell.provenance.files import FileView
 from toolcell.provenance.values import ValueView
@@ -29,52 +29,58 @@ class FileReply(models.View):
 
 
 @router.get("/values/{value_id}")
-def show_value(core: Core, who: Who, value_id: str) -> ValueView:
-    return core.values.show(who, value_id)
+def show_value(service: ServiceDep, caller: CallerDep, value_id: str) -> ValueView:
+    return service.values.show(caller, value_id)
 
 
 @router.post("/values/{value_id}/endorse", status_code=201)
-def endorse_value(core: Core, who: Who, value_id: str, endorsement: Endorsement) -> ValueView:
+def endorse_value(
+    service: ServiceDep, caller: CallerDep, value_id: str, endorsement: Endorsement
+) -> ValueView:
     """Make a new value that is static in one slot, `TOOL.PARAMETER`."""
-    return core.values.endorse(who, value_id, endorsement.slot)
+    return service.values.endorse(caller, value_id, endorsement.slot)
 
 
 @router.post("/files", status_code=201, openapi_extra={"requestBody": _BYTES})
 async def upload_file(
-    core: Core, who: Who, request: Request, name: str, flow: Literal["static", "fluid"] = "static"
+    service: ServiceDep,
+    caller: CallerDep,
+    request: Request,
+    name: str,
+    flow: Literal["static", "fluid"] = "static",
 ) -> FileReply:
     """The body is the file itself. An agent's upload is always fluid."""
     size = int(request.headers.get("content-length", 0))
-    file = await core.files.upload(
-        who, name, request.stream(), marked_fluid=flow == "fluid", stated_size=size
+    file = await service.files.upload(
+        caller, name, request.stream(), marked_fluid=flow == "fluid", stated_size=size
     )
     return FileReply(file=file.view())
 
 
 @router.get("/files/{file_id}")
-def show_file(core: Core, who: Who, file_id: str) -> FileReply:
-    return FileReply(file=core.files.find(who, file_id).view())
+def show_file(service: ServiceDep, caller: CallerDep, file_id: str) -> FileReply:
+    return FileReply(file=service.files.find(caller, file_id).view())
 
 
 @router.get("/files/{file_id}/content", response_class=StreamingResponse, responses={200: _BYTES})
-def download_file(core: Core, who: Who, file_id: str) -> StreamingResponse:
-    file = core.files.find(who, file_id)
+def download_file(service: ServiceDep, caller: CallerDep, file_id: str) -> StreamingResponse:
+    file = service.files.find(caller, file_id)
     headers = {
         "Content-Length": str(file.size),
         "Content-Disposition": f"attachment; filename*=UTF-8''{quote(file.name, safe='')}",
         "X-Content-Type-Options": "nosniff",
         "Toolcell-Labels": ",".join(sorted(file.labels)),
     }
-    return StreamingResponse(core.files.contents(file), 200, headers, "application/octet-stream")
+    return StreamingResponse(service.files.contents(file), 200, headers, "application/octet-stream")
 
 
 @router.post("/sessions", status_code=201)
-def open_session(core: Core, who: Who, session: NewSession) -> IssuedToken:
+def open_session(service: ServiceDep, caller: CallerDep, session: NewSession) -> IssuedToken:
     """A short-lived agent token for one task, with static slots bound for it."""
-    return core.tokens.open_session(who, session)
+    return service.tokens.open_session(caller, session)
 
 
 @router.delete("/sessions/{session_id}")
-def end_session(core: Core, who: Who, session_id: str) -> Done:
-    core.tokens.revoke(who, session_id)
+def end_session(service: ServiceDep, caller: CallerDep, session_id: str) -> Done:
+    service.tokens.revoke(caller, session_id)
     return Done()

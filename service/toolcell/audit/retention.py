@@ -5,7 +5,7 @@ from typing import Final
 from sqlalchemy import Connection, delete, exists, or_, select, update
 
 from toolcell import jsontext
-from toolcell.audit.record import Entry, Record
+from toolcell.audit.writer import Entry, RecordWriter
 from toolcell.store import blobs
 from toolcell.store.ids import first_id_at, now_ms
 from toolcell.store.keys import Keys
@@ -20,7 +20,7 @@ _HAS_PAYLOAD: Final = or_(
 
 
 class Retention:
-    def __init__(self, record: Record, keys: Keys, days: int) -> None:
+    def __init__(self, record: RecordWriter, keys: Keys, days: int) -> None:
         self._record = record
         self._database = record.database
         self._keys = keys

@@ -13,10 +13,10 @@ from typing import Any, Final
 from sqlalchemy import Connection, delete, func, insert, select, type_coerce
 from sqlalchemy.types import NullType
 
-from toolcell.audit.record import link, payload_digest
 from toolcell.audit.retention import dropped_before, is_before
 from toolcell.audit.signing import Signer
-from toolcell.auth.caller import Caller
+from toolcell.audit.writer import link, payload_digest
+from toolcell.caller import Caller
 from toolcell.errors import ToolcellError
 from toolcell.models import View
 from toolcell.store.database import Database

@@ -6,9 +6,9 @@ from typing import Final
 
 from sqlalchemy import delete, insert, select
 
-from toolcell.audit.record import Entry, Record
-from toolcell.auth.caller import Caller
+from toolcell.audit.writer import Entry, RecordWriter
 from toolcell.auth.tokens import Tokens
+from toolcell.caller import Caller
 from toolcell.errors import ToolcellError
 from toolcell.store.ids import now_ms
 from toolcell.store.tables import sign_ins
@@ -17,7 +17,7 @@ LIFETIME_SECONDS: Final = 12 * 3600
 
 
 class SignIns:
-    def __init__(self, record: Record, tokens: Tokens) -> None:
+    def __init__(self, record: RecordWriter, tokens: Tokens) -> None:
         self._record = record
         self._tokens = tokens
 

@@ -8,9 +8,9 @@ from typing import Any
 from pydantic import Field
 from sqlalchemy import Connection, Row, insert, or_, select, update
 
-from toolcell.audit.record import Entry, Record
-from toolcell.auth.bindings import check_slot_names
-from toolcell.auth.caller import RIGHTS, Caller, Role
+from toolcell.audit.writer import Entry, RecordWriter
+from toolcell.auth.slot_names import check_slot_names
+from toolcell.caller import RIGHTS, Caller, Role
 from toolcell.errors import ToolcellError
 from toolcell.models import Name, Page, Request, SlotName, View, page_of
 from toolcell.policy import Policy
@@ -54,7 +54,7 @@ class IssuedToken(TokenView):
 
 
 class Tokens:
-    def __init__(self, record: Record, policy: Policy) -> None:
+    def __init__(self, record: RecordWriter, policy: Policy) -> None:
         self._record = record
         self._database = record.database
         self._sessions = policy.sessions

@@ -4,8 +4,8 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any, Literal
 
-from toolcell.audit.record import Entry
-from toolcell.auth.caller import Caller
+from toolcell.audit.writer import Entry
+from toolcell.caller import Caller
 from toolcell.calls.request import CallRequest
 from toolcell.errors import ToolcellError
 from toolcell.packages.settings import NO_SETTINGS

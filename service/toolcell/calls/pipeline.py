@@ -5,25 +5,25 @@ import re
 from typing import Any
 
 from toolcell import jsontext
-from toolcell.audit.record import Record
-from toolcell.auth.caller import Caller
+from toolcell.audit.writer import RecordWriter
+from toolcell.caller import Caller
 from toolcell.calls import arguments
 from toolcell.calls.call import Call, OnProgress
-from toolcell.calls.flow import check_flow, describe_arguments
-from toolcell.calls.outbound import DryRunEnded, Outbound, egress_advice
-from toolcell.calls.passage import Passage
+from toolcell.calls.connection_requests import DryRunEnded, Outbound, egress_advice
+from toolcell.calls.effects import Passage
 from toolcell.calls.rate import RateLimit
 from toolcell.calls.recording import Recorder
 from toolcell.calls.request import CallRequest
+from toolcell.calls.static_slots import check_flow, describe_arguments
 from toolcell.connections.registry import Connections, Granted
 from toolcell.errors import ToolcellError
-from toolcell.gate.action import Attempt, Reply
 from toolcell.gate.approvals import Approvals
 from toolcell.gate.gate import Gate
+from toolcell.gate.types import KeyedRequest, Reply
 from toolcell.packages.settings import PackageSettings
 from toolcell.policy import Policy
 from toolcell.runners.job import Job, JobFile, Outcome, Runner
-from toolcell.tools import effort
+from toolcell.schema import cpu_limit
 from toolcell.tools.catalog import Catalog
 from toolcell.tools.contract import Rules
 
@@ -31,10 +31,10 @@ _KEY = re.compile(r"[ -~]{1,255}")
 _NEVER_STARTED = ("overloaded", "jail_unavailable")
 
 
-class Pipeline:
+class CallPipeline:
     def __init__(
         self,
-        record: Record,
+        record: RecordWriter,
         policy: Policy,
         catalog: Catalog,
         gate: Gate,
@@ -89,12 +89,12 @@ class Pipeline:
         request = CallRequest.model_validate(attempt.request)
         return await self.call(caller, attempt.tool, request, attempt.key, on_progress)
 
-    async def _proceed(self, call: Call, attempt: Attempt | None) -> Reply:
+    async def _proceed(self, call: Call, attempt: KeyedRequest | None) -> Reply:
         contract = call.version.contract
         _authorize(call)
         granted = await self._connections.granted(call.version) if contract.connections else {}
         await arguments.resolve(call, self._database)
-        values = await effort.promptly(call.caller.actor, arguments.validate, call)
+        values = await cpu_limit.inline_or_thread(call.caller.actor, arguments.validate, call)
         call.entry.arguments = encoded = jsontext.dumps(values)
         rules = check_flow(call)
         if contract.settings:
@@ -112,7 +112,7 @@ class Pipeline:
         if granted:
             self._connect(call, values, rules, granted, passage)
         await self._run(call, encoded, granted, passage)
-        result = await effort.promptly(call.caller.actor, _checked_result, call)
+        result = await cpu_limit.inline_or_thread(call.caller.actor, _checked_result, call)
         if passage and not call.approval_id:  # it made no write request, yet it is a write call
             await passage.enter_running(None)
         return await self._recorder.success(call, result)
@@ -177,11 +177,11 @@ class Pipeline:
             error.message += egress_advice(offers, version.contract.connections)
 
 
-def _attempt(caller: Caller, key: str, name: str, request: CallRequest) -> Attempt:
+def _attempt(caller: Caller, key: str, name: str, request: CallRequest) -> KeyedRequest:
     if not _KEY.fullmatch(key):
         message = "An Idempotency-Key is 1 to 255 printable ASCII characters."
         raise ToolcellError("invalid_request", message)
-    return Attempt(caller, key, name, dict(request))
+    return KeyedRequest(caller, key, name, dict(request))
 
 
 def _authorize(call: Call) -> None:

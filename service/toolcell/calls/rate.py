@@ -2,7 +2,7 @@
 
 import time
 
-from toolcell.auth.caller import Caller
+from toolcell.caller import Caller
 from toolcell.errors import ToolcellError
 
 

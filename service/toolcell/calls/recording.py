@@ -4,22 +4,22 @@ import asyncio
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from toolcell.audit.record import Record
+from toolcell.audit.writer import RecordWriter
 from toolcell.calls import replies
 from toolcell.calls.call import Call
 from toolcell.errors import ToolcellError
-from toolcell.gate.action import Reply
 from toolcell.gate.gate import Gate, outcome_unknown
+from toolcell.gate.types import Reply
 from toolcell.policy import Policy
 from toolcell.provenance import labels
 from toolcell.provenance.files import File, add_file, new_file
+from toolcell.runners.record_outcome import note_outcome
 from toolcell.store import blobs
-from toolcell.tools.report import note_outcome
 from toolcell.tools.review import count_violation
 
 
 class Recorder:
-    def __init__(self, record: Record, policy: Policy, gate: Gate) -> None:
+    def __init__(self, record: RecordWriter, policy: Policy, gate: Gate) -> None:
         self._record = record
         self._quarantine = policy.quarantine
         self._gate = gate

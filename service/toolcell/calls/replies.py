@@ -7,7 +7,7 @@ import msgspec
 from toolcell import jsontext
 from toolcell.calls.call import Call
 from toolcell.errors import ToolcellError
-from toolcell.gate.action import Reply
+from toolcell.gate.types import Reply
 from toolcell.provenance.files import File
 from toolcell.provenance.graph import value_of
 from toolcell.provenance.values import provenance_json

@@ -5,7 +5,7 @@ import logging
 from typing import Final
 
 from toolcell.auth.tokens import Tokens
-from toolcell.calls.pipeline import Pipeline
+from toolcell.calls.pipeline import CallPipeline
 from toolcell.calls.request import CallRequest
 from toolcell.errors import ToolcellError
 from toolcell.packages import schedules
@@ -20,7 +20,9 @@ _GRACE_MS: Final = 30_000
 
 
 class Scheduler:
-    def __init__(self, database: Database, policy: Policy, tokens: Tokens, calls: Pipeline) -> None:
+    def __init__(
+        self, database: Database, policy: Policy, tokens: Tokens, calls: CallPipeline
+    ) -> None:
         self._database = database
         self._tokens = tokens
         self._calls = calls

@@ -28,7 +28,7 @@ COMMANDS: Final = {
         "connections": "connection",
         "settings": "token slot dependency webhook-secret",
     },
-    "Run the service": {"operating": "serve mcp doctor audit backup restore"},
+    "Run the service": {"server": "serve mcp doctor audit backup restore"},
 }
 _HOMES: Final = {
     name: (heading, module)

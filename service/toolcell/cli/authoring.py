@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Final, Literal
 
 from typer import Argument, Exit, Option
 
-from toolcell.cli import folder, output, scaffold
+from toolcell.cli import data_folder, output, scaffold
 from toolcell.cli.failures import usage
 from toolcell.cli.options import Jail, Json, PolicyFile
 from toolcell.cli.packages import show_package
@@ -17,7 +17,7 @@ from toolcell.cli.remote import Remote, connected
 from toolcell.cli.sources import package_body, tool_body
 
 if TYPE_CHECKING:
-    from toolcell.checkup import Report
+    from toolcell.tool_check import Report
 
 Mode = Literal["read_only", "write", "destructive"]
 
@@ -72,7 +72,7 @@ def check(
     """Try a tool or a package in the jail, with no server, and say what that showed."""
     import asyncio
 
-    from toolcell import checkup
+    from toolcell import tool_check
 
     if path.is_dir():
         if beside or mode or connection:
@@ -81,7 +81,9 @@ def check(
     else:
         body = tool_body(path, beside or ()) | {"mode": mode, "connections": connection or []}
     body["authored_by"] = "human" if trusted else "agent"
-    report = asyncio.run(checkup.check(body, folder.policy_of(folder.find(None), policy), jail))
+    report = asyncio.run(
+        tool_check.check(body, data_folder.policy_of(data_folder.find(None), policy), jail)
+    )
     if as_json:
         output.show_json(report.model_dump())
     else:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec
 
-from toolcell.cli import folder, options, output
+from toolcell.cli import data_folder, options, output
 from toolcell.cli.failures import usage
 from toolcell.cli.options import Role, chosen
 from toolcell.errors import ToolcellError
@@ -96,8 +96,8 @@ def access(url: str | None, data: Path | None, role: Role) -> tuple[str, str]:
         if given is None:
             raise usage(f"Set TOOLCELL_TOKEN to a token for {url}.")
         return url, given
-    data = folder.find(data)
-    address = folder.running(data)
+    data = data_folder.find(data)
+    address = data_folder.running(data)
     if given is not None:
         return address["url"] if address else DEFAULT_URL, given
     if address is None:
@@ -106,9 +106,9 @@ def access(url: str | None, data: Path | None, role: Role) -> tuple[str, str]:
             f"No service is running on the data folder {data.absolute()}.\nStart `toolcell serve`, "
             "name its folder with --data, or set TOOLCELL_URL and TOOLCELL_TOKEN.",
         )
-    token = folder.kept_token(data, role)
+    token = data_folder.kept_token(data, role)
     if token is None or not _is_known(address["url"], token):
-        token = folder.new_token(data, address, role)
+        token = data_folder.new_token(data, address, role)
     return address["url"], token
 
 

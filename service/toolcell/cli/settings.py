@@ -4,7 +4,7 @@ from typing import Annotated, Any, Final
 
 from typer import Argument, Option, Typer
 
-from toolcell.cli import folder, inputs, output
+from toolcell.cli import data_folder, inputs, output
 from toolcell.cli.options import Data, DatabaseUrl, Json, Limit, Role
 from toolcell.cli.remote import Remote, connected, route
 
@@ -39,8 +39,8 @@ def create_token(
     as_json: Json = False,
 ) -> None:
     """Make a token through the data folder, before or while the service runs, and print it."""
-    with folder.database(folder.find(data), database, create=True) as opened:
-        issued = folder.issue_token(
+    with data_folder.database(data_folder.find(data), database, create=True) as opened:
+        issued = data_folder.issue_token(
             opened, workspace, role=role, name=name, expires_in_seconds=expires_in
         )
     _show_token(issued.model_dump(mode="json"), as_json)

@@ -7,7 +7,7 @@ from typing import Any, Final
 
 from toolcell.cli import inputs
 from toolcell.cli.failures import usage
-from toolcell.tools.source import imported_modules
+from toolcell.submit.source import imported_modules
 
 _PACKAGE_FILE: Final = "package.toml"
 _PACKAGE_FOLDERS: Final = ("tools", "data", "skills")

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pydantic import BaseModel, Field
 from sqlalchemy import Connection, select, update
 
-from toolcell.audit.record import Record, Transaction
+from toolcell.audit.writer import RecordWriter, Transaction
 from toolcell.connections.definition import Auth, Basic, Bearer, Definition, Header, OAuth2
 from toolcell.errors import ToolcellError
 from toolcell.store.database import invalidate
@@ -86,7 +86,7 @@ class Stored:
 
 
 class Vault:
-    def __init__(self, record: Record, keys: Keys) -> None:
+    def __init__(self, record: RecordWriter, keys: Keys) -> None:
         self._record = record
         self._keys = keys
 

@@ -16,11 +16,11 @@ from authlib.oauth2.client import DEFAULT_HEADERS
 from authlib.oauth2.rfc6749.parameters import prepare_grant_uri, prepare_token_request
 from authlib.oauth2.rfc7636 import create_s256_code_challenge
 
-from toolcell.audit.record import Entry
-from toolcell.auth.caller import Caller
+from toolcell.audit.writer import Entry
+from toolcell.caller import Caller
 from toolcell.connections.credentials import Credential, Login, Stored, Token, Vault
 from toolcell.connections.definition import OAuth2
-from toolcell.connections.network import Network, Unanswered
+from toolcell.connections.transport import Network, NoResponse
 from toolcell.errors import ToolcellError
 from toolcell.store.ids import now_ms
 
@@ -82,7 +82,7 @@ class OAuth:
         )
         try:
             token = await self._fetch(stored, form)
-        except Unanswered as error:
+        except NoResponse as error:
             raise ToolcellError("invalid_request", f"The login failed: {error}.") from error
         if token is None:
             raise ToolcellError("invalid_request", "The login failed: its code was refused.")
@@ -191,13 +191,13 @@ class OAuth:
                 repeatable=False,
             )
             issued = msgspec.json.decode(response.body, type=_Issued, strict=False)
-        except (Unanswered, msgspec.DecodeError):
-            raise Unanswered("its OAuth server gave no usable answer", sent=False) from None
+        except (NoResponse, msgspec.DecodeError):
+            raise NoResponse("its OAuth server gave no usable answer", sent=False) from None
         if issued.error == "invalid_grant":
             return None
         if response.status != 200 or not re.fullmatch(r"[!-~]+", issued.access_token):
             why = issued.error if issued.error in _KNOWN_ERRORS else f"HTTP {response.status}"
-            raise Unanswered(f"its OAuth server gave no token ({why})", sent=False)
+            raise NoResponse(f"its OAuth server gave no token ({why})", sent=False)
         renew_at = None
         if life := issued.expires_in:
             renew_at = now_ms() + int(max(life - _EARLY_SECONDS, life / 2) * 1000)

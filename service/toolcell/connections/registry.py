@@ -7,8 +7,8 @@ from typing import Any, Final
 import httpx
 from sqlalchemy import Connection, delete, select
 
-from toolcell.audit.record import Entry, Record, Transaction
-from toolcell.auth.caller import Caller
+from toolcell.audit.writer import Entry, RecordWriter, Transaction
+from toolcell.caller import Caller
 from toolcell.connections.credentials import Credential, Stored, Vault
 from toolcell.connections.definition import (
     ConnectionView,
@@ -18,10 +18,10 @@ from toolcell.connections.definition import (
     NoAuth,
     Offer,
 )
-from toolcell.connections.network import Network, Response
 from toolcell.connections.oauth import OAuth
-from toolcell.connections.outgoing import Outgoing
+from toolcell.connections.request import CheckedRequest
 from toolcell.connections.scrub import scrubbed
+from toolcell.connections.transport import Network, Response
 from toolcell.errors import ToolcellError
 from toolcell.policy import KB, Policy
 from toolcell.store.database import invalidate, upsert
@@ -40,7 +40,7 @@ class Granted:
 
 
 class Connections:
-    def __init__(self, record: Record, keys: Keys, policy: Policy) -> None:
+    def __init__(self, record: RecordWriter, keys: Keys, policy: Policy) -> None:
         self._record = record
         self._database = record.database
         self._vault = Vault(record, keys)
@@ -125,7 +125,9 @@ class Connections:
             found[name] = Granted(known[name], any(held))
         return found
 
-    async def send(self, stored: Stored, outgoing: Outgoing, patience: float | None) -> Response:
+    async def send(
+        self, stored: Stored, outgoing: CheckedRequest, patience: float | None
+    ) -> Response:
         """Add the credential, send, and scrub the response. Only a read is ever sent twice."""
         credential = await self.oauth.current(stored)
         secrets = credential.secrets
@@ -141,7 +143,11 @@ class Connections:
         return scrubbed(response, secrets)
 
     async def _send(
-        self, stored: Stored, credential: Credential, outgoing: Outgoing, patience: float | None
+        self,
+        stored: Stored,
+        credential: Credential,
+        outgoing: CheckedRequest,
+        patience: float | None,
     ) -> Response:
         return await self.network.send(
             outgoing.method,

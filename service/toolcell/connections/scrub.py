@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import Final
 
-from toolcell.connections.network import Response
+from toolcell.connections.transport import Response
 
 REDACTED: Final = b"[redacted]"
 

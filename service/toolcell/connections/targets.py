@@ -13,7 +13,7 @@ from typing import Any, Final, NamedTuple
 from urllib.parse import parse_qsl
 
 from toolcell import jsontext
-from toolcell.connections.outgoing import Outgoing
+from toolcell.connections.request import CheckedRequest
 from toolcell.errors import ToolcellError
 
 Steps = tuple[str, ...]
@@ -33,7 +33,7 @@ class _Field(NamedTuple):
     is_text: bool  # from a path, query or form, where 7 and "7" are spelt alike
 
 
-def check_targets(outgoing: Outgoing, slots: Iterable[Any]) -> dict[str, list[Any]]:
+def check_targets(outgoing: CheckedRequest, slots: Iterable[Any]) -> dict[str, list[Any]]:
     """The values of the request's targets, each of which is static or on the target's list."""
     static = [each for slot in slots for each in (slot if isinstance(slot, list) else [slot])]
     found: dict[str, list[Any]] = {}
@@ -55,7 +55,7 @@ def check_targets(outgoing: Outgoing, slots: Iterable[Any]) -> dict[str, list[An
 
 
 def _values_of(
-    outgoing: Outgoing, name: str, fields: list[_Field], permitted: list[Any]
+    outgoing: CheckedRequest, name: str, fields: list[_Field], permitted: list[Any]
 ) -> list[Any]:
     wanted, values = _steps(name), []
     exact = {jsontext.canonical(each) for each in permitted}
@@ -104,7 +104,7 @@ def _form(text: bytes) -> Iterator[_Field]:
     return _texts(pairs)
 
 
-def _body(outgoing: Outgoing, wanted: list[Steps]) -> Iterable[_Field]:
+def _body(outgoing: CheckedRequest, wanted: list[Steps]) -> Iterable[_Field]:
     body, kind = outgoing.body, outgoing.headers.get("content-type", "")
     if not body:
         return ()
@@ -139,7 +139,7 @@ def _leaves(steps: Steps, value: Any, wanted: list[Steps]) -> Iterator[_Field]:
         yield _Field(steps, None if value in ([], {}) else value, False)
 
 
-def _refusal(outgoing: Outgoing, target: str, why: str) -> ToolcellError:
+def _refusal(outgoing: CheckedRequest, target: str, why: str) -> ToolcellError:
     message = f"The request to {outgoing.route} was not sent: {why}."
     details = {"connection": outgoing.connection, "target": target or None}
     return ToolcellError("fluid_to_static_sink", message, details)

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Final
 
-from toolcell.audit.activity import Figures
+from toolcell.audit.call_stats import Figures
 
 _ROUND_NUMBERS: Final = (1, 2, 4, 6, 8, 10)
 

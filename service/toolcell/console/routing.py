@@ -14,12 +14,12 @@ from starlette.responses import Response
 from starlette.routing import Route, Router
 
 from toolcell.console.rendering import ROOT
-from toolcell.console.visit import Visit
+from toolcell.console.request import PageRequest
 from toolcell.errors import ToolcellError, invalid_request
 from toolcell.policy import MB
 from toolcell.service import Service
 
-Handler = Callable[[Visit], Response | Awaitable[Response]]
+Handler = Callable[[PageRequest], Response | Awaitable[Response]]
 H = TypeVar("H", bound=Handler)
 
 _HEADERS: Final = {
@@ -48,7 +48,7 @@ class _Endpoint:
 
 
 class Pages:
-    """One module's pages. A handler takes a `Visit`; unless it is async, it runs in a thread."""
+    """One module's pages. A handler takes a `PageRequest`, and runs in a thread unless async."""
 
     def __init__(self) -> None:
         self.endpoints: list[_Endpoint] = []
@@ -73,7 +73,7 @@ class Pages:
 def routes_for(service: Service, modules: Iterable[Pages]) -> Router:
     def route(endpoint: _Endpoint) -> Route:
         async def serve(request: Request) -> Response:
-            response = await _answer(Visit(request, service), endpoint)
+            response = await _answer(PageRequest(request, service), endpoint)
             for name, value in _HEADERS.items():
                 response.headers.setdefault(name, value)
             return response
@@ -84,7 +84,7 @@ def routes_for(service: Service, modules: Iterable[Pages]) -> Router:
     return Router(routes, redirect_slashes=False)
 
 
-async def _answer(visit: Visit, endpoint: _Endpoint) -> Response:
+async def _answer(visit: PageRequest, endpoint: _Endpoint) -> Response:
     try:
         await _admit(visit, endpoint)
         try:
@@ -101,7 +101,7 @@ async def _answer(visit: Visit, endpoint: _Endpoint) -> Response:
         return visit.render("problem.html")
 
 
-async def _admit(visit: Visit, endpoint: _Endpoint) -> None:
+async def _admit(visit: PageRequest, endpoint: _Endpoint) -> None:
     if not endpoint.public:
         visit.signed_in = await visit.core.sign_ins.caller(visit.secret)
     if endpoint.method == "POST":
@@ -113,7 +113,7 @@ async def _admit(visit: Visit, endpoint: _Endpoint) -> None:
             raise ToolcellError("forbidden", message)
 
 
-async def _run(handler: Handler, visit: Visit) -> Response:
+async def _run(handler: Handler, visit: PageRequest) -> Response:
     try:
         is_async = inspect.iscoroutinefunction(handler)
         answer = handler(visit) if is_async else await asyncio.to_thread(handler, visit)
@@ -146,7 +146,7 @@ async def _read_form(request: Request, limit: int) -> dict[str, str]:
     return {name: value.replace("\r\n", "\n") for name, value in fields}
 
 
-def _to_sign_in(visit: Visit) -> Response:
+def _to_sign_in(visit: PageRequest) -> Response:
     request = visit.request
     path = request.scope["raw_path"].decode("latin-1").removeprefix(ROOT)
     query = request.scope["query_string"].decode("latin-1")

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Any, Final, Literal
 
+from toolcell.console.request import PageRequest
 from toolcell.console.text import as_editable
-from toolcell.console.visit import Visit
 
 _MOST_CHOICES: Final = 200
 
@@ -30,7 +30,7 @@ def fields_of(schema: dict[str, Any]) -> list[Field]:
     ]
 
 
-def values_of(fields: list[Field], visit: Visit) -> dict[str, Any]:
+def values_of(fields: list[Field], visit: PageRequest) -> dict[str, Any]:
     """A field that was left empty is left out, unless it is text that must be given."""
     values = {}
     for field in fields:

@@ -8,11 +8,11 @@ from typing import Any
 from sqlalchemy import Connection, Row, select
 
 from toolcell import jsontext
-from toolcell.audit.record import Entry, Record
-from toolcell.auth.caller import Caller
+from toolcell.audit.writer import Entry, RecordWriter
+from toolcell.caller import Caller
 from toolcell.errors import ToolcellError
-from toolcell.gate.action import Attempt, State
 from toolcell.gate.gate import Gate, move
+from toolcell.gate.types import KeyedRequest, State
 from toolcell.models import Page, View, page_of
 from toolcell.provenance import labels
 from toolcell.provenance.values import provenance_json
@@ -67,7 +67,7 @@ class ApprovalView(ApprovalStatus):
 
 
 class Approvals:
-    def __init__(self, record: Record, gate: Gate) -> None:
+    def __init__(self, record: RecordWriter, gate: Gate) -> None:
         self._record = record
         self._database = record.database
         self._gate = gate
@@ -107,7 +107,7 @@ class Approvals:
                 return status
             await asyncio.sleep(_POLL_SECONDS)
 
-    def attempt_behind(self, caller: Caller, approval_id: str) -> Attempt:
+    def attempt_behind(self, caller: Caller, approval_id: str) -> KeyedRequest:
         """The request to send again in order to resume. Only whoever sent it may."""
         with self._database.read() as connection:
             row = _find(connection, caller, approval_id, "request")
@@ -116,7 +116,7 @@ class Approvals:
         if row.key is None or row.request is None:
             message = "This approval was replaced by a newer one, or is past retention."
             raise ToolcellError("approval_expired", message, {"approval_id": approval_id})
-        return Attempt(caller, row.key, row.tool, row.request)
+        return KeyedRequest(caller, row.key, row.tool, row.request)
 
     def answer(
         self,

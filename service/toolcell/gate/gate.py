@@ -7,13 +7,13 @@ from typing import Any
 
 from sqlalchemy import Connection, Row, select, update
 
-from toolcell.audit.record import Entry, Record, Transaction
+from toolcell.audit.writer import Entry, RecordWriter, Transaction
 from toolcell.errors import ToolcellError
-from toolcell.gate.action import Action, Attempt, Reply, State
+from toolcell.gate.types import Action, KeyedRequest, Reply, State
 from toolcell.policy import Policy
 from toolcell.store.database import upsert
 from toolcell.store.ids import new_id, now_ms
-from toolcell.store.presence import Presence
+from toolcell.store.liveness import Liveness
 from toolcell.store.tables import approvals
 
 _GRACE_MS = 120_000  # for starting a cell and recording the end, beyond the queue and the timeout
@@ -24,13 +24,13 @@ REQUEST_CHANGED = (
 
 
 class Gate:
-    def __init__(self, record: Record, policy: Policy, presence: Presence) -> None:
+    def __init__(self, record: RecordWriter, policy: Policy, liveness: Liveness) -> None:
         self._record = record
         self._policy = policy
-        self._presence = presence
+        self._liveness = liveness
         self._attended: set[str] = set()
 
-    def recall(self, attempt: Attempt) -> Reply | None:
+    def recall(self, attempt: KeyedRequest) -> Reply | None:
         """The stored reply, if this request has run. Raises if its key is otherwise spent."""
         with self._record.database.read() as connection:
             row = _by_key(connection, attempt)
@@ -96,10 +96,10 @@ class Gate:
             return "expired"
         if state != "running":
             return state
-        if row.process == self._presence.process:
+        if row.process == self._liveness.process:
             attended = row.call_id in self._attended
         else:
-            attended = not overdue and self._presence.is_alive(connection, row.process)
+            attended = not overdue and self._liveness.is_alive(connection, row.process)
         if attended:
             return "running"
         # It may have ended well since the row was read; the caller's next look will show that.
@@ -124,7 +124,7 @@ class Gate:
                     detail = {"approval": row.id, "state": state}
                     transaction.add(Entry("approval", row.workspace, "gate", detail, row.tool))
 
-    def _judge(self, connection: Connection, row: Row[Any], attempt: Attempt) -> Reply | None:
+    def _judge(self, connection: Connection, row: Row[Any], attempt: KeyedRequest) -> Reply | None:
         if row.request_digest != attempt.digest:
             raise ToolcellError(
                 "idempotency_conflict", "This Idempotency-Key was used for a different request."
@@ -187,7 +187,7 @@ class Gate:
         longest = self._policy.pool.queue_seconds * 1000 + action.version.contract.timeout_ms
         claim = {
             "call_id": call_id,
-            "process": self._presence.process,
+            "process": self._liveness.process,
             "expires_at": now_ms() + longest + _GRACE_MS,
         }
         if not move(transaction.connection, row.id, "approved", "running", **claim):
@@ -228,7 +228,7 @@ def outcome_unknown(approval_id: str) -> ToolcellError:
     )
 
 
-def _by_key(connection: Connection, attempt: Attempt) -> Row[Any] | None:
+def _by_key(connection: Connection, attempt: KeyedRequest) -> Row[Any] | None:
     caller = attempt.caller
     key = {"workspace": caller.workspace, "actor": caller.actor, "key": attempt.key}
     return connection.execute(select(approvals).filter_by(**key)).first()

@@ -10,7 +10,7 @@ import httpx
 from sqlalchemy import Row, select, update
 
 from toolcell import jsontext
-from toolcell.auth.caller import Caller
+from toolcell.caller import Caller
 from toolcell.store.database import Database
 from toolcell.store.ids import now_ms
 from toolcell.store.keys import Keys

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
 from typing import Final
 
-from toolcell.auth.caller import Caller
+from toolcell.caller import Caller
 from toolcell.errors import ToolcellError
 from toolcell.service import Service
 

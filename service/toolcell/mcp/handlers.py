@@ -7,18 +7,18 @@ from importlib.metadata import version
 from typing import Any, Final
 
 import mcp_types as types
-from mcp import MCPError
 from mcp.server import InitializationOptions, NotificationOptions, Server, ServerRequestContext
 from mcp.server.subscriptions import SUBSCRIPTION_ID_META_KEY
 from starlette.requests import Request
 
-from toolcell.auth.caller import Caller
+from mcp import MCPError
+from toolcell.caller import Caller
 from toolcell.errors import ToolcellError
-from toolcell.management.answers import Answer, failed
-from toolcell.management.dispatch import Dispatcher
+from toolcell.management_tool.dispatch import Dispatcher
+from toolcell.management_tool.replies import Answer, failed
 from toolcell.mcp import resources
 from toolcell.mcp.changes import Changes
-from toolcell.mcp.shapes import MANAGEMENT, listed_tool, protocol_errors, tool_result
+from toolcell.mcp.convert import MANAGEMENT, listed_tool, protocol_errors, tool_result
 from toolcell.service import Service
 
 Context = ServerRequestContext[Any, Any]

@@ -9,11 +9,11 @@ from urllib.parse import unquote
 import mcp_types as types
 from mcp_types.version import is_version_at_least
 
-from toolcell.auth.caller import Caller
+from toolcell.caller import Caller
 from toolcell.errors import ToolcellError
-from toolcell.management.answers import Answer
-from toolcell.management.reading import file_part, skills_by_id, text_of
-from toolcell.mcp.shapes import PROVENANCE_KEY
+from toolcell.management_tool.read import file_part, skills_by_id, text_of
+from toolcell.management_tool.replies import Answer
+from toolcell.mcp.convert import PROVENANCE_KEY
 from toolcell.policy import MB
 from toolcell.provenance.files import File
 from toolcell.provenance.values import provenance_json

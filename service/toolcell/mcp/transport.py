@@ -20,7 +20,7 @@ from starlette.types import Message, Receive, Scope, Send
 
 from toolcell import jsontext
 from toolcell.api.routing import read_json
-from toolcell.auth.caller import Caller
+from toolcell.caller import Caller
 from toolcell.errors import ToolcellError
 from toolcell.mcp.changes import Changes
 from toolcell.mcp.handlers import Handlers

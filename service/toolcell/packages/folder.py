@@ -17,11 +17,11 @@ from toolcell.packages.manifest import (
 )
 from toolcell.packages.skills import Skill, read_skills
 from toolcell.policy import KB, MB
-from toolcell.tools.credentials import refuse_credentials
-from toolcell.tools.manifest import refusal_of
-from toolcell.tools.source import check_path
-from toolcell.tools.submission import Submission, SubmittedFile
-from toolcell.tools.terms import Placement
+from toolcell.submit.build_contract import PackageOptions
+from toolcell.submit.manifest.model import refusal_of
+from toolcell.submit.request import Submission, SubmittedFile
+from toolcell.submit.secret_scan import refuse_credentials
+from toolcell.submit.source import check_path
 
 MAX_TOOLS: Final = 50
 MAX_TEXT_KB: Final = 1024
@@ -52,7 +52,7 @@ class Push(Request):
 class PackagedTool:
     path: str
     submission: Submission
-    placement: Placement
+    package_options: PackageOptions
     options: ToolOptions
 
 
@@ -120,8 +120,10 @@ def read_folder(push: Push) -> Folder:
             )
         except ValidationError as error:
             raise refusal_of(f"{path}: {function}", error) from error
-        placement = Placement(name, manifest.name, options.people_only, manifest.settings)
-        return PackagedTool(path, submission, placement, options)
+        package_options = PackageOptions(
+            name, manifest.name, options.people_only, manifest.settings
+        )
+        return PackagedTool(path, submission, package_options, options)
 
     skills = read_skills({p: _text(file) for p, file in files.items() if p.startswith("skills/")})
     if not homes and not skills:

@@ -5,12 +5,12 @@ from typing import Final
 
 from sqlalchemy import select, update
 
-from toolcell.audit.record import Record, Transaction
-from toolcell.auth.caller import Caller
+from toolcell.audit.writer import RecordWriter, Transaction
+from toolcell.caller import Caller
 from toolcell.errors import ToolcellError
 from toolcell.packages import settings
-from toolcell.packages.advice import advise
 from toolcell.packages.folder import Folder, PackagedTool, Push, read_folder
+from toolcell.packages.lint import advise
 from toolcell.packages.manifest import PackageManifest
 from toolcell.packages.registry import (
     change_package,
@@ -21,20 +21,20 @@ from toolcell.packages.registry import (
 )
 from toolcell.packages.schedules import replace_schedules
 from toolcell.packages.views import PackageView
+from toolcell.schema import cpu_limit
+from toolcell.schema.validate import Validator
 from toolcell.store.database import upsert
 from toolcell.store.keys import Keys
 from toolcell.store.tables import packages, tools
-from toolcell.tools import effort
+from toolcell.submit.pipeline import SubmitPipeline
+from toolcell.submit.register import Draft, register
 from toolcell.tools.catalog import check_may_change
-from toolcell.tools.draft import Draft, register
-from toolcell.tools.submit import Submitter
-from toolcell.tools.validation import Validator
 
 _COMPILES_AT_ONCE: Final = 2
 
 
 class Installer:
-    def __init__(self, record: Record, keys: Keys, submitter: Submitter) -> None:
+    def __init__(self, record: RecordWriter, keys: Keys, submitter: SubmitPipeline) -> None:
         self._record = record
         self._keys = keys
         self._submitter = submitter
@@ -51,9 +51,11 @@ class Installer:
         async def compile_one(tool: PackagedTool) -> None:
             try:
                 async with turns:
-                    draft = await self._submitter.compile(caller, tool.submission, tool.placement)
+                    draft = await self._submitter.compile(
+                        caller, tool.submission, tool.package_options
+                    )
                 drafts[draft.name] = draft
-                await effort.promptly(
+                await cpu_limit.inline_or_thread(
                     caller.actor, _check_fits_package, caller, folder.manifest, tool, draft
                 )
             except ToolcellError as error:
@@ -154,8 +156,8 @@ def _blaming(tool: PackagedTool, error: ToolcellError) -> ToolcellError:
     """A tool compiles as FUNCTION.py, whatever its file is called in the package."""
     compiled_as = f"{tool.submission.name}.py"
     cause = error.message.replace(compiled_as, tool.path)
-    details = error.details | {"tool": tool.placement.name}
+    details = error.details | {"tool": tool.package_options.name}
     if details.get("file") == compiled_as:
         details["file"] = tool.path
-    message = f"Nothing was installed, because of {tool.placement.name}. {cause}"
+    message = f"Nothing was installed, because of {tool.package_options.name}. {cause}"
     return ToolcellError(error.code, message, details, status=error.status)

@@ -8,9 +8,9 @@ from pydantic import Field, JsonValue, StringConstraints, ValidationError, model
 from toolcell import jsontext
 from toolcell.errors import ToolcellError
 from toolcell.models import Name, Request
+from toolcell.submit.manifest.model import refusal_of
+from toolcell.submit.request import ActionRules
 from toolcell.tools.contract import Mode
-from toolcell.tools.manifest import refusal_of
-from toolcell.tools.submission import ActionRules
 
 FILE_NAME: Final = "package.toml"
 

@@ -5,8 +5,8 @@ from typing import Any
 
 from sqlalchemy import Connection, Row, delete, select, update
 
-from toolcell.audit.record import Entry, Record, Transaction
-from toolcell.auth.caller import Caller
+from toolcell.audit.writer import Entry, RecordWriter, Transaction
+from toolcell.caller import Caller
 from toolcell.errors import ToolcellError
 from toolcell.packages import settings
 from toolcell.packages.manifest import PackageManifest
@@ -22,7 +22,7 @@ from toolcell.tools.views import summary
 
 
 class Packages:
-    def __init__(self, record: Record, keys: Keys) -> None:
+    def __init__(self, record: RecordWriter, keys: Keys) -> None:
         self._record = record
         self._keys = keys
 

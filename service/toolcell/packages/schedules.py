@@ -31,7 +31,7 @@ class Run:
 def replace_schedules(connection: Connection, workspace: str, folder: Folder) -> None:
     """A new or changed schedule is due at once, and any other keeps its time."""
     wanted = {
-        t.placement.name: dict(t.options.schedule) for t in folder.tools if t.options.schedule
+        t.package_options.name: dict(t.options.schedule) for t in folder.tools if t.options.schedule
     }
     own = {"workspace": workspace, "package": folder.manifest.name}
     for row in connection.execute(select(schedules).filter_by(**own)).all():

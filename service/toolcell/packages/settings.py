@@ -12,11 +12,11 @@ from toolcell.errors import ToolcellError
 from toolcell.packages.manifest import Setting
 from toolcell.packages.masking import MASK, Masker
 from toolcell.runners.job import Job, Outcome, Runner
+from toolcell.schema import cpu_limit
+from toolcell.schema.explain import kind_of
 from toolcell.store.database import Database
 from toolcell.store.keys import Keys
 from toolcell.store.tables import packages
-from toolcell.tools import effort
-from toolcell.tools.misfits import kind_of
 from toolcell.tools.version import Version
 
 SHORTEST_SECRET: Final = 8  # masking a shorter one would garble ordinary text
@@ -106,7 +106,7 @@ class PackageSettings:
         try:
             values = {name: each.value for name, each in held.items()}
             check = partial(version.settings_validator.arguments, opaque=values)
-            await effort.promptly(version.owner, check, values)
+            await cpu_limit.inline_or_thread(version.owner, check, values)
         except ToolcellError as error:
             if error.code != "invalid_input":
                 raise

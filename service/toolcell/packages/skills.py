@@ -6,7 +6,7 @@ from typing import Final, TypedDict
 import yaml
 from sqlalchemy import select
 
-from toolcell.auth.caller import Caller
+from toolcell.caller import Caller
 from toolcell.errors import ToolcellError
 from toolcell.models import View
 from toolcell.store.database import Database

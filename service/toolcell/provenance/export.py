@@ -6,7 +6,7 @@ from sqlalchemy import select
 
 from toolcell import jsontext
 from toolcell.audit.signing import Signer
-from toolcell.auth.caller import Caller
+from toolcell.caller import Caller
 from toolcell.errors import ToolcellError
 from toolcell.provenance.graph import call_of
 from toolcell.provenance.lineage import Lineage

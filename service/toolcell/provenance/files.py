@@ -8,8 +8,8 @@ from typing import Any, Literal
 
 from sqlalchemy import Connection, Row, insert, select
 
-from toolcell.audit.record import Entry, Record
-from toolcell.auth.caller import Caller
+from toolcell.audit.writer import Entry, RecordWriter
+from toolcell.caller import Caller
 from toolcell.errors import ToolcellError
 from toolcell.models import View
 from toolcell.policy import MB, Policy
@@ -114,7 +114,7 @@ def find_input(connection: Connection, caller: Caller, file_id: str) -> File:
 
 
 class Files:
-    def __init__(self, record: Record, policy: Policy) -> None:
+    def __init__(self, record: RecordWriter, policy: Policy) -> None:
         self._record = record
         self._database = record.database
         self._limit_mb = policy.limits.file_mb

@@ -6,7 +6,7 @@ Every function here either asks who supplied a value or joins labels that alread
 from dataclasses import dataclass
 from typing import Any, Final, NewType
 
-from toolcell.auth.caller import Caller
+from toolcell.caller import Caller
 
 Labels = NewType("Labels", frozenset[str])
 

@@ -4,7 +4,7 @@ from typing import Final, Literal
 
 from sqlalchemy import ColumnElement, Connection, func, or_, select, true
 
-from toolcell.auth.caller import Caller
+from toolcell.caller import Caller
 from toolcell.errors import ToolcellError
 from toolcell.models import View
 from toolcell.provenance import graph

@@ -5,8 +5,8 @@ from typing import Any
 from sqlalchemy import Connection, select
 
 from toolcell import jsontext
-from toolcell.audit.record import Entry, Record
-from toolcell.auth.caller import Caller
+from toolcell.audit.writer import Entry, RecordWriter
+from toolcell.caller import Caller
 from toolcell.errors import ToolcellError
 from toolcell.models import View
 from toolcell.provenance import graph, labels
@@ -63,7 +63,7 @@ def labels_of(connection: Connection, caller: Caller, node_id: str) -> Labels:
 
 
 class Values:
-    def __init__(self, record: Record) -> None:
+    def __init__(self, record: RecordWriter) -> None:
         self._record = record
 
     def show(self, caller: Caller, value_id: str) -> ValueView:

@@ -10,7 +10,7 @@ from typing import Final, Generic, NamedTuple, Protocol, TypeVar
 
 from toolcell import policy
 from toolcell.errors import ToolcellError
-from toolcell.runners.turns import Turns
+from toolcell.runners.fair_queue import FairQueue
 
 CORES: Final = os.cpu_count() or 1
 # With every core at work, a member will often come free much sooner than a new one could start.
@@ -54,7 +54,7 @@ class Pool(Generic[KindT, MemberT]):
         self._start = start
         self._limit = limit or 4 * CORES
         self._idle_seconds = settings.idle_seconds
-        self._turns = Turns(self._limit, settings)
+        self._queue = FairQueue(self._limit, settings)
         self._idle: dict[MemberT, tuple[KindT, float]] = {}  # longest idle first
         self._lent: dict[MemberT, tuple[KindT, str]] = {}
         self._starting: dict[asyncio.Future[MemberT], KindT] = {}
@@ -64,23 +64,23 @@ class Pool(Generic[KindT, MemberT]):
         self._closed = False
 
     def stats(self) -> Stats:
-        return Stats(len(self._idle) + len(self._lent), self._turns.busy, self._turns.waiting)
+        return Stats(len(self._idle) + len(self._lent), self._queue.busy, self._queue.waiting)
 
     async def acquire(self, kind: KindT, caller: str) -> MemberT:
         """Wait for a member of this kind, or raise `overloaded`. Always `release` it."""
-        await self._turns.take(caller)
+        await self._queue.take(caller)
         try:
             if self._closed:
                 raise _shutting_down()
             return self._lend_idle(kind, caller) or await self._wait_for(kind, caller)
         except BaseException:
-            self._turns.give_back(caller)
+            self._queue.give_back(caller)
             raise
 
     def release(self, member: MemberT) -> None:
         kind, caller = self._lent.pop(member)
         self._offer(member, kind)
-        self._turns.give_back(caller)
+        self._queue.give_back(caller)
 
     async def close(self) -> None:
         """Close every member, busy ones too. A member may be told to close twice."""

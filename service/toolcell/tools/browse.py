@@ -4,18 +4,18 @@ from typing import Any
 
 from sqlalchemy import Select, func, or_, select
 
-from toolcell.auth.caller import Caller
+from toolcell.caller import Caller
 from toolcell.errors import ToolcellError
 from toolcell.models import Page, page_of
 from toolcell.store.database import Database
 from toolcell.store.tables import tools, versions
-from toolcell.tools.review import STANDINGS, Standing
+from toolcell.tools.review import REVIEW_STATES, ReviewState
 from toolcell.tools.version import Version, select_versions
 from toolcell.tools.views import VersionSummary, summary
 
 
 def find(
-    database: Database, caller: Caller, standing: Standing, text: str, after: str, limit: int
+    database: Database, caller: Caller, standing: ReviewState, text: str, after: str, limit: int
 ) -> Page[VersionSummary]:
     """Versions with this text in their tool's name, their author or their digest. Newest first."""
     query = _standing(caller, standing)
@@ -34,7 +34,7 @@ def history(
     return _newest(database, query, after, limit)
 
 
-def count(database: Database, caller: Caller, standing: Standing) -> int:
+def count(database: Database, caller: Caller, standing: ReviewState) -> int:
     matching = _standing(caller, standing).with_only_columns(versions.c.id).subquery()
     with database.read() as connection:
         return connection.execute(select(func.count()).select_from(matching)).scalar_one()
@@ -48,9 +48,11 @@ def as_seen(version: Version, digest: str) -> Version:
     return version
 
 
-def _standing(caller: Caller, standing: Standing) -> Select[Any]:
+def _standing(caller: Caller, standing: ReviewState) -> Select[Any]:
     caller.require("administer")
-    return select_versions().where(versions.c.workspace == caller.workspace, STANDINGS[standing])
+    return select_versions().where(
+        versions.c.workspace == caller.workspace, REVIEW_STATES[standing]
+    )
 
 
 def _newest(database: Database, query: Select[Any], after: str, limit: int) -> Page[VersionSummary]:

@@ -5,8 +5,8 @@ from typing import Any
 import msgspec
 from sqlalchemy import ColumnElement, Connection, Row, and_, exists, select, update
 
-from toolcell.audit.record import Entry, Record, Transaction
-from toolcell.auth.caller import Caller, is_agent
+from toolcell.audit.writer import Entry, RecordWriter, Transaction
+from toolcell.caller import Caller, is_agent
 from toolcell.errors import ToolcellError
 from toolcell.models import Page, page_of
 from toolcell.store.database import invalidate
@@ -36,7 +36,7 @@ def served_to(caller: Caller) -> ColumnElement[bool]:
 
 
 class Catalog:
-    def __init__(self, record: Record) -> None:
+    def __init__(self, record: RecordWriter) -> None:
         self._record = record
         self._database = record.database
 

@@ -4,8 +4,8 @@ from typing import Any, Literal
 
 from sqlalchemy import Connection, select, update
 
-from toolcell.audit.record import Entry, Record, Transaction
-from toolcell.auth.caller import Caller
+from toolcell.audit.writer import Entry, RecordWriter, Transaction
+from toolcell.caller import Caller
 from toolcell.errors import ToolcellError
 from toolcell.models import Page, page_of
 from toolcell.policy import Quarantine
@@ -19,10 +19,10 @@ from toolcell.tools.diffs import unified_diff
 from toolcell.tools.version import Version, select_versions
 from toolcell.tools.views import VersionSummary, summary
 
-Standing = Literal["current", "unreviewed", "quarantined", "flagged"]
+ReviewState = Literal["current", "unreviewed", "quarantined", "flagged"]
 
 _LIVE = IS_CURRENT & ~tools.c.retired
-STANDINGS = {
+REVIEW_STATES = {
     "current": IS_CURRENT,
     "unreviewed": _LIVE & (versions.c.authored_by != "human") & reviews.c.endorsed_by.is_(None),
     "quarantined": reviews.c.quarantine_reason.is_not(None),
@@ -33,17 +33,17 @@ STANDINGS = {
 class Review:
     """Versions are named by id here, so that an admin also reaches those private to a session."""
 
-    def __init__(self, record: Record) -> None:
+    def __init__(self, record: RecordWriter) -> None:
         self._record = record
         self._database = record.database
 
     def page(
-        self, caller: Caller, standing: Standing, after: str = "", limit: int = 100
+        self, caller: Caller, standing: ReviewState, after: str = "", limit: int = 100
     ) -> Page[VersionSummary]:
         """Newest first."""
         caller.require("administer")
         query = select_versions().where(versions.c.workspace == caller.workspace)
-        query = query.where(STANDINGS[standing], *([versions.c.id < after] if after else []))
+        query = query.where(REVIEW_STATES[standing], *([versions.c.id < after] if after else []))
         with self._database.read() as connection:
             rows = connection.execute(query.order_by(versions.c.id.desc()).limit(limit + 1))
             return page_of([summary(row) for row in rows], limit)

@@ -5,9 +5,9 @@ from typing import Any, Self
 from pydantic import Field, model_validator
 from sqlalchemy import Connection, delete, select
 
-from toolcell.audit.record import Entry, Record
-from toolcell.auth.bindings import check_slot_names
-from toolcell.auth.caller import Caller
+from toolcell.audit.writer import Entry, RecordWriter
+from toolcell.auth.slot_names import check_slot_names
+from toolcell.caller import Caller
 from toolcell.models import Request, View
 from toolcell.store.database import invalidate, upsert
 from toolcell.store.tables import slots
@@ -39,7 +39,7 @@ def rules_of(connection: Connection, workspace: str, tool: str) -> dict[str, dic
 
 
 class Slots:
-    def __init__(self, record: Record) -> None:
+    def __init__(self, record: RecordWriter) -> None:
         self._record = record
 
     def set(self, caller: Caller, slot: str, rule: SlotRule | None) -> None:

@@ -9,16 +9,16 @@ import msgspec
 from sqlalchemy import ColumnElement, Connection, Select, and_, select
 
 from toolcell import jsontext
-from toolcell.auth.caller import Caller
+from toolcell.caller import Caller
 from toolcell.provenance import labels
 from toolcell.provenance.files import File, file_from_row, kept_blob
 from toolcell.provenance.labels import Labels
 from toolcell.runners.job import JobFile, Program
+from toolcell.schema.validate import Validator
 from toolcell.store import blobs
 from toolcell.store.tables import files, reviews, tools, versions
 from toolcell.tools.contract import Contract
 from toolcell.tools.slots import rules_of
-from toolcell.tools.validation import Validator
 
 Authorship = Literal["human", "agent", "unknown"]
 

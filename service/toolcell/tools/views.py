@@ -6,7 +6,7 @@ from typing import Any, Literal
 import msgspec
 from sqlalchemy import Row
 
-from toolcell.auth.caller import Caller
+from toolcell.caller import Caller
 from toolcell.models import View
 from toolcell.provenance.files import FileView
 from toolcell.tools.contract import Contract, Mode

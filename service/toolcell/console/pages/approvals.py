@@ -5,26 +5,26 @@ from typing import Any, Final, get_args
 from starlette.responses import JSONResponse, Response
 
 from toolcell.console.pages.reader import read_whole
+from toolcell.console.request import PageRequest
 from toolcell.console.routing import Pages
 from toolcell.console.text import Excerpt, as_editable
-from toolcell.console.visit import Visit
-from toolcell.gate.action import State
 from toolcell.gate.approvals import ApprovalView
+from toolcell.gate.types import State
 from toolcell.inbox import inbox
 from toolcell.tools import browse
-from toolcell.tools.review import Standing
+from toolcell.tools.review import ReviewState
 
 pages = Pages()
 
 _SHOWN: Final = 10  # of each kind, in the inbox
 _ROOM: Final = 120_000  # characters for all the arguments of one approval
 _STATES: Final[tuple[State | None, ...]] = (None, *get_args(State))
-_STANDINGS: Final[tuple[Standing, ...]] = ("quarantined", "flagged", "unreviewed")
+_STANDINGS: Final[tuple[ReviewState, ...]] = ("quarantined", "flagged", "unreviewed")
 _known_targets: dict[str, list[Excerpt]] = {}
 
 
 @pages.get("/")
-def inbox_page(visit: Visit) -> Response:
+def inbox_page(visit: PageRequest) -> Response:
     core, who = visit.core, visit.who
     waiting = inbox(core, who, _SHOWN + 1)
     counts = {
@@ -38,21 +38,21 @@ def inbox_page(visit: Visit) -> Response:
 
 
 @pages.get("/pending")
-def pending_count(visit: Visit) -> Response:
+def pending_count(visit: PageRequest) -> Response:
     """For the badge on every page."""
     page = visit.core.approvals.page(visit.who, "pending", limit=99)
     return JSONResponse(f"{len(page.items) or ''}{'+' if page.next else ''}")
 
 
 @pages.get("/approvals")
-def approvals_page(visit: Visit) -> Response:
+def approvals_page(visit: PageRequest) -> Response:
     state = visit.choice("state", _STATES)
     page = visit.core.approvals.page(visit.who, state, visit.query("after"), 50)
     return visit.render("approvals.html", page=page, state=state)
 
 
 @pages.get("/approvals/{subject}")
-def approval_page(visit: Visit) -> Response:
+def approval_page(visit: PageRequest) -> Response:
     approval = visit.core.approvals.show(visit.who, visit.subject)
     values = _values(approval)
     room = max(_ROOM // max(len(values), 6), 100)
@@ -62,13 +62,13 @@ def approval_page(visit: Visit) -> Response:
 
 
 @pages.get("/approvals/{subject}/whole")
-def whole_argument(visit: Visit) -> Response:
+def whole_argument(visit: PageRequest) -> Response:
     approval = visit.core.approvals.show(visit.who, visit.subject)
     return read_whole(visit, _values(approval), f"/approvals/{approval.id}")
 
 
 @pages.post("/approvals/{subject}/answer", back=approval_page)
-def answer(visit: Visit) -> Response:
+def answer(visit: PageRequest) -> Response:
     approval = visit.core.approvals.answer(
         visit.who,
         visit.subject,
@@ -82,7 +82,7 @@ def answer(visit: Visit) -> Response:
 
 
 @pages.post("/approvals/{subject}/settle", back=approval_page)
-def settle(visit: Visit) -> Response:
+def settle(visit: PageRequest) -> Response:
     happened = visit.answer("happened", "did-not-happen")
     approval = visit.core.approvals.settle(
         visit.who, visit.subject, happened=happened, reason=visit.reason
@@ -91,13 +91,13 @@ def settle(visit: Visit) -> Response:
 
 
 @pages.post("/approvals/{subject}/resume", back=approval_page)
-async def resume(visit: Visit) -> Response:
+async def resume(visit: PageRequest) -> Response:
     reply = await visit.core.calls.resume(visit.who, visit.subject)
     return visit.redirect(f"/calls/{reply.json()['call_id']}")
 
 
 @pages.post("/dependencies", back=inbox_page)
-def decide_dependency(visit: Visit) -> Response:
+def decide_dependency(visit: PageRequest) -> Response:
     name, allow = visit.field("name"), visit.answer("allow", "deny")
     visit.core.requirements.decide(visit.who, name, allow=allow)
     where = "/settings/dependencies" if visit.field("from") == "settings" else "/"
@@ -116,7 +116,7 @@ def _values(approval: ApprovalView) -> dict[str, tuple[str, Any]]:
     return values
 
 
-def _targets(visit: Visit, approval_id: str) -> list[Excerpt]:
+def _targets(visit: PageRequest, approval_id: str) -> list[Excerpt]:
     """Remembered: the inbox is fetched every few seconds, and arguments are large and fixed."""
     if (found := _known_targets.get(approval_id)) is None:
         arguments = visit.core.approvals.show(visit.who, approval_id).arguments or ()

@@ -5,10 +5,10 @@ from typing import Any, Final
 
 from starlette.responses import Response
 
-from toolcell.audit.entries import EntryView
+from toolcell.audit.reader import EntryView
 from toolcell.console.pages.reader import read_whole
+from toolcell.console.request import PageRequest
 from toolcell.console.routing import Pages
-from toolcell.console.visit import Visit
 from toolcell.errors import STATUS
 
 pages = Pages()
@@ -25,34 +25,34 @@ _KINDS: Final = (
 
 
 @pages.get("/calls")
-def calls_page(visit: Visit) -> Response:
+def calls_page(visit: PageRequest) -> Response:
     return _search(visit, "calls.html", visit.query("kind") or "call", visit.query("outcome"))
 
 
 @pages.get("/violations")
-def violations_page(visit: Visit) -> Response:
+def violations_page(visit: PageRequest) -> Response:
     return _search(visit, "violations.html", None, "jail_violation")
 
 
 @pages.get("/calls/{subject}")
-def entry_page(visit: Visit) -> Response:
+def entry_page(visit: PageRequest) -> Response:
     return visit.render("entry.html", entry=_entry(visit))
 
 
 @pages.get("/calls/{subject}/whole")
-def whole_payload(visit: Visit) -> Response:
+def whole_payload(visit: PageRequest) -> Response:
     entry = _entry(visit)
     parts = ("arguments", "result", "error", "trace", "logs", "detail")
     values: dict[str, tuple[str, Any]] = {name: (name, getattr(entry, name)) for name in parts}
     return read_whole(visit, values, f"/calls/{entry.id}")
 
 
-def _entry(visit: Visit) -> EntryView:
+def _entry(visit: PageRequest) -> EntryView:
     visit.who.require("administer")
     return visit.core.entries.show(visit.who, visit.subject)
 
 
-def _search(visit: Visit, template: str, kind: str | None, outcome: str) -> Response:
+def _search(visit: PageRequest, template: str, kind: str | None, outcome: str) -> Response:
     text = visit.query("q")[:500]
     if found := _ID.fullmatch(text):
         return visit.redirect(f"/{_PAGE_OF.get(found[1], 'lineage')}/{text}")

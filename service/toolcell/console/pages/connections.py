@@ -7,9 +7,9 @@ from starlette.responses import Response
 
 from toolcell.connections.definition import ConnectionView, NewConnection, NewGrant
 from toolcell.console.rendering import ROOT
+from toolcell.console.request import PageRequest
 from toolcell.console.routing import Pages
 from toolcell.console.text import as_editable
-from toolcell.console.visit import Visit
 from toolcell.errors import ToolcellError
 from toolcell.models import Name
 
@@ -26,19 +26,19 @@ _CREDENTIALS: Final = {
 
 
 @pages.get("/settings/connections")
-def connections_page(visit: Visit) -> Response:
+def connections_page(visit: PageRequest) -> Response:
     return visit.render("settings/connections.html", all=visit.core.connections.all(visit.who))
 
 
 @pages.get("/settings/new-connection")
-def new_connection_page(visit: Visit) -> Response:
+def new_connection_page(visit: PageRequest) -> Response:
     visit.who.require("administer")
     visit.form = visit.form or {"reads": "GET /**\nHEAD /**", "auth": "bearer"}
     return visit.render("settings/connection.html", connection=None, callback=_callback(visit))
 
 
 @pages.get("/settings/connections/{subject}")
-def connection_page(visit: Visit) -> Response:
+def connection_page(visit: PageRequest) -> Response:
     connection = visit.core.connections.show(visit.who, visit.subject)
     if "base_url" not in visit.form:
         visit.form = _as_form(connection) | visit.form
@@ -48,7 +48,7 @@ def connection_page(visit: Visit) -> Response:
 
 
 @pages.post("/settings/new-connection", back=new_connection_page)
-def create(visit: Visit) -> Response:
+def create(visit: PageRequest) -> Response:
     name = TypeAdapter[str](Name).validate_python(visit.field("name"))
     if any(each.name == name for each in visit.core.connections.all(visit.who)):
         raise ToolcellError("invalid_request", f"There is already a connection named {name}.")
@@ -56,38 +56,38 @@ def create(visit: Visit) -> Response:
 
 
 @pages.post("/settings/connections/{subject}", back=connection_page)
-def change(visit: Visit) -> Response:
+def change(visit: PageRequest) -> Response:
     return _define(visit, visit.subject)
 
 
 @pages.post("/settings/connections/{subject}/delete", back=connection_page)
-def delete(visit: Visit) -> Response:
+def delete(visit: PageRequest) -> Response:
     visit.core.connections.delete(visit.who, visit.subject)
     return visit.redirect("/settings/connections", f"{visit.subject} is deleted, with its grants.")
 
 
 @pages.post("/settings/connections/{subject}/grant", back=connection_page)
-def grant(visit: Visit) -> Response:
+def grant(visit: PageRequest) -> Response:
     new = {visit.field("kind"): visit.field("to"), "writes": visit.field("may") == "write"}
     name = visit.core.connections.grant(visit.who, visit.subject, NewGrant.model_validate(new)).name
     return visit.redirect(f"/settings/connections/{name}", "The grant is made.")
 
 
 @pages.post("/settings/connections/{subject}/revoke", back=connection_page)
-def revoke(visit: Visit) -> Response:
+def revoke(visit: PageRequest) -> Response:
     visit.core.connections.revoke(visit.who, visit.subject, visit.field("grantee"))
     return visit.redirect(f"/settings/connections/{visit.subject}", "The grant is revoked.")
 
 
 @pages.post("/settings/connections/{subject}/log-in", back=connection_page)
-def begin_login(visit: Visit) -> Response:
+def begin_login(visit: PageRequest) -> Response:
     """Answers with a link, since no form of the console may lead to another site."""
     url = visit.core.connections.oauth.begin_login(visit.who, visit.subject, _callback(visit))
     return visit.render("settings/log_in.html", url=url)
 
 
 @pages.get(_CALLBACK)
-async def finish_login(visit: Visit) -> Response:
+async def finish_login(visit: PageRequest) -> Response:
     if refusal := visit.query("error"):
         raise ToolcellError("invalid_request", f"The provider refused the login: {refusal[:100]}")
     oauth = visit.core.connections.oauth
@@ -95,11 +95,11 @@ async def finish_login(visit: Visit) -> Response:
     return visit.redirect(f"/settings/connections/{name}", f"{name} is logged in.")
 
 
-def _callback(visit: Visit) -> str:
+def _callback(visit: PageRequest) -> str:
     return f"{visit.origin}{ROOT}{_CALLBACK}"
 
 
-def _define(visit: Visit, name: str) -> Response:
+def _define(visit: PageRequest, name: str) -> Response:
     fields: dict[str, Any] = {
         "base_url": visit.field("base_url"),
         "description": visit.field("description"),

@@ -8,8 +8,8 @@ from starlette.responses import RedirectResponse, Response
 
 from toolcell.auth.sign_ins import LIFETIME_SECONDS
 from toolcell.console.rendering import ASSETS, ROOT
+from toolcell.console.request import SIGN_IN_COOKIE, PageRequest
 from toolcell.console.routing import Pages
-from toolcell.console.visit import SIGN_IN_COOKIE, Visit
 from toolcell.errors import ToolcellError
 
 pages = Pages()
@@ -20,12 +20,12 @@ async def to_inbox(request: Request) -> Response:
 
 
 @pages.get("/sign-in", public=True)
-def sign_in_page(visit: Visit) -> Response:
+def sign_in_page(visit: PageRequest) -> Response:
     return visit.render("sign_in.html")
 
 
 @pages.post("/sign-in", back=sign_in_page, public=True)
-async def sign_in(visit: Visit) -> Response:
+async def sign_in(visit: PageRequest) -> Response:
     caller = await visit.core.tokens.authenticate(visit.field("token"))
     secret = await asyncio.to_thread(visit.core.sign_ins.open, caller)
     wanted = visit.query("next")
@@ -36,7 +36,7 @@ async def sign_in(visit: Visit) -> Response:
 
 
 @pages.post("/sign-out")
-def sign_out(visit: Visit) -> Response:
+def sign_out(visit: PageRequest) -> Response:
     visit.core.sign_ins.close(visit.secret)
     response = visit.redirect("/sign-in", "You are signed out.")
     visit.set_cookie(response, SIGN_IN_COOKIE, "", 0)
@@ -44,7 +44,7 @@ def sign_out(visit: Visit) -> Response:
 
 
 @pages.get("/static/{subject}", public=True)
-async def asset(visit: Visit) -> Response:
+async def asset(visit: PageRequest) -> Response:
     if visit.subject not in ASSETS:
         raise ToolcellError("not_found", "There is no such file.")
     kept = {"Cache-Control": "max-age=31536000, immutable"}  # its address holds a digest
@@ -52,5 +52,5 @@ async def asset(visit: Visit) -> Response:
 
 
 @pages.get("/{anything:path}")
-def unknown(visit: Visit) -> Response:
+def unknown(visit: PageRequest) -> Response:
     raise ToolcellError("not_found", "There is no such page.")

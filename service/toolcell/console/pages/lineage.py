@@ -4,15 +4,15 @@ from functools import partial
 
 from starlette.responses import Response
 
-from toolcell.console.drawing import HEIGHT, WIDTH, draw
+from toolcell.console.lineage_layout import HEIGHT, WIDTH, draw
+from toolcell.console.request import PageRequest
 from toolcell.console.routing import Pages
-from toolcell.console.visit import Visit
 
 pages = Pages()
 
 
 @pages.get("/lineage/{subject}")
-def lineage_page(visit: Visit) -> Response:
+def lineage_page(visit: PageRequest) -> Response:
     visit.who.require("administer")
     trace = partial(visit.core.lineage.trace, visit.who, visit.subject)
     graph = trace(limit=24, fan_out=4)
@@ -32,7 +32,7 @@ def lineage_page(visit: Visit) -> Response:
 
 
 @pages.post("/lineage/{subject}/taint", back=lineage_page)
-def taint(visit: Visit) -> Response:
+def taint(visit: PageRequest) -> Response:
     visit.core.values.taint(visit.who, visit.subject, visit.reason)
     notice = "It is marked as fluid, with all that was or will be derived from it."
     return visit.redirect(f"/lineage/{visit.subject}", notice)

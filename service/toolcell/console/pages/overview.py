@@ -2,16 +2,16 @@
 
 from starlette.responses import Response
 
-from toolcell.audit.activity import SPANS, Span
+from toolcell.audit.call_stats import SPANS, Span
 from toolcell.console.charts import Plot
+from toolcell.console.request import PageRequest
 from toolcell.console.routing import Pages
-from toolcell.console.visit import Visit
 
 pages = Pages()
 
 
 @pages.get("/overview")
-def overview_page(visit: Visit) -> Response:
+def overview_page(visit: PageRequest) -> Response:
     core, spans = visit.core, tuple[Span, ...](("day", *SPANS))
     span = visit.choice("span", spans)
     timeline = core.activity.timeline(visit.who, span)

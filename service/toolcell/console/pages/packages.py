@@ -3,21 +3,21 @@
 from starlette.responses import Response
 
 from toolcell.console.pages.reader import read_whole
+from toolcell.console.request import PageRequest
 from toolcell.console.routing import Pages
 from toolcell.console.text import as_text
-from toolcell.console.visit import Visit
 
 pages = Pages()
 
 
 @pages.get("/settings/packages")
-def packages_page(visit: Visit) -> Response:
+def packages_page(visit: PageRequest) -> Response:
     visit.who.require("administer")
     return visit.render("settings/packages.html", packages=visit.core.packages.all(visit.who))
 
 
 @pages.get("/settings/packages/{subject}")
-def package_page(visit: Visit) -> Response:
+def package_page(visit: PageRequest) -> Response:
     visit.who.require("administer")
     package = visit.core.packages.show(visit.who, visit.subject)
     shown = {
@@ -30,7 +30,7 @@ def package_page(visit: Visit) -> Response:
 
 
 @pages.post("/settings/packages/{subject}/configure", back=package_page)
-def configure(visit: Visit) -> Response:
+def configure(visit: PageRequest) -> Response:
     packages, values = visit.core.packages, {}
     for setting in packages.show(visit.who, visit.subject).settings:
         typed = visit.form.get(f"value-{setting.name}", "")
@@ -42,7 +42,7 @@ def configure(visit: Visit) -> Response:
 
 
 @pages.post("/settings/packages/{subject}/serve", back=package_page)
-def serve(visit: Visit) -> Response:
+def serve(visit: PageRequest) -> Response:
     enabled = visit.answer("enable", "disable")
     name = visit.core.packages.set_enabled(visit.who, visit.subject, enabled=enabled).name
     notice = f"{name} is {'enabled' if enabled else 'disabled'}."
@@ -50,13 +50,13 @@ def serve(visit: Visit) -> Response:
 
 
 @pages.post("/settings/packages/{subject}/remove", back=package_page)
-def remove(visit: Visit) -> Response:
+def remove(visit: PageRequest) -> Response:
     visit.core.packages.remove(visit.who, visit.subject)
     return visit.redirect("/settings/packages", f"{visit.subject} is removed.")
 
 
 @pages.get("/settings/packages/{subject}/skill")
-def skill_page(visit: Visit) -> Response:
+def skill_page(visit: PageRequest) -> Response:
     visit.who.require("administer")
     skill = visit.core.skills.read(visit.who, visit.subject, visit.query("of"))
     others = (f"\n\n━━━ {path} ━━━\n\n{text}" for path, text in skill.files.items())

@@ -4,14 +4,14 @@ from typing import Any, Final
 
 from starlette.responses import Response
 
+from toolcell.console.request import PageRequest
 from toolcell.console.text import as_text
-from toolcell.console.visit import Visit
 from toolcell.errors import ToolcellError
 
 _PART: Final = 50_000
 
 
-def read_whole(visit: Visit, values: dict[str, tuple[str, Any]], back: str) -> Response:
+def read_whole(visit: PageRequest, values: dict[str, tuple[str, Any]], back: str) -> Response:
     """`values` holds a title and a value for each thing that the query's `of` may name."""
     if visit.query("of") not in values:
         raise ToolcellError("not_found", "There is no such value here, or retention dropped it.")

@@ -8,9 +8,9 @@ from starlette.responses import Response
 
 from toolcell.calls.request import CallRequest
 from toolcell.console.pages.tools import render_tab, shown_version
+from toolcell.console.request import PageRequest
 from toolcell.console.routing import Pages
 from toolcell.console.schema_form import Field, fields_of, values_of
-from toolcell.console.visit import Visit
 from toolcell.tools import browse
 from toolcell.tools.version import Version
 
@@ -18,7 +18,7 @@ pages = Pages()
 
 
 @pages.get("/versions/{subject}/run")
-def run_page(visit: Visit, reply: dict[str, Any] | None = None) -> Response:
+def run_page(visit: PageRequest, reply: dict[str, Any] | None = None) -> Response:
     version = shown_version(visit)
     key = f"console-{secrets.token_hex(12)}"  # sending one form twice still acts only once
     fields = _fields(visit, version)
@@ -27,7 +27,7 @@ def run_page(visit: Visit, reply: dict[str, Any] | None = None) -> Response:
 
 
 @pages.post("/versions/{subject}/run", back=run_page)
-async def run(visit: Visit) -> Response:
+async def run(visit: PageRequest) -> Response:
     core, who = visit.core, visit.who
     name = (await asyncio.to_thread(shown_version, visit)).name
     version = browse.as_seen(await core.catalog.current(who, name), visit.field("digest"))
@@ -42,9 +42,9 @@ async def run(visit: Visit) -> Response:
     return await asyncio.to_thread(lambda: run_page(visit, reply.json()))
 
 
-def _fields(visit: Visit, version: Version) -> list[Field]:
+def _fields(visit: PageRequest, version: Version) -> list[Field]:
     return fields_of(version.input_schema_for(visit.who))
 
 
-def _refs(visit: Visit, fields: list[Field]) -> dict[str, str]:
+def _refs(visit: PageRequest, fields: list[Field]) -> dict[str, str]:
     return {each.name: ref for each in fields if (ref := visit.field(f"ref-{each.key}"))}

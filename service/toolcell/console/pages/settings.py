@@ -7,9 +7,9 @@ from starlette.responses import Response
 
 from toolcell import jsontext
 from toolcell.auth.tokens import SHELL_WARNING, IssuedToken, NewToken
+from toolcell.console.request import PageRequest
 from toolcell.console.routing import Pages
 from toolcell.console.text import as_editable
-from toolcell.console.visit import Visit
 from toolcell.errors import ToolcellError
 from toolcell.models import SlotName
 from toolcell.tools.slots import SlotRule
@@ -18,13 +18,13 @@ pages = Pages()
 
 
 @pages.get("/settings/tokens")
-def tokens_page(visit: Visit, issued: IssuedToken | None = None) -> Response:
+def tokens_page(visit: PageRequest, issued: IssuedToken | None = None) -> Response:
     page = visit.core.tokens.page(visit.who, visit.query("after"))
     return visit.render("settings/tokens.html", page=page, issued=issued, warning=SHELL_WARNING)
 
 
 @pages.post("/settings/tokens", back=tokens_page)
-def create_token(visit: Visit) -> Response:
+def create_token(visit: PageRequest) -> Response:
     fields = {name: visit.field(name) or None for name in NewToken.model_fields}
     issued = visit.core.tokens.create(visit.who, NewToken.model_validate(fields, strict=False))
     visit.form.clear()
@@ -32,13 +32,13 @@ def create_token(visit: Visit) -> Response:
 
 
 @pages.post("/settings/tokens/{subject}/revoke", back=tokens_page)
-def revoke_token(visit: Visit) -> Response:
+def revoke_token(visit: PageRequest) -> Response:
     visit.core.tokens.revoke(visit.who, visit.subject)
     return visit.redirect("/settings/tokens", "The token is revoked, with the sessions it opened.")
 
 
 @pages.get("/settings/slots")
-def slots_page(visit: Visit) -> Response:
+def slots_page(visit: PageRequest) -> Response:
     slots = {f"{each.tool}.{each.parameter}": each.rule for each in visit.core.slots.all(visit.who)}
     slot = visit.query("slot")
     if slot and not visit.form:
@@ -50,7 +50,7 @@ def slots_page(visit: Visit) -> Response:
 
 
 @pages.post("/settings/slots", back=slots_page)
-def set_slot(visit: Visit) -> Response:
+def set_slot(visit: PageRequest) -> Response:
     slot = _slot(visit)
     values = [_from_line(line) for line in visit.lines("values")]
     if visit.field("rule") == "allow":
@@ -64,13 +64,13 @@ def set_slot(visit: Visit) -> Response:
 
 
 @pages.post("/settings/slots/remove", back=slots_page)
-def remove_slot(visit: Visit) -> Response:
+def remove_slot(visit: PageRequest) -> Response:
     visit.core.slots.set(visit.who, slot := _slot(visit), None)
     return visit.redirect("/settings/slots", f"The rule for {slot} is removed.")
 
 
 @pages.get("/settings/dependencies")
-def dependencies_page(visit: Visit) -> Response:
+def dependencies_page(visit: PageRequest) -> Response:
     return visit.render(
         "settings/dependencies.html",
         asked_for=visit.core.requirements.asked_for(visit.who),
@@ -78,7 +78,7 @@ def dependencies_page(visit: Visit) -> Response:
     )
 
 
-def _slot(visit: Visit) -> str:
+def _slot(visit: PageRequest) -> str:
     try:
         return TypeAdapter[str](SlotName).validate_python(visit.field("slot"))
     except ValidationError as error:

@@ -5,33 +5,33 @@ from typing import Any, Final
 import msgspec
 from starlette.responses import Response, StreamingResponse
 
-from toolcell.console.listing import diff_listing, source_listing
+from toolcell.console.highlight import diff_listing, source_listing
 from toolcell.console.pages.reader import read_whole
+from toolcell.console.request import PageRequest
 from toolcell.console.routing import Pages
 from toolcell.console.schema_form import fields_of, type_of
 from toolcell.console.text import as_text
-from toolcell.console.visit import Visit
 from toolcell.errors import ToolcellError
 from toolcell.provenance.files import File
 from toolcell.tools import browse
 from toolcell.tools.diffs import unified_diff
-from toolcell.tools.review import Standing
+from toolcell.tools.review import ReviewState
 from toolcell.tools.version import Version
 
 pages = Pages()
 
-_STANDINGS: Final[tuple[Standing, ...]] = ("current", "unreviewed", "flagged", "quarantined")
+_STANDINGS: Final[tuple[ReviewState, ...]] = ("current", "unreviewed", "flagged", "quarantined")
 
 
 @pages.get("/tools")
-def tools_page(visit: Visit) -> Response:
+def tools_page(visit: PageRequest) -> Response:
     standing, text = visit.choice("standing", _STANDINGS), visit.query("q")[:200]
     page = browse.find(visit.core.database, visit.who, standing, text, visit.query("after"), 50)
     return visit.render("tools.html", page=page, standing=standing)
 
 
 @pages.get("/versions/{subject}")
-def source_page(visit: Visit) -> Response:
+def source_page(visit: PageRequest) -> Response:
     version = shown_version(visit)
     sources = visit.core.review.sources(visit.who, version)
     file = _chosen_file(visit, version)
@@ -40,7 +40,7 @@ def source_page(visit: Visit) -> Response:
 
 
 @pages.get("/versions/{subject}/download")
-def download_file(visit: Visit) -> Response:
+def download_file(visit: PageRequest) -> Response:
     """The only way to read data that is large or binary."""
     file = _chosen_file(visit, shown_version(visit))
     saved = {"Content-Disposition": f'attachment; filename="{file.id}"'}
@@ -50,7 +50,7 @@ def download_file(visit: Visit) -> Response:
 
 
 @pages.get("/versions/{subject}/changes")
-def changes_page(visit: Visit) -> Response:
+def changes_page(visit: PageRequest) -> Response:
     core, who, version = visit.core, visit.who, shown_version(visit)
     earlier = browse.history(core.database, who, version, version.id, 1).items
     against_id = visit.query("against") or (earlier[0].id if earlier else None)
@@ -70,7 +70,7 @@ def changes_page(visit: Visit) -> Response:
 
 
 @pages.get("/versions/{subject}/contract")
-def contract_page(visit: Visit) -> Response:
+def contract_page(visit: PageRequest) -> Response:
     version = shown_version(visit)
     contract = version.contract
     return render_tab(
@@ -84,21 +84,21 @@ def contract_page(visit: Visit) -> Response:
 
 
 @pages.get("/versions/{subject}/whole")
-def whole_contract(visit: Visit) -> Response:
+def whole_contract(visit: PageRequest) -> Response:
     version = shown_version(visit)
     values = {"contract": (f"The contract of {version.name}", _terms(version))}
     return read_whole(visit, values, f"/versions/{version.id}/contract")
 
 
 @pages.get("/versions/{subject}/history")
-def history_page(visit: Visit) -> Response:
+def history_page(visit: PageRequest) -> Response:
     version = shown_version(visit)
     page = browse.history(visit.core.database, visit.who, version, visit.query("after"), 50)
     return render_tab(visit, "history", version, page=page)
 
 
 @pages.post("/versions/{subject}/decide", back=source_page)
-def decide(visit: Visit) -> Response:
+def decide(visit: PageRequest) -> Response:
     review, who = visit.core.review, visit.who
     version = browse.as_seen(shown_version(visit), visit.field("digest"))
     match visit.field("decision"):
@@ -122,11 +122,11 @@ def decide(visit: Visit) -> Response:
     return visit.redirect(f"/versions/{version.id}", f"{version.name} v{version.number} {outcome}.")
 
 
-def shown_version(visit: Visit) -> Version:
+def shown_version(visit: PageRequest) -> Version:
     return visit.core.review.version(visit.who, visit.subject)
 
 
-def render_tab(visit: Visit, tab: str, version: Version, **context: Any) -> Response:
+def render_tab(visit: PageRequest, tab: str, version: Version, **context: Any) -> Response:
     violations = (
         visit.core.entries.page(
             visit.who, None, outcome="jail_violation", tool=version.name, limit=3
@@ -139,7 +139,7 @@ def render_tab(visit: Visit, tab: str, version: Version, **context: Any) -> Resp
     )
 
 
-def _chosen_file(visit: Visit, version: Version) -> File:
+def _chosen_file(visit: PageRequest, version: Version) -> File:
     return version.files[min(visit.number("file", 0), len(version.files) - 1)]
 
 

@@ -1,0 +1,83 @@
+"""numpy and pandas values, as the simpler Python values that stand for them."""
+
+from __future__ import annotations
+
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from toolcell_jail.guest.results.encoding import Writer
+
+_NAN = float("nan")
+
+
+def simplify(value: Any, writer: Writer) -> Any:
+    """A simpler value, or the same one if it is not known here."""
+    numpy, pandas = sys.modules.get("numpy"), sys.modules.get("pandas")
+    if numpy and isinstance(value, numpy.ndarray | numpy.generic):
+        return _from_numpy(value)
+    if pandas is None:
+        return value
+    if value is pandas.NaT or value is pandas.NA:
+        return _NAN
+    if isinstance(value, pandas.DataFrame):
+        return _rows(value, writer)
+    if isinstance(value, pandas.Series):
+        return _by_label(value, writer)
+    if isinstance(value, pandas.Index | pandas.api.extensions.ExtensionArray):
+        return value.tolist()
+    if isinstance(value, pandas.Period | pandas.Interval):
+        return str(value)
+    return value
+
+
+def _from_numpy(value: Any) -> Any:
+    kind = value.dtype.kind
+    if kind in "mM":  # `tolist` makes bare integers of nanoseconds, and None of NaT
+        if value.ndim:
+            return list(value)
+        item = value.astype(f"{kind}8[us]").item() if "ns" in value.dtype.str else value.item()
+        return _NAN if item is None else item
+    if kind == "f" and value.dtype.itemsize != 8:  # so that a float32 0.1 stays 0.1
+        return value.astype(str).astype(float).tolist()
+    return value.tolist()
+
+
+def _rows(frame: Any, writer: Writer) -> list[dict[str, Any]]:
+    names = [_column_name(label, writer) for label in frame.columns]
+    columns = [column.tolist() for _, column in frame.items()]
+    index = frame.index
+    for level in reversed(range(index.nlevels)):
+        labels = index.get_level_values(level)
+        if labels.name is None and index.nlevels == 1 and labels.dtype.kind in "iu":
+            continue  # mere row numbers
+        unnamed = "index" if index.nlevels == 1 else f"level_{level}"
+        name = unnamed if labels.name is None else _column_name(labels.name, writer)
+        names.insert(0, f"{name}_index" if name in names else name)
+        columns.insert(0, labels.tolist())
+    if len(set(names)) < len(names):
+        raise writer.refuse("two columns of the DataFrame have the same name. Rename one.")
+    return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
+
+
+def _column_name(label: Any, writer: Writer) -> str:
+    parts = label if isinstance(label, tuple) else (label,)
+    return ".".join(name for name in map(writer.key, parts) if name)
+
+
+def _by_label(series: Any, writer: Writer) -> dict[Any, Any]:
+    if not series.index.is_unique:
+        raise writer.refuse(
+            "the Series repeats an index label. Return `.reset_index()` or `.tolist()` instead."
+        )
+    if series.index.nlevels == 1:
+        return dict(zip(series.index.tolist(), series.tolist(), strict=True))
+    nested: dict[Any, Any] = {}
+    for (*outer, last), item in zip(series.index.tolist(), series.tolist(), strict=True):
+        holder = nested
+        for label in outer:
+            holder = holder.setdefault(writer.key(label), {})
+        holder[last] = item
+    return nested

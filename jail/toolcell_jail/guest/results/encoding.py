@@ -1,0 +1,155 @@
+"""Turning what a tool returned into JSON. docs/writing-tools.md lists each form."""
+
+from __future__ import annotations
+
+import json
+import re
+
+from toolcell_jail.guest.arguments.convert import spell
+from toolcell_jail.guest.failures import Refusal, well_formed
+from toolcell_jail.guest.results import json_forms
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+    from typing import Any
+
+MAX_DEPTH = 100
+_INFINITY = float("inf")
+_TOO_MANY_DIGITS = 10**4300
+_AS_IT_IS = frozenset({str, bool, type(None)})
+
+_encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
+_encode_sorted = json.JSONEncoder(sort_keys=True).encode
+_key_may_not_be_text = re.compile(r'":(?:(?<=\d":)|(?<=true":|null":)|(?<=false":))').search
+
+
+class Writer:
+    def __init__(self, limit: int) -> None:
+        self.limit = limit
+        self.warnings: list[str] = []
+        self.path: list[str | int] = ["result"]
+        self.modes: dict[type, str] = {}  # how pydantic is to dump each class of model
+        self._holders: list[int] = []  # the ids of the values that the current one is inside
+        self._missing = 0
+        self._first_missing = ""
+
+    def write(self, value: Any) -> bytes:
+        text = _plain_json(value) or _encode(self.plain(value))
+        if self._missing:
+            self.warnings.append(
+                f"NaN, NaT or NA became null in {self._missing} place(s), "
+                f"first at {self._first_missing}."
+            )
+        try:
+            encoded = text.encode()
+        except UnicodeEncodeError:
+            self.warnings.append("The result held lone surrogates, which became U+FFFD.")
+            encoded = well_formed(text).encode()
+        self.check_size(len(encoded))
+        return encoded
+
+    def check_size(self, size: int) -> None:
+        if size > self.limit:
+            message = (
+                f"The result is larger than the limit of {self.limit / (1 << 20):g} MB. "
+                "Return less, or write it to a file."
+            )
+            raise Refusal("resource_limit", message, limit="result_mb")
+
+    def refuse(self, cause: str) -> Refusal:
+        where = spell(self.path[:20])
+        return Refusal("invalid_output", f"{where}: {cause}", path=where)
+
+    def missing(self) -> None:
+        self._missing += 1
+        self._first_missing = self._first_missing or spell(self.path)
+
+    def plain(self, value: Any) -> Any:
+        """The value as lists, dicts, text, finite numbers, booleans and None."""
+        kind = type(value)
+        if kind in _AS_IT_IS:
+            return value
+        if kind is int:
+            if abs(value) >= _TOO_MANY_DIGITS:
+                raise self.refuse("the integer has over 4,300 digits. Return it as hex text.")
+            return value
+        if kind is float:
+            if abs(value) == _INFINITY:
+                raise self.refuse("infinity has no JSON form. Return None or text instead.")
+            return value if value == value else self.missing()
+
+        if id(value) in self._holders:
+            raise self.refuse("the value contains itself, and JSON cannot hold a cycle.")
+        if len(self.path) > MAX_DEPTH or len(self._holders) > 3 * MAX_DEPTH:
+            raise self.refuse(f"the value is nested deeper than the limit of {MAX_DEPTH} levels.")
+        self._holders.append(id(value))
+        if kind is dict:
+            value = self.mapping(value.items())
+        elif kind is list or kind is tuple:
+            value = self._sequence(value)
+        else:
+            value = json_forms.form_of(value, self)
+        self._holders.pop()
+        return value
+
+    def mapping(self, items: Iterable[tuple[Any, Any]]) -> dict[str, Any]:
+        plain: dict[str, Any] = {}
+        for key, item in items:
+            name = key if type(key) is str else self.key(key)
+            if name in plain:
+                raise self.refuse(f"two keys would both be {_encode(name[:80])} in JSON.")
+            self.path.append(name)
+            plain[name] = item if type(item) in _AS_IT_IS else self.plain(item)
+            self.path.pop()
+        return plain
+
+    def key(self, key: Any) -> str:
+        name = self.plain(key)
+        if isinstance(name, list | dict):
+            raise self.refuse(f"a key of type {type(key).__name__} has no JSON form. Use text.")
+        return name if isinstance(name, str) else _encode(name)
+
+    def collect(self, items: Iterable[Any]) -> list[Any]:
+        collector = Collector(self)
+        for item in items:
+            collector.add(item)
+        return collector.items
+
+    def _sequence(self, items: Iterable[Any]) -> list[Any]:
+        plain = []
+        self.path.append(0)
+        for self.path[-1], item in enumerate(items):
+            plain.append(item if type(item) in _AS_IT_IS else self.plain(item))
+        self.path.pop()
+        return plain
+
+
+class Collector:
+    """Gathers what a generator yields, and stops it once that passes the size limit."""
+
+    def __init__(self, writer: Writer) -> None:
+        self.items: list[Any] = []
+        self._writer = writer
+        self._size = 0
+
+    def add(self, item: Any) -> None:
+        writer = self._writer
+        writer.path.append(len(self.items))
+        item = writer.plain(item)
+        writer.path.pop()
+        self.items.append(item)
+        self._size += 1 + len(_encode(item) if isinstance(item, list | dict) else str(item))
+        if self._size > writer.limit:
+            writer.check_size(self._size)
+
+
+def _plain_json(value: Any) -> str | None:
+    """The usual case, done wholly in C. None when the value needs a closer look."""
+    try:
+        text = _encode(value)
+        if _key_may_not_be_text(text):
+            _encode_sorted(value)  # fails on keys of mixed types, where 1 and "1" could collide
+    except (TypeError, ValueError, RecursionError):
+        return None
+    return text

@@ -1,0 +1,48 @@
+"""The ways in which the warden ends a call before the tool does."""
+
+import signal
+
+from toolcell_jail.protocol import Head
+
+MAX_TARGET = 500
+
+
+class CallAborted(Exception):
+    def __init__(self, code: str, message: str, **details: object) -> None:
+        self.error: Head = {"code": code, "message": message, "details": details}
+
+
+class Violation(CallAborted):
+    """`action` completes "The tool tried to ...", and is followed by the target."""
+
+    def __init__(self, kind: str, action: str, target: str) -> None:
+        target = printable(target)
+        message = f"The tool tried to {action} {target}, which the jail does not allow."
+        super().__init__("jail_violation", message, kind=kind, target=target)
+
+
+def forbidden_syscall(what: str) -> Violation:
+    return Violation("syscall", "use the system call", what)
+
+
+def over_limit(limit: str, what: str) -> CallAborted:
+    return CallAborted("resource_limit", f"The tool passed the limit of {what}.", limit=limit)
+
+
+def timed_out(timeout_ms: int) -> CallAborted:
+    message = f"The tool passed its time limit of {timeout_ms} ms."
+    return CallAborted("timeout", message, limit="timeout_ms", timeout_ms=timeout_ms)
+
+
+def died(exit_code: int) -> CallAborted:
+    if exit_code >= 0:
+        message = f"The tool's process exited with status {exit_code} before it returned."
+        return CallAborted("execution_failed", message, exit_status=exit_code)
+    name = {known.value: known.name for known in signal.Signals}.get(-exit_code, str(-exit_code))
+    message = f"The tool's process was ended by signal {name} ({signal.strsignal(-exit_code)})."
+    return CallAborted("execution_failed", message, signal=name)
+
+
+def printable(text: str) -> str:
+    """Text that a tool chose, made short and safe for a record or a terminal."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text[:MAX_TARGET])

@@ -1,0 +1,1 @@
+"""The verdict on each syscall at which the filter stops a thread."""

@@ -1,0 +1,88 @@
+"""HTTP connections that a slow, silent or endless client cannot hold on to."""
+
+import asyncio
+import socket
+from http import HTTPStatus
+from typing import Final
+
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+from toolcell import jsontext
+from toolcell.errors import ToolcellError
+
+PATIENCE_SECONDS: Final = 30
+LEAST_BYTES: Final = 16 << 10  # of an unfinished request's body, in each such period
+MAX_HEAD_BYTES: Final = 64 << 10
+
+
+class TimeoutProtocol(HttpToolsProtocol):
+    """uvicorn alone waits for ever for a request, and keeps headers of any size."""
+
+    _progress = 0  # in this period
+    _unfinished = 0  # bytes since the last one of a body
+    _receiving = True
+    _was_waiting = True
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._watch = self.loop.call_later(PATIENCE_SECONDS, self._check_progress)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._watch.cancel()
+        super().connection_lost(exc)
+
+    def data_received(self, data: bytes) -> None:
+        self._unfinished += len(data)
+        self._receiving = True
+        super().data_received(data)
+        if self._unfinished > MAX_HEAD_BYTES:
+            self._refuse(431, f"The headers are larger than the limit of {MAX_HEAD_BYTES} bytes.")
+
+    def on_body(self, body: bytes) -> None:
+        self._unfinished = 0
+        if not self.cycle.response_complete:  # else it was refused, and is only being drained
+            self._progress += len(body)
+        super().on_body(body)
+
+    def on_message_complete(self) -> None:
+        self._unfinished, self._receiving, self._was_waiting = 0, False, False
+        super().on_message_complete()
+
+    def send_400_response(self, msg: str) -> None:
+        self._refuse(400, "The request is not valid HTTP.")
+
+    def _check_progress(self) -> None:
+        answering = self.cycle is not None and not self.cycle.response_complete
+        if answering:
+            waiting = self.cycle.more_body and not self.flow.read_paused
+        else:
+            waiting = self._receiving or self.timeout_keep_alive_task is None
+        if waiting and self._was_waiting and self._progress < LEAST_BYTES:
+            self._refuse(408, f"The request made too little progress in {PATIENCE_SECONDS} s.")
+            return
+        self._progress, self._was_waiting = 0, waiting
+        self._watch = self.loop.call_later(PATIENCE_SECONDS, self._check_progress)
+
+    def _refuse(self, status: int, message: str) -> None:
+        if self.transport.is_closing():
+            return
+        cycle = self.cycle
+        # Never into the middle of a reply, nor as a second one to the same request.
+        if not (
+            cycle and cycle.response_started and (cycle.more_body or not cycle.response_complete)
+        ):
+            body = jsontext.dumps(ToolcellError("invalid_request", message).envelope())
+            head = (
+                f"HTTP/1.1 {status} {HTTPStatus(status).phrase}\r\nconnection: close\r\n"
+                f"content-type: application/json\r\ncontent-length: {len(body)}\r\n\r\n"
+            )
+            self.transport.write(head.encode() + body)
+        self.transport.close()
+
+
+def drop_deaf_peers(listener: socket.socket) -> None:
+    """Have the kernel end a connection whose peer has vanished, or has stopped reading."""
+    listener.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    if hasattr(socket, "TCP_USER_TIMEOUT"):
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, PATIENCE_SECONDS)
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, 2000 * PATIENCE_SECONDS)

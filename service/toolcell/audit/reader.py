@@ -1,0 +1,181 @@
+"""Reading the record."""
+
+import time
+from datetime import datetime
+from typing import Any, Final
+
+from pydantic import Field
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    Row,
+    Select,
+    Text,
+    and_,
+    cast,
+    func,
+    or_,
+    select,
+    text,
+)
+
+from toolcell import jsontext
+from toolcell.caller import Caller
+from toolcell.errors import ToolcellError
+from toolcell.models import Page, View, page_of
+from toolcell.store.database import Database
+from toolcell.store.tables import entries, versions
+
+NOT_ERRORS: Final = ("ok", "dry_run", "approval_required")
+_SEARCH_SECONDS: Final = 0.15
+_STRIDE: Final = 2000  # entries between looks at the clock
+_PAYLOAD = ("report", "arguments", "result")
+_FACTS = [column for column in entries.c if column.name not in _PAYLOAD]
+
+
+class EntrySummary(View):
+    id: str
+    kind: str
+    at: datetime
+    actor: str
+    tool: str | None
+    version_id: str | None
+    outcome: str
+    """`ok`, `dry_run`, or the code of the error."""
+    duration_ms: float
+    labels: list[str]
+    """As they were at the time."""
+    detail: dict[str, Any]
+
+
+class EntryView(EntrySummary):
+    ok: bool = True
+    arguments: Any = None
+    result: Any = None
+    error: dict[str, Any] | None = None
+    trace: str = ""
+    logs: str = ""
+    logs_cut: bool = False
+    payload_dropped: bool = Field(
+        default=False, description="Retention has dropped all of the above."
+    )
+
+
+class Entries:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def page(
+        self,
+        caller: Caller,
+        kind: str | None = "call",
+        *,
+        tool: str | None = None,
+        actor: str | None = None,
+        outcome: str | None = None,
+        containing: str | None = None,
+        after: str = "",
+        limit: int = 100,
+    ) -> Page[EntrySummary]:
+        """Newest first. The outcome `failed` matches every error.
+
+        No index covers `actor` or `containing`, so a search by them stops when its time is up.
+        Its page may then be short, or empty, and still have a `next`.
+        """
+        caller.require("administer")
+        query = select(*_FACTS).where(entries.c.workspace == caller.workspace)
+        is_rare = bool(outcome) and outcome != "ok"
+        if tool:
+            query = query.where(_equals(entries.c.tool, tool, indexed=not is_rare))
+        if kind:
+            query = query.where(_equals(entries.c.kind, kind, indexed=not (is_rare or tool)))
+        if is_rare:  # spelt out, so that the partial indexes apply
+            query = query.where(text("outcome <> 'ok'"))
+        if outcome == "failed":
+            query = query.where(entries.c.outcome.not_in(NOT_ERRORS))
+        elif outcome:
+            query = query.where(entries.c.outcome == outcome)
+        query = query.order_by(entries.c.id.desc())
+        with self._database.read() as connection:
+            tests = [entries.c.actor == actor] if actor else []
+            tests += [_contains(connection, containing)] if containing else []
+            if tests:
+                return _search(connection, query, and_(*tests), after, limit)
+            return page_of(_summaries(connection, _before(query, after).limit(limit + 1)), limit)
+
+    def show(self, caller: Caller, entry_id: str) -> EntryView:
+        """All of an entry for an admin; the trace and logs of a call or submit for its author."""
+        query = (
+            select(entries, versions.c.author)
+            .outerjoin(versions, versions.c.id == entries.c.version_id)
+            .where(entries.c.id == entry_id, entries.c.workspace == caller.workspace)
+        )
+        with self._database.read() as connection:
+            row = connection.execute(query).first()
+        if row is None or not (caller.role == "admin" or _is_for_author(caller, row)):
+            raise ToolcellError("not_found", f"There is no {entry_id!r} that this token may read.")
+        kept = {name: getattr(row, name) for name in _PAYLOAD if getattr(row, name) is not None}
+        shown = kept if caller.role == "admin" else {"report": kept.get("report", b"{}")}
+        payload = {name: jsontext.loads_stored(value) for name, value in shown.items()}
+        dropped = bool(row.payload_digest) and not kept
+        return EntryView(
+            **_facts(row), **payload.pop("report", {}), **payload, payload_dropped=dropped
+        )
+
+
+def _equals(column: ColumnElement[str], value: str, *, indexed: bool) -> ColumnElement[bool]:
+    """Hides a column's index where another is narrower, which SQLite cannot tell by itself."""
+    return (column if indexed else column.concat("")) == value
+
+
+def _search(
+    connection: Connection, query: Select[Any], test: ColumnElement[bool], after: str, limit: int
+) -> Page[EntrySummary]:
+    deadline, found = time.monotonic() + _SEARCH_SECONDS, list[EntrySummary]()
+    while True:
+        rest = _before(query, after)
+        last = connection.scalar(rest.with_only_columns(entries.c.id).offset(_STRIDE).limit(1))
+        stride = rest.where(entries.c.id >= last) if last else rest
+        found += _summaries(connection, stride.where(test).limit(limit + 1 - len(found)))
+        if len(found) > limit or last is None:
+            return page_of(found, limit)
+        if time.monotonic() > deadline:
+            return Page(items=found, next=last)
+        after = last
+
+
+def _contains(connection: Connection, wanted: str) -> ColumnElement[bool]:
+    is_sqlite = connection.dialect.name == "sqlite"
+    payload = [
+        cast(column, Text) if is_sqlite else func.convert_from(column, "UTF8", type_=Text)
+        for column in entries.c[_PAYLOAD]
+    ]
+    as_stored = jsontext.dumps(wanted).decode()[1:-1]
+    searched = [*entries.c["id", "tool", "actor", "detail"], *payload]
+    # SQLite's LIKE ignores case by itself; `icontains` would copy every payload to lower it.
+    like = ColumnElement.contains if is_sqlite else ColumnElement.icontains
+    return or_(*(like(column, as_stored, autoescape=True) for column in searched))
+
+
+def _before(query: Select[Any], after: str) -> Select[Any]:
+    return query.where(entries.c.id < after) if after else query
+
+
+def _summaries(connection: Connection, query: Select[Any]) -> list[EntrySummary]:
+    return [EntrySummary(**_facts(row)) for row in connection.execute(query)]
+
+
+def _is_for_author(caller: Caller, row: Row[Any]) -> bool:
+    if row.kind not in ("call", "submit") or caller.actor != (row.author or row.actor):
+        return False
+    # Logs can hold a caller's data, so an agent sees those of its own calls only.
+    return row.actor == caller.actor or "submit trusted tools" in caller.rights
+
+
+def _facts(row: Row[Any]) -> dict[str, Any]:
+    same = ("id", "kind", "at", "actor", "tool", "version_id", "outcome")
+    return {name: getattr(row, name) for name in same} | {
+        "duration_ms": row.duration_us / 1000,
+        "labels": row.labels.split(",") if row.labels else [],
+        "detail": jsontext.loads_stored(row.detail),
+    }

@@ -1,0 +1,189 @@
+"""Appending to the record. Each process writes a chain of its own, so replicas never contend."""
+
+import asyncio
+import hashlib
+import sqlite3
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import Context, copy_context
+from dataclasses import dataclass, field
+from typing import Any, Final
+
+from sqlalchemy import Connection, insert
+from sqlalchemy.dialects import sqlite
+
+from toolcell import jsontext
+from toolcell.store import tables
+from toolcell.store.database import Database
+from toolcell.store.ids import new_id, now_ms
+
+COLUMNS: Final = tuple(tables.entries.columns.keys())
+_INSERT_ENTRY: Final = str(insert(tables.entries).compile(dialect=sqlite.dialect()))
+_INSERT_EDGE: Final = str(insert(tables.edges).compile(dialect=sqlite.dialect()))
+_SMALL_PAYLOAD: Final = 256 << 10  # a larger one would hold up the event loop
+
+
+@dataclass(slots=True)
+class Entry:
+    kind: str
+    workspace: str
+    actor: str
+    detail: dict[str, Any] = field(default_factory=dict)
+    tool: str | None = None
+    version_id: str | None = None
+    outcome: str = "ok"
+    id: str = field(default_factory=lambda: new_id("rec"))
+    duration_us: int = 0
+    labels: str = ""
+    parents: Sequence[str] = ()  # the values and files that it drew on
+    # The payload, as JSON. It is hashed by its digest, so retention can drop it.
+    report: bytes | None = None  # error, trace and logs
+    arguments: bytes | None = None
+    result: bytes | None = None
+    context: Context = field(default_factory=copy_context)  # of its request, for tracing
+
+
+def payload_digest(report: bytes | None, arguments: bytes | None, result: bytes | None) -> str:
+    """Empty for an entry that has no payload."""
+    if report is None and arguments is None and result is None:
+        return ""
+    hasher = hashlib.sha256()
+    for part in (report, arguments, result):
+        hasher.update(b"%d:" % (-1 if part is None else len(part)))
+        hasher.update(part or b"")
+    return hasher.hexdigest()
+
+
+def link(previous_hash: str, entry_id: str, chain: str, position: int, facts: Sequence[Any]) -> str:
+    """An entry's hash. `facts` are its columns from `at` to `payload_digest`."""
+    linked = jsontext.dumps((previous_hash, entry_id, chain, position, *facts))
+    return hashlib.sha256(linked).hexdigest()
+
+
+@dataclass(frozen=True, slots=True)
+class Transaction:
+    """A change to the database, and the entries that commit with it or not at all."""
+
+    connection: Connection
+    entries: list[Entry]
+
+    def add(self, entry: Entry) -> None:
+        self.entries.append(entry)
+
+
+class RecordWriter:
+    def __init__(self, database: Database) -> None:
+        self.database = database
+        self.observers: list[Callable[[Entry], None]] = []  # told after the commit, on any thread
+        self._head = _new_chain()
+        self._waiting: list[tuple[Entry, asyncio.Future[None]]] = []
+        self._writer: asyncio.Task[None] | None = None
+
+    @contextmanager
+    def transaction(self, *, synced: bool = True) -> Iterator[Transaction]:
+        with self.database.write(synced=synced) as connection:
+            transaction = Transaction(connection, [])
+            yield transaction
+            rows, edges, head = self._link(transaction.entries)
+            if rows:
+                connection.execute(insert(tables.entries), _named(COLUMNS, rows))
+            if edges:
+                connection.execute(insert(tables.edges), _named(("child", "parent"), edges))
+            # If the commit fails, it may have landed all the same: only a new chain is safe then.
+            self._head = _new_chain()
+            connection.commit()
+            self._head = head
+        self._tell(transaction.entries)
+
+    async def append(self, entry: Entry) -> None:
+        """Commit one entry. Entries that arrive together share a transaction."""
+        if self._append_directly(entry):
+            return
+        committed = asyncio.get_running_loop().create_future()
+        self._waiting.append((entry, committed))
+        if self._writer is None:
+            self._writer = asyncio.create_task(self._write_waiting())
+        await asyncio.shield(committed)
+
+    def _append_directly(self, entry: Entry) -> bool:
+        direct, lock = self.database.direct, self.database.write_lock
+        size = len(entry.arguments or b"") + len(entry.result or b"")
+        if direct is None or size > _SMALL_PAYLOAD or not lock.acquire(blocking=False):
+            return False
+        try:
+            rows, edges, head = self._link((entry,))
+            if edges:
+                with direct:
+                    direct.execute("BEGIN IMMEDIATE")
+                    direct.executemany(_INSERT_EDGE, edges)
+                    direct.execute(_INSERT_ENTRY, rows[0])
+            else:
+                direct.execute(_INSERT_ENTRY, rows[0])
+            self._head = head
+        except sqlite3.OperationalError:
+            return False
+        finally:
+            lock.release()
+        self._tell((entry,))
+        return True
+
+    async def _write_waiting(self) -> None:
+        def write(entries: list[Entry]) -> None:
+            with self.transaction(synced=False) as transaction:
+                transaction.entries.extend(entries)
+
+        while self._waiting:
+            batch, self._waiting = self._waiting, []
+            try:
+                await asyncio.to_thread(write, [entry for entry, _ in batch])
+            except Exception as error:
+                for _, committed in batch:
+                    committed.set_exception(error)
+            else:
+                for _, committed in batch:
+                    committed.set_result(None)
+        self._writer = None
+
+    def _link(
+        self, entries: Sequence[Entry]
+    ) -> tuple[list[tuple[Any, ...]], list[tuple[str, str]], tuple[str, int, str]]:
+        """Rows for entries and edges, and the head that the chain will have once they commit."""
+        chain, position, last_hash = self._head
+        rows: list[tuple[Any, ...]] = []
+        edges: list[tuple[str, str]] = []
+        for entry in entries:
+            detail = entry.detail
+            if entry.parents:
+                detail = detail | {"parents": entry.parents}
+                edges += [(entry.id, parent) for parent in entry.parents]
+            payload = (entry.report, entry.arguments, entry.result)
+            facts = (
+                now_ms(),
+                entry.kind,
+                entry.workspace,
+                entry.actor,
+                entry.tool,
+                entry.version_id,
+                entry.outcome,
+                entry.duration_us,
+                entry.labels,
+                jsontext.dumps(detail).decode(),
+                payload_digest(*payload),
+            )
+            position += 1
+            last_hash = link(last_hash, entry.id, chain, position, facts)
+            rows.append((entry.id, chain, position, last_hash, *facts, *payload))
+        return rows, edges, (chain, position, last_hash)
+
+    def _tell(self, entries: Sequence[Entry]) -> None:
+        for observer in self.observers:
+            for entry in entries:
+                observer(entry)
+
+
+def _new_chain() -> tuple[str, int, str]:
+    return new_id("chain"), 0, ""
+
+
+def _named(columns: Sequence[str], rows: Sequence[tuple[Any, ...]]) -> list[dict[str, Any]]:
+    return [dict(zip(columns, row, strict=True)) for row in rows]

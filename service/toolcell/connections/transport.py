@@ -1,0 +1,174 @@
+"""The only code that sends a connection's requests: to a checked address, and within bounds.
+
+It drives httpx's transport and not its client, so there is no redirect, cookie jar or proxy.
+"""
+
+import asyncio
+import gzip
+import io
+import socket
+import ssl
+import zlib
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
+from typing import Final
+
+import httpx
+
+from toolcell.errors import ToolcellError
+from toolcell.policy import MB, Connections
+
+Resolver = Callable[[str], Awaitable[list[str]]]
+
+_CONNECT_SECONDS: Final = 4  # for each of a host's addresses
+_HOLDS_IPV4: Final = (ip_network("::ffff:0:0/96"), ip_network("64:ff9b::/96"))
+_GLOBAL_IPV6: Final = ip_network("2000::/3")
+# Clouds hand out their machines' credentials here, and on link-local addresses.
+_METADATA: Final = frozenset(map(ip_address, ("fd00:ec2::254", "100.100.100.200", "168.63.129.16")))
+
+
+class NoResponse(Exception):
+    """No usable response came. The message holds nothing that the other side said."""
+
+    def __init__(self, why: str, *, sent: bool, timed_out: bool = False) -> None:
+        super().__init__(why)
+        self.sent = sent
+        self.timed_out = timed_out
+
+
+@dataclass(frozen=True, slots=True)
+class Response:
+    status: int
+    headers: list[tuple[bytes, bytes]]
+    body: bytes
+
+
+async def system_resolver(host: str) -> list[str]:
+    found = await asyncio.get_running_loop().getaddrinfo(host, None, type=socket.SOCK_STREAM)
+    return list(dict.fromkeys(str(address[0]) for *_, address in found))
+
+
+class Network:
+    def __init__(self, limits: Connections, resolve: Resolver = system_resolver) -> None:
+        self.limits = limits
+        self._resolve = resolve
+        self._transports: dict[tuple[bytes, bool], httpx.AsyncHTTPTransport] = {}
+
+    async def send(
+        self,
+        method: str,
+        url: httpx.URL,
+        headers: Mapping[str, str],
+        body: bytes,
+        *,
+        allow_private: bool,
+        has_secret: bool,
+        repeatable: bool,
+        patience: float | None = None,
+    ) -> Response:
+        """Raises Unanswered, or a ToolcellError for a refused address or a response too large."""
+        headers = {**headers, "host": url.netloc.decode(), "accept-encoding": "gzip"}
+        timeouts = {"connect": _CONNECT_SECONDS, "read": patience and min(patience, 86_400)}
+        extensions = {"sni_hostname": url.raw_host.decode(), "timeout": timeouts}
+        transport, sent = self._transport(url, repeatable), False
+        try:
+            async with asyncio.timeout(self.limits.timeout_seconds):
+                for address in await self._addresses(url, allow_private, has_secret):
+                    # The address that was checked, so that no second DNS answer can differ.
+                    pinned = url.copy_with(host=address)
+                    request = httpx.Request(
+                        method, pinned, headers=headers, content=body, extensions=extensions
+                    )
+                    sent = True
+                    try:
+                        return await self._read(await transport.handle_async_request(request))
+                    except (httpx.ConnectError, httpx.ConnectTimeout):
+                        sent = False
+        except (TimeoutError, httpx.TimeoutException):
+            raise NoResponse("it did not answer in time", sent=sent, timed_out=True) from None
+        except httpx.HTTPError as error:
+            raise NoResponse(f"it broke off ({type(error).__name__})", sent=sent) from None
+        raise NoResponse("it cannot be reached, or its certificate is not trusted", sent=False)
+
+    async def close(self) -> None:
+        while self._transports:
+            await self._transports.popitem()[1].aclose()
+
+    async def _addresses(self, url: httpx.URL, allow_private: bool, has_secret: bool) -> list[str]:
+        host = url.raw_host.decode()
+        try:
+            addresses = [str(ip_address(host))]
+        except ValueError:
+            try:
+                addresses = await self._resolve(host)
+            except (OSError, UnicodeError):
+                raise NoResponse("its name was not found", sent=False) from None
+        exposed = has_secret and url.scheme == "http"
+        for address in addresses:
+            if why := refuse_address(address, allow_private=allow_private, exposes_secret=exposed):
+                raise ToolcellError("forbidden", f"Nothing was sent to {host}: {why}.")
+        return addresses
+
+    def _transport(self, url: httpx.URL, repeatable: bool) -> httpx.AsyncHTTPTransport:
+        # One for each name, since a socket to a shared address has proved only that name. What
+        # cannot be repeated gets a new socket: a kept one may have died, leaving it in doubt.
+        key = (url.raw_host, repeatable)
+        if key not in self._transports:
+            kept = 20 if repeatable else 0
+            limits = httpx.Limits(max_connections=None, max_keepalive_connections=kept)
+            self._transports[key] = httpx.AsyncHTTPTransport(verify=self._tls, limits=limits)
+        return self._transports[key]
+
+    @cached_property
+    def _tls(self) -> ssl.SSLContext:
+        return httpx.create_ssl_context()
+
+    async def _read(self, response: httpx.Response) -> Response:
+        limit, body = self.limits.body_mb * MB, bytearray()
+        try:
+            async for chunk in response.aiter_raw():
+                body += chunk
+                if len(body) > limit:
+                    break
+        finally:
+            await response.aclose()
+        coding = response.headers.get("content-encoding", "").lower()
+        if 0 < len(body) <= limit and coding not in ("", "identity"):
+            body[:] = await asyncio.to_thread(_decompress, bytes(body), coding, limit + 1)
+        if len(body) > limit:
+            message = f"The response is larger than the limit of {self.limits.body_mb} MB."
+            details = {"limit": "body_mb", "status": response.status_code}
+            raise ToolcellError("resource_limit", message, details)
+        return Response(response.status_code, response.headers.raw, bytes(body))
+
+
+def refuse_address(text: str, *, allow_private: bool, exposes_secret: bool) -> str | None:
+    """Why no request may go to this address, if there is a reason."""
+    address = ip_address(text)
+    if isinstance(address, IPv6Address):
+        holds_ipv4 = any(address in network for network in _HOLDS_IPV4)
+        address = IPv4Address(address.packed[-4:]) if holds_ipv4 else address.sixtofour or address
+    if address.is_link_local or address.is_multicast or address in _METADATA:
+        return "its address is link-local, multicast or a cloud's metadata service"
+    if address.is_global and (address.version == 4 or address in _GLOBAL_IPV6):
+        return "a credential crosses the internet only over https" if exposes_secret else None
+    if not allow_private:
+        return "its address is private, and the connection does not set `allow_private`"
+    return None
+
+
+def _decompress(body: bytes, coding: str, most: int) -> bytes:
+    """What cannot be read cannot be scrubbed, so it is not passed on."""
+    try:
+        if coding == "gzip":
+            return gzip.GzipFile(fileobj=io.BytesIO(body)).read(most)
+        if coding == "deflate":
+            inflater = zlib.decompressobj()
+            inflated = inflater.decompress(body, most)
+            if inflater.eof or len(inflated) == most:
+                return inflated
+    except (OSError, EOFError, zlib.error):
+        pass
+    raise NoResponse("its response is compressed in a way that cannot be read", sent=True)

@@ -1,0 +1,129 @@
+"""What a model is shown of a tool, and which few tools it is shown without asking."""
+
+import re
+from typing import Any, Final
+
+from sqlalchemy import Connection, func, select
+
+from toolcell.caller import Caller
+from toolcell.errors import ToolcellError
+from toolcell.models import View
+from toolcell.store.database import Database
+from toolcell.store.tables import install, reviews, tools, versions
+from toolcell.tools.catalog import Catalog, served_to, visible_to
+from toolcell.tools.contract import Contract, Mode
+from toolcell.tools.version import Version, select_versions
+
+MANAGEMENT_TOOL: Final = "toolcell"
+LISTED: Final = 9  # the management tool makes ten
+LARGEST_UNPINNED: Final = 8000  # characters of definition
+_CANDIDATES: Final = 50
+# Anthropic and Gemini refuse a whole request over one parameter with any other name.
+_PORTABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,63}")
+
+
+class Definition(View):
+    """The neutral form: the contract, with no source and no bound value."""
+
+    name: str
+    title: str
+    description: str
+    mode: Mode
+    input_schema: dict[str, Any]
+    output_schema: dict[str, Any]
+    open_world: bool
+    """It can reach beyond the jail: it is trusted, or it names a connection."""
+
+    @property
+    def is_portable(self) -> bool:
+        return all(map(_PORTABLE_NAME.fullmatch, self.input_schema.get("properties", ())))
+
+
+def define(version: Version, caller: Caller) -> Definition:
+    contract = version.contract
+    title = contract.title or version.name.replace("_", " ").capitalize()
+    return Definition(
+        name=version.name,
+        title=title,
+        description=contract.description or title,
+        mode=contract.strictest_mode,
+        input_schema=version.input_schema_for(caller),
+        output_schema=contract.output_schema,
+        open_world=version.trusted or bool(contract.connections),
+    )
+
+
+def is_offered(caller: Caller, contract: Contract, *, trusted: bool, quarantined: bool) -> bool:
+    """False where every call would be refused."""
+    return not quarantined and (contract.states_mode or not trusted or caller.role != "agent")
+
+
+class Definitions:
+    """Definitions are read by models, so every method takes its caller as an agent."""
+
+    def __init__(self, database: Database, catalog: Catalog) -> None:
+        self._database = database
+        self._catalog = catalog
+
+    async def named(self, caller: Caller, name: str) -> Definition:
+        caller = caller.as_agent()
+        version = await self._catalog.current(caller, name)
+        quarantined = version.quarantine_reason is not None
+        if is_offered(caller, version.contract, trusted=version.trusted, quarantined=quarantined):
+            return define(version, caller)
+        if quarantined:
+            raise ToolcellError("quarantined", f"{name} is held for review.")
+        raise ToolcellError("forbidden", f"{name} is not for agents until it states its mode.")
+
+    async def listing(self, caller: Caller) -> list[Definition]:
+        """Pinned tools, the caller's own, reviewed ones, then the rest; of each the newest."""
+        caller = caller.as_agent()
+        caller.require("call tools")
+        # A new name does not move the cache's epoch, but it does move the count.
+        count = select(func.count()).select_from(tools).where(visible_to(caller))
+        total = await self._database.query(lambda connection: connection.scalar(count))
+        candidates = await self._database.cached(
+            ("listing", caller.workspace, caller.actor, total),
+            lambda connection: _candidates(connection, caller),
+        )
+        listed: list[Definition] = []
+        for name, pinned in candidates.items():
+            try:
+                definition = await self.named(caller, name)
+            except ToolcellError as error:
+                if error.retryable:
+                    raise
+                continue
+            if definition.is_portable and (pinned or _is_small(definition)):
+                listed.append(definition)
+                if len(listed) == LISTED:
+                    break
+        return sorted(listed, key=lambda each: each.name)  # a steady order keeps prompts cached
+
+    async def stamp(self) -> tuple[int, int]:
+        """Differs from the last one whenever any listing may have changed, on any replica."""
+        query = select(install.c.epoch, select(func.count()).select_from(tools).scalar_subquery())
+        row = await self._database.query(lambda connection: connection.execute(query).one())
+        return row[0], row[1]
+
+
+def _candidates(connection: Connection, caller: Caller) -> dict[str, bool]:
+    reviewed = (versions.c.authored_by == "human") | reviews.c.endorsed_by.is_not(None)
+    query = (
+        select_versions()
+        .with_only_columns(tools.c.name, tools.c.pinned)
+        .where(served_to(caller), reviews.c.quarantine_reason.is_(None))
+        .where(tools.c.name != MANAGEMENT_TOOL)
+        .order_by(
+            tools.c.pinned.desc(),
+            (tools.c.owner == caller.actor).desc(),
+            reviewed.desc(),
+            tools.c.updated_at.desc(),
+            tools.c.name,
+        )
+    )
+    return {row.name: row.pinned for row in connection.execute(query.limit(_CANDIDATES))}
+
+
+def _is_small(definition: Definition) -> bool:
+    return len(definition.model_dump_json()) <= LARGEST_UNPINNED

@@ -1,0 +1,59 @@
+"""Definitions in the shape of each model provider's `tools` parameter."""
+
+from collections.abc import Iterable
+from typing import Any, Literal
+
+from toolcell.discovery.definitions import Definition
+from toolcell.models import View
+from toolcell.schema import dialects
+
+Format = Literal["neutral", "openai", "openai_chat", "anthropic", "gemini"]
+
+
+class Export(View):
+    ok: bool = True
+    format: Format
+    tools: list[dict[str, Any]]
+    """Pass this to the provider as it is."""
+    warnings: list[str]
+    """Each tool that is left out, or is not strict, and why."""
+
+
+def export(definitions: Iterable[Definition], to: Format) -> Export:
+    entries: list[dict[str, Any]] = []
+    warnings: list[str] = []
+    for definition in definitions:
+        named = {"name": definition.name, "description": definition.description}
+        schema = definition.input_schema
+        if to == "neutral":
+            entries.append(definition.model_dump())
+        elif to == "openai":
+            entries.append({"type": "function"} | named | _openai(definition, warnings))
+        elif to == "openai_chat":
+            entries.append({"type": "function", "function": named | _openai(definition, warnings)})
+        elif not definition.is_portable:
+            warnings.append(
+                f"{definition.name} is left out: this provider takes only parameter names of up to "
+                "64 ASCII letters, digits and underscores. The management tool can still call it."
+            )
+        elif to == "anthropic":
+            entries.append(named | {"input_schema": dialects.plain(schema)})
+        else:
+            entries.append(named | {"parametersJsonSchema": dialects.for_gemini(schema)})
+    if to == "gemini" and entries:
+        entries = [{"functionDeclarations": entries}]
+    return Export(format=to, tools=entries, warnings=warnings)
+
+
+def _openai(definition: Definition, warnings: list[str]) -> dict[str, Any]:
+    try:
+        return {"parameters": dialects.for_openai_strict(definition.input_schema), "strict": True}
+    except dialects.NotStrict as reason:
+        warnings.append(f"{definition.name} is not strict: {reason}.")
+    loose = dialects.rewrite(dialects.plain(definition.input_schema), _with_items)
+    return {"parameters": loose, "strict": False}
+
+
+def _with_items(node: dialects.Schema) -> dialects.Schema:
+    """Even outside strict mode, OpenAI refuses a list that has no `items`."""
+    return {"items": {}} | node if node.get("type") == "array" else node

@@ -1,0 +1,54 @@
+"""What the gate is asked about, and what it keeps."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from toolcell import jsontext
+from toolcell.caller import Caller
+from toolcell.tools.contract import Mode
+from toolcell.tools.version import Version
+
+# pending -> approved -> running -> done, or from running to unknown, which an admin settles.
+State = Literal["pending", "approved", "denied", "expired", "running", "done", "unknown"]
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    """A final answer, encoded once: the same bytes are sent, stored and replayed."""
+
+    status: int
+    body: bytes
+
+    def json(self) -> dict[str, Any]:
+        parsed: dict[str, Any] = jsontext.loads_stored(self.body)
+        return parsed
+
+
+@dataclass(frozen=True, slots=True)
+class KeyedRequest:
+    """A request as it was sent. The same key with another request is a conflict."""
+
+    caller: Caller
+    key: str
+    tool: str
+    request: dict[str, Any]
+
+    @property
+    def digest(self) -> str:
+        return jsontext.digest(jsontext.canonical([self.tool, self.request]))
+
+
+@dataclass(frozen=True, slots=True)
+class Action:
+    """What that request would do now. An approval holds for this and nothing else."""
+
+    attempt: KeyedRequest
+    version: Version
+    mode: Mode
+    arguments: list[dict[str, Any]]  # name, value, labels, origin, static
+    outgoing: dict[str, Any] | None = None  # the one write request that a connection may send
+
+    @property
+    def digest(self) -> str:
+        facts = [self.version.digest, self.version.runner, self.arguments, self.outgoing]
+        return jsontext.digest(jsontext.canonical(facts))

@@ -1,0 +1,82 @@
+"""The `read` action: a value, a file, a call's logs or a skill, one page at a time."""
+
+import asyncio
+import codecs
+from typing import Any, Final
+
+from toolcell import jsontext
+from toolcell.caller import Caller
+from toolcell.errors import ToolcellError
+from toolcell.management_tool.replies import Answer
+from toolcell.provenance.files import File
+from toolcell.provenance.values import provenance_json
+from toolcell.service import Service
+
+PAGE: Final = 16_000  # bytes
+_SKILL: Final = "skill/"
+
+
+def skills_by_id(service: Service, caller: Caller) -> dict[str, str]:
+    """The description of each skill that is served."""
+    skills = service.skills.all(caller)
+    return {f"{_SKILL}{skill.package}/{skill.name}": skill.description for skill in skills}
+
+
+async def read(service: Service, caller: Caller, wanted: str, offset: int) -> Answer:
+    if wanted.startswith("file_"):
+        file = await asyncio.to_thread(service.files.find, caller, wanted)
+        return Answer.of(
+            **_page(await file_part(service, file, offset, PAGE), offset, file.size),
+            files=[{"id": file.id, "path": file.path, "size": file.size}],
+            provenance=provenance_json(None, file.labels),
+        )
+    text, provenance = await asyncio.to_thread(text_of, service, caller, wanted)
+    encoded = text.encode()
+    page = _page(encoded[offset : offset + PAGE], offset, len(encoded))
+    return Answer.of(**page, **({"provenance": provenance} if provenance else {}))
+
+
+def text_of(service: Service, caller: Caller, wanted: str) -> tuple[str, dict[str, Any] | None]:
+    """All that an id other than a file's stands for, and its provenance."""
+    if wanted.startswith("val_"):
+        view = service.values.show(caller, wanted)
+        text = view.value if isinstance(view.value, str) else jsontext.dumps(view.value).decode()
+        return text, view.provenance.model_dump()
+    if wanted.startswith(_SKILL):
+        return _skill_text(service, caller, wanted), None
+    entry = service.entries.show(caller, wanted)
+    text = "\n".join(filter(None, [f"Outcome: {entry.outcome}", entry.trace, entry.logs]))
+    return text, {"value_id": None, "tainted": bool(entry.labels), "labels": entry.labels}
+
+
+def _skill_text(service: Service, caller: Caller, wanted: str) -> str:
+    package, _, within = wanted.removeprefix(_SKILL).partition("/")
+    name, _, path = within.partition("/")
+    skill = service.skills.read(caller, package, name)
+    if not path:
+        others = "".join(f"\nAlso in this skill: {wanted}/{other}" for other in skill.files)
+        return skill.text + others
+    if path not in skill.files:
+        raise ToolcellError("not_found", f"The skill has no file {path!r}.")
+    return skill.files[path]
+
+
+async def file_part(service: Service, file: File, offset: int, size: int) -> bytes:
+    part = bytearray()
+    async for chunk in service.files.contents(file):
+        part += chunk[offset : offset + size - len(part)]
+        offset = max(offset - len(chunk), 0)
+        if len(part) == size:
+            break
+    return bytes(part)
+
+
+def _page(part: bytes, offset: int, size: int) -> dict[str, Any]:
+    if offset > size:
+        raise ToolcellError("invalid_request", f"The offset is past the end, which is at {size}.")
+    last = offset + len(part) == size
+    try:
+        text, used = codecs.utf_8_decode(part, "strict", last)  # a split character waits a page
+    except UnicodeDecodeError:
+        return {"note": "This is not UTF-8 text. Pass its id to a tool in `refs`."}
+    return {"text": text, "next_offset": None if last else offset + used}

@@ -1,0 +1,61 @@
+"""Replies cut to fit a model's context, in words that make sense to a model."""
+
+from dataclasses import dataclass
+from typing import Any, Final
+
+from toolcell import jsontext
+from toolcell.discovery.definitions import MANAGEMENT_TOOL
+from toolcell.errors import ToolcellError
+from toolcell.gate.gate import REQUEST_CHANGED
+from toolcell.gate.types import Reply
+
+LARGEST_RESULT: Final = 24_000  # bytes of JSON
+_PREVIEW: Final = 2000
+
+# The pipeline's own messages speak of keys, which a model never sees.
+_HOW_TO_RESUME: Final = (
+    "Nothing has run: a person must approve this call first. Do not repeat it. Continue with "
+    f"the {MANAGEMENT_TOOL} tool: action resume, with this approval_id as id."
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    status: int
+    body: dict[str, Any]
+    unseen: bool = False  # the model asked for references only, so its files are not shown either
+
+    @classmethod
+    def of(cls, **fields: Any) -> "Answer":
+        return cls(200, {"ok": True, **fields})
+
+
+def failed(error: ToolcellError, tool_name: str) -> Answer:
+    return Answer(error.status, _advised(error.envelope(tool_name[:100])))
+
+
+def from_reply(reply: Reply, *, unseen: bool = False) -> Answer:
+    body = reply.json()
+    if not body["ok"]:
+        return Answer(reply.status, _advised(body))
+    if "files" in body:
+        body["files"] = [{k: file[k] for k in ("id", "path", "size")} for file in body["files"]]
+    if len(reply.body) > LARGEST_RESULT:
+        result = jsontext.dumps(body["result"])
+        if len(result) > LARGEST_RESULT:
+            del body["result"]
+            body["preview"] = result[:_PREVIEW].decode(errors="ignore")
+            body["note"] = (
+                f"The result is {len(result)} bytes, so this is only its start. With the "
+                f"{MANAGEMENT_TOOL} tool, pass its value_id to another tool in `refs`, or read it."
+            )
+    return Answer(reply.status, body, unseen)
+
+
+def _advised(failure: dict[str, Any]) -> dict[str, Any]:
+    error = failure["error"]
+    # A submit that waits for a dependency has the same code, and nothing to resume.
+    if error["code"] == "approval_required" and "approval_id" in error["details"]:
+        changed = f" {REQUEST_CHANGED}" if "replaces" in error["details"] else ""
+        error["message"] = _HOW_TO_RESUME + changed
+    return failure

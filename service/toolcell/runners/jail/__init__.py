@@ -1,0 +1,1 @@
+"""The runner for agent-authored code: a pool of cells, and their environments."""

@@ -1,0 +1,209 @@
+"""One cell, seen from the service: starting it, and following one job at a time through it."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import AsyncIterator
+from pathlib import Path
+from typing import Any, Final, Self
+
+from toolcell import jsontext
+from toolcell.errors import ToolcellError
+from toolcell.policy import Policy
+from toolcell.runners.exchange import BytecodeCache, Exchange, max_body
+from toolcell.runners.frames import BadFrame, FrameStream
+from toolcell.runners.jail.launchers.base import Launched, Launcher
+from toolcell.runners.job import Job, JobFile, Outcome
+from toolcell_jail import layout, protocol
+
+START_SECONDS: Final = 120  # a zygote may have to compile its libraries on a busy machine
+GRACE_SECONDS: Final = 10  # how long past a job's time limit its warden may stay silent
+STOP: Final = protocol.pack(protocol.STOP, {})
+
+log = logging.getLogger(__name__)
+
+
+class StartFailed(Exception):
+    """The message may name host paths: it is for the operator, not the caller."""
+
+
+class NeverStarted(Exception):
+    """The cell was dead before the job reached it, so another cell may take the job."""
+
+
+class Cell:
+    def __init__(self, launched: Launched, stream: FrameStream, policy: Policy) -> None:
+        self._launched = launched
+        self._stream = stream
+        self._policy = policy
+        self._sound = True
+        self._destroyed: asyncio.Future[str] | None = None
+
+    @classmethod
+    async def start(
+        cls, launcher: Launcher, environment: Path | None, setup: bytes, policy: Policy
+    ) -> Self:
+        launching = asyncio.ensure_future(asyncio.to_thread(launcher.launch, environment))
+        try:
+            launched = await asyncio.shield(launching)
+            stream = await FrameStream.open(
+                launched.stream.dup(), max_body(policy), launched.unwrap
+            )
+        except asyncio.CancelledError:  # the pool is closing, and waits until the cell is gone
+            await asyncio.to_thread((await launching).destroy)
+            raise
+        cell = cls(launched, stream, policy)
+        try:
+            stream.write(setup)
+            async with asyncio.timeout(START_SECONDS):
+                await stream.receive()
+        except (EOFError, OSError, BadFrame) as error:
+            raise StartFailed((await cell._destroy()).strip() or repr(error)) from error
+        except asyncio.CancelledError:
+            await cell._destroy()
+            raise
+        return cell
+
+    @property
+    def reusable(self) -> bool:
+        return self._sound and self._stream.is_open
+
+    async def close(self) -> None:
+        if complaint := await self._destroy():
+            log.warning("A cell ended with: %s", complaint.strip()[-2000:])
+
+    async def run(self, job: Job, cache: BytecodeCache, warm_fork: bool) -> Outcome:
+        self._sound = False  # until the warden says how the job ended
+        run = _JobRun(job, self._stream, Exchange(job, self._policy, cache))
+        try:
+            outcome = await run.follow(warm_fork)
+        except (EOFError, ConnectionError, BadFrame, TimeoutError) as error:
+            # A peer that closes with bytes unread resets the stream: it never had the whole job.
+            # Were that wrong, a job that has sent no frame has still had no effect outside.
+            if isinstance(error, ConnectionError) and not run.heard:
+                raise NeverStarted from error
+            return Outcome(error=_lost(job, error), finished=False)
+        self._sound = not run.retires_cell
+        return outcome
+
+    def _destroy(self) -> asyncio.Future[str]:
+        if self._destroyed is None:
+            self._stream.close()
+            loop = asyncio.get_running_loop()
+            self._destroyed = loop.run_in_executor(None, self._launched.destroy)
+        return asyncio.shield(self._destroyed)
+
+
+def _lost(job: Job, error: Exception) -> ToolcellError:
+    if isinstance(error, TimeoutError):
+        message = f"The tool passed its time limit of {job.timeout_ms} ms."
+        return ToolcellError("timeout", message, {"limit": "timeout_ms"})
+    if isinstance(error, BadFrame):
+        return _garbled(error)
+    return ToolcellError("execution_failed", "The cell died while the tool was running.")
+
+
+def _garbled(error: BadFrame) -> ToolcellError:
+    return ToolcellError("execution_failed", f"The tool garbled the guest's channel: {error}.")
+
+
+class _JobRun:
+    """One job's stay in a cell."""
+
+    def __init__(self, job: Job, stream: FrameStream, exchange: Exchange) -> None:
+        self._job = job
+        self._stream = stream
+        self._exchange = exchange
+        self._inputs = {
+            name: f"{layout.INPUTS}/{name}/{file.path}" for name, file in job.inputs.items()
+        }
+        self._files = {f"{layout.TOOL}/{file.path}": file for file in job.program.files}
+        self._files |= {self._inputs[name]: file for name, file in job.inputs.items()}
+        self._deadline = asyncio.get_running_loop().time() + job.timeout_ms / 1000
+        self._stopped_by: ToolcellError | None = None
+        self.heard = False
+        self.retires_cell = False
+
+    async def follow(self, warm_fork: bool) -> Outcome:
+        self._stream.write(
+            self._start_frame(warm_fork) + self._exchange.job_frame(layout.TOOL, self._inputs)
+        )
+        async with asyncio.timeout_at(self._deadline + GRACE_SECONDS) as backstop:
+            while True:
+                kind, head, body = await self._stream.receive()
+                self.heard = True
+                if kind == protocol.END:
+                    self.retires_cell = head.get("retire", False)
+                    return self._outcome(head, body)
+                if kind == protocol.DECLINED:
+                    raise NeverStarted
+                if kind == protocol.OUTPUT:
+                    backstop.reschedule(None)  # the tool is dead, and storing is not on its clock
+                try:
+                    await self._handle(kind, head, body)
+                except (ToolcellError, BadFrame) as error:
+                    self._stop(error if isinstance(error, ToolcellError) else _garbled(error))
+
+    def _start_frame(self, warm_fork: bool) -> bytes:
+        job, program = self._job, self._job.program
+        sizes = {path: file.size for path, file in self._files.items()}
+        sizes[f"{layout.TOOL}/{program.name}.py"] = len(program.source)
+        head = jsontext.dumps(
+            {
+                "timeout_ms": job.timeout_ms,
+                "files": sizes,
+                "keep": job.do == "call",
+                "warm_fork": warm_fork,
+            }
+        )
+        return protocol.PREFIX.pack(protocol.START, len(head), 0) + head
+
+    async def _handle(self, kind: int, head: dict[str, Any], body: bytes) -> None:
+        if self._stopped_by:
+            return
+        if kind == protocol.FETCH:
+            await self._send_file(self._files.get(head["path"]))
+        elif kind == protocol.OUTPUT:
+            await self._job.hooks.keep(head["path"], self._receive_file())
+        elif kind == protocol.REQUEST:
+            # Past the deadline the warden has ended the job, and its report has the logs.
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout_at(self._deadline):
+                    self._stream.write(await self._exchange.accept(kind, head, body))
+        elif kind != protocol.CHUNK:  # which is the rest of a file that `keep` did not want
+            await self._exchange.accept(kind, head, body)
+
+    async def _send_file(self, file: JobFile | None) -> None:
+        if file is None:  # the tool's own source, for a traceback or `inspect`
+            await self._send_chunks(self._job.program.source)
+        else:
+            async for data in self._job.hooks.read(file):
+                await self._send_chunks(data)
+        self._stream.write(protocol.pack(protocol.CHUNK, {}))
+
+    async def _send_chunks(self, data: bytes) -> None:
+        for start in range(0, len(data), protocol.CHUNK_SIZE):
+            chunk = data[start : start + protocol.CHUNK_SIZE]
+            self._stream.write(protocol.pack(protocol.CHUNK, {}, chunk))
+            await self._stream.drain()
+
+    async def _receive_file(self) -> AsyncIterator[bytes]:
+        while chunk := (await self._stream.receive())[2]:
+            yield chunk
+
+    def _stop(self, error: ToolcellError) -> None:
+        self._stopped_by = error
+        self._stream.write(STOP)
+
+    def _outcome(self, report: dict[str, Any], logs: bytes) -> Outcome:
+        error = ToolcellError(**report["error"]) if "error" in report else None
+        if self._stopped_by and not (error and error.code == "jail_violation"):
+            error = self._stopped_by
+        outcome = self._exchange.outcome
+        if error or outcome is None:
+            outcome = Outcome(error=error or _lost(self._job, EOFError()), finished=False)
+        outcome.logs = logs.decode(errors="replace")
+        outcome.logs_cut = report.get("logs_cut", False)
+        outcome.probes = report.get("probes", [])
+        outcome.warnings += report.get("warnings", ())
+        return outcome

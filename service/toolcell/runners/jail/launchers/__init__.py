@@ -1,0 +1,1 @@
+"""What starts a cell: bubblewrap or Docker."""

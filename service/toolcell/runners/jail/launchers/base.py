@@ -1,0 +1,93 @@
+"""What a launcher is: a way to start a warden behind walls, and nothing more."""
+
+import socket
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Final, Protocol
+
+from toolcell.policy import MB, Limits
+from toolcell_jail import layout
+
+HOSTNAME: Final = "toolcell"
+
+# What follows the interpreter on the warden's command line. The warden must be PID 1.
+WARDEN_ARGUMENTS: Final = (
+    *("-I", "-S", "-B", "-X", "utf8", "-c"),
+    f"import sys; sys.path.append({layout.PACKAGE_PARENT!r}); "
+    "from toolcell_jail.warden.main import main; main()",
+)
+
+VARIABLES: Final = {
+    "HOME": layout.HOME,  # with USER, keeps libraries from looking in /etc/passwd
+    "USER": "tool",
+    "LOGNAME": "tool",
+    "PATH": "/usr/bin",
+    "LANG": "C.UTF-8",
+    "TZ": "UTC",
+    "PYTHONTZPATH": "/usr/share/zoneinfo",  # some builds look only beneath their own prefix
+    "TMPDIR": "/tmp",
+    "MPLBACKEND": "Agg",
+    # Left to themselves, these libraries would do what a cell does not allow.
+    "JOBLIB_MULTIPROCESSING": "0",
+    "POLARS_TEMP_DIR": f"{layout.HOME}/polars",
+    "POLARS_OOC_SPILL_DIR": f"{layout.HOME}/polars-spill",
+    "LD_BIND_NOW": "1",  # or each fork would look up the same symbols again
+    # A fork keeps only the thread that made it, so libraries must start none in the zygote.
+    "JE_ARROW_MALLOC_CONF": "background_thread:false",
+    "OPENBLAS_NUM_THREADS": "1",
+    "OMP_NUM_THREADS": "1",
+    "MKL_NUM_THREADS": "1",
+    "NUMEXPR_NUM_THREADS": "1",
+    # A thread for each core of a large host would pass the limit on processes.
+    "POLARS_MAX_THREADS": "4",
+    "RAYON_NUM_THREADS": "4",
+}
+
+# A cell's /etc. Users come from a service that does not exist (glibc crashes if none is named), and
+# the lookup of any other host name goes to DNS, where the warden sees it.
+SUPPLIED_FILES: Final = {
+    "/etc/nsswitch.conf": "passwd: none\ngroup: none\nhosts: files dns\n",
+    "/etc/hosts": f"127.0.0.1 localhost {HOSTNAME}\n::1 localhost\n",
+    "/etc/resolv.conf": "nameserver 127.0.0.1\n",
+}
+
+
+def memory_mounts(limits: Limits) -> dict[str, int]:
+    """The tmpfs mounts of a cell, each with mode 1777, and their sizes in bytes."""
+    # One megabyte over, so that the warden sees the limit passed before the folder is full.
+    scratch = dict.fromkeys(layout.SCRATCH, (limits.scratch_mb + 1) * MB)
+    return scratch | dict.fromkeys(layout.READ_ONLY, 8 * limits.file_mb * MB)
+
+
+@dataclass(frozen=True, slots=True)
+class Platform:
+    """The Python in a cell, which dependencies must be built for."""
+
+    python_version: str  # "3.13"
+    machine: str  # "x86_64" or "aarch64"
+    glibc_version: str  # "2.36"
+
+
+class Launched(Protocol):
+    """A running cell, seen from outside."""
+
+    stream: socket.socket  # the warden's stdin and stdout; closing it ends the cell
+
+    def unwrap(self, received: bytes) -> bytes:
+        """The warden's own bytes among those just read from `stream`. There may be none."""
+
+    def destroy(self) -> str:
+        """End the cell and wait until it is gone. Returns the warden's stderr. May block."""
+
+
+class Launcher(Protocol):
+    name: str
+
+    def prepare(self) -> Platform:
+        """Do the one-time work, or raise SetupError with the remedy. May block."""
+
+    def provides(self, module: str) -> bool:
+        """Whether a cell with no environment of its own can import this third-party module."""
+
+    def launch(self, environment: Path | None) -> Launched:
+        """Start a cell. `environment` is a folder of installed packages. May block."""

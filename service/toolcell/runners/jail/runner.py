@@ -1,0 +1,151 @@
+"""The jail as a runner: a pool of cells, and the way to open one that is proven to work."""
+
+import asyncio
+import functools
+import logging
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, Final, Literal, NamedTuple
+
+import msgspec
+
+from toolcell.errors import SetupError, ToolcellError
+from toolcell.policy import Policy, read_toml, shipped
+from toolcell.runners.exchange import BytecodeCache, max_body
+from toolcell.runners.jail.cell import Cell, NeverStarted, StartFailed
+from toolcell.runners.jail.environments import Environments
+from toolcell.runners.jail.launchers.base import Launcher, Platform
+from toolcell.runners.jail.launchers.bubblewrap import BubblewrapLauncher
+from toolcell.runners.jail.selftest import self_test
+from toolcell.runners.job import Job, Outcome
+from toolcell.runners.pool import CORES, Pool, Stats
+from toolcell_jail import protocol
+
+Choice = Literal["auto", "bubblewrap", "docker"]
+MAX_DEAD_CELLS: Final = 64  # that one job may be offered; each is closed as it is found
+
+log = logging.getLogger(__name__)
+
+
+class CellKey(NamedTuple):
+    """What makes cells interchangeable."""
+
+    preload: tuple[str, ...]
+    environment: Path | None
+
+
+@functools.lru_cache(maxsize=4096)
+def preloads_for(imports: tuple[str, ...]) -> tuple[str, ...]:
+    """The modules that a zygote loads for a tool, always in the order of the policy's lists."""
+    policy = _preload_policy()
+    lists, chosen = policy["lists"], set()
+    for name, entry in reversed(lists.items()):  # a list extends only an earlier one
+        if name in chosen or not set(imports).isdisjoint(entry["when"]):
+            chosen |= {name, entry.get("extends")}
+    return (
+        *policy["always"],
+        *(m for name in lists if name in chosen for m in lists[name]["modules"]),
+    )
+
+
+@functools.cache
+def _preload_policy() -> dict[str, Any]:
+    return read_toml(shipped("policies/preloads.toml"))
+
+
+class JailRunner:
+    environments: Environments  # set by `open_jail`
+
+    def __init__(
+        self,
+        policy: Policy,
+        launcher: Launcher,
+        platform: Platform,
+        environment_for: Callable[[tuple[str, ...]], Path],
+    ) -> None:
+        self.launcher = launcher
+        self.platform = platform
+        self._policy = policy
+        self._environment_for = environment_for
+        self._folders: dict[tuple[str, ...], Path] = {}
+        self._setup = {
+            "limits": msgspec.to_builtins(policy.limits) | {"max_body": max_body(policy)},
+            "syscalls": read_toml(shipped("policies/syscalls.toml")),
+            "probes": read_toml(shipped("policies/probes.toml"))["probe"],
+        }
+        self._bytecode = BytecodeCache()
+        self._pool: Pool[CellKey, Cell] = Pool(self._start, policy.pool.cells, policy.pool)
+
+    async def run(self, job: Job) -> Outcome:
+        imports = job.program.imports + (("pydantic",) if job.do == "compile" else ())
+        kind = CellKey(preloads_for(imports), await self._environment(job.program.requirements))
+        for _ in range(MAX_DEAD_CELLS):
+            cell = await self._pool.acquire(kind, job.caller)
+            # A waiting fork warms up only where that pays: with a library, and on a free core.
+            warm_fork = kind.preload != preloads_for(()) and 2 * self._pool.stats().busy <= CORES
+            try:
+                return await cell.run(job, self._bytecode, warm_fork)
+            except NeverStarted:
+                continue
+            finally:
+                self._pool.release(cell)
+        raise ToolcellError("jail_unavailable", "Cells keep dying before they can run a call.")
+
+    def stats(self) -> Stats:
+        return self._pool.stats()
+
+    async def close(self) -> None:
+        await self._pool.close()
+
+    async def _environment(self, requirements: tuple[str, ...]) -> Path | None:
+        if not requirements:
+            return None
+        folder = self._folders.get(requirements)
+        if folder is None or not folder.is_dir():
+            folder = await asyncio.to_thread(self._environment_for, requirements)
+            self._folders[requirements] = folder
+        return folder
+
+    async def _start(self, kind: CellKey) -> Cell:
+        setup = protocol.pack(protocol.SETUP, self._setup | {"preload": kind.preload})
+        try:
+            return await Cell.start(self.launcher, kind.environment, setup, self._policy)
+        except (StartFailed, SetupError, OSError) as error:
+            log.error("A cell did not start: %s", error)
+            message = "A cell could not be started. The service's log says why."
+            raise ToolcellError("jail_unavailable", message) from error
+
+
+async def open_jail(policy: Policy, choice: Choice, data_dir: Path) -> JailRunner:
+    """A pool whose cells have just been shown to block and to see, or SetupError with a remedy."""
+    reasons = []
+    for launcher in launchers(policy, choice, data_dir):
+        try:
+            return await open_with(launcher, policy, data_dir)
+        except SetupError as error:
+            reasons.append(f"{launcher.name}: {error}")
+    raise SetupError("\n".join(("There is no working jail on this host.", *reasons)))
+
+
+def launchers(policy: Policy, choice: Choice, data_dir: Path) -> Iterator[Launcher]:
+    if choice != "docker":
+        yield BubblewrapLauncher(policy, data_dir)
+    if choice != "bubblewrap":
+        from toolcell.runners.jail.launchers.docker import (
+            DockerLauncher,  # its SDK is slow to import
+        )
+
+        yield DockerLauncher(policy)
+
+
+async def open_with(launcher: Launcher, policy: Policy, data_dir: Path) -> JailRunner:
+    platform = await asyncio.to_thread(launcher.prepare)
+    environments = Environments(data_dir, platform)
+    pool = JailRunner(policy, launcher, platform, environments.folder)
+    pool.environments = environments
+    try:
+        await self_test(pool)
+    except BaseException:
+        await pool.close()
+        raise
+    return pool

@@ -1,0 +1,1 @@
+"""The runners for human-authored code: worker processes, or threads of the service."""

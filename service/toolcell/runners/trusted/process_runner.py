@@ -1,0 +1,210 @@
+"""Trusted tools in warm worker processes, which can crash or be killed without harm."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import signal
+import socket
+import subprocess
+import sys
+from collections.abc import AsyncIterator, Sequence
+from pathlib import Path
+from typing import Final
+
+from toolcell.errors import ToolcellError
+from toolcell.policy import Policy
+from toolcell.runners.exchange import max_body
+from toolcell.runners.frames import Frame, FrameStream
+from toolcell.runners.job import Job, Outcome
+from toolcell.runners.trusted.base import TrustedRunner, Worker, remove, stopped
+from toolcell_jail.protocol import CHUNK_SIZE
+
+START_SECONDS: Final = 60
+DATABASE_VARIABLES: Final = frozenset(
+    {"DATABASE_URL", "PGPASSWORD", "PGPASSFILE", "PGSERVICEFILE", "PGSSLKEY", "PGSSLPASSWORD"}
+)
+# Leads the worker's process group, and ends it once the service's end of its stdin closes. That
+# holds after `kill -9`, and whatever the tool is doing.
+_KEEPER: Final = 'read -r line; rm -rf -- "$0"; kill -s KILL 0'
+
+log = logging.getLogger(__name__)
+
+
+class ProcessRunner(TrustedRunner):
+    def __init__(self, policy: Policy, data_dir: Path, files: Sequence[Path] = ()) -> None:
+        """Workers are kept out of `data_dir`, and away from `files`."""
+        super().__init__(policy)
+        folder = data_dir.resolve()
+        self._hidden = [folder, *(file for file in files if not file.is_relative_to(folder))]
+
+    async def _start(self, kind: None) -> Worker:
+        worker = None
+        try:
+            worker = _Process(self._policy)
+            await worker.start(self._hidden)
+        except BaseException as error:
+            outcome = Outcome()
+            if worker:
+                await worker.close()
+                worker.logs.attach_to(outcome)
+            if not isinstance(error, OSError | EOFError):
+                raise
+            log.error("A worker did not start: %r %s", error, outcome.logs)
+            message = "A worker could not be started. The service's log says why."
+            raise ToolcellError("jail_unavailable", message) from error
+        return worker
+
+
+class _Process(Worker):
+    def __init__(self, policy: Policy) -> None:
+        super().__init__(policy)
+        self._work = self.home / "work"
+        self._work.mkdir()
+        self._group: list[subprocess.Popen[bytes]] = []  # the keeper, then the worker
+        self._undo = contextlib.ExitStack()
+        self._log_pipe = -1
+        self._closing: asyncio.Future[None] | None = None
+
+    async def start(self, hidden: list[Path]) -> None:
+        keeper = subprocess.Popen(
+            ["/bin/sh", "-c", _KEEPER, self.home], stdin=subprocess.PIPE, process_group=0, env={}
+        )
+        self._group.append(keeper)
+        ours, theirs = socket.socketpair()
+        with ours, theirs, open(self._open_log_pipe(), "wb") as logs:
+            arguments = (str(theirs.fileno()), str(self._work), *map(str, hidden))
+            worker = subprocess.Popen(
+                [
+                    sys.executable,
+                    "-P",
+                    "-B",
+                    "-m",
+                    "toolcell.runners.trusted.worker_main",
+                    *arguments,
+                ],
+                stdin=subprocess.DEVNULL,
+                stdout=logs,
+                stderr=logs,
+                pass_fds=[theirs.fileno()],
+                process_group=keeper.pid,
+                env=_environment(),
+            )
+            self._group.append(worker)
+            self._stream = await FrameStream.open(ours.dup(), max_body(self.policy))
+        self._undo.callback(self._stream.close)
+        async with asyncio.timeout(START_SECONDS):
+            await self._stream.receive()
+
+    @property
+    def reusable(self) -> bool:
+        return self.sound and self._stream.is_open
+
+    def send(self, frame: bytes) -> None:
+        self._stream.write(frame)
+
+    async def receive(self) -> Frame:
+        return await self._stream.receive()
+
+    async def run_job(self, job: Job, folder: str, inputs: dict[str, str]) -> Outcome:
+        # As in a cell, a relative path finds the tool's own files.
+        for name in {file.path.partition("/")[0] for file in job.program.files}:
+            (self._work / name).symlink_to(Path(folder, name))
+        try:
+            outcome = await self.exchange_frames(job, folder, inputs)
+        except (EOFError, OSError):
+            await self.close()
+            return stopped(ToolcellError("execution_failed", _death(self._group[-1].returncode)))
+        if not outcome.finished:
+            await self.close()  # before the reply, so that nothing is left running
+            return outcome
+        self._read_logs()
+        try:
+            if left := os.listdir(self._work):
+                await self._clear_work(job, outcome, left)
+        except ToolcellError as error:
+            return stopped(error)
+        except OSError as error:
+            message = f"The tool ran, but its working folder cannot be read: {error.strerror}."
+            return stopped(ToolcellError("execution_failed", message))
+        return outcome
+
+    async def close(self) -> None:
+        if self._closing is None:
+            if self._group:
+                with contextlib.suppress(ProcessLookupError, PermissionError):
+                    os.killpg(self._group[0].pid, signal.SIGKILL)
+                self._read_logs()
+            self._undo.close()
+            self._closing = asyncio.ensure_future(self._reap())
+        await asyncio.shield(self._closing)
+
+    async def _reap(self) -> None:
+        for process in self._group:
+            await asyncio.to_thread(process.communicate)
+        await remove(self.home)
+
+    def _open_log_pipe(self) -> int:
+        self._log_pipe, writing_end = os.pipe()
+        os.set_blocking(self._log_pipe, False)
+        loop = asyncio.get_running_loop()
+        loop.add_reader(self._log_pipe, self._read_logs)
+        self._undo.callback(self._close_log_pipe)
+        return writing_end
+
+    def _close_log_pipe(self) -> None:
+        if self._log_pipe >= 0:
+            asyncio.get_running_loop().remove_reader(self._log_pipe)
+            os.close(self._log_pipe)
+            self._log_pipe = -1
+
+    def _read_logs(self) -> None:
+        try:
+            data = os.read(self._log_pipe, 1 << 16)  # all that a pipe holds
+        except OSError:  # nothing was printed
+            return
+        self.logs.add(data)
+        if not data:
+            self._close_log_pipe()
+
+    async def _clear_work(self, job: Job, outcome: Outcome, left: list[str]) -> None:
+        if all((self._work / name).is_symlink() for name in left):
+            for name in left:
+                (self._work / name).unlink()
+            return
+        if job.do == "call" and outcome.error is None:
+            written = await asyncio.to_thread(_files_in, self._work)
+            most = self.policy.limits.output_files
+            if len(written) > most:
+                outcome.warnings.append(f"Only {most} of {len(written)} written files were kept.")
+            for path in written[:most]:
+                name = os.fsencode(path.relative_to(self._work)).decode(errors="replace")
+                await job.hooks.keep(name, _chunks_of(path))
+        await remove(self._work)
+        self._work.mkdir(exist_ok=True)
+
+
+def _environment() -> dict[str, str]:
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if not name.startswith("TOOLCELL_") and name not in DATABASE_VARIABLES
+    }
+
+
+def _death(status: int) -> str:
+    if status >= 0:
+        return f"The tool exited with status {status} and no result, as `os._exit()` does."
+    name = next((each.name for each in signal.Signals if each == -status), f"signal {-status}")
+    return f"The tool crashed: it was ended by {name}."
+
+
+def _files_in(folder: Path) -> list[Path]:
+    paths = (Path(parent, name) for parent, _, names in os.walk(folder) for name in names)
+    return sorted(p for p in paths if p.is_file() and not p.is_symlink() and os.access(p, os.R_OK))
+
+
+async def _chunks_of(path: Path) -> AsyncIterator[bytes]:
+    with path.open("rb") as file:
+        while chunk := await asyncio.to_thread(file.read, CHUNK_SIZE):
+            yield chunk

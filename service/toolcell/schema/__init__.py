@@ -1,0 +1,1 @@
+"""JSON Schemas from untrusted code: checking and comparing them, and validating values."""

@@ -1,0 +1,167 @@
+"""Making up a small value that fits a schema, for a tool that came with no example."""
+
+import math
+import re
+import string
+from collections.abc import Iterator
+from contextlib import suppress
+from re import _parser as _regex_parser  # type: ignore[attr-defined]
+from typing import Any, Final
+
+from toolcell.schema.compare import alternatives, members_of, types_of, under
+from toolcell.schema.tree import Schema, Subschema, TooIntricate
+
+_MAX_SIZE: Final = 20_000  # values and characters, all together
+_MAX_DEPTH: Final = 12
+_PREFERRED: Final = ("string", "integer", "number", "boolean", "array", "object", "null")
+_BY_FORMAT: Final = {
+    "date": "2024-01-31",
+    "date-time": "2024-01-31T12:00:00Z",
+    "time": "12:00:00",
+    "duration": "PT1H",
+    "email": "name@example.com",
+    "hostname": "example.com",
+    "uri": "https://example.com/",
+    "ipv4": "192.0.2.1",
+    "ipv6": "2001:db8::1",
+    "uuid": "00000000-0000-4000-8000-000000000000",
+}
+_CLASSES: Final = {"DIGIT": str.isdigit, "SPACE": str.isspace, "WORD": str.isalnum}
+_ALPHABET: Final = string.ascii_letters + "1234567890" + string.punctuation + " "
+
+
+def sample_arguments(schema: dict[str, Any]) -> dict[str, Any] | None:
+    """The required arguments, the same every time. None where no fitting ones were found."""
+    with suppress(TooIntricate, RecursionError, LookupError):
+        arguments: dict[str, Any] = _Sampler().value(Schema(schema, formats=True).start())
+        return arguments
+    return None
+
+
+class _Sampler:
+    def __init__(self) -> None:
+        self._left = _MAX_SIZE
+
+    def value(self, part: Subschema, depth: int = 0, nth: int = 0) -> Any:
+        """`nth` tells the members of one array apart. Raises LookupError if nothing fits."""
+        for candidate in self._candidates(part, depth, nth):
+            if part.fits(candidate):
+                return candidate
+        raise LookupError
+
+    def _candidates(self, part: Subschema, depth: int, nth: int) -> Iterator[Any]:
+        yield from part.keywords.get("examples", [])[nth:]
+        if part.keywords.get("default") is not None:
+            yield part.keywords["default"]
+        for option in alternatives(part) if depth < _MAX_DEPTH else ():
+            self._spend(1)
+            if (members := members_of(option)) is not None:
+                yield from members[nth:] + members[:1]
+                continue
+            for kind in filter(types_of(option).__contains__, _PREFERRED):
+                with suppress(LookupError, OverflowError):
+                    yield from self._of_type(kind, option, depth + 1, nth)
+
+    def _of_type(self, kind: str, part: Subschema, depth: int, nth: int) -> Iterator[Any]:
+        keywords = part.keywords
+        match kind:
+            case "string":
+                yield from self._texts(keywords, nth)
+            case "integer" | "number":
+                yield from _numbers(keywords, nth)
+            case "array":
+                items = [self.value(each, depth) for each in part.under("prefixItems")]
+                count = self._spend(max(int(keywords.get("minItems", 0)) - len(items), 0))
+                each = under(part, "items")
+                if not count and not items and depth < 4 and each.keywords:
+                    with suppress(LookupError):
+                        yield [self.value(each, depth)]
+                yield items + [
+                    self.value(each, depth, n) if each.keywords else n for n in range(count)
+                ]
+            case "object":
+                fields = part.children("properties")
+                found = {
+                    name: self.value(fields[name], depth, nth)
+                    for name in keywords.get("required", ())
+                }
+                for number in range(self._spend(int(keywords.get("minProperties", 0)))):
+                    for other in part.under("additionalProperties"):
+                        found[f"key{number}"] = self.value(other, depth) if other.keywords else 1
+                yield found
+            case _:
+                yield nth % 2 == 0 if kind == "boolean" else None
+
+    def _texts(self, keywords: dict[str, Any], nth: int) -> Iterator[str]:
+        shortest = self._spend(int(keywords.get("minLength", 0)))
+        if known := _BY_FORMAT.get(re.sub(r"^uuid\d$", "uuid", keywords.get("format", ""))):
+            yield known
+        if keywords.get("contentEncoding") == "base64":
+            yield "ZXhhbXBsZQ=="
+        text = f"{nth or ''}example".ljust(shortest, "a")
+        yield text[: int(keywords.get("maxLength", len(text)))]
+        if "pattern" in keywords:
+            with suppress(re.error):
+                parsed = _regex_parser.parse(keywords["pattern"])
+                for repeats in (1, 0, shortest, shortest - 1):
+                    yield self._matching(parsed, repeats)
+
+    def _matching(self, parsed: Any, repeats: int) -> str:
+        text = ""
+        for operation, operand in parsed:
+            self._spend(1)
+            match str(operation):
+                case "LITERAL":
+                    text += chr(operand)
+                case "ANY" | "NOT_LITERAL":
+                    text += "b" if operand == ord("a") else "a"
+                case "IN":
+                    text += _one_of(operand)
+                case "BRANCH":
+                    text += self._matching(operand[1][0], repeats)
+                case "SUBPATTERN":
+                    text += self._matching(operand[-1], repeats)
+                case "MAX_REPEAT" | "MIN_REPEAT":
+                    least, most, inner = operand
+                    once, times = self._matching(inner, repeats), max(least, min(most, repeats))
+                    self._spend(len(once) * times)
+                    text += once * times
+        return text
+
+    def _spend(self, size: int) -> int:
+        self._left -= size
+        if self._left < 0:
+            raise TooIntricate
+        return size
+
+
+def _numbers(keywords: dict[str, Any], nth: int) -> Iterator[float]:
+    low = keywords.get("minimum", keywords.get("exclusiveMinimum"))
+    high = keywords.get("maximum", keywords.get("exclusiveMaximum"))
+    step = keywords.get("multipleOf", 1)
+    yield step * (1 + nth)
+    if low is not None:
+        yield from (step * (math.ceil(low / step) + nth + extra) for extra in (0, 1))
+    if high is not None:
+        yield from (step * (math.floor(high / step) - nth - extra) for extra in (0, 1))
+    if low is not None and high is not None:
+        yield (low + high) / 2
+
+
+def _one_of(items: list[tuple[Any, Any]]) -> str:
+    """A character of a class such as `[^a-z\\d]`."""
+
+    def holds(operation: str, operand: Any, character: str) -> bool:
+        if operation == "CATEGORY":
+            name = str(operand)
+            return _CLASSES[name.rpartition("_")[2]](character) != ("_NOT_" in name)
+        low, high = operand if operation == "RANGE" else (operand, operand)
+        return operation != "NEGATE" and bool(low <= ord(character) <= high)
+
+    first, operand = str(items[0][0]), items[0][1]
+    if first in ("LITERAL", "RANGE"):
+        return chr(operand[0] if first == "RANGE" else operand)
+    for character in _ALPHABET:
+        if any(holds(str(op), of, character) for op, of in items) != (first == "NEGATE"):
+            return character
+    raise LookupError

@@ -1,0 +1,145 @@
+"""A JSON Schema as a tree of parts. Its validators fetch nothing, and match in linear time."""
+
+import math
+import time
+from collections.abc import Callable, Iterator
+from datetime import datetime
+from datetime import time as time_of_day
+from typing import Any, Final
+from urllib.parse import quote, unquote
+
+import jsonschema_rs
+
+_PLAIN_BYTES: Final = 8 << 10
+_URI: Final = "urn:toolcell:schema"
+# Where keywords keep subschemas, for the value itself and for its parts.
+ON_THE_VALUE: Final = ("allOf", "anyOf", "oneOf", "not", "if", "then", "else", "dependentSchemas")
+ON_ONE_PART: Final = ("properties", "additionalProperties", "prefixItems", "items")
+ON_ANY_PART: Final = ("patternProperties", "propertyNames", "contains")
+_NAMED: Final = ("properties", "patternProperties", "dependentSchemas", "$defs", "definitions")
+
+
+def _parses(parse: Callable[[str], object]) -> Callable[[str], bool]:
+    def check(text: str) -> bool:
+        try:
+            parse(text)
+        except ValueError:
+            return False
+        return True
+
+    return check
+
+
+# Python's datetimes and times may have no offset, and its durations may have fractions.
+_FORMATS: Final = {
+    "date-time": _parses(datetime.fromisoformat),
+    "time": _parses(time_of_day.fromisoformat),
+    "duration": lambda text: text.lstrip("+-").startswith("P"),
+    "regex": lambda text: True,
+}
+_LINEAR: Final = jsonschema_rs.RegexOptions(size_limit=2 << 20, dfa_size_limit=1 << 20)
+
+
+def is_plain(text: bytes) -> bool:
+    """Whether this schema is small and has no pattern, and so is quick to build a validator for."""
+    return len(text) <= _PLAIN_BYTES and b'"pattern' not in text
+
+
+class TooIntricate(Exception):
+    """Looking into the parts of this schema is taking too long."""
+
+
+class Schema:
+    """A whole schema. Its parts get validators of their own only when a value does not fit."""
+
+    def __init__(self, document: Any, *, formats: bool = False) -> None:
+        if isinstance(document, dict):  # always read as draft 2020-12
+            document = {k: v for k, v in document.items() if k not in ("$schema", "$id")}
+        self.document = document
+        self._formats = formats
+        self._parts: dict[str, Subschema] = {}
+        self._registry: jsonschema_rs.Registry | None = None
+        self._deadline = math.inf
+
+    def start(self, seconds: float = math.inf) -> "Subschema":
+        """The root. Looking into its parts raises TooIntricate once these seconds are over."""
+        self._deadline = time.monotonic() + seconds
+        return self.part("", self.document)
+
+    def check_time(self) -> None:
+        if time.monotonic() > self._deadline:
+            raise TooIntricate
+
+    def part(self, pointer: str, keywords: Any) -> "Subschema":
+        if pointer not in self._parts:
+            self._parts[pointer] = Subschema(self, pointer, keywords)
+        return self._parts[pointer]
+
+    def checker(self, document: Any, registry: Any = None) -> Callable[[Any], bool]:
+        # Only `is_valid` is used: it remembers recursive references, and listing errors does not.
+        return jsonschema_rs.Draft202012Validator(
+            document,
+            formats=_FORMATS,
+            validate_formats=self._formats,
+            pattern_options=_LINEAR,
+            registry=registry,
+            offline=True,
+        ).is_valid
+
+    def part_checker(self, pointer: str) -> Callable[[Any], bool]:
+        if self._registry is None:
+            documents = [(_URI, self.document)]
+            self._registry = jsonschema_rs.Registry(documents, draft=jsonschema_rs.Draft202012)
+        return self.checker({"$ref": f"{_URI}#{quote(pointer)}"}, self._registry)
+
+
+class Subschema:
+    """A subschema."""
+
+    def __init__(self, schema: Schema, pointer: str, keywords: Any) -> None:
+        self.schema = schema
+        self.pointer = pointer
+        self.keywords: dict[str, Any] = keywords if isinstance(keywords, dict) else {}
+        self._children: dict[str, dict[Any, Subschema]] = {}
+        self._fits: Callable[[Any], bool] | None = None
+
+    def fits(self, value: Any) -> bool:
+        self.schema.check_time()
+        if self._fits is None:
+            self._fits = self.schema.part_checker(self.pointer)
+        return self._fits(value)
+
+    def children(self, keyword: str) -> dict[Any, "Subschema"]:
+        """The subschemas under a keyword, by name or position; a single one is under None."""
+        self.schema.check_time()
+        if keyword not in self._children:
+            held, base = self.keywords.get(keyword), f"{self.pointer}/{keyword}"
+            found: dict[Any, Subschema] = {}
+            if held is not None and keyword == "$ref":
+                found[None] = self._target(held)
+            elif isinstance(held, list) or (held is not None and keyword in _NAMED):
+                for key, child in enumerate(held) if isinstance(held, list) else held.items():
+                    step = str(key).replace("~", "~0").replace("/", "~1")
+                    found[key] = self.schema.part(f"{base}/{step}", child)
+            elif held is not None:
+                found[None] = self.schema.part(base, held)
+            self._children[keyword] = found
+        return self._children[keyword]
+
+    def under(self, *keywords: str) -> Iterator["Subschema"]:
+        for keyword in keywords:
+            if keyword in self.keywords:
+                yield from self.children(keyword).values()
+
+    def _target(self, reference: str) -> "Subschema":
+        pointer = unquote(reference.removeprefix("#"))
+        if not reference.startswith("#") or pointer[:1] not in ("", "/"):
+            raise ValueError(f"$ref {reference[:100]!r} must point into the schema, as #/$defs/X")
+        target = self.schema.document
+        try:
+            for step in pointer.split("/")[1:]:
+                key = step.replace("~1", "/").replace("~0", "~")
+                target = target[int(key) if isinstance(target, list) else key]
+        except (LookupError, TypeError, ValueError):
+            raise ValueError(f"$ref {reference[:100]!r} points at nothing") from None
+        return self.schema.part(pointer, target)

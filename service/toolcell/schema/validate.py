@@ -1,0 +1,168 @@
+"""Checking a call's arguments and its result against the tool's schemas, outside the jail."""
+
+import difflib
+import threading
+import time
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, Final
+
+from cachetools import LRUCache, cached
+
+from toolcell import jsontext
+from toolcell.errors import ToolcellError
+from toolcell.schema import cost, cpu_limit, explain
+from toolcell.schema.explain import Mismatch
+from toolcell.schema.tree import Schema, Subschema, TooIntricate, is_plain
+
+# What may be done in the service's own process. Anything more is done in a limited process.
+_QUICK_SECONDS: Final = 0.02
+_QUICK_TO_BUILD: Final = 0.05  # seconds
+_QUICK_WORK: Final = 8 << 20  # weight times bytes
+_QUICK_TO_EXPLAIN: Final = 256 << 10  # bytes
+
+# Looks into a value that does not fit: returns one that does, or raises.
+Repair = Callable[[Subschema], Any]
+
+
+class Validator:
+    """Built once for a version, from schemas that passed `check_schema`.
+
+    A costly check blocks, so async code calls these methods through `cpu_limit.inline_or_thread`.
+    """
+
+    def __init__(self, input_schema: dict[str, Any], output_schema: dict[str, Any]) -> None:
+        self._input = _Check(Schema(input_schema, formats=True), "arguments against the schema")
+        self._output = _Check(Schema(output_schema), "result against the schema")
+
+    def arguments(
+        self, arguments: dict[str, Any], hidden: Collection[str] = (), opaque: Collection[str] = ()
+    ) -> dict[str, Any]:
+        """The arguments, without each null that stands for "unset".
+
+        A refusal never lists a `hidden` name, nor quotes from a `hidden` or `opaque` value.
+        """
+        mended = self._input.run(arguments, lambda root: _mend(root, arguments, hidden, opaque))
+        return arguments if mended is None else dict(mended)
+
+    def result(self, raw: bytes) -> Any:
+        try:
+            value = jsontext.loads(raw)
+        except ValueError as error:
+            message = f"The result is not usable JSON: {error}."
+            raise ToolcellError("invalid_output", message, {"path": "result"}) from error
+        self._output.run(value, lambda root: _refuse_result(root, value), len(raw))
+        return value
+
+
+class _Check:
+    """Holds values to one schema: here if that is sure to be quick, else in a limited process."""
+
+    def __init__(self, schema: Schema, what: str) -> None:
+        self._schema, self._what = schema, what
+        self._fits: Callable[[Any], bool] | None = None
+        self._weight = 0
+
+    def run(self, value: Any, mend: Repair, size: int | None = None) -> Any:
+        """None if the value fits as it is."""
+        if fits := self._fits or self._build_if_quick():
+            if self._weight <= cost.LIGHT and fits(value):
+                return None
+            size = size or len(jsontext.dumps(value))
+            if self._weight * size <= _QUICK_WORK:
+                if fits(value):
+                    return None
+                if size <= _QUICK_TO_EXPLAIN:
+                    with suppress(TooIntricate):
+                        return mend(self._schema.start(_QUICK_SECONDS))
+
+        def whatever_it_takes() -> Any:
+            fits = self._fits or self._schema.checker(self._schema.document)
+            return None if fits(value) else mend(self._schema.start())
+
+        return cpu_limit.in_limited_process(whatever_it_takes, self._what)
+
+    def _build_if_quick(self) -> Callable[[Any], bool] | None:
+        text = jsontext.dumps(self._schema.document)
+        if weight := _weight(text) if is_plain(text) else _weight_if_quick(text):
+            self._weight, self._fits = weight, self._schema.checker(self._schema.document)
+        return self._fits
+
+
+def _weight(text: bytes) -> int:
+    return cost.weight_of(Schema(jsontext.loads_stored(text)).start())
+
+
+@cached(LRUCache(20_000), jsontext.digest, threading.Lock())
+def _weight_if_quick(text: bytes) -> int:
+    """Zero for a schema whose validator takes long to build, which only building it can tell."""
+
+    def try_it() -> int:
+        document, began = jsontext.loads_stored(text), time.process_time()
+        Schema(document).checker(document)
+        return _weight(text) if time.process_time() - began < _QUICK_TO_BUILD else 0
+
+    return int(cpu_limit.in_limited_process(try_it, "schema"))
+
+
+def _mend(
+    root: Subschema, arguments: dict[str, Any], hidden: Collection[str], opaque: Collection[str]
+) -> Any:
+    try:
+        arguments = explain.without_unset(root, arguments)
+        if root.fits(arguments):
+            return arguments
+        mismatch = explain.find(root, arguments)
+    except RecursionError:
+        mismatch = Mismatch((), arguments)
+    if not mismatch.path:
+        mismatch = replace(mismatch, names=tuple(n for n in mismatch.names if n not in hidden))
+    secret = bool(mismatch.path) and (mismatch.path[0] in hidden or mismatch.path[0] in opaque)
+    if secret:  # the keys of an object are part of its value
+        path = (mismatch.path[0], *(s if isinstance(s, int) else "*" for s in mismatch.path[1:]))
+        mismatch = replace(mismatch, path=path, unknown=None if mismatch.unknown is None else "*")
+    raise _refusal("invalid_input", mismatch, quote=not secret)
+
+
+def _refuse_result(root: Subschema, value: Any) -> None:
+    try:
+        mismatch = explain.find(root, value, ("result",))
+    except RecursionError:
+        mismatch = Mismatch(("result",), value)
+    raise _refusal("invalid_output", mismatch, quote=False)
+
+
+def _refusal(code: str, mismatch: Mismatch, *, quote: bool) -> ToolcellError:
+    name = mismatch.missing if mismatch.unknown is None else mismatch.unknown
+    if name is not None:
+        return _bad_name(code, mismatch, name)
+    path, value = _spell(mismatch.path), mismatch.value
+    got = explain.kind_of(value)
+    shown = got
+    if isinstance(value, list):
+        shown += f" of {len(value)}"
+    elif quote and value is not None and not isinstance(value, dict):
+        shown += " " + explain.brief(value)
+    elif value is None and code == "invalid_output":
+        shown += " (None, NaN, NaT or NA). If that is meant, add `| None` to the annotation"
+    message = f"{path or 'arguments'}: expected {mismatch.expected}, got {shown}."
+    return ToolcellError(code, message, {"path": path, "expected": mismatch.expected, "got": got})
+
+
+def _bad_name(code: str, mismatch: Mismatch, name: str) -> ToolcellError:
+    path = _spell((*mismatch.path, name))
+    message = f"{path}: " + (
+        "required, but missing." if mismatch.unknown is None else "unknown name."
+    )
+    if mismatch.unknown is not None:
+        for close in difflib.get_close_matches(name[:80], mismatch.names, n=1):
+            message += f" Did you mean {close}?"
+    message += f" Valid names: {', '.join(mismatch.names)[:2000] or '(none)'}."
+    return ToolcellError(code, message, {"path": path, "valid_names": list(mismatch.names)})
+
+
+def _spell(path: explain.Path) -> str:
+    """A place in a value, as in `rows[2].name`."""
+    steps = (f"[{step}]" if isinstance(step, int) else f".{step[:80]}" for step in path)
+    return "".join(steps).removeprefix(".")

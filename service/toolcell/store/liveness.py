@@ -1,0 +1,62 @@
+"""Whether another process of the service is still alive, told by a lock that dies with it."""
+
+import contextlib
+import fcntl
+import secrets
+from typing import IO
+
+from sqlalchemy import Connection, func, select
+from sqlalchemy.exc import DBAPIError
+
+from toolcell.store.database import Database
+
+
+class Liveness:
+    def __init__(self, database: Database) -> None:
+        self.process = str(secrets.randbits(63))
+        self._database = database
+        self._folder = database.data_dir / "processes"
+        self._file: IO[str] | None = None
+        self._session: Connection | None = None
+
+    def announce(self) -> None:
+        """Take the lock, or take it again: PostgreSQL forgets it when it restarts."""
+        if self._database.direct:
+            if self._file is None:
+                self._folder.mkdir(exist_ok=True)
+                self._file = (self._folder / self.process).open("w")
+                fcntl.flock(self._file, fcntl.LOCK_EX)
+            return
+        try:
+            if self._session is None:
+                self._session = self._database.engine.connect()
+                self._session.execution_options(isolation_level="AUTOCOMMIT")
+                self._session.execute(select(func.pg_advisory_lock(int(self.process))))
+            self._session.execute(select(1))
+        except DBAPIError:
+            self.withdraw()
+
+    def is_alive(self, connection: Connection, process: str) -> bool:
+        if process == self.process:
+            return True
+        if not self._database.direct:
+            free = func.pg_try_advisory_xact_lock_shared(int(process))
+            return not connection.scalar(select(free))
+        try:
+            with (self._folder / process).open() as file:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+        except FileNotFoundError:
+            pass
+        return False
+
+    def withdraw(self) -> None:
+        if self._file:
+            (self._folder / self.process).unlink(missing_ok=True)
+            self._file.close()
+        if self._session:
+            with contextlib.suppress(DBAPIError):
+                self._session.invalidate()  # back in the pool, it would keep the lock
+                self._session.close()
+        self._file = self._session = None

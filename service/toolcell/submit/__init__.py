@@ -1,0 +1,1 @@
+"""Submitting a tool: from a request to a registered version."""

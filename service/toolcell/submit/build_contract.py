@@ -1,0 +1,115 @@
+"""A contract from its sources: the signature that the compile found, the submission, a manifest."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any
+
+from msgspec.structs import replace
+
+from toolcell.errors import ToolcellError
+from toolcell.policy import Limits
+from toolcell.submit.compile_result import Signature
+from toolcell.submit.manifest.apply import adopt
+from toolcell.submit.manifest.model import Manifest
+from toolcell.submit.request import Submission
+from toolcell.submit.risky_parameters import risky_parameters
+from toolcell.tools.contract import Contract, Rules
+
+
+@dataclass(frozen=True, slots=True)
+class PackageOptions:
+    """What a package says about one of its tools."""
+
+    name: str
+    package: str | None = None
+    people_only: bool = False
+    settings: Collection[str] = ()
+
+
+def timeout_for(submission: Submission, manifest: Manifest | None, limits: Limits) -> int:
+    stated = submission.timeout_ms or (manifest.execution.timeout_ms if manifest else None)
+    timeout_ms = stated or limits.timeout_ms
+    if timeout_ms > limits.max_timeout_ms:
+        raise ToolcellError("invalid_request", f"timeout_ms is at most {limits.max_timeout_ms}.")
+    return timeout_ms
+
+
+def make_contract(
+    submission: Submission,
+    signature: Signature,
+    manifest: Manifest | None,
+    options: PackageOptions,
+    timeout_ms: int,
+    trusted: bool,
+) -> tuple[Contract, list[str]]:
+    """The contract, and warnings about it."""
+    contract = Contract(
+        description=signature.description,
+        input_schema=signature.input_schema,
+        output_schema=signature.output_schema,
+        timeout_ms=timeout_ms,
+        mode=submission.mode,
+        title=submission.title,
+        static_params=tuple(sorted({*submission.static_params, *signature.static_params})),
+        path_params=signature.path_params,
+        actions={
+            action: Rules(rules.mode, tuple(sorted(set(rules.static_params))))
+            for action, rules in submission.actions.items()
+        },
+        static_result=submission.static_result and trusted,
+        people_only=options.people_only,
+        connections=tuple(sorted(set(submission.connections))),
+    )
+    contract = _without_settings(contract, options.settings)
+    # From both schemas, so that a manifest cannot make a URL look like any other text.
+    risks = risky_parameters(contract.input_schema)
+    warnings: list[str] = []
+    if manifest:
+        contract, warnings = adopt(manifest, contract, {submission.name, options.name})
+        risks = risky_parameters(contract.input_schema) | risks
+    _check_rules_name_parameters(contract, submission.name)
+
+    risks = {name: what for name, what in risks.items() if name in contract.parameters}
+    advice = "Prefer a narrower parameter, such as an id or a choice."
+    if trusted:
+        advice = "The tool is trusted, so it is a static slot: an agent cannot fill it freely."
+        contract = replace(contract, static_params=tuple(sorted({*contract.static_params, *risks})))
+    warnings += [
+        f"Parameter `{name}` seems to take {what}. {advice}" for name, what in risks.items()
+    ]
+    return contract, warnings
+
+
+def _check_rules_name_parameters(contract: Contract, function: str) -> None:
+    named = {*contract.rules_for().static_params, *(["action"] if contract.actions else [])}
+    if missing := sorted(named - contract.parameters.keys()):
+        raise ToolcellError(
+            "invalid_request",
+            f"The submission sets rules for {missing[0]!r}, which is not a parameter of "
+            f"{function}. Its parameters are: {', '.join(contract.parameters) or 'none'}.",
+        )
+
+
+def _without_settings(contract: Contract, settings: Collection[str]) -> Contract:
+    """A parameter that is named after a setting is the package's to fill, and no caller's."""
+    filled = [name for name in contract.parameters if name in settings]
+    if not filled:
+        return contract
+    schema = contract.input_schema
+    own = [name for name in contract.parameters if name not in settings]
+    # A static slot must hold an admin's value, so the function's default will not do.
+    needed = [*schema["required"], *contract.static_params]
+    return replace(
+        contract,
+        input_schema=_only(schema, own, schema["required"]),
+        settings=_only(schema, filled, needed),
+        static_params=tuple(name for name in contract.static_params if name not in filled),
+        path_params=tuple(name for name in contract.path_params if name not in filled),
+    )
+
+
+def _only(schema: dict[str, Any], names: list[str], required: list[str]) -> dict[str, Any]:
+    return schema | {
+        "properties": {name: schema["properties"][name] for name in names},
+        "required": [name for name in names if name in required],
+    }

@@ -1,0 +1,1 @@
+"""The portable tool manifest: reading it, applying it, running its tests and exporting one."""

@@ -1,0 +1,148 @@
+"""The example, behind a mock OAuth server, with the login made from the console."""
+
+import html
+import json
+import re
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+
+import httpx
+import pytest
+
+from support.mock_api import CLIENT, MockApi
+from support.server import User, ok, refused
+
+EXAMPLE = Path(__file__).parents[2] / "examples" / "connection"
+PAGE = "/console/settings/connections/helpdesk"
+READ = "return requests.get(API + '/tickets/7').status_code"
+
+
+@pytest.fixture
+def api():
+    with MockApi() as started:
+        yield started
+
+
+def example(api, name):
+    return (EXAMPLE / name).read_text().replace("https://helpdesk.example.com", api.origin)
+
+
+def connect(api, admin, grant=None, **auth):
+    definition = json.loads(example(api, "helpdesk.json"))
+    definition["auth"] |= auth
+    api.connect(admin, grant=grant, **definition)
+
+
+@contextmanager
+def console(admin):
+    with httpx.Client(base_url=admin.base_url, trust_env=False, timeout=60) as browser:
+        browser.post("/console/sign-in", data={"token": admin.token})
+        yield browser
+
+
+def visit_provider(browser):
+    """Begin a login, and return the URL that the provider sends the browser back to."""
+    csrf = re.search(r'name="csrf" value="(.+?)"', browser.get(PAGE).text)[1]
+    leaving = browser.post(f"{PAGE}/log-in", data={"csrf": csrf}).text
+    provider = html.unescape(re.search(r'href="(http://127[^"]+/oauth/authorize.+?)"', leaving)[1])
+    return browser.get(provider).headers["location"]
+
+
+def log_in(admin):
+    with console(admin) as browser:
+        assert browser.get(visit_provider(browser)).is_redirect
+
+
+def needs_login(admin):
+    return ok(admin.get("/admin/connections/helpdesk"))["needs_login"]
+
+
+def grants_used(api):
+    return [grant_type for grant_type, *_ in api.issued]
+
+
+def test_the_example_reads_and_with_approval_writes(api, server, admin, agent, host, approver):
+    name = "reply_to_ticket"
+    connect(api, admin, {"tool": name, "writes": True})
+    terms = {"connections": ["helpdesk"], "mode": "write", "static_params": ["ticket", "to"]}
+    agent.add(example(api, f"{name}.py"), **terms)
+    with host.session(bind={f"{name}.ticket": 7, f"{name}.to": "zoe@example.com"}) as session:
+
+        def reply():
+            return session.call(name, {"text": "It is fixed."}, key="reply-7")
+
+        assert "log in" in refused(reply(), "grant_required")["message"]
+        log_in(admin)
+        approval_id = refused(reply(), "approval_required")["details"]["approval_id"]
+        assert api.writes == []
+        shown = ok(approver.post(f"/admin/approvals/{approval_id}/approve"))["outgoing"]
+        assert shown["targets"] == {"ticket": ["7"], "to": ["zoe@example.com"]}
+        assert json.loads(shown["body"])["text"] == "Dear Zoë,\n\nIt is fixed."
+        assert [ok(reply())["result"], ok(reply())["result"]] == [{"reply": 1}] * 2
+
+    assert [sent.body.decode() for sent in api.writes] == [shown["body"]]
+    [(_, access, refresh)] = api.issued
+    for path in (server.log, *server.data.glob("toolcell.db*")):
+        assert not [
+            each for each in (access, refresh, CLIENT[1]) if each.encode() in path.read_bytes()
+        ]
+
+
+def test_a_login_is_finished_once_by_the_admin_who_began_it(api, admin, user):
+    connect(api, admin)
+    with console(admin) as browser, console(user("admin")) as other:
+        back = visit_provider(browser)
+        assert other.get(back).status_code == 403
+        assert browser.get(back + "x").status_code == 403  # its last parameter is the state
+        assert needs_login(admin) and api.issued == []
+        assert browser.get(back).is_redirect
+        assert browser.get(back).status_code == 403
+    connect(api, admin)  # an edit costs no login
+    assert not needs_login(admin)
+
+
+def test_a_rejected_token_is_renewed_and_a_dead_one_asks_for_a_login(api, admin, agent):
+    connect(api, admin)
+    log_in(admin)
+    api.add_tool(agent, READ)
+    api.access_tokens.clear()
+    assert ok(agent.call("use"))["result"] == 200
+    assert grants_used(api) == ["authorization_code", "refresh_token"]
+
+    api.access_tokens.clear()
+    working, api.routes["/oauth/token"] = api.routes["/oauth/token"], lambda _: (503, {}, b"down")
+    assert "OAuth server" in refused(agent.call("use"), "execution_failed")["message"]
+    assert not needs_login(admin)  # an outage costs no refresh token
+
+    api.routes["/oauth/token"] = working
+    api.refresh_tokens.clear()
+    refused(agent.call("use"), "grant_required")
+    assert needs_login(admin)
+
+
+def test_client_credentials_need_no_login_and_their_refusal_echoes_nothing(api, admin, agent):
+    connect(api, admin, authorize_url=None, client_secret="wrong-secret")
+    api.add_tool(agent, READ)
+    message = refused(agent.call("use"), "execution_failed")["message"]
+    assert "invalid_client" in message and "Basic" not in message
+    connect(api, admin, authorize_url=None)
+    assert [ok(agent.call("use"))["result"] for _ in range(2)] == [200, 200]
+    assert grants_used(api) == ["client_credentials"]
+
+
+def test_replicas_spend_a_refresh_token_once(api, postgres, start_server):
+    url = postgres.new_database()
+    first, second = start_server(database=url), start_server(database=url)
+    admin, agent = first.user("admin"), first.user("agent")
+    connect(api, admin)
+    api.add_tool(agent, READ)
+    api.expires_in = 0.001
+    log_in(admin)
+    api.expires_in, issue = 3600, api.routes["/oauth/token"]
+    api.routes["/oauth/token"] = lambda seen: time.sleep(2) or issue(seen)  # so that all overlap
+    with User(second.url, agent.token) as twin, ThreadPoolExecutor(4) as pool:
+        replies = list(pool.map(lambda caller: caller.call("use"), [agent, twin] * 2))
+    assert [ok(reply)["result"] for reply in replies] == [200] * 4
+    assert sum(b"refresh_token" in seen.body for seen in api.seen) == 1

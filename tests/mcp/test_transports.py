@@ -1,0 +1,210 @@
+"""What carries MCP: tokens and limits, progress, cancellation, list changes, replicas and stdio."""
+
+import asyncio
+import itertools
+import json
+import subprocess
+import sys
+from contextlib import asynccontextmanager
+
+import httpx
+import httpx2
+import pytest
+
+from mcp import Client, StdioServerParameters
+from support.mcp_client import connect, good, listed, manage
+from support.server import TOOLCELL, eventually, ok, refused
+
+pytestmark = pytest.mark.anyio
+
+ONE = "def one() -> int:\n    return 1\n"
+SLOW = """
+    import time
+    def slow(seconds: float, ctx) -> str:
+        ctx.progress("starting")
+        ctx.progress("half", 50)
+        ctx.progress("still half", 50)
+        time.sleep(seconds)
+        return "done"
+"""
+ACCEPT = {"Accept": "application/json, text/event-stream"}
+BRIDGE = ["-c", "import sys, toolcell.mcp.stdio as s; s.serve_stdio(*sys.argv[1:])"]
+
+
+@pytest.fixture
+def anyio_backend():
+    return "asyncio"
+
+
+@pytest.fixture(params=["auto", "legacy"])
+def mode(request):
+    return request.param
+
+
+@pytest.fixture(params=["http", "stdio"])
+def open_client(request, agent, mode):
+    if request.param == "http":
+        return lambda **options: connect(agent, mode, **options)
+    env = {"TOOLCELL_URL": str(agent.base_url), "TOOLCELL_TOKEN": agent.token}
+    bridge = StdioServerParameters(command=TOOLCELL[0], args=[*TOOLCELL[1:], "mcp"], env=env)
+    return lambda **options: Client(bridge, mode=mode, **options)
+
+
+def rpc(method, **params):
+    return {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
+
+
+def result_of(response):
+    return json.loads(response.text.rpartition("data: ")[2])["result"]
+
+
+@asynccontextmanager
+async def list_changes(open_client, mode):
+    """A client, and a coroutine function that waits for its next list change."""
+    heard = asyncio.Queue()
+    async with open_client(message_handler=heard.put) as client:
+        if mode == "legacy":
+            assert client.server_capabilities.tools.list_changed
+            await asyncio.sleep(0.5)  # this revision does not say when its stream is open
+            yield client, heard.get
+        else:
+            async with client.listen(tools_list_changed=True) as changes:
+                yield client, aiter(changes).__anext__
+
+
+async def test_progress_arrives_and_cancelling_stops_the_call(open_client, agent, admin):
+    agent.add(SLOW, timeout_ms=120_000)
+    seen = asyncio.Queue()
+
+    async def note(progress, total, message):
+        seen.put_nowait((progress, total, message))
+
+    async with open_client() as client:
+        assert good(await client.call_tool("slow", {"seconds": 0}))["result"] == "done"
+        call = asyncio.create_task(
+            client.call_tool("slow", {"seconds": 100}, progress_callback=note)
+        )
+        reports = [await asyncio.wait_for(seen.get(), 20) for _ in range(3)]
+        assert reports[:2] == [(0, None, "starting"), (50, 100, "half")]
+        assert reports[2][0] > 50
+        call.cancel()
+
+        def cancelled():
+            return ok(admin.get("/admin/calls", params={"outcome": "cancelled"}))["items"]
+
+        assert len(await asyncio.to_thread(eventually, cancelled)) == 1
+
+
+async def test_a_client_hears_when_its_listing_changes(open_client, mode, agent):
+    async with list_changes(open_client, mode) as (client, next_change):
+        good(await manage(client, "submit", name="one", source=ONE))
+        await asyncio.wait_for(next_change(), 20)
+        assert "one" in await listed(client)
+        ok(agent.delete("/tools/one"))
+        await asyncio.wait_for(next_change(), 20)
+        assert "one" not in await listed(client)
+
+
+async def test_any_replica_answers_any_request(start_server, postgres, mode):
+    first = start_server(database=postgres.new_database())
+    second = start_server(data=first.data, database=first.database)
+    ports = itertools.cycle([first.port, second.port])
+
+    class RoundRobin(httpx2.AsyncHTTPTransport):
+        async def handle_async_request(self, request):
+            request.url = request.url.copy_with(port=next(ports))
+            return await super().handle_async_request(request)
+
+    def open_client(**options):
+        return connect(first.user("agent"), mode, RoundRobin(), **options)
+
+    async with list_changes(open_client, mode) as (client, next_change):
+        for name in ("one", "two"):
+            good(await manage(client, "submit", name=name, source=ONE.replace("one", name)))
+            await asyncio.wait_for(next_change(), 20)
+            for _ in range(2):
+                assert good(await manage(client, "search", query=name))["tools"][0]["name"] == name
+            for _ in range(2):
+                assert good(await client.call_tool(name))["result"] == 1
+
+
+def test_an_open_stream_does_not_hold_up_a_shutdown(start_server):
+    server = start_server()
+    with server.user("agent").stream("GET", "/mcp", headers=ACCEPT) as stream:
+        lines = stream.iter_lines()
+        assert next(lines) == ": ping"
+        server.process.terminate()
+        assert not any(lines)  # a stream that was cut off would raise
+    server.process.wait(20)
+
+
+async def test_a_shutdown_lets_a_running_call_finish(start_server, mode):
+    server = start_server()
+    agent = server.user("agent")
+    agent.add(SLOW)
+
+    async def stop_at_half(progress, total, message):
+        if message == "half":
+            server.process.terminate()
+
+    async with connect(agent, mode) as client:
+        await listed(client)
+        result = await client.call_tool("slow", {"seconds": 1.5}, progress_callback=stop_at_half)
+        assert good(result)["result"] == "done"
+    server.process.wait(20)
+
+
+def test_a_stream_ends_with_its_session(host):
+    session = ok(host.post("/sessions", json={}))
+    headers = ACCEPT | {"Authorization": f"Bearer {session['token']}"}
+    with host.stream("GET", "/mcp", headers=headers) as stream:
+        lines = stream.iter_lines()
+        assert next(lines) == ": ping"
+        ok(host.delete(f"/sessions/{session['id']}"))
+        assert {*lines} <= {"", ": ping"}
+
+
+@pytest.mark.parametrize("method", ["POST", "GET", "DELETE"])
+def test_every_request_needs_a_token(server, method):
+    response = httpx.request(method, f"{server.url}/mcp", headers=ACCEPT, trust_env=False)
+    assert response.status_code == 401
+    refused(response, "unauthorized")
+
+
+@pytest.mark.parametrize(
+    ("body", "status", "cause"),
+    [
+        (b"{", 400, "not usable JSON"),
+        (b"[" * 5000, 400, "nested deeper"),
+        (b" " * (33 << 20), 413, "larger than the limit"),
+    ],
+    ids=["broken", "deep", "large"],
+)
+def test_bodies_are_bounded(agent, body, status, cause):
+    response = agent.post("/mcp", content=body, headers=ACCEPT)
+    assert response.status_code == status
+    assert cause in response.json()["error"]["message"]
+
+
+@pytest.mark.parametrize("revision", ["2024-11-05", "2025-03-26"])
+def test_the_oldest_revisions_get_only_content_that_they_know(agent, revision):
+    agent.add("def save() -> int:\n    return open('a.txt', 'w').write('abc')\n")
+    client = {"name": "old", "version": "1"}
+    hello = rpc("initialize", protocolVersion=revision, capabilities={}, clientInfo=client)
+    assert result_of(agent.post("/mcp", json=hello, headers=ACCEPT))["protocolVersion"] == revision
+    call = agent.post("/mcp", json=rpc("tools/call", name="save"), headers=ACCEPT)
+    (text,) = result_of(call)["content"]
+    assert json.loads(text["text"])["files"][0]["path"] == "a.txt"
+
+
+def test_the_bridge_names_a_bad_token_and_exits_with_its_input(server):
+    command = [sys.executable, *BRIDGE, server.url, "wrong"]
+    line = json.dumps(rpc("tools/list")) + "\n"
+    done = subprocess.run(command, input=line, capture_output=True, text=True, check=True)
+    reply = json.loads(done.stdout)
+    assert reply["id"] == 1 and "unauthorized" in reply["error"]["message"]
+
+
+def test_the_service_starts_without_loading_the_sdk():
+    code = "import sys, toolcell.server; sys.exit('mcp' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
