@@ -16,7 +16,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from toolcell_jail.guest.jobs import JobChannel
+    from toolcell_jail.guest.channel import JobChannel
     from toolcell_jail.guest.loading import Tool
 
 CONTEXT = "ctx"
@@ -50,12 +50,12 @@ def call(
     positional = _take_positional(tool, plan["positional"], arguments) if plan["positional"] else ()
 
     value = tool.function(*positional, **arguments)
-    writer = encoding.Writer(head["max_result"])
+    encoder = encoding.Encoder(head["max_result"])
     if hasattr(type(value), "__await__") or hasattr(type(value), "__aiter__"):
         import asyncio
 
-        value = asyncio.run(_settle(value, writer))
-    return writer.write(value), writer.warnings
+        value = asyncio.run(_await_result(value, encoder))
+    return encoder.encode(value), encoder.warnings
 
 
 def _convert(tool: Tool, plan: dict[str, Any], arguments: dict[str, Any]) -> None:
@@ -67,7 +67,7 @@ def _convert(tool: Tool, plan: dict[str, Any], arguments: dict[str, Any]) -> Non
         for name in plan["adapted"]:
             if name in arguments:
                 arguments[name] = _adapt(tool, name, arguments[name])
-    except (ValueError, OverflowError, convert.Mismatch) as error:
+    except (ValueError, OverflowError, convert.ItemError) as error:
         raise convert.refusal(name, error) from error
     for name in plan["fields"]:
         if name not in arguments:
@@ -93,12 +93,12 @@ def _take_positional(tool: Tool, names: list[str], arguments: dict[str, Any]) ->
     return [arguments.pop(n) if n in arguments else _default(tool, n) for n in names[:count]]
 
 
-async def _settle(value: Any, writer: encoding.Writer) -> Any:
+async def _await_result(value: Any, encoder: encoding.Encoder) -> Any:
     while hasattr(type(value), "__await__"):
         value = await value
     if not hasattr(type(value), "__aiter__"):
         return value
-    collector = encoding.Collector(writer)
+    collector = encoding.Collector(encoder)
     async for item in value:
         collector.add(item)
     return collector.items

@@ -17,9 +17,9 @@ from toolcell_jail.guest import hints
 from toolcell_jail.guest.arguments.planning import shape_of
 from toolcell_jail.guest.arguments.pydantic_adapters import adapter_for
 from toolcell_jail.guest.calling import CONTEXT
-from toolcell_jail.guest.failures import Refusal, well_formed
+from toolcell_jail.guest.failures import NoJsonForm, Refusal, well_formed
 from toolcell_jail.guest.loading import Tool
-from toolcell_jail.guest.schemas import NoJsonForm, Schema, json_default, schemas_of
+from toolcell_jail.guest.schemas import Schema, json_default, schemas_of
 
 STATIC = "static"
 _RESULT = "the result"
@@ -86,9 +86,9 @@ def _input_schema(
         elif default is not PydanticUndefined:
             with suppress(PydanticSerializationError):
                 properties[name]["default"] = json_default(default)
-        for remark in _remarks(types[name]):
-            if remark != STATIC:
-                properties[name].setdefault("description", remark)
+        for text in _text_metadata(types[name]):
+            if text != STATIC:
+                properties[name].setdefault("description", text)
     return {
         "type": "object",
         "properties": properties,
@@ -167,18 +167,18 @@ def _warnings(parameters: dict[str, inspect.Parameter], signature: inspect.Signa
     return warnings
 
 
-def _remarks(hint: Any) -> list[str]:
-    return [note for note in hints.notes_of(hint) if isinstance(note, str)]
+def _text_metadata(hint: Any) -> list[str]:
+    return [note for note in hints.metadata_of(hint) if isinstance(note, str)]
 
 
 def _takes_path(hint: Any) -> bool:
-    parts = hints.everything_in(hint, {})
+    parts = hints.walk(hint, {})
     return any(isinstance(part, type) and issubclass(part, PurePath) for part in parts)
 
 
 def _is_static(hint: Any) -> bool:
     """A mark anywhere inside, as in `list[Annotated[str, "static"]]`, covers the whole value."""
-    return any(isinstance(part, str) and part == STATIC for part in hints.everything_in(hint, {}))
+    return any(isinstance(part, str) and part == STATIC for part in hints.walk(hint, {}))
 
 
 def _is_async(function: Any) -> bool:

@@ -24,6 +24,10 @@ class Refusal(Exception):
         self.details = details
 
 
+class NoJsonForm(Exception):
+    """A type or a value that JSON cannot carry."""
+
+
 class LoadFailed(Exception):
     """The tool did not load, because of the exception that this one was raised from."""
 

@@ -63,7 +63,7 @@ def field_of(parameter: inspect.Parameter, hint: Any) -> FieldInfo | None:
     """The pydantic `Field` that gives the parameter its default, if one does."""
     if parameter.default is not EMPTY and not isinstance(parameter.default, FieldInfo):
         return None
-    fields = (note for note in notes_of(hint) if isinstance(note, FieldInfo))
+    fields = (note for note in metadata_of(hint) if isinstance(note, FieldInfo))
     return next((field for field in fields if not field.is_required()), None)
 
 
@@ -89,7 +89,7 @@ def unaliased(hint: Any) -> Any:
 
 
 def members_of(hint: Any) -> list[Any]:
-    """The types that a hint allows, without their `Annotated` notes."""
+    """The types that a hint allows, without their `Annotated` metadata."""
     hint = unaliased(hint)
     if typing.get_origin(hint) is Annotated:
         return members_of(hint.__origin__)
@@ -98,18 +98,18 @@ def members_of(hint: Any) -> list[Any]:
     return [hint]
 
 
-def notes_of(hint: Any) -> list[Any]:
-    """The `Annotated` notes on a hint itself, or on a member of its union."""
+def metadata_of(hint: Any) -> list[Any]:
+    """The `Annotated` metadata on a hint itself, or on a member of its union."""
     hint = unaliased(hint)
     if typing.get_origin(hint) is Annotated:
-        return [*hint.__metadata__, *notes_of(hint.__origin__)]
+        return [*hint.__metadata__, *metadata_of(hint.__origin__)]
     if is_union(hint):
-        return [note for part in typing.get_args(hint) for note in notes_of(part)]
+        return [note for part in typing.get_args(hint) for note in metadata_of(part)]
     return []
 
 
-def everything_in(hint: Any, seen: dict[int, Any]) -> Iterator[Any]:
-    """Each type and each `Annotated` note in a hint, down through collections and fields."""
+def walk(hint: Any, seen: dict[int, Any]) -> Iterator[Any]:
+    """Each type and all `Annotated` metadata in a hint, down through collections and fields."""
     origin, parts = typing.get_origin(hint), list(typing.get_args(hint))
     if origin is typing.Literal or id(hint) in seen:
         return
@@ -125,7 +125,7 @@ def everything_in(hint: Any, seen: dict[int, Any]) -> Iterator[Any]:
     else:
         parts = [unaliased(hint)]
     for part in parts:
-        yield from everything_in(part, seen)
+        yield from walk(part, seen)
 
 
 def _field_hints(kind: type) -> list[Any]:

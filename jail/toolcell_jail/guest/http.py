@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from types import ModuleType
     from typing import Any
 
-    from toolcell_jail.guest.jobs import JobChannel
+    from toolcell_jail.guest.channel import JobChannel
 
     Origin = tuple[str, str | None, int | None]
     Answer = tuple[int, list[tuple[str, str]], bytes]

@@ -3,50 +3,17 @@
 from __future__ import annotations
 
 import marshal
-import os
 import sys
-from _thread import allocate_lock
 
 from toolcell_jail import protocol
 from toolcell_jail.guest import calling, failures, loading
+from toolcell_jail.guest.channel import JobChannel
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, Protocol
+    from typing import Any
 
-    class Channel(Protocol):
-        def send(self, kind: int, head: protocol.Head, body: bytes = b"") -> None: ...
-
-        def receive(self) -> Any: ...
-
-
-class JobChannel:
-    """The channel as one job sees it: safe for threads, and dead in a fork or after the answer."""
-
-    def __init__(self, channel: Channel) -> None:
-        self._channel = channel
-        self._lock = allocate_lock()
-        self._pid = os.getpid()
-        self._answered = False
-
-    def send(self, kind: int, head: protocol.Head, body: bytes = b"") -> None:
-        if os.getpid() == self._pid:
-            with self._lock:
-                if not self._answered:
-                    self._channel.send(kind, head, body)
-
-    def receive(self) -> Any:
-        if self._answered or os.getpid() != self._pid:
-            raise OSError("Only the tool's first process can reach the service, until it returns.")
-        return self._channel.receive()
-
-    def answer(self, kind: int, head: protocol.Head, body: bytes) -> None:
-        _flush_logs()
-        if os.getpid() != self._pid:  # a fork of the tool returned too
-            os._exit(0)
-        with self._lock:
-            self._answered = True
-            self._channel.send(kind, head, body)
+    from toolcell_jail.guest.channel import Channel
 
 
 def run(
@@ -79,7 +46,7 @@ def _work(
     if tool_cache is None:
         tool = _load_once(head, body[:code_size], channel)
     else:
-        tool = tool_cache.take(head, body[:code_size])
+        tool = tool_cache.get(head, body[:code_size])
     if head["do"] == "call":
         return calling.call(tool, head, body[code_size:], channel)
 
@@ -99,11 +66,3 @@ def _load_once(head: dict[str, Any], text: bytes, channel: JobChannel) -> loadin
         sys.dont_write_bytecode = True  # the folder is read-only
         sys.path.append(head["folder"])  # for importlib and pickle, which bypass `import`
     return loading.load(head, code, helpers, "tool_" + head["name"])
-
-
-def _flush_logs() -> None:
-    for stream in (sys.stdout, sys.stderr):
-        try:  # noqa: SIM105 - contextlib is not worth its import here
-            stream.flush()
-        except Exception:  # the tool closed or replaced it
-            pass

@@ -12,6 +12,7 @@ import sys
 from types import CodeType, FunctionType, ModuleType
 
 from toolcell_jail.guest.failures import LoadFailed, Refusal
+from toolcell_jail.guest.importing import attach_helpers, compile_source
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -38,7 +39,7 @@ class LoadedToolCache:
     def __init__(self) -> None:
         self._tools: dict[str, Tool] = {}
 
-    def take(self, head: dict[str, Any], source: bytes) -> Tool:
+    def get(self, head: dict[str, Any], source: bytes) -> Tool:
         tool = self._tools.pop(head["folder"], None)
         if tool is None:
             package = f"tool_{head['name']}_{os.urandom(6).hex()}"
@@ -60,11 +61,6 @@ def to_code(head: dict[str, Any], source: bytes) -> CodeType:
         raise LoadFailed from error
 
 
-def compile_source(source: bytes, path: str) -> CodeType:
-    # As text, so that a `coding:` line cannot make it mean other than what a reviewer reads.
-    return compile(source.decode().removeprefix("\ufeff"), path, "exec", dont_inherit=True)
-
-
 def helpers_of(head: dict[str, Any]) -> list[str]:
     """The top-level names under which the tool can import its own files."""
     if head["do"] == "call":
@@ -84,9 +80,7 @@ def load(head: dict[str, Any], code: CodeType, helpers: list[str], package: str)
     module = sys.modules[package] = ModuleType(package)
     module.__file__ = _file_of(head)
     if helpers:
-        from toolcell_jail.guest.helpers import attach
-
-        attach(module, head["folder"], helpers)
+        attach_helpers(module, head["folder"], helpers)
     else:
         module.__dict__["__builtins__"] = builtins
     try:

@@ -1,4 +1,4 @@
-"""JSON Schemas for annotations: pydantic's, closed, and true to what `json_forms` writes."""
+"""JSON Schemas for annotations: pydantic's, closed, and true to what `results` writes."""
 
 import sys
 from collections.abc import Mapping
@@ -8,8 +8,8 @@ from pydantic import TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaMode
 from pydantic_core import PydanticSerializationError
 
-from toolcell_jail.guest.failures import Refusal
-from toolcell_jail.guest.results.encoding import Writer
+from toolcell_jail.guest.failures import NoJsonForm, Refusal
+from toolcell_jail.guest.results.encoding import Encoder
 
 Schema = dict[str, Any]
 
@@ -30,10 +30,6 @@ _RESULT_TYPES: dict[tuple[str, str], Schema] = {
 }
 
 
-class NoJsonForm(Exception):
-    """A type that JSON cannot carry. Its text is the type's name."""
-
-
 def schemas_of(
     adapters: Mapping[str, TypeAdapter[Any]], mode: JsonSchemaMode
 ) -> tuple[dict[str, Schema], Schema]:
@@ -45,16 +41,16 @@ def schemas_of(
 
 def json_default(value: Any) -> Any:
     """A default as the schema shows it. Raises PydanticSerializationError if it cannot."""
-    writer = Writer(_MAX_DEFAULT)
+    encoder = Encoder(_MAX_DEFAULT)
     try:
         if hasattr(value, "__next__"):
-            raise writer.refuse("showing it would use it up")
-        plain = writer.plain(value)
-        writer.write(plain)
+            raise encoder.refuse("showing it would use it up")
+        plain = encoder.plain(value)
+        encoder.encode(plain)
     except Refusal as error:
         raise PydanticSerializationError(str(error)) from error
-    if writer.warnings:
-        raise PydanticSerializationError(writer.warnings[0])
+    if encoder.warnings:
+        raise PydanticSerializationError(encoder.warnings[0])
     return plain
 
 

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 _ROUNDS = 10  # enough for the interpreter to specialize the code, which writes to it
 
 _PLAIN = """
-def rehearsal(text: str, counts: list[int], scale: float = 1.0) -> dict[str, list[float]]:
+def sample(text: str, counts: list[int], scale: float = 1.0) -> dict[str, list[float]]:
     '''Scale some counts.'''
     return {text.strip().lower(): [count * scale for count in counts]}
 """
@@ -32,7 +32,7 @@ class Item(BaseModel):
     size: int | None = None
     kind: Literal["a", "b"] = "a"
 
-def rehearsal(item: Item, times: int = 1) -> Item:
+def sample(item: Item, times: int = 1) -> Item:
     return Item(**item.model_dump())
 """
 _MODEL_PLAN = {"shapes": {"item": {"dict": ["model", "Item"]}}}
@@ -43,19 +43,19 @@ class Item(BaseModel):
     name: str
     count: int
 
-def rehearsal(item: Item) -> str:
+def sample(item: Item) -> str:
     return item.name
 """
 _SMALL_TABLE = """
 import pandas as pd
 
-def rehearsal(rows: list[dict]) -> int:
+def sample(rows: list[dict]) -> int:
     return len(pd.DataFrame(rows).groupby("key"))
 """
 _TABLE = """
 import pandas as pd
 
-def rehearsal(rows: list[dict]) -> dict:
+def sample(rows: list[dict]) -> dict:
     groups = pd.DataFrame(rows).groupby("key")
     return {"sums": groups["count"].sum().to_dict(), "means": groups.mean()}
 """
@@ -63,14 +63,14 @@ def rehearsal(rows: list[dict]) -> dict:
 _steps: list[tuple[bytes, bytes, dict[str, Any]]] = []  # of the heaviest library, small ones first
 
 
-class _Discard:
+class _BytecodeChannel:
     """A channel that keeps only the bytecode."""
 
     bytecode = b""
 
     def send(self, kind: int, head: protocol.Head, body: bytes = b"") -> None:
         if kind == protocol.FAILURE:
-            raise RuntimeError(f"The rehearsal failed: {head['trace'] or head['message']}")
+            raise RuntimeError(f"The warm-up failed: {head['trace'] or head['message']}")
         if kind == protocol.BYTECODE:
             self.bytecode = body
 
@@ -80,25 +80,23 @@ class _Discard:
 
 def warm_zygote(preloaded: Sequence[str]) -> None:
     """Run a fixed, trusted workload over the libraries that are loaded."""
-    from toolcell_jail.guest import helpers  # noqa: F401 - small, and slow to import in a fork
-
     if sys.version_info >= (3, 14) and "asyncio" in preloaded:
         import multiprocessing
 
         multiprocessing.set_start_method("fork", force=True)  # the default starts a program
-    _learn([_PLAIN], _PLAIN_PLAN, {"text": " A ", "counts": [1, 2]})
+    _warm_up([_PLAIN], _PLAIN_PLAN, {"text": " A ", "counts": [1, 2]})
     if "pydantic" in preloaded:
         for source in (_PLAIN, _MODEL):
             _run(source.encode(), b"", {"do": "compile"})
         item = {"name": "a", "count": 1, "price": 1.5, "tags": ["b"]}
-        _learn([_SMALL_MODEL, _MODEL], _MODEL_PLAN, {"item": item})
+        _warm_up([_SMALL_MODEL, _MODEL], _MODEL_PLAN, {"item": item})
     if "pandas" in preloaded:
         rows = [{"key": key, "count": 1, "share": 0.5} for key in "aba"]
-        _learn([_SMALL_TABLE, _TABLE], {}, {"rows": rows})
+        _warm_up([_SMALL_TABLE, _TABLE], {}, {"rows": rows})
 
 
 def warm_fork(job_has_come: Callable[[], object]) -> None:
-    """Repeat the end of the rehearsal, so that a waiting fork copies its pages ahead of time."""
+    """Repeat the end of the warm-up, so that a waiting fork copies its pages ahead of time."""
     for step in _steps:
         if job_has_come():
             return
@@ -112,7 +110,7 @@ def reseed() -> None:
             sys.modules[name].seed()
 
 
-def _learn(sources: list[str], plan: dict[str, Any], arguments: dict[str, Any]) -> None:
+def _warm_up(sources: list[str], plan: dict[str, Any], arguments: dict[str, Any]) -> None:
     blank: dict[str, Any] = {key: [] for key in ("helpers", "positional", "adapted", "fields")}
     head = {"do": "call", "plan": {**blank, "context": False, "shapes": {}, **plan}}
     text = json.dumps(arguments).encode()
@@ -123,8 +121,8 @@ def _learn(sources: list[str], plan: dict[str, Any], arguments: dict[str, Any]) 
 
 
 def _run(code: bytes, arguments: bytes, head: dict[str, Any]) -> bytes:
-    channel = _Discard()
-    fixed = {"name": "rehearsal", "folder": "/nonexistent", "max_result": 1 << 20}
+    channel = _BytecodeChannel()
+    fixed = {"name": "sample", "folder": "/nonexistent", "max_result": 1 << 20}
     jobs.run({**fixed, "code_size": len(code), **head}, code + arguments, channel)
-    del sys.modules["tool_rehearsal"]
+    del sys.modules["tool_sample"]
     return channel.bytecode

@@ -21,7 +21,7 @@ COLLECTIONS = {"list": list, "tuple": tuple, "set": set, "frozenset": frozenset}
 ADAPTER_TITLE = "toolcell argument"  # marks errors whose path starts with the adapter's wrapping
 
 
-class Mismatch(Exception):
+class ItemError(Exception):
     """An item of a collection was refused, by the exception that this one was raised from."""
 
     def __init__(self, key: str | int) -> None:
@@ -65,14 +65,14 @@ def convert(shape: Shape, value: Any, scope: dict[str, Any]) -> Any:
 def _item(shape: Shape, holder: Any, key: str | int, scope: dict[str, Any]) -> Any:
     try:
         return convert(shape, holder[key], scope)
-    except (ValueError, OverflowError, Mismatch) as error:
-        raise Mismatch(key) from error
+    except (ValueError, OverflowError, ItemError) as error:
+        raise ItemError(key) from error
 
 
 def refusal(name: str, error: BaseException) -> Refusal:
     """An argument that fits the schema but not its type, such as one that a validator rejects."""
     path: list[str | int] = [name]
-    while isinstance(error, Mismatch) and error.__cause__ is not None:
+    while isinstance(error, ItemError) and error.__cause__ is not None:
         path.append(error.key)
         error = error.__cause__
     cause = str(error)
@@ -80,11 +80,11 @@ def refusal(name: str, error: BaseException) -> Refusal:
         first = error.errors(include_url=False)[0]
         path += first["loc"][getattr(error, "title", "") == ADAPTER_TITLE :]
         cause = first["msg"]
-    where = spell(path)
+    where = format_path(path)
     return Refusal("invalid_input", f"{where}: {cause}", path=where)
 
 
-def spell(path: list[str | int]) -> str:
+def format_path(path: list[str | int]) -> str:
     """A place in a value, as in `rows[2].name`."""
     steps = (f"[{step}]" if isinstance(step, int) else f".{step[:80]}" for step in path)
     return well_formed("".join(steps).removeprefix("."))

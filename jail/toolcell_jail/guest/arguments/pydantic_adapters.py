@@ -13,7 +13,7 @@ from pydantic_core import SchemaValidator, core_schema, to_json
 from toolcell_jail.guest import hints
 from toolcell_jail.guest.arguments.convert import ADAPTER_TITLE
 from toolcell_jail.guest.loading import Tool
-from toolcell_jail.guest.results.json_forms import core_nodes, node_kind
+from toolcell_jail.guest.results.models import core_nodes, node_kind
 
 if sys.version_info < (3, 12):
     # pydantic refuses 3.11's own TypedDict only because it cannot inherit a pydantic config.

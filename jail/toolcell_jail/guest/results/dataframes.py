@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import sys
 
+from toolcell_jail.guest.failures import NoJsonForm
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import Any
 
-    from toolcell_jail.guest.results.encoding import Writer
+    ToKey = Callable[[Any], str]  # makes a label a JSON key
 
 _NAN = float("nan")
 
 
-def simplify(value: Any, writer: Writer) -> Any:
+def simplify(value: Any, to_key: ToKey) -> Any:
     """A simpler value, or the same one if it is not known here."""
     numpy, pandas = sys.modules.get("numpy"), sys.modules.get("pandas")
     if numpy and isinstance(value, numpy.ndarray | numpy.generic):
@@ -23,9 +26,9 @@ def simplify(value: Any, writer: Writer) -> Any:
     if value is pandas.NaT or value is pandas.NA:
         return _NAN
     if isinstance(value, pandas.DataFrame):
-        return _rows(value, writer)
+        return _rows(value, to_key)
     if isinstance(value, pandas.Series):
-        return _by_label(value, writer)
+        return _by_label(value, to_key)
     if isinstance(value, pandas.Index | pandas.api.extensions.ExtensionArray):
         return value.tolist()
     if isinstance(value, pandas.Period | pandas.Interval):
@@ -45,8 +48,8 @@ def _from_numpy(value: Any) -> Any:
     return value.tolist()
 
 
-def _rows(frame: Any, writer: Writer) -> list[dict[str, Any]]:
-    names = [_column_name(label, writer) for label in frame.columns]
+def _rows(frame: Any, to_key: ToKey) -> list[dict[str, Any]]:
+    names = [_column_name(label, to_key) for label in frame.columns]
     columns = [column.tolist() for _, column in frame.items()]
     index = frame.index
     for level in reversed(range(index.nlevels)):
@@ -54,22 +57,22 @@ def _rows(frame: Any, writer: Writer) -> list[dict[str, Any]]:
         if labels.name is None and index.nlevels == 1 and labels.dtype.kind in "iu":
             continue  # mere row numbers
         unnamed = "index" if index.nlevels == 1 else f"level_{level}"
-        name = unnamed if labels.name is None else _column_name(labels.name, writer)
+        name = unnamed if labels.name is None else _column_name(labels.name, to_key)
         names.insert(0, f"{name}_index" if name in names else name)
         columns.insert(0, labels.tolist())
     if len(set(names)) < len(names):
-        raise writer.refuse("two columns of the DataFrame have the same name. Rename one.")
+        raise NoJsonForm("two columns of the DataFrame have the same name. Rename one.")
     return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
 
 
-def _column_name(label: Any, writer: Writer) -> str:
+def _column_name(label: Any, to_key: ToKey) -> str:
     parts = label if isinstance(label, tuple) else (label,)
-    return ".".join(name for name in map(writer.key, parts) if name)
+    return ".".join(name for name in map(to_key, parts) if name)
 
 
-def _by_label(series: Any, writer: Writer) -> dict[Any, Any]:
+def _by_label(series: Any, to_key: ToKey) -> dict[Any, Any]:
     if not series.index.is_unique:
-        raise writer.refuse(
+        raise NoJsonForm(
             "the Series repeats an index label. Return `.reset_index()` or `.tolist()` instead."
         )
     if series.index.nlevels == 1:
@@ -78,6 +81,6 @@ def _by_label(series: Any, writer: Writer) -> dict[Any, Any]:
     for (*outer, last), item in zip(series.index.tolist(), series.tolist(), strict=True):
         holder = nested
         for label in outer:
-            holder = holder.setdefault(writer.key(label), {})
+            holder = holder.setdefault(to_key(label), {})
         holder[last] = item
     return nested

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import json
 import re
+import sys
+from collections.abc import Iterator, Mapping, MappingView, Sequence, Set
+from enum import Enum
 
-from toolcell_jail.guest.arguments.convert import spell
-from toolcell_jail.guest.failures import Refusal, well_formed
-from toolcell_jail.guest.results import json_forms
+from toolcell_jail.guest.arguments.convert import format_path
+from toolcell_jail.guest.failures import NoJsonForm, Refusal, well_formed
+from toolcell_jail.guest.results import dataframes, models, scalars
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -24,17 +27,17 @@ _encode_sorted = json.JSONEncoder(sort_keys=True).encode
 _key_may_not_be_text = re.compile(r'":(?:(?<=\d":)|(?<=true":|null":)|(?<=false":))').search
 
 
-class Writer:
+class Encoder:
     def __init__(self, limit: int) -> None:
         self.limit = limit
         self.warnings: list[str] = []
         self.path: list[str | int] = ["result"]
-        self.modes: dict[type, str] = {}  # how pydantic is to dump each class of model
-        self._holders: list[int] = []  # the ids of the values that the current one is inside
+        self._modes: dict[type, str] = {}  # how pydantic is to dump each class of model
+        self._parents: list[int] = []  # the ids of the values that the current one is inside
         self._missing = 0
         self._first_missing = ""
 
-    def write(self, value: Any) -> bytes:
+    def encode(self, value: Any) -> bytes:
         text = _plain_json(value) or _encode(self.plain(value))
         if self._missing:
             self.warnings.append(
@@ -58,12 +61,12 @@ class Writer:
             raise Refusal("resource_limit", message, limit="result_mb")
 
     def refuse(self, cause: str) -> Refusal:
-        where = spell(self.path[:20])
+        where = format_path(self.path[:20])
         return Refusal("invalid_output", f"{where}: {cause}", path=where)
 
-    def missing(self) -> None:
+    def _note_missing(self) -> None:
         self._missing += 1
-        self._first_missing = self._first_missing or spell(self.path)
+        self._first_missing = self._first_missing or format_path(self.path)
 
     def plain(self, value: Any) -> Any:
         """The value as lists, dicts, text, finite numbers, booleans and None."""
@@ -77,23 +80,26 @@ class Writer:
         if kind is float:
             if abs(value) == _INFINITY:
                 raise self.refuse("infinity has no JSON form. Return None or text instead.")
-            return value if value == value else self.missing()
+            return value if value == value else self._note_missing()
 
-        if id(value) in self._holders:
+        if id(value) in self._parents:
             raise self.refuse("the value contains itself, and JSON cannot hold a cycle.")
-        if len(self.path) > MAX_DEPTH or len(self._holders) > 3 * MAX_DEPTH:
+        if len(self.path) > MAX_DEPTH or len(self._parents) > 3 * MAX_DEPTH:
             raise self.refuse(f"the value is nested deeper than the limit of {MAX_DEPTH} levels.")
-        self._holders.append(id(value))
+        self._parents.append(id(value))
         if kind is dict:
-            value = self.mapping(value.items())
+            value = self._mapping(value.items())
         elif kind is list or kind is tuple:
             value = self._sequence(value)
         else:
-            value = json_forms.form_of(value, self)
-        self._holders.pop()
+            try:
+                value = self._other(value)
+            except NoJsonForm as error:
+                raise self.refuse(str(error)) from error
+        self._parents.pop()
         return value
 
-    def mapping(self, items: Iterable[tuple[Any, Any]]) -> dict[str, Any]:
+    def _mapping(self, items: Iterable[tuple[Any, Any]]) -> dict[str, Any]:
         plain: dict[str, Any] = {}
         for key, item in items:
             name = key if type(key) is str else self.key(key)
@@ -110,7 +116,29 @@ class Writer:
             raise self.refuse(f"a key of type {type(key).__name__} has no JSON form. Use text.")
         return name if isinstance(name, str) else _encode(name)
 
-    def collect(self, items: Iterable[Any]) -> list[Any]:
+    def _other(self, value: Any) -> Any:
+        kind = type(value)
+        if hasattr(kind, "__pydantic_serializer__"):
+            return self.plain(models.dump(value, self._modes, self.plain))
+        if isinstance(value, Enum):
+            return self.plain(value.value)
+        if (simpler := dataframes.simplify(value, self.key)) is not value:
+            return self.plain(simpler)
+        if isinstance(value, str | int | float | bytes | bytearray | memoryview):
+            return self.plain(scalars.simplify(value))
+        if hasattr(kind, "__dataclass_fields__"):
+            fields = sys.modules["dataclasses"].fields(value)
+            return self._mapping((field.name, getattr(value, field.name)) for field in fields)
+        if isinstance(value, Mapping):
+            return self._mapping(value.items())
+        if isinstance(value, Set) and not isinstance(value, MappingView):
+            return _in_order(self.plain(list(value)))
+        is_file = scalars.is_a(value, "io", "IOBase")
+        if isinstance(value, Iterator | Sequence | MappingView) and not is_file:
+            return self._collect(value)  # type: ignore[arg-type]
+        return self.plain(scalars.simplify(value))
+
+    def _collect(self, items: Iterable[Any]) -> list[Any]:
         collector = Collector(self)
         for item in items:
             collector.add(item)
@@ -128,20 +156,27 @@ class Writer:
 class Collector:
     """Gathers what a generator yields, and stops it once that passes the size limit."""
 
-    def __init__(self, writer: Writer) -> None:
+    def __init__(self, encoder: Encoder) -> None:
         self.items: list[Any] = []
-        self._writer = writer
+        self._encoder = encoder
         self._size = 0
 
     def add(self, item: Any) -> None:
-        writer = self._writer
-        writer.path.append(len(self.items))
-        item = writer.plain(item)
-        writer.path.pop()
+        encoder = self._encoder
+        encoder.path.append(len(self.items))
+        item = encoder.plain(item)
+        encoder.path.pop()
         self.items.append(item)
         self._size += 1 + len(_encode(item) if isinstance(item, list | dict) else str(item))
-        if self._size > writer.limit:
-            writer.check_size(self._size)
+        if self._size > encoder.limit:
+            encoder.check_size(self._size)
+
+
+def _in_order(items: list[Any]) -> list[Any]:
+    try:
+        return sorted(items)
+    except TypeError:
+        return items
 
 
 def _plain_json(value: Any) -> str | None:

@@ -1,20 +1,23 @@
-"""Importing a tool's helpers: in its files, `import _text` means its own submodule `_text`."""
+"""Compiling a tool's files. In them, `import _text` means the tool's own helper `_text.py`."""
 
 from __future__ import annotations
 
 import builtins
 import sys
 from importlib.machinery import FileFinder, SourceFileLoader
-from types import ModuleType
-
-from toolcell_jail.guest.loading import compile_source
+from types import CodeType, ModuleType
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
 
-def attach(module: ModuleType, folder: str, helpers: list[str]) -> None:
+def compile_source(source: bytes, path: str) -> CodeType:
+    # As text, so that a `coding:` line cannot make it mean other than what a reviewer reads.
+    return compile(source.decode().removeprefix("\ufeff"), path, "exec", dont_inherit=True)
+
+
+def attach_helpers(module: ModuleType, folder: str, helpers: list[str]) -> None:
     """Make the tool's module a package over its folder, with an `import` that looks there first."""
     package = module.__name__
 
