@@ -2,7 +2,7 @@
 
 The jail and the trusted runners run this same code. A jailed call is a fresh fork that pays for
 every page it touches, so `hints`, `schemas`, `pydantic_adapters` and `compiling`, which need
-inspect, typing and pydantic, are imported only by a compile and by calls whose plan asks for them.
+inspect and pydantic, are imported only by a compile and by calls whose plan asks for them.
 """
 
 from toolcell_jail.guest.jobs import run

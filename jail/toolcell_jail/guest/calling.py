@@ -5,19 +5,14 @@ pass by position), "shapes" (see `convert`), "adapted" (the parameters that pyda
 "fields" (those whose default is a pydantic `Field`).
 """
 
-from __future__ import annotations
+from typing import Any
 
 from toolcell_jail import protocol
 from toolcell_jail.guest.arguments import convert
+from toolcell_jail.guest.channel import JobChannel
 from toolcell_jail.guest.failures import well_formed
+from toolcell_jail.guest.loading import Tool
 from toolcell_jail.guest.results import encoding
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
-
-    from toolcell_jail.guest.channel import JobChannel
-    from toolcell_jail.guest.loading import Tool
 
 CONTEXT = "ctx"
 

@@ -1,21 +1,17 @@
 """How a job talks to the service."""
 
-from __future__ import annotations
-
 import os
 import sys
 from _thread import allocate_lock
+from typing import Any, Protocol
 
 from toolcell_jail import protocol
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any, Protocol
 
-    class Channel(Protocol):
-        def send(self, kind: int, head: protocol.Head, body: bytes = b"") -> None: ...
+class Channel(Protocol):
+    def send(self, kind: int, head: protocol.Head, body: bytes = b"") -> None: ...
 
-        def receive(self) -> Any: ...
+    def receive(self) -> Any: ...
 
 
 class JobChannel:

@@ -1,14 +1,9 @@
 """What went wrong, as the head of a FAILURE frame. Only "trace" holds a stack or a host path."""
 
-from __future__ import annotations
-
 import errno
 import os
 import sys
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
+from typing import Any
 
 MAX_MESSAGE = 2000
 MAX_TRACE = 32_000

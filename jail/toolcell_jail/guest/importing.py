@@ -1,15 +1,10 @@
 """Compiling a tool's files. In them, `import _text` means the tool's own helper `_text.py`."""
 
-from __future__ import annotations
-
 import builtins
 import sys
 from importlib.machinery import FileFinder, SourceFileLoader
 from types import CodeType, ModuleType
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
+from typing import Any
 
 
 def compile_source(source: bytes, path: str) -> CodeType:

@@ -1,19 +1,12 @@
 """One job, from its JOB frame to its RESULT or FAILURE."""
 
-from __future__ import annotations
-
 import marshal
 import sys
+from typing import Any
 
 from toolcell_jail import protocol
 from toolcell_jail.guest import calling, failures, loading
-from toolcell_jail.guest.channel import JobChannel
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
-
-    from toolcell_jail.guest.channel import Channel
+from toolcell_jail.guest.channel import Channel, JobChannel
 
 
 def run(

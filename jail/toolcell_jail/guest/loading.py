@@ -4,20 +4,15 @@ The module is a package with a name of its own, and its helpers are its submodul
 called `json`, and two tools in one process may each have a `_helpers.py`.
 """
 
-from __future__ import annotations
-
 import builtins
 import os
 import sys
+from collections.abc import Callable
 from types import CodeType, FunctionType, ModuleType
+from typing import Any
 
 from toolcell_jail.guest.failures import LoadFailed, Refusal
 from toolcell_jail.guest.importing import attach_helpers, compile_source
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-    from typing import Any
 
 
 class Tool:

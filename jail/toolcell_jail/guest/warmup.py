@@ -1,17 +1,12 @@
 """Preparing a zygote, so that its forks find the guest's paths imported and already run."""
 
-from __future__ import annotations
-
 import json
 import sys
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from toolcell_jail import protocol
 from toolcell_jail.guest import jobs
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable, Sequence
-    from typing import Any
 
 _ROUNDS = 10  # enough for the interpreter to specialize the code, which writes to it
 

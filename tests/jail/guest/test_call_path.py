@@ -6,7 +6,7 @@ import sys
 from toolcell_jail import guest
 
 guest.warm_zygote([])
-print(*sorted({"asyncio", "inspect", "pydantic", "traceback", "typing"} & sys.modules.keys()))
+print(*sorted({"asyncio", "inspect", "pydantic", "traceback"} & sys.modules.keys()))
 """
 
 

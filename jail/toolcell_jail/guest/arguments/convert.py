@@ -5,17 +5,12 @@ as `{"list": ["set", {"float": ["int"]}]}` for `set[int]`. A value with no step 
 The service has already checked the arguments against the schema.
 """
 
-from __future__ import annotations
-
 import sys
+from typing import Any
 
 from toolcell_jail.guest.failures import Refusal, well_formed
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
-
-    Shape = dict[str, Any]
+Shape = dict[str, Any]
 
 COLLECTIONS = {"list": list, "tuple": tuple, "set": set, "frozenset": frozenset}
 ADAPTER_TITLE = "toolcell argument"  # marks errors whose path starts with the adapter's wrapping

@@ -1,17 +1,12 @@
 """numpy and pandas values, as the simpler Python values that stand for them."""
 
-from __future__ import annotations
-
 import sys
+from collections.abc import Callable
+from typing import Any
 
 from toolcell_jail.guest.failures import NoJsonForm
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-    from typing import Any
-
-    ToKey = Callable[[Any], str]  # makes a label a JSON key
+ToKey = Callable[[Any], str]  # makes a label a JSON key
 
 _NAN = float("nan")
 

@@ -1,21 +1,15 @@
 """Turning what a tool returned into JSON. docs/writing-tools.md lists each form."""
 
-from __future__ import annotations
-
 import json
 import re
 import sys
-from collections.abc import Iterator, Mapping, MappingView, Sequence, Set
+from collections.abc import Iterable, Iterator, Mapping, MappingView, Sequence, Set
 from enum import Enum
+from typing import Any
 
 from toolcell_jail.guest.arguments.convert import format_path
 from toolcell_jail.guest.failures import NoJsonForm, Refusal, well_formed
 from toolcell_jail.guest.results import dataframes, models, scalars
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterable
-    from typing import Any
 
 MAX_DEPTH = 100
 _INFINITY = float("inf")

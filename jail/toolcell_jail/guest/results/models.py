@@ -1,13 +1,9 @@
 """pydantic models, as the dicts that stand for them."""
 
-from __future__ import annotations
+from collections.abc import Callable, Iterator
+from typing import Any
 
 from toolcell_jail.guest.failures import NoJsonForm
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator
-    from typing import Any
 
 
 def dump(model: Any, modes: dict[type, str], fallback: Callable[[Any], Any]) -> Any:

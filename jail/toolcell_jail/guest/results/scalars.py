@@ -1,15 +1,10 @@
 """The JSON form of each single value that is not JSON already, such as a date."""
 
-from __future__ import annotations
-
 import sys
 from binascii import b2a_base64
+from typing import Any
 
 from toolcell_jail.guest.failures import NoJsonForm
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
 
 
 def simplify(value: Any) -> Any:
