@@ -13,12 +13,12 @@ from typing import Any
 
 import psycopg
 from chart import draw
-from processes import children, cpu_seconds, own_mb, peak_mb, tree_mb
 from race import Timing, bare_echo, race
 from workloads import WORKLOADS
 
 from support.docker_engine import engine_for_cells
 from support.postgres import Postgres
+from support.processes import Process
 from support.server import Server, User
 
 STRING = WORKLOADS["normalize"]
@@ -135,8 +135,9 @@ def postgres_usage(cluster: Postgres, url: str) -> list[float]:
             "SELECT count(*), pg_total_relation_size('entries'), pg_current_wal_lsn() - '0/0' "
             "FROM entries"
         ).fetchone()
-    master = int((cluster.folder / "data" / "postmaster.pid").read_text().split()[0])
-    return [calls, sum(map(cpu_seconds, [master, *children(master)])), size, float(log)]
+    master = Process.of(int((cluster.folder / "data" / "postmaster.pid").read_text().split()[0]))
+    cpu_seconds = sum(each.cpu_seconds() for each in (master, *master.children()))
+    return [calls, cpu_seconds, size, float(log)]
 
 
 def many_tools() -> None:
@@ -186,7 +187,8 @@ def large_file() -> None:
             def copy(path: str) -> None:
                 shutil.copyfile(path, 'copy.bin')
         """)
-        before, started = peak_mb(server.process.pid), time.perf_counter()
+        process = Process.of(server.process.pid)
+        peak_kb, started = process.status("VmHWM"), time.perf_counter()
         file = agent.upload("large.bin", (megabyte for _ in range(200)))
         uploaded = time.perf_counter()
         [copy] = agent.call("copy", refs={"path": file["id"]}).json()["files"]
@@ -198,7 +200,7 @@ def large_file() -> None:
             f"\na 200 MB file: up {uploaded - started:.1f} s, "
             f"through a tool {copied - uploaded:.1f} s, "
             f"down {time.perf_counter() - copied:.1f} s; "
-            f"the service's peak memory grew {peak_mb(server.process.pid) - before:.0f} MB"
+            f"the service's peak memory grew {(process.status('VmHWM') - peak_kb) / 1024:.0f} MB"
         )
 
 
@@ -208,8 +210,12 @@ def memory() -> None:
         agent.add(STRING.source)
         agent.call(STRING.name, STRING.case(0)[0]).raise_for_status()
         time.sleep(1)
-        own = own_mb(server.process.pid)
-        cells = sorted(tree_mb(child) for child in children(server.process.pid))
+        process = Process.of(server.process.pid)
+        own = process.pss_mb()
+        cells = sorted(
+            sum(each.pss_mb() for each in (cell, *cell.descendants()))
+            for cell in process.children()
+        )
         listed = ", ".join(f"{each:.0f}" for each in cells)
         print(
             f"\nidle (PSS): {own + sum(cells):.0f} MB in all; the service {own:.0f}, cells {listed}"

@@ -2,12 +2,9 @@
 
 import asyncio
 import json
-import os
 import textwrap
 import threading
-import time
-from contextlib import contextmanager, suppress
-from pathlib import Path
+from contextlib import contextmanager
 
 from toolcell import jsontext
 from toolcell.policy import make_policy
@@ -108,30 +105,3 @@ def violation(outcome):
     assert outcome.error and outcome.error.code == "jail_violation", outcome
     assert outcome.result == b""
     return outcome.error.details["kind"], outcome.error.details["target"]
-
-
-def descendants(pid):
-    found = []
-    for listing in Path(f"/proc/{pid}/task").glob("*/children"):
-        with suppress(OSError):
-            for child in map(int, listing.read_text().split()):
-                found += [child, *descendants(child)]
-    return found
-
-
-def is_running(pid):
-    try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
-    except OSError:
-        return False
-
-
-def eventually(condition, seconds=20):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline, "it never came true"
-        time.sleep(0.01)
-
-
-def new_descendants(before):
-    return [pid for pid in descendants(os.getpid()) if pid not in before]

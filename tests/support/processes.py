@@ -1,5 +1,6 @@
-"""The processes beneath a server that a test started, read from /proc."""
+"""The processes that a test or a benchmark started, read from /proc."""
 
+import os
 import sys
 from contextlib import suppress
 from dataclasses import dataclass
@@ -27,9 +28,9 @@ class Process:
             return Path(f"/proc/{self.pid}/{name}").read_text(errors="replace")
         return ""
 
-    def status(self, field):
-        """The last number on a line of /proc/PID/status."""
-        for line in self.read("status").splitlines():
+    def status(self, field, file="status"):
+        """The last number on a line of /proc/PID/status, or of a file like it."""
+        for line in self.read(file).splitlines():
             if line.startswith(f"{field}:"):
                 return [int(word) for word in line.split() if word.isdigit()][-1]
         return 0
@@ -39,17 +40,32 @@ class Process:
             return len(list(Path(f"/proc/{self.pid}/fd").iterdir()))
         return 0
 
+    def pss_mb(self):
+        """Its memory, in which a page that several processes share counts for each in part."""
+        return self.status("Pss", "smaps_rollup") / 1024
+
+    def cpu_seconds(self):
+        """With that of its children that have ended."""
+        with suppress(OSError):
+            return sum(map(int, _stat(self.pid)[11:15])) / os.sysconf("SC_CLK_TCK")
+        return 0
+
     def children(self):
         found = []
-        for stat in Path("/proc").glob("[0-9]*/stat"):
-            with suppress(OSError):
-                fields = _stat(stat.parent.name)
-                if int(fields[1]) == self.pid:
-                    found.append(Process(int(stat.parent.name), fields[19]))
+        with suppress(OSError):
+            for thread in os.listdir(f"/proc/{self.pid}/task"):
+                for pid in self.read(f"task/{thread}/children").split():
+                    with suppress(OSError):
+                        found.append(Process.of(int(pid)))
         return found
 
     def descendants(self):
         return [each for child in self.children() for each in (child, *child.descendants())]
+
+
+def own_processes(but=()):
+    """All that this process has started, each before its children."""
+    return [each for each in Process.of(os.getpid()).descendants() if each not in but]
 
 
 def with_constant(module, name, value):

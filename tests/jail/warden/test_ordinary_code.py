@@ -1,12 +1,9 @@
 """Ordinary code works unchanged, and is never accused."""
 
-import contextlib
-import os
-from pathlib import Path
-
 import pytest
 
-from support.jails import Hooks, as_function, descendants
+from support.jails import Hooks, as_function
+from support.processes import own_processes
 
 STANDARD = {
     "tempfile": (
@@ -157,11 +154,8 @@ def test_numpy_draws_differ_on_each_call(library_jail):
 
 def test_a_zygote_shares_no_writable_memory_with_its_forks(library_jail):
     library_jail.value("return 1", imports=["matplotlib"])
-    mappings = []
-    for pid in descendants(os.getpid()):
-        with contextlib.suppress(OSError):
-            if b"toolcell_jail.warden" in Path(f"/proc/{pid}/cmdline").read_bytes():
-                mappings += Path(f"/proc/{pid}/maps").read_text().splitlines()
+    in_cells = [each for each in own_processes() if "toolcell_jail.warden" in each.read("cmdline")]
+    mappings = [line for each in in_cells for line in each.read("maps").splitlines()]
     assert any("matplotlib" in line for line in mappings)
     assert [line for line in mappings if line.split()[1] == "rw-s"] == []
 

@@ -1,23 +1,15 @@
 """Cells share a user, library files and processors. No call can use those against another."""
 
-import os
 import re
 import resource
 import textwrap
 from contextlib import contextmanager
-from pathlib import Path
 
 import pytest
 
-from support.jails import (
-    Hooks,
-    as_function,
-    descendants,
-    eventually,
-    new_descendants,
-    opened,
-    violation,
-)
+from support.jails import Hooks, as_function, opened, violation
+from support.processes import own_processes
+from support.server import eventually
 
 HOLD = "\nos.write(3, bytes([17, *[0] * 8])); time.sleep(30)"
 
@@ -180,8 +172,8 @@ def test_a_crash_is_never_handed_to_the_host_s_core_collector(jail):
 
 def test_the_warden_may_pass_more_descriptors_than_a_tool_can_hold_in_flight(tmp_path):
     """A tool that races the count of its messages is still stopped by its own, lower limit."""
-    before = descendants(os.getpid())
+    before = own_processes()
     with usual_descriptor_limit(), opened("bubblewrap", tmp_path, pool={"cells": 1}) as jail:
         tool = jail.value("import resource; return resource.getrlimit(resource.RLIMIT_NOFILE)[1]")
-        limits = Path(f"/proc/{new_descendants(before)[1]}/limits").read_text()
+        limits = own_processes(but=before)[1].read("limits")
     assert int(re.search(r"open files +(\d+)", limits)[1]) > 2 * tool

@@ -14,15 +14,9 @@ from pathlib import Path
 import pytest
 
 import toolcell_jail
-from support.jails import (
-    Hooks,
-    as_function,
-    descendants,
-    eventually,
-    is_running,
-    new_descendants,
-    opened,
-)
+from support.jails import Hooks, as_function, opened
+from support.processes import Process, own_processes
+from support.server import eventually
 from toolcell.errors import SetupError
 from toolcell.policy import make_policy, read_toml, shipped
 from toolcell.runners.jail import doctor, runner
@@ -35,12 +29,12 @@ ROLES = ["bubblewrap", "warden", "zygote", "fork"]
 @pytest.fixture
 def lone_cell(tmp_path):
     """A jail of one cell, and a function that gives that cell's processes by role."""
-    before = descendants(os.getpid())
+    before = own_processes()
     with opened("bubblewrap", tmp_path, pool={"cells": 1}) as jail:
         jail.value("return 1")
-        eventually(lambda: len(new_descendants(before)) == len(ROLES))
-        yield jail, dict(zip(ROLES, new_descendants(before), strict=True))
-    assert new_descendants(before) == []
+        eventually(lambda: len(own_processes(but=before)) == len(ROLES))
+        yield jail, dict(zip(ROLES, own_processes(but=before), strict=True))
+    assert own_processes(but=before) == []
 
 
 def begin_busy(jail):
@@ -52,42 +46,43 @@ def begin_busy(jail):
 
 @pytest.mark.parametrize("role", ["warden", "zygote", "fork"])
 def test_a_cell_that_died_while_idle_is_replaced_silently(lone_cell, role):
-    jail, pids = lone_cell
-    os.kill(pids[role], signal.SIGKILL)
-    eventually(lambda: not is_running(pids[role]))
+    jail, cell = lone_cell
+    os.kill(cell[role].pid, signal.SIGKILL)
+    eventually(lambda: not cell[role].is_running)
     assert jail.value("return 7") == 7
 
 
 @pytest.mark.parametrize("role", ["warden", "fork"])
 def test_a_cell_that_dies_in_a_job_leaves_it_unfinished(lone_cell, role):
-    jail, pids = lone_cell
+    jail, cell = lone_cell
     running = begin_busy(jail)
-    os.kill(pids[role], signal.SIGKILL)
+    os.kill(cell[role].pid, signal.SIGKILL)
     assert (running.result().error.code, running.result().finished) == ("execution_failed", False)
     assert jail.value("return 7") == 7
 
 
 def test_a_job_outlives_its_zygote(lone_cell):
-    jail, pids = lone_cell
+    jail, cell = lone_cell
     running = begin_busy(jail)
-    os.kill(pids["zygote"], signal.SIGKILL)
+    os.kill(cell["zygote"].pid, signal.SIGKILL)
     assert running.result().result == b"7"
     assert jail.value("return 8") == 8
 
 
 def test_cancelling_a_job_stops_the_tool(lone_cell):
-    jail, pids = lone_cell
+    jail, cell = lone_cell
     hooks = Hooks()
     running = jail.begin(jail.job(BUSY.replace("sleep(1)", "sleep(99)"), hooks=hooks))
     eventually(lambda: hooks.progress_seen)
     running.cancel()
-    eventually(lambda: not any(map(is_running, pids.values())))
+    eventually(lambda: not any(each.is_running for each in cell.values()))
 
 
 SERVICE = """
 import os, sys
 from pathlib import Path
-from support.jails import Hooks, as_function, eventually, opened, violation
+from support.jails import Hooks, as_function, opened, violation
+from support.server import eventually
 
 with opened("bubblewrap", Path(sys.argv[1])) as jail:
     assert violation(jail.call("open('/etc/passwd')")) == ("folder_escape", "/etc/passwd")
@@ -108,14 +103,11 @@ def kill_and_see_its_cells_end(command):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen(command, env=environment, **pipes) as service:
         assert service.stdout.readline() == b"running\n"
-        processes = descendants(service.pid)
-        users = {
-            Path(f"/proc/{pid}/status").read_text().split("Uid:")[1].split()[0]
-            for pid in processes[1:4]
-        }
+        processes = Process.of(service.pid).descendants()
+        users = {each.read("status").split("Uid:")[1].split()[0] for each in processes[1:4]}
         service.kill()
     assert len(processes) >= 6
-    eventually(lambda: not any(map(is_running, processes)))
+    eventually(lambda: not any(each.is_running for each in processes))
     return users
 
 
@@ -196,22 +188,22 @@ def test_the_doctor_knows_ubuntu_s_rule_on_user_namespaces(tmp_path, monkeypatch
 
 
 def test_a_cell_stays_the_same_size_over_many_calls(lone_cell):
-    jail, pids = lone_cell
+    jail, cell = lone_cell
 
     def size_after(calls):
         for number in range(calls):
             body = "open('out', 'w').write(open('a/b').read())" if number % 2 else "return 1"
             jail.value(body, files={"a/b": b"x"})
         jail.value("return 1")
-        folders = [Path(f"/proc/{pids[role]}") for role in ("warden", "zygote")]
-        return sum(int((f / "statm").read_text().split()[5]) for f in folders)  # pages of data
+        sizes = [cell[role].read("statm").split() for role in ("warden", "zygote")]
+        return sum(int(size[5]) for size in sizes)  # pages of data
 
     before = size_after(50)
     assert size_after(500) - before < 64
 
 
 def test_kills_at_random_moments_never_give_a_wrong_answer(tmp_path):
-    before, chance = descendants(os.getpid()), random.Random(7)
+    before, chance = own_processes(), random.Random(7)
     with opened("bubblewrap", tmp_path, pool={"cells": 2}) as jail:
         for _ in range(12):
             # The last round's kill may still be landing, in either cell.
@@ -219,10 +211,10 @@ def test_kills_at_random_moments_never_give_a_wrong_answer(tmp_path):
             running = [jail.begin(jail.job(as_function(f"return {n}"))) for n in range(12)]
             time.sleep(chance.random() / 100)
             with contextlib.suppress(ProcessLookupError):
-                os.kill(chance.choice(new_descendants(before)), signal.SIGKILL)
+                os.kill(chance.choice(own_processes(but=before)).pid, signal.SIGKILL)
             for number, call in enumerate(running):
                 if error := call.exception():
                     assert error.code == "jail_unavailable"  # its cell was killed as it started
                 else:
                     assert call.result().result == b"%d" % number or not call.result().finished
-    eventually(lambda: not new_descendants(before))  # a killed cell may still be being reaped
+    eventually(lambda: not own_processes(but=before))  # a killed cell may still be being reaped

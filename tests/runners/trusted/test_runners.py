@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from support.authors import result, run
+from support.processes import Process
 from support.server import Server, eventually, ok, refused
 
 
@@ -25,13 +26,6 @@ def inside(in_process_server, workspace):
 @pytest.fixture(params=["admin", "inside"])
 def either(request):
     return request.getfixturevalue(request.param)
-
-
-def is_running(pid):
-    try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
-    except (FileNotFoundError, ProcessLookupError):
-        return False
 
 
 def test_a_trusted_tool_is_loaded_once(either):
@@ -112,7 +106,8 @@ def test_no_worker_or_child_outlives_a_killed_service(start_server):
             return [os.getcwd(), os.getpid(), subprocess.Popen(["sleep", "60"]).pid]
     """
     folder, *pids = result(server.user("human"), source)
-    assert all(map(is_running, pids))
+    processes = [Process.of(pid) for pid in pids]
+    assert all(each.is_running for each in processes)
     server.kill()
-    eventually(lambda: not any(map(is_running, pids)))
+    eventually(lambda: not any(each.is_running for each in processes))
     assert not Path(folder).exists()
