@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Final, Literal
+from typing import Any, Final, Literal, get_args
 
 from toolcell.errors import ToolcellError
 
@@ -24,17 +24,7 @@ RIGHTS: Final[Mapping[Role, frozenset[Right]]] = {
     "human": frozenset(
         {"call tools", "submit tools", "submit trusted tools", "supply static values"}
     ),
-    "admin": frozenset(
-        {
-            "call tools",
-            "submit tools",
-            "submit trusted tools",
-            "supply static values",
-            "open sessions",
-            "answer approvals",
-            "administer",
-        }
-    ),
+    "admin": frozenset(get_args(Right)),
 }
 DEFAULT_WORKSPACE: Final = "default"
 

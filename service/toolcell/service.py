@@ -25,13 +25,13 @@ from toolcell.errors import ToolcellError
 from toolcell.gate.approvals import Approvals
 from toolcell.gate.gate import Gate
 from toolcell.gate.webhook import Webhook
+from toolcell.lineage.trace import Lineage
 from toolcell.packages.installer import Installer
 from toolcell.packages.registry import Packages
 from toolcell.packages.settings import PackageSettings
 from toolcell.packages.skills import Skills
 from toolcell.policy import Policy
 from toolcell.provenance.files import Files
-from toolcell.provenance.lineage import Lineage
 from toolcell.provenance.values import Values
 from toolcell.runners.jail.runner import JailRunner, open_jail
 from toolcell.runners.job import Runner
@@ -46,6 +46,7 @@ from toolcell.telemetry import Metrics
 from toolcell.tools.catalog import Catalog
 from toolcell.tools.review import Review
 from toolcell.tools.slots import Slots
+from toolcell.tools.version import version_column
 
 log = logging.getLogger("toolcell")
 
@@ -70,7 +71,7 @@ class Service:
         self.keys = Keys(database)
         self.liveness = Liveness(database)
         self.record = record = RecordWriter(database)
-        self.entries = Entries(database)
+        self.entries = Entries(database, version_column)
         self.tokens = Tokens(record, policy)
         self.sign_ins = SignIns(record, self.tokens)
         self.activity = CallStats(database)

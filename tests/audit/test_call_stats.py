@@ -12,6 +12,7 @@ from toolcell.audit import call_stats, reader
 from toolcell.audit.writer import Entry, RecordWriter
 from toolcell.caller import operator
 from toolcell.store.database import Database
+from toolcell.tools.version import version_column
 
 
 @pytest.fixture
@@ -51,7 +52,7 @@ def test_a_search_finds_every_match_once_however_often_it_pauses(database, monke
     monkeypatch.setattr(reader, "_SEARCH_SECONDS", seconds)
     results = [b'"50% \\"Off\\""' if n % 9 == 0 else b'"50 \\"off\\""' for n in range(100)]
     record(database, [{"result": each, "duration_us": n * 1000} for n, each in enumerate(results)])
-    entries, found, after = reader.Entries(database), [], ""
+    entries, found, after = reader.Entries(database, version_column), [], ""
     while after is not None:
         page = entries.page(operator(), containing='50% "off"', after=after, limit=5)
         found, after = found + [each.duration_ms for each in page.items], page.next

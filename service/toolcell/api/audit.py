@@ -6,9 +6,9 @@ from pydantic import Field
 
 from toolcell.api.routing import CallerDep, Limit, ServiceDep, guarded_router
 from toolcell.audit.verify import Verdict
+from toolcell.lineage.export import attest
+from toolcell.lineage.trace import Direction, Graph
 from toolcell.models import Request, View
-from toolcell.provenance.export import attest
-from toolcell.provenance.lineage import Direction, Graph
 
 router = guarded_router("audit")
 

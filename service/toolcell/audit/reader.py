@@ -1,6 +1,7 @@
 """Reading the record."""
 
 import time
+from collections.abc import Callable, Collection
 from datetime import datetime
 from typing import Any, Final
 
@@ -24,7 +25,7 @@ from toolcell.caller import Caller
 from toolcell.errors import ToolcellError
 from toolcell.models import Page, View, page_of
 from toolcell.store.database import Database
-from toolcell.store.tables import entries, versions
+from toolcell.store.tables import entries
 
 NOT_ERRORS: Final = ("ok", "dry_run", "approval_required")
 _SEARCH_SECONDS: Final = 0.15
@@ -62,8 +63,11 @@ class EntryView(EntrySummary):
 
 
 class Entries:
-    def __init__(self, database: Database) -> None:
+    def __init__(
+        self, database: Database, version_column: Callable[[Any, str], ColumnElement[Any]]
+    ) -> None:
         self._database = database
+        self._author = version_column(entries.c.version_id, "author")
 
     def page(
         self,
@@ -105,11 +109,7 @@ class Entries:
 
     def show(self, caller: Caller, entry_id: str) -> EntryView:
         """All of an entry for an admin; the trace and logs of a call or submit for its author."""
-        query = (
-            select(entries, versions.c.author)
-            .outerjoin(versions, versions.c.id == entries.c.version_id)
-            .where(entries.c.id == entry_id, entries.c.workspace == caller.workspace)
-        )
+        query = select(entries, self._author).filter_by(id=entry_id, workspace=caller.workspace)
         with self._database.read() as connection:
             row = connection.execute(query).first()
         if row is None or not (caller.role == "admin" or _is_for_author(caller, row)):
@@ -121,6 +121,22 @@ class Entries:
         return EntryView(
             **_facts(row), **payload.pop("report", {}), **payload, payload_dropped=dropped
         )
+
+
+def entry_rows(connection: Connection, ids: Collection[str], *columns: str) -> list[Row[Any]]:
+    """The id, the workspace and some more columns of these entries, whoever may read them."""
+    query = select(*entries.c[("id", "workspace", *columns)]).where(entries.c.id.in_(ids))
+    return list(connection.execute(query))
+
+
+def actor_of(entry_id: ColumnElement[str]) -> ColumnElement[str]:
+    return select(entries.c.actor).where(entries.c.id == entry_id).scalar_subquery()
+
+
+def select_calls(version_id: str) -> Select[str, str]:
+    """The id and actor of each call of a version."""
+    is_call = entries.c.id.between("call", "calm")  # a range of the index, unlike `kind`
+    return select(entries.c.id, entries.c.actor).filter_by(version_id=version_id).where(is_call)
 
 
 def _equals(column: ColumnElement[str], value: str, *, indexed: bool) -> ColumnElement[bool]:

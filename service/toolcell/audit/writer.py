@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import Context, copy_context
 from dataclasses import dataclass, field
-from typing import Any, Final
+from typing import Any, Final, Literal
 
 from sqlalchemy import Connection, insert
 from sqlalchemy.dialects import sqlite
@@ -22,10 +22,18 @@ _INSERT_ENTRY: Final = str(insert(tables.entries).compile(dialect=sqlite.dialect
 _INSERT_EDGE: Final = str(insert(tables.edges).compile(dialect=sqlite.dialect()))
 _SMALL_PAYLOAD: Final = 256 << 10  # a larger one would hold up the event loop
 
+EntryKind = (
+    Literal["call", "intent", "approval"]
+    | Literal["submit", "roll_back", "retire", "pin", "unpin", "endorse", "quarantine", "release"]
+    | Literal["upload", "endorse_value", "taint", "retention"]
+    | Literal["token", "session", "revoke", "sign_in"]
+    | Literal["slot", "dependency", "package", "connection"]
+)
+
 
 @dataclass(slots=True)
 class Entry:
-    kind: str
+    kind: EntryKind
     workspace: str
     actor: str
     detail: dict[str, Any] = field(default_factory=dict)

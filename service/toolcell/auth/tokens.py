@@ -8,8 +8,7 @@ from typing import Any
 from pydantic import Field
 from sqlalchemy import Connection, Row, insert, or_, select, update
 
-from toolcell.audit.writer import Entry, RecordWriter
-from toolcell.auth.slot_names import check_slot_names
+from toolcell.audit.writer import Entry, EntryKind, RecordWriter
 from toolcell.caller import RIGHTS, Caller, Role
 from toolcell.errors import ToolcellError
 from toolcell.models import Name, Page, Request, SlotName, View, page_of
@@ -17,6 +16,7 @@ from toolcell.policy import Policy
 from toolcell.store.database import invalidate
 from toolcell.store.ids import new_id, now_ms
 from toolcell.store.tables import tokens
+from toolcell.tools.slots import check_slot_names
 
 SHELL_WARNING = (
     "This token can submit trusted tools, which run outside the jail: "
@@ -141,7 +141,7 @@ class Tokens:
         with self._record.transaction() as transaction:
             stored = row | session | {"secret_digest": _digest(token)}
             transaction.connection.execute(insert(tokens), stored)
-            kind = "session" if session else "token"
+            kind: EntryKind = "session" if session else "token"
             transaction.add(Entry(kind, caller.workspace, caller.actor, detail))
         return IssuedToken(token=token, **row)
 
@@ -158,6 +158,18 @@ class Tokens:
         if caller.expires_at is not None and caller.expires_at <= now_ms():
             raise ToolcellError("unauthorized", "The token has expired.")
         return caller
+
+
+def live_token_of(connection: Connection, workspace: str, actor: str) -> str | None:
+    """The id of a token that can act as `actor`, either itself or with a model behind it."""
+    own = tokens.c.role + ":" + tokens.c.name
+    query = select(tokens.c.id).filter_by(workspace=workspace, opened_by=None, revoked_at=None)
+    query = query.where(
+        own.in_({actor, actor.removeprefix("agent:")}),
+        or_(tokens.c.expires_at.is_(None), tokens.c.expires_at > now_ms()),
+    )
+    token_id: str | None = connection.scalar(query.limit(1))
+    return token_id
 
 
 def _digest(token: str) -> str:

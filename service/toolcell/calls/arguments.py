@@ -5,9 +5,10 @@ from sqlalchemy import Connection
 from toolcell.calls.call import Call
 from toolcell.errors import ToolcellError
 from toolcell.provenance import labels
-from toolcell.provenance.files import find_input, kept_blob
+from toolcell.provenance.files import kept_blob
 from toolcell.provenance.values import find_value
 from toolcell.store.database import Database
+from toolcell.tools.catalog import find_input
 
 
 async def resolve(call: Call, database: Database) -> None:

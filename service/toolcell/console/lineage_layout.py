@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Final
 
-from toolcell.provenance.lineage import Graph
-from toolcell.provenance.nodes import Node
+from toolcell.lineage.nodes import Node
+from toolcell.lineage.trace import Graph
 
 WIDTH: Final = 176
 HEIGHT: Final = 52

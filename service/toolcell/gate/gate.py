@@ -7,7 +7,7 @@ from typing import Any
 
 from sqlalchemy import Connection, Row, select, update
 
-from toolcell.audit.writer import Entry, RecordWriter, Transaction
+from toolcell.audit.writer import Entry, EntryKind, RecordWriter, Transaction
 from toolcell.errors import ToolcellError
 from toolcell.gate.types import Action, KeyedRequest, Reply, State
 from toolcell.policy import Policy
@@ -234,7 +234,7 @@ def _by_key(connection: Connection, attempt: KeyedRequest) -> Row[Any] | None:
     return connection.execute(select(approvals).filter_by(**key)).first()
 
 
-def _entry(kind: str, action: Action, **detail: Any) -> Entry:
+def _entry(kind: EntryKind, action: Action, **detail: Any) -> Entry:
     caller, version = action.attempt.caller, action.version
     detail |= {"action": action.digest, "digest": version.digest}
     return Entry(kind, caller.workspace, caller.actor, detail, version.name, version.id)

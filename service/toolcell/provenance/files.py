@@ -1,12 +1,12 @@
 """A row of provenance for every file, and uploads and downloads."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Collection, Iterable
 from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any, Literal
 
-from sqlalchemy import Connection, Row, insert, select
+from sqlalchemy import Connection, Select, func, insert, select
 
 from toolcell.audit.writer import Entry, RecordWriter
 from toolcell.caller import Caller
@@ -17,7 +17,7 @@ from toolcell.provenance import graph, labels
 from toolcell.provenance.labels import Labels
 from toolcell.store import blobs
 from toolcell.store.ids import new_id, now_ms
-from toolcell.store.tables import files, versions
+from toolcell.store.tables import files
 
 FileKind = Literal["tool", "helper", "data", "upload", "output"]
 
@@ -86,31 +86,44 @@ def add_file(connection: Connection, file: File, parents: Iterable[str] = ()) ->
     graph.connect(connection, file.id, parents)
 
 
-def file_from_row(connection: Connection, row: Row[Any]) -> File:
-    file = File(**row._asdict())
-    own = labels.from_text(row.labels)
-    return replace(file, labels=graph.Marks(connection, file.workspace).apply(file.id, own))
+def stored_files(connection: Connection, column: str, values: Collection[str]) -> list[File]:
+    """The files with one of these values in a column. Their labels leave out later marks."""
+    rows = connection.execute(select(files).where(files.c[column].in_(values)))
+    return [replace(File(**row._asdict()), labels=labels.from_text(row.labels)) for row in rows]
+
+
+def current_files(connection: Connection, column: str, values: Collection[str]) -> list[File]:
+    """`stored_files` of one workspace, with their labels as of now."""
+    if not (found := stored_files(connection, column, values)):
+        return []
+    marks = graph.Marks(connection, found[0].workspace)
+    return [replace(file, labels=marks.apply(file.id, file.labels)) for file in found]
 
 
 def find_file(connection: Connection, caller: Caller, file_id: str) -> File:
-    query = select(files).where(files.c.id == file_id, files.c.workspace == caller.workspace)
-    row = connection.execute(query).first()
-    # Knowing its id shares an upload or an output, but never a tool's source.
-    if row is None or not (caller.oversees if row.version_id else caller.may_use)(row.author):
-        raise ToolcellError("not_found", f"There is no file {file_id!r} that this token may read.")
-    return file_from_row(connection, row)
+    for file in current_files(connection, "id", [file_id]):
+        # Knowing its id shares an upload or an output, but never a tool's source.
+        may_read = caller.oversees if file.version_id else caller.may_use
+        if file.workspace == caller.workspace and may_read(file.author):
+            return file
+    raise ToolcellError("not_found", f"There is no file {file_id!r} that this token may read.")
 
 
-def find_input(connection: Connection, caller: Caller, file_id: str) -> File:
-    """A file that is passed to a call. A jailed tool's own is as fluid as an agent's upload.
+def newest_at_paths(
+    connection: Connection, version_ids: Select[Any], paths: Collection[str]
+) -> list[File]:
+    """For each path, the newest file that any of these versions has there."""
+    newest = select(func.max(files.c.id)).where(files.c.version_id.in_(version_ids))
+    newest = newest.where(files.c.path.in_(paths)).group_by(files.c.path)
+    return current_files(connection, "id", connection.scalars(newest).all())
 
-    Its row has no label for its author, since in its own tool `unreviewed_code` stands for that.
-    """
-    file = find_file(connection, caller, file_id)
-    authorship = select(versions.c.authored_by).filter_by(id=file.version_id)
-    if file.version_id and connection.scalar(authorship) != "human":
-        return replace(file, labels=labels.join(file.labels, labels.FLUID))
-    return file
+
+def newest_copies(connection: Connection, caller: Caller, digest: str) -> list[File]:
+    """The caller's newest file with these contents, and its newest one that has labels."""
+    newest = select(func.max(files.c.id))
+    newest = newest.filter_by(workspace=caller.workspace, digest=digest, author=caller.actor)
+    ids = map(connection.scalar, (newest, newest.where(files.c.labels != "")))
+    return current_files(connection, "id", [each for each in ids if each])
 
 
 class Files:

@@ -7,12 +7,13 @@ was made is reached like any other.
 from collections.abc import Collection, Iterable, Iterator
 from typing import Final
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, Select, func, select
 
+from toolcell.audit.reader import actor_of, entry_rows, select_calls
 from toolcell.provenance import labels
 from toolcell.provenance.labels import Labels
 from toolcell.store.database import upsert
-from toolcell.store.tables import edges, entries, marks
+from toolcell.store.tables import edges, files, marks
 
 _BATCH: Final = 500
 
@@ -37,14 +38,24 @@ def parents_of(connection: Connection, nodes: Collection[str]) -> Iterator[tuple
         stored = select(edges.c.child, edges.c.parent).where(edges.c.child.in_(batch))
         yield from ((child, parent) for child, parent in connection.execute(stored).all())
         wanted = {call_of(node) if node.startswith("val_") else node for node in batch}
-        calls = select(entries.c.id, entries.c.version_id).where(
-            entries.c.id.in_([node for node in wanted if node.startswith("call_")])
-        )
-        for call_id, version_id in connection.execute(calls).all():
-            if value_of(call_id) in nodes:
-                yield value_of(call_id), call_id
-            if call_id in nodes and version_id:
-                yield call_id, version_id
+        calls = [node for node in wanted if node.startswith("call_")]
+        for call in entry_rows(connection, calls, "version_id"):
+            if value_of(call.id) in nodes:
+                yield value_of(call.id), call.id
+            if call.id in nodes and call.version_id:
+                yield call.id, call.version_id
+
+
+def select_children(node: str) -> Select[str, str]:
+    """The id and the actor of each thing that came directly from a node."""
+    if node.startswith("ver_"):
+        return select_calls(node)
+    child = edges.c.child
+    authors = (
+        select(files.c.author).where(column == child).limit(1).scalar_subquery()
+        for column in (files.c.id, files.c.version_id)  # a version has the author of its files
+    )
+    return select(child, func.coalesce(actor_of(child), *authors)).where(edges.c.parent == node)
 
 
 def batches(nodes: Collection[str]) -> Iterator[list[str]]:
@@ -86,9 +97,4 @@ class Marks:
 
 def _endorsement_times(connection: Connection, nodes: Collection[str]) -> dict[str, int]:
     values = [node for node in nodes if node.startswith("val_")]
-    query = select(entries.c.id, entries.c.at)
-    return {
-        value_id: at
-        for batch in batches(values)
-        for value_id, at in connection.execute(query.where(entries.c.id.in_(batch)))
-    }
+    return {row.id: row.at for ids in batches(values) for row in entry_rows(connection, ids, "at")}

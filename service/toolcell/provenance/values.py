@@ -2,9 +2,10 @@
 
 from typing import Any
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, Row
 
 from toolcell import jsontext
+from toolcell.audit.reader import entry_rows
 from toolcell.audit.writer import Entry, RecordWriter
 from toolcell.caller import Caller
 from toolcell.errors import ToolcellError
@@ -14,7 +15,7 @@ from toolcell.provenance.files import find_file
 from toolcell.provenance.labels import Labelled, Labels
 from toolcell.store.database import invalidate, upsert
 from toolcell.store.ids import new_id, now_ms
-from toolcell.store.tables import entries, marks
+from toolcell.store.tables import marks
 
 
 class Provenance(View):
@@ -33,18 +34,23 @@ def provenance_json(value_id: str | None, of: Labels) -> dict[str, Any]:
     return {"value_id": value_id, "tainted": bool(of), "labels": sorted(of)}
 
 
+def value_entry(
+    connection: Connection, caller: Caller, value_id: str, *columns: str
+) -> Row[Any] | None:
+    """The entry that holds a value: that of its endorsement, or of the call that returned it."""
+    ids = [value_id, graph.call_of(value_id)] if value_id.startswith("val_") else []
+    rows = entry_rows(connection, ids, *columns)
+    return next((row for row in rows if row.workspace == caller.workspace), None)
+
+
 def find_value(
     connection: Connection, caller: Caller, value_id: str, offered_to: str | None = None
 ) -> Labelled:
     """A stored value, with its labels as of now. `offered_to` is the slot that it will fill."""
-    row = connection.execute(
-        select(entries.c.actor, entries.c.labels, entries.c.detail, entries.c.result).where(
-            entries.c.id.in_([value_id, graph.call_of(value_id)]),
-            entries.c.workspace == caller.workspace,
-            entries.c.outcome == "ok",
-        )
-    ).first()
-    if row is None or not value_id.startswith("val_") or not caller.may_use(row.actor):
+    row = value_entry(
+        connection, caller, value_id, "actor", "outcome", "labels", "detail", "result"
+    )
+    if row is None or row.outcome != "ok" or not caller.may_use(row.actor):
         raise ToolcellError(
             "not_found", f"There is no value {value_id!r} that this token may read."
         )
@@ -106,10 +112,7 @@ def _check_exists(connection: Connection, caller: Caller, node_id: str) -> None:
         find_file(connection, caller, node_id)
         return
     # Not `find_value`: a value that retention dropped may still have descendants to reach.
-    query = select(entries.c.id).where(
-        entries.c.id.in_([node_id, graph.call_of(node_id)]), entries.c.workspace == caller.workspace
-    )
-    if not node_id.startswith("val_") or connection.scalar(query) is None:
+    if value_entry(connection, caller, node_id) is None:
         raise ToolcellError("not_found", f"There is no value or file {node_id!r}.")
 
 

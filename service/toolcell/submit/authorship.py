@@ -2,16 +2,16 @@
 
 from typing import Any
 
-from sqlalchemy import Connection, Row, func, select
+from sqlalchemy import Connection, Row, select
 
 from toolcell.caller import Caller
 from toolcell.errors import ToolcellError
-from toolcell.provenance.files import file_from_row
+from toolcell.provenance.files import current_files, newest_at_paths, newest_copies
 from toolcell.provenance.values import labels_of
 from toolcell.store.database import upsert
-from toolcell.store.tables import files, first_authors, versions
+from toolcell.store.tables import first_authors
 from toolcell.submit.request import DraftFile, Submission
-from toolcell.tools.version import Authorship
+from toolcell.tools.version import Authorship, version_ids_of
 
 # Python can load code from these too, so their first author matters as much as a source's.
 _LOADABLE = (".py", ".so", ".pth", ".zip")
@@ -77,15 +77,9 @@ def _code_digests(drafts: list[DraftFile]) -> list[str]:
 def _inherit_through_edits(connection: Connection, drafts: list[DraftFile], tool: Row[Any]) -> None:
     paths = {draft.path for draft in drafts}
     # From any version, or a rollback or a version without the file would wash it.
-    newest = (
-        select(func.max(files.c.id))
-        .join_from(versions, files, files.c.version_id == versions.c.id)
-        .where(versions.c.tool_id == tool.id, files.c.path.in_(paths))
-        .group_by(files.c.path)
-    )
-    wanted = files.c.id.in_(connection.scalars(newest).all())
-    query = select(files).where(wanted | (files.c.version_id == tool.version_id))
-    earlier = [file_from_row(connection, row) for row in connection.execute(query).all()]
+    newest = newest_at_paths(connection, version_ids_of(tool.id), paths)
+    earlier = newest + current_files(connection, "version_id", [tool.version_id])
+    earlier = list({file.id: file for file in earlier}.values())
     current = {file.path for file in earlier if file.version_id == tool.version_id}
     for draft in drafts:
         # A new path may be an edited file under another name, so it inherits from all that went.
@@ -99,15 +93,8 @@ def _inherit_through_copies(
     connection: Connection, caller: Caller, drafts: list[DraftFile]
 ) -> None:
     for draft in drafts:
-        if not draft.content.strip():
-            continue
-        same_bytes = select(files).where(
-            files.c.workspace == caller.workspace,
-            files.c.digest == draft.digest,
-            files.c.author == caller.actor,
-        )
         # Copies form a chain, so the newest stands for the rest; uploads and outputs are not in it.
-        newest = same_bytes.order_by(files.c.id.desc()).limit(1)
-        for query in (newest, newest.where(files.c.labels != "")):
-            if row := connection.execute(query).first():
-                draft.derive_from(row.id, file_from_row(connection, row).labels)
+        for copy in (
+            newest_copies(connection, caller, draft.digest) if draft.content.strip() else ()
+        ):
+            draft.derive_from(copy.id, copy.labels)

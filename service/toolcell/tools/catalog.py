@@ -1,14 +1,17 @@
 """Finding tools by name, and changing which version a name means."""
 
+from dataclasses import replace
 from typing import Any
 
 import msgspec
 from sqlalchemy import ColumnElement, Connection, Row, and_, exists, select, update
 
-from toolcell.audit.writer import Entry, RecordWriter, Transaction
+from toolcell.audit.writer import Entry, EntryKind, RecordWriter, Transaction
 from toolcell.caller import Caller, is_agent
 from toolcell.errors import ToolcellError
 from toolcell.models import Page, page_of
+from toolcell.provenance import labels
+from toolcell.provenance.files import File, find_file
 from toolcell.store.database import invalidate
 from toolcell.store.ids import now_ms
 from toolcell.store.tables import packages, tools, versions
@@ -109,7 +112,7 @@ def make_current(transaction: Transaction, caller: Caller, target: Version) -> V
 
 
 def change_tool(
-    transaction: Transaction, caller: Caller, version: Version, kind: str, **changes: Any
+    transaction: Transaction, caller: Caller, version: Version, kind: EntryKind, **changes: Any
 ) -> None:
     change = update(tools).where(tools.c.id == version.tool_id)
     transaction.connection.execute(change.values(updated_at=now_ms(), **changes))
@@ -125,6 +128,18 @@ def version_by_id(connection: Connection, workspace: str, version_id: str) -> Ve
     if version is None:
         raise ToolcellError("not_found", f"There is no version {version_id!r}.")
     return version
+
+
+def find_input(connection: Connection, caller: Caller, file_id: str) -> File:
+    """A file that is passed to a call. A jailed tool's own is as fluid as an agent's upload.
+
+    Its row has no label for its author, since in its own tool `unreviewed_code` stands for that.
+    """
+    file = find_file(connection, caller, file_id)
+    authorship = select(versions.c.authored_by).filter_by(id=file.version_id)
+    if file.version_id and connection.scalar(authorship) != "human":
+        return replace(file, labels=labels.join(file.labels, labels.FLUID))
+    return file
 
 
 def check_may_change(caller: Caller, name: str, owner: str) -> None:

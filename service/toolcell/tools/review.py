@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from sqlalchemy import Connection, select, update
 
-from toolcell.audit.writer import Entry, RecordWriter, Transaction
+from toolcell.audit.writer import Entry, EntryKind, RecordWriter, Transaction
 from toolcell.caller import Caller
 from toolcell.errors import ToolcellError
 from toolcell.models import Page, page_of
@@ -103,7 +103,7 @@ class Review:
         return self.version(caller, version_id)
 
     def _decide(
-        self, caller: Caller, version_id: str, kind: str, reason: str, **changes: Any
+        self, caller: Caller, version_id: str, kind: EntryKind, reason: str, **changes: Any
     ) -> Version:
         version = self.version(caller, version_id)
         detail = {"digest": version.digest, "reason": reason}

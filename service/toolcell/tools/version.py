@@ -1,22 +1,22 @@
 """One version of a tool, loaded with all that a call needs to know about it."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
 
 import msgspec
-from sqlalchemy import ColumnElement, Connection, Select, and_, select
+from sqlalchemy import ColumnElement, Connection, Row, Select, and_, select
 
 from toolcell import jsontext
 from toolcell.caller import Caller
 from toolcell.provenance import labels
-from toolcell.provenance.files import File, file_from_row, kept_blob
+from toolcell.provenance.files import File, current_files, kept_blob
 from toolcell.provenance.labels import Labels
 from toolcell.runners.job import JobFile, Program
 from toolcell.schema.validate import Validator
 from toolcell.store import blobs
-from toolcell.store.tables import files, reviews, tools, versions
+from toolcell.store.tables import reviews, tools, versions
 from toolcell.tools.contract import Contract
 from toolcell.tools.slots import rules_of
 
@@ -156,15 +156,29 @@ def select_versions() -> Select[Any]:
     )
 
 
+def version_column(version_id: ColumnElement[str] | str, name: str) -> ColumnElement[Any]:
+    """One column of a version, for another package's query."""
+    return select(versions.c[name]).where(versions.c.id == version_id).label(name)
+
+
+def version_ids_of(tool_id: str) -> Select[Any]:
+    return select(versions.c.id).filter_by(tool_id=tool_id)
+
+
+def version_rows(connection: Connection, ids: Collection[str]) -> dict[str, Row[Any]]:
+    """The name, number and digest of each of these versions."""
+    query = select_versions().with_only_columns(tools.c.name, *versions.c["id", "number", "digest"])
+    return {row.id: row for row in connection.execute(query.where(versions.c.id.in_(ids)))}
+
+
 def load_version(connection: Connection, *where: ColumnElement[bool]) -> Version | None:
     # A session's own tool comes first, so that a later one of that name cannot shadow it.
     query = select_versions().where(*where).order_by(tools.c.session.desc()).limit(1)
     row = connection.execute(query).first()
     if row is None:
         return None
-    file_rows = connection.execute(select(files).where(files.c.version_id == row.id)).all()
-    file_rows = sorted(file_rows, key=lambda file: (file.kind != "tool", file.path))
-    own_files = tuple(file_from_row(connection, file) for file in file_rows)
+    files = current_files(connection, "version_id", [row.id])
+    own_files = tuple(sorted(files, key=lambda file: (file.kind != "tool", file.path)))
     contract = msgspec.convert(row.contract, Contract)
     rules = rules_of(connection, row.workspace, row.name)
     rules = {name: rule for name, rule in rules.items() if name in contract.parameters}

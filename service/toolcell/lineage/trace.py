@@ -1,25 +1,17 @@
 """Lineage both ways: where did this come from, and what did it reach?"""
 
-from typing import Final, Literal
+from typing import Literal
 
-from sqlalchemy import ColumnElement, Connection, func, or_, select, true
+from sqlalchemy import ColumnElement, Connection, func, or_, true
 
 from toolcell.caller import Caller
 from toolcell.errors import ToolcellError
+from toolcell.lineage.nodes import Node, describe, requests_of
 from toolcell.models import View
 from toolcell.provenance import graph
-from toolcell.provenance.nodes import Node, describe, requests_of
 from toolcell.store.database import Database
-from toolcell.store.tables import edges, entries, files, versions
 
 Direction = Literal["up", "down", "both"]
-
-_ACTOR_OF_CHILD: Final = func.coalesce(
-    *(
-        select(actor).where(actor.table.c.id == edges.c.child).scalar_subquery()
-        for actor in (entries.c.actor, files.c.author, versions.c.author)
-    )
-)
 
 
 class Edge(View):
@@ -129,22 +121,14 @@ class _Walk:
         return is_new
 
     def _children(self, node: Node, most: int, after: str) -> tuple[list[str], int]:
-        child: ColumnElement[str] = edges.c.child
-        where = [edges.c.parent == node.id, _overseen(self._caller, _ACTOR_OF_CHILD)]
-        if node.kind == "version":
-            child = entries.c.id
-            where = [entries.c.version_id == node.id, child.between("call", "calm")]
-            where.append(_overseen(self._caller, entries.c.actor))
-        where.append(child > after)
-        ids = list(
-            self._connection.scalars(select(child).where(*where).order_by(child).limit(most))
-        )
-        left_out = 0
+        query = graph.select_children(node.id)
+        child, actor = query.selected_columns
+        query = query.where(_overseen(self._caller, actor), child > after)
+        first = query.with_only_columns(child).order_by(child).limit(most)
+        ids, left_out = list(self._connection.scalars(first)), 0
         if len(ids) == most:
-            left_out = self._connection.execute(
-                select(func.count(child)).where(*where)
-            ).scalar_one()
-            left_out -= most
+            count = query.with_only_columns(func.count(child))
+            left_out = self._connection.execute(count).scalar_one() - most
         value = [graph.value_of(node.id)] if node.kind == "call" and not after else []
         return value + ids, left_out
 

@@ -4,12 +4,14 @@ from collections.abc import Collection, Iterator
 from datetime import datetime
 from typing import Any, Literal
 
-from sqlalchemy import Connection, Row, select
+from sqlalchemy import Connection
 
 from toolcell import jsontext
+from toolcell.audit.reader import entry_rows
 from toolcell.models import View
 from toolcell.provenance import graph, labels
-from toolcell.store.tables import entries, files, tools, versions
+from toolcell.provenance.files import File, stored_files
+from toolcell.tools.version import version_rows
 
 
 class Node(View):
@@ -39,7 +41,9 @@ def describe(
     for batch in graph.batches(ids):
         prefixes = {each.partition("_")[0] for each in batch}
         for load in {_LOADERS[prefix] for prefix in prefixes & _LOADERS.keys()}:
-            for facts in list(load(connection, workspace, batch)):
+            for facts in load(connection, batch):
+                if facts["workspace"] != workspace:
+                    continue
                 own = labels.from_text(facts["labels"])
                 now = marks.apply(facts["id"], own)
                 facts |= {"labels": sorted(now), "marked": facts["id"] in marks.made_at}
@@ -49,7 +53,7 @@ def describe(
 
 def requests_of(connection: Connection, call: Node) -> list[Node]:
     """What a call asked of its connections. Each response is fluid."""
-    detail = connection.scalar(select(entries.c.detail).filter_by(id=call.id))
+    detail = entry_rows(connection, [call.id], "detail")[0].detail
     return [
         Node(
             id=f"{call.id}.{number}",
@@ -65,33 +69,24 @@ def requests_of(connection: Connection, call: Node) -> list[Node]:
     ]
 
 
-def _files(connection: Connection, workspace: str, ids: list[str]) -> Iterator[dict[str, Any]]:
-    query = select(files).where(files.c.id.in_(ids), files.c.workspace == workspace)
-    for row in connection.execute(query):
-        yield _stored(row) | {"kind": "file", "title": row.path, "version_id": row.version_id}
+def _files(connection: Connection, ids: list[str]) -> Iterator[dict[str, Any]]:
+    return map(_file_facts, stored_files(connection, "id", ids))
 
 
-def _versions(connection: Connection, workspace: str, ids: list[str]) -> Iterator[dict[str, Any]]:
-    query = (
-        select(*versions.c["id", "number", "digest", "author", "created_at"])
-        .add_columns(tools.c.name, files.c.labels)
-        .join_from(versions, tools, tools.c.id == versions.c.tool_id)
-        .join(files, (files.c.version_id == versions.c.id) & (files.c.kind == "tool"))
-        .where(versions.c.id.in_(ids), versions.c.workspace == workspace)
-    )
-    for row in connection.execute(query):
-        named = {"title": f"{row.name} v{row.number}", "tool": row.name, "version_id": row.id}
-        yield _stored(row) | named | {"kind": "version"}
+def _versions(connection: Connection, ids: list[str]) -> Iterator[dict[str, Any]]:
+    """A version has the author, the time and the labels of its tool's own file."""
+    rows = version_rows(connection, ids)
+    for file in stored_files(connection, "version_id", ids):
+        if file.kind == "tool" and file.version_id:
+            row = rows[file.version_id]
+            named = {"id": row.id, "title": f"{row.name} v{row.number}", "tool": row.name}
+            yield _file_facts(file) | named | {"kind": "version", "digest": row.digest}
 
 
-def _entries(connection: Connection, workspace: str, ids: list[str]) -> Iterator[dict[str, Any]]:
+def _entries(connection: Connection, ids: list[str]) -> Iterator[dict[str, Any]]:
     entry_ids = {*ids, *(graph.call_of(each) for each in ids if each.startswith("val_"))}
-    query = select(
-        *entries.c["id", "kind", "actor", "at", "labels", "tool", "version_id", "outcome", "hash"]
-    ).where(entries.c.id.in_(entry_ids))
-    for row in connection.execute(query.add_columns(entries.c.workspace)):
-        if row.workspace != workspace:  # not in the query, lest it pick the wider index
-            continue
+    columns = ("kind", "actor", "at", "labels", "tool", "version_id", "outcome", "hash")
+    for row in entry_rows(connection, entry_ids, *columns):
         facts = row._asdict()
         if row.kind == "endorse_value":
             yield facts | {"kind": "value", "title": "endorsed value"}
@@ -102,9 +97,9 @@ def _entries(connection: Connection, workspace: str, ids: list[str]) -> Iterator
             yield facts | value | {"title": f"result of {row.tool}"}
 
 
-def _stored(row: Row[Any]) -> dict[str, Any]:
-    same = {"id": row.id, "digest": row.digest, "labels": row.labels}
-    return same | {"actor": row.author, "at": row.created_at}
+def _file_facts(file: File) -> dict[str, Any]:
+    named = {"kind": "file", "title": file.path, "actor": file.author, "at": file.created_at}
+    return file.row() | named
 
 
 _LOADERS = {"file": _files, "ver": _versions, "call": _entries, "val": _entries}

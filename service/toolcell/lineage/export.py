@@ -2,17 +2,14 @@
 
 from typing import Any, Final
 
-from sqlalchemy import select
-
 from toolcell import jsontext
 from toolcell.audit.signing import Signer
 from toolcell.caller import Caller
 from toolcell.errors import ToolcellError
-from toolcell.provenance.graph import call_of
-from toolcell.provenance.lineage import Lineage
-from toolcell.provenance.nodes import Node
+from toolcell.lineage.nodes import Node
+from toolcell.lineage.trace import Lineage
+from toolcell.provenance.values import value_entry
 from toolcell.store.database import Database
-from toolcell.store.tables import entries
 
 STATEMENT_TYPE: Final = "application/vnd.in-toto+json"
 MOST_NODES: Final = 10_000
@@ -26,7 +23,7 @@ def attest(
     traced = Lineage(database).trace(caller, node_id, "up", limit=MOST_NODES)
     if any(node.more for node in traced.nodes):
         raise ToolcellError("invalid_request", f"An export covers at most {MOST_NODES} sources.")
-    described = {node.id: _descriptor(database, node) for node in traced.nodes}
+    described = {node.id: _descriptor(database, caller, node) for node in traced.nodes}
     sources: dict[str, list[dict[str, Any]]] = {node.id: [] for node in traced.nodes}
     for edge in traced.edges:
         sources[edge.child].append(described[edge.parent])
@@ -37,13 +34,12 @@ def attest(
     ]
 
 
-def _descriptor(database: Database, node: Node) -> dict[str, Any]:
+def _descriptor(database: Database, caller: Caller, node: Node) -> dict[str, Any]:
     digest = node.digest
     if node.kind == "value":
-        query = select(entries.c.result).where(entries.c.id.in_([node.id, call_of(node.id)]))
         with database.read() as connection:
-            result = connection.scalar(query)
-        digest = result and jsontext.digest(result)
+            row = value_entry(connection, caller, node.id, "result")
+        digest = jsontext.digest(row.result) if row and row.result else None
     descriptor = {
         "name": node.title,
         "uri": f"urn:toolcell:{node.id}",

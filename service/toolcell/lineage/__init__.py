@@ -1,0 +1,1 @@
+"""Where a file, version, call or value came from, and what it reached."""
