@@ -24,8 +24,9 @@ from toolcell.provenance.graph import value_of
 from toolcell.service import Service, Settings, open_service
 from toolcell.store import tables
 from toolcell.store.ids import first_id_at, new_id, now_ms
+from toolcell.submit.draft_files import draft_files
 from toolcell.submit.register import Draft, register
-from toolcell.submit.request import Submission, draft_files
+from toolcell.submit.request import Submission
 from toolcell.tools.version import Version
 
 AGENT = Caller(DEFAULT_WORKSPACE, "agent", "agent:builder", RIGHTS["agent"])

@@ -1,7 +1,8 @@
 """The bases of what callers send and of what they are shown."""
 
 from functools import cache
-from typing import Annotated, Any, Final, Generic, TypeVar, get_args
+from types import UnionType
+from typing import Annotated, Any, Final, Generic, Literal, TypeVar, Union, get_args, get_origin
 
 from pydantic import BaseModel, ConfigDict, StringConstraints, model_validator
 
@@ -50,6 +51,22 @@ def _free_form_fields(model: type[Request]) -> frozenset[str]:
 
     fields = model.model_fields
     return frozenset(fields[n].alias or n for n in fields if holds_any(fields[n].annotation))
+
+
+def outline(annotation: Any) -> dict[str, Any]:
+    """The barest JSON Schema of a field: its type, with no limits and no optional members."""
+    kind, inner = get_origin(annotation) or annotation, get_args(annotation)
+    if kind in (Annotated, Union, UnionType):
+        return outline(inner[0])
+    if kind is Literal:
+        return outline(type(inner[0])) | {"enum": list(inner)}
+    if kind is list:
+        return {"type": "array", "items": outline(inner[0])}
+    if issubclass(kind, BaseModel):
+        needed = {n: outline(f.annotation) for n, f in kind.model_fields.items() if f.is_required()}
+        return {"type": "object", "properties": needed, "required": list(needed)}
+    names = {str: "string", int: "integer", float: "number", bool: "boolean", dict: "object"}
+    return {"type": names[kind]}
 
 
 class View(BaseModel):

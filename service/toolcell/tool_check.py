@@ -21,15 +21,15 @@ from toolcell.submit.request import Submission
 from toolcell.tools.version import Version
 
 # `open` is for what only a real service, a real example or an approval can settle.
-Standing = Literal["verified", "dry_run", "open", "failed", "needless"]
+CheckStatus = Literal["verified", "dry_run", "open", "failed", "needless"]
 
 _AUTHOR = operator(name="check")
 _WRONG_VALUES: tuple[Any, ...] = ({"no such field": []}, "text", [[]])
 
 
-class Finding(View):
+class CheckResult(View):
     check: str
-    standing: Standing
+    standing: CheckStatus
     note: str
 
 
@@ -37,7 +37,7 @@ class ToolReport(View):
     name: str
     runner: str
     mode: str
-    findings: list[Finding]
+    findings: list[CheckResult]
 
 
 class Report(View):
@@ -98,12 +98,12 @@ class _Trial:
             runner=self._version.runner,
             mode=self._contract.strictest_mode,
             findings=[
-                Finding(check=check, standing=standing, note=note)
+                CheckResult(check=check, standing=standing, note=note)
                 async for check, standing, note in self._findings()
             ],
         )
 
-    async def _findings(self) -> AsyncIterator[tuple[str, Standing, str]]:
+    async def _findings(self) -> AsyncIterator[tuple[str, CheckStatus, str]]:
         for test in self._version.build.tests:
             note = test.note if test.ran else f"its input fits, but {test.note}"
             yield f"test {test.name!r}", "verified" if test.ran else "dry_run", note
@@ -114,7 +114,7 @@ class _Trial:
         yield "unknown field", *await self._refused(with_unknown_field(self._example or {}))
         yield "approval gate", *await self._gate()
 
-    async def _valid_call(self) -> tuple[Standing, str, str | None]:
+    async def _valid_call(self) -> tuple[CheckStatus, str, str | None]:
         example = self._example
         if example is None:
             return "open", "no arguments could be made up; add a manifest with a valid test", None
@@ -134,7 +134,7 @@ class _Trial:
             return "open", f"{error['message']} The arguments were made up; add a manifest.", code
         return "failed", error["message"], code
 
-    def _output_shape(self, valid_call: Standing, error: str | None) -> tuple[Standing, str]:
+    def _output_shape(self, valid_call: CheckStatus, error: str | None) -> tuple[CheckStatus, str]:
         if error == "invalid_output":
             return "failed", "the result does not fit its schema"
         if not self._contract.output_schema.keys() - {"description"}:
@@ -146,7 +146,7 @@ class _Trial:
             return "dry_run", "only a mock_output was checked against the schema"
         return "open", "no call has given a result"
 
-    async def _invalid_call(self) -> tuple[Standing, str]:
+    async def _invalid_call(self) -> tuple[CheckStatus, str]:
         example = self._example or {}
         if required := self._contract.input_schema["required"]:
             return await self._refused({k: v for k, v in example.items() if k != required[0]})
@@ -158,7 +158,7 @@ class _Trial:
                     return await self._refused(example | {name: wrong})
         return "needless", "no parameter is required or refuses a value"
 
-    async def _refused(self, arguments: dict[str, Any]) -> tuple[Standing, str]:
+    async def _refused(self, arguments: dict[str, Any]) -> tuple[CheckStatus, str]:
         error = await self._call(arguments, dry_run=True)
         if error and error["code"] == "invalid_input":
             return "verified", f"refused ({error['message'].partition(' Valid names')[0]})"
@@ -166,7 +166,7 @@ class _Trial:
             return "open", "it needs its connections"
         return "failed", error["message"] if error else "it was not refused"
 
-    async def _gate(self) -> tuple[Standing, str]:
+    async def _gate(self) -> tuple[CheckStatus, str]:
         contract, example = self._contract, self._example
         if contract.strictest_mode == "read_only":
             return "needless", "the tool is read_only"

@@ -75,7 +75,7 @@ async def test_bad_arguments_are_results_that_the_model_can_read(client, agent):
     for fields, cause in [
         ({}, "`action` must be one of"),
         ({"action": ["call"]}, "`action` must be one of"),
-        ({"action": "call"}, "call needs `name`"),
+        ({"action": "call"}, "name: Field required"),
         ({"action": "call", "name": 5}, "name: Input should be a valid string"),
         ({"action": "call", "name": "add", "a": 1}, "call takes no 'a'"),
         ({"action": "call", "name": "add", "arguments": "{"}, "not usable JSON"),

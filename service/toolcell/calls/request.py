@@ -12,14 +12,18 @@ from toolcell.provenance.values import Provenance
 
 class CallRequest(Request):
     arguments: dict[str, Any] = Field(default_factory=dict, max_length=1000)
-    """An object, or a string that holds one, as OpenAI's API hands it over."""
+    """The tool's arguments.
+
+    An object, or a string that holds one, as OpenAI's API hands it over.
+    """
     refs: dict[str, Id] = Field(default_factory=dict, max_length=1000)
-    """Parameters to fill from earlier values and files, by id."""
+    """Parameter name to value_id or file id, in place of a copy."""
     fluid: list[str] = Field(default_factory=list, max_length=1000)
     """Arguments that a trusted caller took from somewhere untrusted."""
     only_reference: bool = False
-    """Leave the result out of the reply, to pass it on by its `value_id` unseen."""
+    """Return the value_id without the result."""
     dry_run: bool = False
+    """Check the call and run nothing."""
 
     @field_validator("arguments", mode="before", json_schema_input_type=dict[str, Any] | str | None)
     @classmethod

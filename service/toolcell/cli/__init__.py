@@ -54,7 +54,8 @@ class _LazyGroup(TyperGroup):
         if isinstance(found, typer.Typer):
             holder.add_typer(found, name=cmd_name, no_args_is_help=True, rich_help_panel=heading)
         else:
-            holder.command(cmd_name, rich_help_panel=heading)(found)
+            own_class = getattr(found, "command_class", None)
+            holder.command(cmd_name, cls=own_class, rich_help_panel=heading)(found)
         return typer.main.get_group(holder).commands[cmd_name]
 
 

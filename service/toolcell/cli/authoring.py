@@ -5,9 +5,9 @@ import re
 import shlex
 from collections import Counter
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Final, Literal
+from typing import TYPE_CHECKING, Annotated, Final
 
-from typer import Argument, Exit, Option
+from typer import Argument, Context, Exit, Option
 
 from toolcell.cli import data_folder, output, scaffold
 from toolcell.cli.failures import usage
@@ -15,13 +15,13 @@ from toolcell.cli.options import Jail, Json, PolicyFile
 from toolcell.cli.packages import show_package
 from toolcell.cli.remote import Remote, connected
 from toolcell.cli.sources import package_body, tool_body
+from toolcell.cli.submit_options import submit_options
+from toolcell.tools.contract import Mode
 
 if TYPE_CHECKING:
     from toolcell.tool_check import Report
 
-Mode = Literal["read_only", "write", "destructive"]
-
-_STANDINGS: Final[dict[str, tuple[str, output.Tone]]] = {
+_MARKS: Final[dict[str, tuple[str, output.Tone]]] = {
     "verified": ("✓ verified", "plain"),
     "dry_run": ("~ dry run", "warn"),
     "open": ("? open", "warn"),
@@ -55,13 +55,13 @@ def new(
     output.note(f"Next: toolcell check {made} && toolcell {'push' if package else 'submit'} {made}")
 
 
+@submit_options(omit=("authored_by", "derived_from"))
 def check(
+    context: Context,
     path: Annotated[Path, Argument(metavar="PATH", help="A tool's .py file, or a package.")],
     beside: Annotated[
         list[Path] | None, Option("--with", metavar="PATH", help="A data file beside the tool.")
     ] = None,
-    mode: Annotated[Mode | None, Option(help="Where no manifest states it.")] = None,
-    connection: Annotated[list[str] | None, Option(metavar="NAME", help="One it uses.")] = None,
     trusted: Annotated[
         bool, Option("--trusted", help="Run it outside the jail. Only for code that you wrote.")
     ] = False,
@@ -75,11 +75,11 @@ def check(
     from toolcell import tool_check
 
     if path.is_dir():
-        if beside or mode or connection:
-            raise usage("A package states its tools' modes and connections in package.toml.")
+        if beside or context.obj:
+            raise usage("A package states its tools' options in package.toml.")
         body = package_body(path)
     else:
-        body = tool_body(path, beside or ()) | {"mode": mode, "connections": connection or []}
+        body = tool_body(path, beside or ()) | context.obj
     body["authored_by"] = "human" if trusted else "agent"
     report = asyncio.run(
         tool_check.check(body, data_folder.policy_of(data_folder.find(None), policy), jail)
@@ -112,7 +112,7 @@ def _show(report: "Report") -> None:
         output.say(f"{tool.name} ({tool.mode}, {tool.runner})", "bold")
         width = max(len(finding.check) for finding in tool.findings)
         for finding in tool.findings:
-            mark, tone = _STANDINGS[finding.standing]
+            mark, tone = _MARKS[finding.standing]
             output.say(output.line(f"  {mark:10}  {finding.check:{width}}  {finding.note}"), tone)
     output.warn(report.warnings)
     count = Counter(finding.standing for tool in report.tools for finding in tool.findings)

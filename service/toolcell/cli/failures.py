@@ -8,7 +8,7 @@ from toolcell.cli import output
 from toolcell.cli.options import chosen
 
 
-class Exit(IntEnum):
+class ExitCode(IntEnum):
     FAILED = 1
     USAGE = 2
     STOPPED = 3
@@ -18,13 +18,13 @@ class Exit(IntEnum):
 
 
 _EXITS: Final = {
-    "usage": Exit.USAGE,
-    "jail_violation": Exit.STOPPED,
-    "quarantined": Exit.STOPPED,
-    "fluid_to_static_sink": Exit.STOPPED,
-    "approval_required": Exit.AWAITS_APPROVAL,
-    "no_reply": Exit.UNAVAILABLE,
-    "outcome_unknown": Exit.OUTCOME_UNKNOWN,
+    "usage": ExitCode.USAGE,
+    "jail_violation": ExitCode.STOPPED,
+    "quarantined": ExitCode.STOPPED,
+    "fluid_to_static_sink": ExitCode.STOPPED,
+    "approval_required": ExitCode.AWAITS_APPROVAL,
+    "no_reply": ExitCode.UNAVAILABLE,
+    "outcome_unknown": ExitCode.OUTCOME_UNKNOWN,
 }
 _WITH_LOGS: Final = ("execution_failed", "invalid_output", "timeout", "definition_load_error")
 
@@ -33,7 +33,7 @@ def usage(message: str) -> errors.ToolcellError:
     return errors.ToolcellError("usage", message)
 
 
-def explain(exception: Exception) -> Exit:
+def explain(exception: Exception) -> ExitCode:
     """Print a failure. One that we did not foresee is raised again, for its traceback."""
     envelope = _envelope(exception)
     error = envelope["error"]
@@ -43,9 +43,9 @@ def explain(exception: Exception) -> Exit:
         output.failed(error["code"], error["message"])
         output.fields(_advice(envelope), err=True)
     if error["retryable"]:
-        return Exit.UNAVAILABLE
+        return ExitCode.UNAVAILABLE
     declared = error["details"].get("declared")
-    return Exit.FAILED if declared else _EXITS.get(error["code"], Exit.FAILED)
+    return ExitCode.FAILED if declared else _EXITS.get(error["code"], ExitCode.FAILED)
 
 
 def _envelope(exception: Exception) -> dict[str, Any]:

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import Annotated, Any, Final, Literal
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 from toolcell.cli import output
 from toolcell.cli.failures import usage
@@ -12,6 +12,7 @@ from toolcell.cli.options import Limit
 from toolcell.cli.remote import Remote, connected, route
 from toolcell.cli.signatures import parameter_notes, signature
 from toolcell.cli.sources import tool_body
+from toolcell.cli.submit_options import submit_options
 
 Name = Annotated[str, Argument(metavar="NAME", help="The tool's name.")]
 Version = Annotated[
@@ -49,38 +50,22 @@ def find_version(remote: Remote, named: str, *, exact: bool = False) -> dict[str
     return found
 
 
+@submit_options()
 @connected
 def submit(
     remote: Remote,
+    context: Context,
     file: Annotated[Path, Argument(metavar="FILE.py", help="Defines a function of its own name.")],
     beside: Annotated[
         list[Path] | None,
         Option("--with", metavar="PATH", help="A data file; imported _*.py come along."),
     ] = None,
-    mode: Annotated[
-        Literal["read_only", "write", "destructive"] | None, Option(help="What a call can do.")
-    ] = None,
-    static: Annotated[list[str] | None, Option(metavar="PARAM", help="A static slot.")] = None,
-    connection: Annotated[list[str] | None, Option(metavar="NAME", help="One it uses.")] = None,
-    derived_from: Annotated[
-        list[str] | None, Option(metavar="ID", help="A value or file that it was written from.")
-    ] = None,
-    timeout_ms: Annotated[int | None, Option(help="The limit on one call.")] = None,
     fluid: Annotated[bool, Option("--fluid", help="It came from somewhere untrusted.")] = False,
 ) -> None:
     """Compile a Python file in the jail, and make it a tool."""
-    body = tool_body(file, beside or ())
-    given = {
-        "mode": mode,
-        "static_params": static,
-        "connections": connection,
-        "derived_from": derived_from,
-        "timeout_ms": timeout_ms,
-        "flow": "fluid" if fluid else None,
-        # A remote token may be stronger than the role that was asked for.
-        "authored_by": None if remote.role in ("human", "admin", "agent") else "unknown",
-    }
-    body |= {name: value for name, value in given.items() if value is not None}
+    body = tool_body(file, beside or ()) | context.obj | {"flow": "fluid" if fluid else "static"}
+    if remote.role in ("host", "approver"):  # a remote token may be stronger than that role
+        body["authored_by"] = "unknown"
     answer = remote.send("POST", "/tools", body)
 
     def readably() -> None:

@@ -21,7 +21,6 @@ from toolcell.client._models import (
     Flow,
     Format,
     Match,
-    Mode,
     Record,
     Reference,
     Reply,
@@ -50,16 +49,15 @@ class Operations:
         source: str,
         *,
         files: Mapping[str, str | bytes] | None = None,
-        mode: Mode | None = None,
-        static_params: Sequence[str] = (),
         derived_from: Sequence[Reference] = (),
         **fields: Any,
     ) -> Tool:
-        """Compile `source`, which defines the function `name`. `fields` go to `POST /tools`."""
+        """Compile `source`, which defines the function `name`.
+
+        `fields` are any others of `POST /tools`, such as `mode` or `static_params`.
+        """
         body = fields | _given(
-            mode=mode,
             files=[_submitted(path, content) for path, content in (files or {}).items()],
-            static_params=list(static_params),
             derived_from=[id_of(each) for each in derived_from],
         )
         body |= {"name": name, "source": source}

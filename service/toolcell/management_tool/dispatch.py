@@ -2,37 +2,24 @@
 
 import asyncio
 from collections.abc import AsyncIterator
+from functools import singledispatchmethod
 from typing import Any, Final
 
-from pydantic import Field, ValidationError
+from pydantic import ValidationError
 
-from toolcell import jsontext
 from toolcell.caller import Caller
 from toolcell.calls.call import OnProgress
 from toolcell.calls.request import CallRequest
 from toolcell.discovery.definitions import MANAGEMENT_TOOL, define
 from toolcell.discovery.search import rank
 from toolcell.errors import ToolcellError, invalid_request
-from toolcell.management_tool.definition import FIELDS, LONGEST_WAIT, OBJECT_FIELDS
+from toolcell.management_tool import actions
 from toolcell.management_tool.read import read, skills_by_id
-from toolcell.management_tool.replies import Answer, failed, from_reply
-from toolcell.models import Request
+from toolcell.management_tool.replies import ModelReply, failed, from_reply
 from toolcell.service import Service
 from toolcell.store.ids import new_id
-from toolcell.submit.request import Submission
 
 _resuming: Final[set[asyncio.Task[Any]]] = set()
-
-
-class Fields(Request):
-    """Those of the actions that have no request type of their own."""
-
-    query: str = ""
-    name: str = ""
-    content: str = ""
-    id: str = Field(default="", max_length=500)
-    offset: int = Field(default=0, ge=0)
-    wait: float = Field(default=0, ge=0, le=LONGEST_WAIT)
 
 
 class Dispatcher:
@@ -45,60 +32,72 @@ class Dispatcher:
         self._caller = caller.as_agent()
         self._on_progress = on_progress
 
-    async def run(self, name: str, arguments: dict[str, Any]) -> Answer:
+    async def run(self, name: str, arguments: dict[str, Any]) -> ModelReply:
         """A failure is an answer too, for the model to act on."""
         try:
             self._caller.require("call tools")
             if name == MANAGEMENT_TOOL:
-                return await self._manage(arguments)
+                return await self._perform(actions.parse_action(arguments))
             return await self._call(name, CallRequest(arguments=arguments))
         except ValidationError as error:
             return failed(invalid_request(error.errors()), name)
         except ToolcellError as error:
             return failed(error, name)
 
-    async def _manage(self, arguments: dict[str, Any]) -> Answer:
-        service, caller = self._service, self._caller
-        action, sent = _action_and_fields(arguments)
-        if action == "submit":
-            return await self._submit(Submission.model_validate(sent))
-        if action == "call":
-            name = Fields(name=sent.pop("name")).name
-            return await self._call(name, CallRequest.model_validate(sent))
-        fields = Fields.model_validate(sent)
-        match action:
-            case "search":
-                return Answer.of(**await asyncio.to_thread(self._search, fields.query))
-            case "describe":
-                definition = await service.definitions.named(caller, fields.name)
-                return Answer.of(tool=definition.model_dump())
-            case "resume":
-                return await self._resume(fields.id, fields.wait)
-            case "read":
-                return await read(service, caller, fields.id, fields.offset)
-            case "upload":
-                file = await service.files.upload(caller, fields.name, _encoded(fields.content))
-                return Answer.of(files=[{"id": file.id, "path": file.path, "size": file.size}])
-        await asyncio.to_thread(service.catalog.retire, caller, fields.name)
-        return Answer.of(tool_name=fields.name)
+    @singledispatchmethod
+    async def _perform(self, action: actions.ManagementAction) -> ModelReply:
+        raise NotImplementedError(type(action))
 
-    def _search(self, query: str) -> dict[str, Any]:
-        matches = self._service.search.find(self._caller, query)
-        skills = skills_by_id(self._service, self._caller)
-        return {
-            "tools": [match.model_dump() for match in matches],
-            "skills": [{"id": key, "description": skills[key]} for key in rank(skills, query)[:5]],
-        }
+    @_perform.register
+    async def _search(self, action: actions.SearchAction) -> ModelReply:
+        def search() -> ModelReply:
+            matches = self._service.search.find(self._caller, action.query)
+            skills = skills_by_id(self._service, self._caller)
+            best = rank(skills, action.query)[:5]
+            return ModelReply.of(
+                tools=[match.model_dump() for match in matches],
+                skills=[{"id": key, "description": skills[key]} for key in best],
+            )
 
-    async def _submit(self, submission: Submission) -> Answer:
-        version, _ = await self._service.submitter.submit(self._caller, submission)
-        return Answer.of(
+        return await asyncio.to_thread(search)
+
+    @_perform.register
+    async def _describe(self, action: actions.DescribeAction) -> ModelReply:
+        definition = await self._service.definitions.named(self._caller, action.name)
+        return ModelReply.of(tool=definition.model_dump())
+
+    @_perform.register
+    async def _submit(self, action: actions.SubmitAction) -> ModelReply:
+        version, _ = await self._service.submitter.submit(self._caller, action)
+        return ModelReply.of(
             tool=define(version, self._caller).model_dump(),
             version=version.number,
             warnings=list(version.build.warnings),
         )
 
-    async def _call(self, name: str, request: CallRequest) -> Answer:
+    @_perform.register
+    async def _call_by_name(self, action: actions.CallAction) -> ModelReply:
+        return await self._call(action.name, CallRequest.model_construct(**dict(action)))
+
+    @_perform.register
+    async def _resume_by_id(self, action: actions.ResumeAction) -> ModelReply:
+        return await self._resume(action.id, action.wait)
+
+    @_perform.register
+    async def _read(self, action: actions.ReadAction) -> ModelReply:
+        return await read(self._service, self._caller, action.id, action.offset)
+
+    @_perform.register
+    async def _upload(self, action: actions.UploadAction) -> ModelReply:
+        file = await self._service.files.upload(self._caller, action.name, _encoded(action.content))
+        return ModelReply.of(files=[{"id": file.id, "path": file.path, "size": file.size}])
+
+    @_perform.register
+    async def _retire(self, action: actions.RetireAction) -> ModelReply:
+        await asyncio.to_thread(self._service.catalog.retire, self._caller, action.name)
+        return ModelReply.of(tool_name=action.name)
+
+    async def _call(self, name: str, request: CallRequest) -> ModelReply:
         contract = (await self._service.catalog.current(self._caller, name)).contract
         # A key costs a look-up, so a tool that can never reach the gate gets none.
         gated = contract.rules_for().mode != "read_only" or contract.connections
@@ -106,7 +105,7 @@ class Dispatcher:
         reply = await self._service.calls.call(self._caller, name, request, key, self._on_progress)
         return from_reply(reply, unseen=request.only_reference)
 
-    async def _resume(self, approval_id: str, wait: float) -> Answer:
+    async def _resume(self, approval_id: str, wait: float) -> ModelReply:
         await self._service.approvals.wait(self._caller, approval_id, wait)
         await self._service.tokens.recheck(self._caller.token_id)  # much may have changed by now
         # An approved write runs to its end even if the caller leaves; a repeat finds the reply.
@@ -118,28 +117,6 @@ class Dispatcher:
         behind = self._service.approvals.attempt_behind
         attempt = await asyncio.to_thread(behind, self._caller, approval_id)
         return from_reply(reply, unseen=attempt.request["only_reference"])
-
-
-def _action_and_fields(arguments: dict[str, Any]) -> tuple[str, dict[str, Any]]:
-    # Strict function calling sends null for each field that it leaves alone.
-    sent = {name: value for name, value in arguments.items() if value is not None}
-    action = sent.pop("action", None)
-    if not isinstance(action, str) or action not in FIELDS:
-        raise ToolcellError("invalid_request", f"`action` must be one of: {', '.join(FIELDS)}.")
-    taken = FIELDS[action]
-    if stray := [name for name in sent if name not in taken]:
-        message = f"{action} takes no {stray[0][:100]!r}. It takes: {', '.join(taken)}."
-        raise ToolcellError("invalid_request", message)
-    if taken[0] not in sent and action != "search":
-        raise ToolcellError("invalid_request", f"{action} needs `{taken[0]}`.")
-    for name in OBJECT_FIELDS:
-        if isinstance(sent.get(name), str):
-            try:
-                sent[name] = jsontext.loads(sent[name].strip().encode() or b"{}")
-            except ValueError as error:
-                message = f"`{name}` is not usable JSON: {error}."
-                raise ToolcellError("invalid_request", message) from error
-    return action, sent
 
 
 async def _encoded(text: str) -> AsyncIterator[bytes]:

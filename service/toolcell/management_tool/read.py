@@ -7,7 +7,7 @@ from typing import Any, Final
 from toolcell import jsontext
 from toolcell.caller import Caller
 from toolcell.errors import ToolcellError
-from toolcell.management_tool.replies import Answer
+from toolcell.management_tool.replies import ModelReply
 from toolcell.provenance.files import File
 from toolcell.provenance.values import provenance_json
 from toolcell.service import Service
@@ -22,10 +22,10 @@ def skills_by_id(service: Service, caller: Caller) -> dict[str, str]:
     return {f"{_SKILL}{skill.package}/{skill.name}": skill.description for skill in skills}
 
 
-async def read(service: Service, caller: Caller, wanted: str, offset: int) -> Answer:
+async def read(service: Service, caller: Caller, wanted: str, offset: int) -> ModelReply:
     if wanted.startswith("file_"):
         file = await asyncio.to_thread(service.files.find, caller, wanted)
-        return Answer.of(
+        return ModelReply.of(
             **_page(await file_part(service, file, offset, PAGE), offset, file.size),
             files=[{"id": file.id, "path": file.path, "size": file.size}],
             provenance=provenance_json(None, file.labels),
@@ -33,7 +33,7 @@ async def read(service: Service, caller: Caller, wanted: str, offset: int) -> An
     text, provenance = await asyncio.to_thread(text_of, service, caller, wanted)
     encoded = text.encode()
     page = _page(encoded[offset : offset + PAGE], offset, len(encoded))
-    return Answer.of(**page, **({"provenance": provenance} if provenance else {}))
+    return ModelReply.of(**page, **({"provenance": provenance} if provenance else {}))
 
 
 def text_of(service: Service, caller: Caller, wanted: str) -> tuple[str, dict[str, Any] | None]:

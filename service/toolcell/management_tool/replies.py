@@ -20,24 +20,24 @@ _HOW_TO_RESUME: Final = (
 
 
 @dataclass(frozen=True, slots=True)
-class Answer:
+class ModelReply:
     status: int
     body: dict[str, Any]
     unseen: bool = False  # the model asked for references only, so its files are not shown either
 
     @classmethod
-    def of(cls, **fields: Any) -> "Answer":
+    def of(cls, **fields: Any) -> "ModelReply":
         return cls(200, {"ok": True, **fields})
 
 
-def failed(error: ToolcellError, tool_name: str) -> Answer:
-    return Answer(error.status, _advised(error.envelope(tool_name[:100])))
+def failed(error: ToolcellError, tool_name: str) -> ModelReply:
+    return ModelReply(error.status, _advised(error.envelope(tool_name[:100])))
 
 
-def from_reply(reply: Reply, *, unseen: bool = False) -> Answer:
+def from_reply(reply: Reply, *, unseen: bool = False) -> ModelReply:
     body = reply.json()
     if not body["ok"]:
-        return Answer(reply.status, _advised(body))
+        return ModelReply(reply.status, _advised(body))
     if "files" in body:
         body["files"] = [{k: file[k] for k in ("id", "path", "size")} for file in body["files"]]
     if len(reply.body) > LARGEST_RESULT:
@@ -49,7 +49,7 @@ def from_reply(reply: Reply, *, unseen: bool = False) -> Answer:
                 f"The result is {len(result)} bytes, so this is only its start. With the "
                 f"{MANAGEMENT_TOOL} tool, pass its value_id to another tool in `refs`, or read it."
             )
-    return Answer(reply.status, body, unseen)
+    return ModelReply(reply.status, body, unseen)
 
 
 def _advised(failure: dict[str, Any]) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from toolcell import jsontext
 from toolcell.discovery.definitions import Definition
 from toolcell.errors import ToolcellError
 from toolcell.management_tool.definition import management_definition
-from toolcell.management_tool.replies import Answer
+from toolcell.management_tool.replies import ModelReply
 from toolcell.schema import dialects
 
 PROVENANCE_KEY: Final = "toolcell/provenance"
@@ -46,7 +46,7 @@ _management = management_definition()
 MANAGEMENT: Final = _tool(_management, _management.output_schema)
 
 
-def tool_result(answer: Answer, attached: list[types.ContentBlock]) -> types.CallToolResult:
+def tool_result(answer: ModelReply, attached: list[types.ContentBlock]) -> types.CallToolResult:
     body = answer.body
     return types.CallToolResult(
         content=[types.TextContent(text=jsontext.dumps(body).decode()), *attached],

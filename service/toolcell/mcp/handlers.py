@@ -15,7 +15,7 @@ from mcp import MCPError
 from toolcell.caller import Caller
 from toolcell.errors import ToolcellError
 from toolcell.management_tool.dispatch import Dispatcher
-from toolcell.management_tool.replies import Answer, failed
+from toolcell.management_tool.replies import ModelReply, failed
 from toolcell.mcp import resources
 from toolcell.mcp.changes import Changes
 from toolcell.mcp.convert import MANAGEMENT, listed_tool, protocol_errors, tool_result
@@ -38,7 +38,7 @@ class Handlers:
     def __init__(self, service: Service, changes: Changes) -> None:
         self._service = service
         self._changes = changes
-        self._calls: dict[asyncio.Task[Answer], Hashable] = {}
+        self._calls: dict[asyncio.Task[ModelReply], Hashable] = {}
 
     def server(self) -> Server[Any]:
         return _Server(
@@ -133,7 +133,7 @@ class _Progress:
         self._unsent.append((message, percent))
         self._news.set()
 
-    async def relay_until(self, task: asyncio.Task[Answer]) -> None:
+    async def relay_until(self, task: asyncio.Task[ModelReply]) -> None:
         task.add_done_callback(lambda _: self._news.set())
         reached = -0.001
         while self._unsent or not task.done():

@@ -12,7 +12,7 @@ from mcp_types.version import is_version_at_least
 from toolcell.caller import Caller
 from toolcell.errors import ToolcellError
 from toolcell.management_tool.read import file_part, skills_by_id, text_of
-from toolcell.management_tool.replies import Answer
+from toolcell.management_tool.replies import ModelReply
 from toolcell.mcp.convert import PROVENANCE_KEY
 from toolcell.policy import MB
 from toolcell.provenance.files import File
@@ -31,7 +31,7 @@ _IMAGE_STARTS: Final = {"image/png": b"\x89PNG\r\n\x1a\n", "image/jpeg": b"\xff\
 
 
 async def attachments(
-    service: Service, caller: Caller, answer: Answer, revision: str
+    service: Service, caller: Caller, answer: ModelReply, revision: str
 ) -> list[types.ContentBlock]:
     """An answer's files: as images while they fit, and otherwise as links."""
     blocks: list[types.ContentBlock] = []

@@ -3,14 +3,20 @@
 import tomllib
 from typing import Annotated, Any, Final, Literal, Self
 
-from pydantic import Field, JsonValue, StringConstraints, ValidationError, model_validator
+from pydantic import (
+    Field,
+    JsonValue,
+    StringConstraints,
+    ValidationError,
+    create_model,
+    model_validator,
+)
 
 from toolcell import jsontext
 from toolcell.errors import ToolcellError
-from toolcell.models import Name, Request
+from toolcell.models import Request
 from toolcell.submit.manifest.model import refusal_of
-from toolcell.submit.request import ActionRules
-from toolcell.tools.contract import Mode
+from toolcell.submit.request import FROM_FILES, Submission
 
 FILE_NAME: Final = "package.toml"
 
@@ -38,16 +44,14 @@ class Schedule(Request):
     arguments: dict[str, JsonValue] = Field(default_factory=dict)
 
 
-class ToolOptions(Request):
-    """But for the last two, these are the fields of a submission."""
+_SUBMIT_FIELDS: Final[dict[str, Any]] = {
+    name: (field.annotation, field)
+    for name, field in Submission.model_fields.items()
+    if name not in {*FROM_FILES, "authored_by"}  # the push says who wrote the whole package
+}
 
-    title: Title = ""
-    mode: Mode | None = None
-    timeout_ms: int | None = Field(default=None, gt=0)
-    static_params: list[str] = Field(default_factory=list)
-    actions: dict[str, ActionRules] = Field(default_factory=dict, max_length=100)
-    static_result: bool = False
-    connections: list[Name] = Field(default_factory=list, max_length=20)
+
+class ToolOptions(create_model("SubmitFields", __base__=Request, **_SUBMIT_FIELDS)):  # type: ignore[misc]
     people_only: bool = False
     schedule: Schedule | None = None
 

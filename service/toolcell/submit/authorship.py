@@ -10,7 +10,8 @@ from toolcell.provenance.files import current_files, newest_at_paths, newest_cop
 from toolcell.provenance.values import labels_of
 from toolcell.store.database import upsert
 from toolcell.store.tables import first_authors
-from toolcell.submit.request import DraftFile, Submission
+from toolcell.submit.draft_files import DraftFile
+from toolcell.submit.request import Submission
 from toolcell.tools.version import Authorship, version_ids_of
 
 # Python can load code from these too, so their first author matters as much as a source's.

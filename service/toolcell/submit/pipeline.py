@@ -20,10 +20,11 @@ from toolcell.submit import authorship
 from toolcell.submit.build_contract import PackageOptions, make_contract, timeout_for
 from toolcell.submit.compile_result import read_signature
 from toolcell.submit.dependency_approval import DependencyApprovals
+from toolcell.submit.draft_files import DraftFile, draft_files
 from toolcell.submit.manifest.model import Manifest, read_manifest
 from toolcell.submit.manifest.run_tests import run_tests
 from toolcell.submit.register import Draft, register, tool_to_replace
-from toolcell.submit.request import DraftFile, Submission, draft_files
+from toolcell.submit.request import Submission
 from toolcell.submit.secret_scan import refuse_credentials
 from toolcell.submit.source import imported_modules
 from toolcell.tools.contract import Contract

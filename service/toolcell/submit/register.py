@@ -17,7 +17,7 @@ from toolcell.store.database import invalidate, upsert
 from toolcell.store.ids import new_id, now_ms
 from toolcell.store.tables import files, tools, versions
 from toolcell.submit.authorship import remember_author
-from toolcell.submit.request import DraftFile
+from toolcell.submit.draft_files import DraftFile
 from toolcell.tools.catalog import check_may_change, check_no_weaker, version_by_id, visible_to
 from toolcell.tools.contract import Contract
 from toolcell.tools.slots import rules_of

@@ -1,0 +1,110 @@
+"""The actions of the management tool. Each has a model here, and a method in `Dispatcher`.
+
+A model reads the class docstrings, and the first line of each field's, on every turn.
+"""
+
+from typing import Any, ClassVar, Final
+
+from pydantic import Field
+
+from toolcell import jsontext
+from toolcell.calls.request import CallRequest
+from toolcell.errors import ToolcellError
+from toolcell.models import Request, outline
+from toolcell.submit.request import NOT_FOR_AGENTS, Submission
+
+
+class ManagementAction(Request):
+    unlisted: ClassVar[tuple[str, ...]] = ()
+
+    @classmethod
+    def listed_fields(cls) -> list[str]:
+        """The fields that a model is told of, the required ones first."""
+        fields = cls.model_fields
+        names = [
+            n for n in fields if n not in cls.unlisted and NOT_FOR_AGENTS not in fields[n].metadata
+        ]
+        return sorted(names, key=lambda name: not fields[name].is_required())
+
+
+class SearchAction(ManagementAction):
+    """tools and skills."""
+
+    query: str = ""
+
+
+class DescribeAction(ManagementAction):
+    """a tool's schemas."""
+
+    name: str
+
+
+class SubmitAction(ManagementAction, Submission):
+    """make or replace a tool. `source` is Python that defines the function `name`, with type
+    hints and a docstring. Each call gets a fresh jail with no network or other programs; files
+    that it writes are returned."""
+
+
+class CallAction(ManagementAction, CallRequest):
+    """run any tool."""
+
+    unlisted = ("fluid",)  # all of an agent's arguments are
+
+    name: str
+
+
+class ResumeAction(ManagementAction):
+    """continue a call by its approval_id, once a person approves."""
+
+    id: str = Field(max_length=500)
+    wait: float = Field(default=0, ge=0, le=50)  # many clients give up at 60
+    """Seconds, up to 50."""
+
+
+class ReadAction(ManagementAction):
+    """a value, file, skill or call (its logs)."""
+
+    id: str = Field(max_length=500)
+    offset: int = Field(default=0, ge=0)
+    """The last next_offset."""
+
+
+class UploadAction(ManagementAction):
+    """keep text as a file, for `refs`."""
+
+    name: str
+    """Or a file's name."""
+    content: str = ""
+
+
+class RetireAction(ManagementAction):
+    """remove your tool."""
+
+    name: str
+
+
+ACTIONS: Final = {
+    model.__name__.removesuffix("Action").lower(): model
+    for model in ManagementAction.__subclasses__()
+}
+
+
+def parse_action(arguments: dict[str, Any]) -> ManagementAction:
+    # Strict function calling sends null for each field that it leaves alone.
+    sent = {name: value for name, value in arguments.items() if value is not None}
+    action = sent.pop("action", None)
+    if not isinstance(action, str) or action not in ACTIONS:
+        raise ToolcellError("invalid_request", f"`action` must be one of: {', '.join(ACTIONS)}.")
+    model = ACTIONS[action]
+    for name, value in sent.items():
+        if not (field := model.model_fields.get(name)):
+            taken = ", ".join(model.listed_fields())
+            message = f"{action} takes no {name[:100]!r}. It takes: {taken}."
+            raise ToolcellError("invalid_request", message)
+        if isinstance(value, str) and outline(field.annotation)["type"] == "object":
+            try:
+                sent[name] = jsontext.loads(value.strip().encode() or b"{}")
+            except ValueError as error:
+                message = f"`{name}` is not usable JSON: {error}."
+                raise ToolcellError("invalid_request", message) from error
+    return model.model_validate(sent)
