@@ -76,5 +76,9 @@ def invalid_request(problems: Sequence[Mapping[str, Any]]) -> ToolcellError:
     return ToolcellError("invalid_request", message, {"problems": described})
 
 
+def internal_error() -> ToolcellError:
+    return ToolcellError("internal_error", "The service has a fault; its log has the details.")
+
+
 class SetupError(Exception):
     """The service cannot start on this host or with these settings. The message has the remedy."""

@@ -1,10 +1,13 @@
 """The bases of what callers send and of what they are shown."""
 
+from dataclasses import dataclass
 from functools import cache
 from types import UnionType
 from typing import Annotated, Any, Final, Generic, Literal, TypeVar, Union, get_args, get_origin
 
 from pydantic import BaseModel, ConfigDict, StringConstraints, model_validator
+
+from toolcell import jsontext
 
 T = TypeVar("T")
 
@@ -67,6 +70,18 @@ def outline(annotation: Any) -> dict[str, Any]:
         return {"type": "object", "properties": needed, "required": list(needed)}
     names = {str: "string", int: "integer", float: "number", bool: "boolean", dict: "object"}
     return {"type": names[kind]}
+
+
+@dataclass(frozen=True, slots=True)
+class EncodedReply:
+    """A final reply, encoded once: the same bytes are sent, stored and replayed."""
+
+    status: int
+    body: bytes
+
+    def json(self) -> dict[str, Any]:
+        parsed: dict[str, Any] = jsontext.loads_stored(self.body)
+        return parsed
 
 
 class View(BaseModel):

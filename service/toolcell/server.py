@@ -14,7 +14,6 @@ from fastapi import FastAPI
 
 from toolcell.api.app import make_api
 from toolcell.api.body_limit import BodyLimit
-from toolcell.api.calls import finish_streamed_calls
 from toolcell.api.slow_clients import TimeoutProtocol, drop_deaf_peers
 from toolcell.console.site import mount_console
 from toolcell.errors import SetupError
@@ -47,7 +46,6 @@ async def _serve(settings: Settings, host: str, port: int, on_ready: OnReady, lo
         app = make_api(service, traces)
         mount_console(app, service)
         await stack.enter_async_context(serve_mcp(app, service))
-        stack.push_async_callback(finish_streamed_calls)
 
         listener, server = _listen(host, port), _http_server(app, settings.policy)
         app.state.server = server  # so that open MCP streams can end when it is told to stop

@@ -96,8 +96,7 @@ class Service:
             self.catalog,
             self.gate,
             self.approvals,
-            jail,
-            trusted,
+            {"jail": jail, "trusted": trusted},
             self.connections,
             PackageSettings(database, self.keys),
         )
@@ -145,13 +144,18 @@ async def open_service(settings: Settings, *, background: bool = True) -> AsyncI
         stack.push_async_callback(service.connections.network.close)
         service.liveness.announce()
         stack.callback(service.liveness.withdraw)
+        stack.push_async_callback(_last_checkpoint, service)
+        stack.push_async_callback(service.calls.drain)
         for seconds, chore in service.chores() if background else ():
             stack.callback(asyncio.create_task(_repeat(seconds, chore)).cancel)
         yield service
-        try:
-            await asyncio.to_thread(service.audit.checkpoint)
-        except ToolcellError as error:
-            log.warning("The last checkpoint was not made: %s", error.message)
+
+
+async def _last_checkpoint(service: Service) -> None:
+    try:
+        await asyncio.to_thread(service.audit.checkpoint)
+    except ToolcellError as error:
+        log.warning("The last checkpoint was not made: %s", error.message)
 
 
 def _in_thread(work: Callable[[], object]) -> Chore:

@@ -42,7 +42,7 @@ COSTLY = """
 
 @pytest.fixture(scope="module")
 def impatient(tmp_path_factory):
-    program = with_constant("api.protocol", "PATIENCE_SECONDS", 1)
+    program = with_constant("api.slow_clients", "PATIENCE_SECONDS", 1)
     started = Server(tmp_path_factory.mktemp("impatient") / "data", program=program)
     yield started
     started.stop()

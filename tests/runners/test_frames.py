@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from support.jails import Hooks
 from toolcell.policy import make_policy
-from toolcell.runners.exchange import GUEST_CODES, BytecodeCache, Exchange
+from toolcell.runners.exchange import GUEST_CODES, Exchange
 from toolcell.runners.frames import BadFrame, FrameStream
 from toolcell.runners.job import Job, Program
 from toolcell_jail.protocol import PREFIX
@@ -36,7 +36,7 @@ async def read(data):
     with theirs:
         theirs.sendall(data)
     stream = await FrameStream.open(ours, 1 << 20)
-    exchange = Exchange(Job("call", Program("t", "k", b""), Hooks(), 1), POLICY, BytecodeCache())
+    exchange = Exchange(Job("call", Program("t", "k", b""), Hooks(), 1), POLICY, {})
     exchange.job_frame("/tool", {})
     with contextlib.closing(stream), contextlib.suppress(BadFrame, EOFError):
         while exchange.outcome is None:

@@ -7,7 +7,6 @@ import pytest
 
 from toolcell.errors import ToolcellError
 from toolcell.policy import make_policy
-from toolcell.runners.exchange import BytecodeCache
 from toolcell.runners.pool import Pool
 
 
@@ -153,12 +152,3 @@ async def test_a_cancelled_waiter_gives_up_its_place():
     granted_then_cancelled.cancel()
     await asyncio.wait_for(last, 5)
     assert pool.stats() == (1, 1, 0)
-
-
-def test_the_bytecode_cache_forgets_the_least_recently_used():
-    cache = BytecodeCache(max_bytes=4)
-    cache.put("a", b"11")
-    cache.put("b", b"22")
-    cache.get("a")
-    cache.put("c", b"33")
-    assert [cache.get(key) for key in "abc"] == [b"11", None, b"33"]

@@ -1,7 +1,6 @@
 """Calling a tool, resuming a call, and streaming its progress."""
 
 import asyncio
-from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Annotated, Any
 
@@ -13,15 +12,15 @@ from toolcell import jsontext
 from toolcell.api.responses import failure_reply, respond
 from toolcell.api.routing import CallerDep, ServiceDep, guarded_router, read_json, service_of
 from toolcell.audit.reader import EntryView
-from toolcell.calls.call import OnProgress
+from toolcell.calls.progress import OnProgress, Progress
 from toolcell.calls.request import CallReply, CallRequest
 from toolcell.errors import ToolcellError, invalid_request
 from toolcell.gate.approvals import ApprovalStatus
-from toolcell.gate.types import Reply
+from toolcell.models import EncodedReply
 
 router = guarded_router("calls")
 
-Start = Callable[[OnProgress | None], Awaitable[Reply]]
+Start = Callable[[OnProgress | None], Awaitable[EncodedReply]]
 
 _WATCH_AFTER_SECONDS = 0.25  # most calls are over long before, and so never pay for a watcher
 _REPLIES: dict[int | str, dict[str, Any]] = {
@@ -44,21 +43,18 @@ _CALL_INPUTS = {
     ],
     "requestBody": {"content": {"application/json": {"schema": CallRequest.model_json_schema()}}},
 }
-_outliving: set[asyncio.Task[Reply]] = set()
 
 
 @router.post("/tools/{tool}/call", responses=_REPLIES, openapi_extra=_CALL_INPUTS)
 async def call_tool(request: Request) -> Response:
-    """Run the tool's current version. Hanging up stops a call that has no idempotency key."""
+    """Run the tool's current version. Hanging up stops a read; a write runs to its end."""
     try:
         sent = CallRequest.model_validate(await read_json(request))
     except ValidationError as error:
         raise invalid_request(error.errors()) from error
     calls, caller = service_of(request).calls, request.scope["caller"]
     name, key = request.path_params["tool"], request.headers.get("idempotency-key")
-    return await _answer(
-        request, lambda progress: calls.call(caller, name, sent, key, progress), key is None
-    )
+    return await _answer(request, lambda progress: calls.call(caller, name, sent, key, progress))
 
 
 @router.get("/approvals/{approval_id}")
@@ -78,9 +74,7 @@ async def resume_call(
 ) -> Response:
     """The same as sending the original request again, with its key."""
     return await _answer(
-        request,
-        lambda progress: service.calls.resume(caller, approval_id, progress),
-        stoppable=False,
+        request, lambda progress: service.calls.resume(caller, approval_id, progress)
     )
 
 
@@ -90,23 +84,15 @@ def show_own_call(service: ServiceDep, caller: CallerDep, call_id: str) -> Entry
     return service.entries.show(caller, call_id)
 
 
-async def finish_streamed_calls() -> None:
-    """Wait for the writes whose callers have hung up."""
-    await asyncio.gather(*_outliving, return_exceptions=True)
-
-
-async def _answer(request: Request, start: Start, stoppable: bool) -> Response:
-    """A write is not `stoppable`: it runs to its end, so that a repeat finds the reply."""
+async def _answer(request: Request, start: Start) -> Response:
     if "text/event-stream" in request.headers.get("accept", ""):
-        events = _events(start, request.path_params.get("tool"), stoppable)
+        events = _events(start, request.path_params.get("tool"))
         headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
         return StreamingResponse(events, media_type="text/event-stream", headers=headers)
-    if not stoppable:
-        return respond(await start(None))
     return respond(await _until_hang_up(request, start(None)))
 
 
-async def _until_hang_up(request: Request, call: Awaitable[Reply]) -> Reply:
+async def _until_hang_up(request: Request, call: Awaitable[EncodedReply]) -> EncodedReply:
     running = asyncio.current_task()
     assert running is not None
     watchers: list[asyncio.Task[None]] = []
@@ -132,32 +118,16 @@ async def _until_hang_up(request: Request, call: Awaitable[Reply]) -> Reply:
             watcher.cancel()
 
 
-async def _events(start: Start, tool_name: str | None, stoppable: bool) -> AsyncIterator[bytes]:
-    unsent: deque[dict[str, Any]] = deque(maxlen=100)  # a slow reader misses the oldest
-    news = asyncio.Event()
-
-    def on_progress(message: str, percent: float | None) -> None:
-        unsent.append({"message": message, "percent": percent})
-        news.set()
-
-    async def run() -> Reply:
-        try:
-            return await start(on_progress)
-        except ToolcellError as error:
-            return failure_reply(error, tool_name)
-
-    task = asyncio.create_task(run())
-    _outliving.add(task)
-    task.add_done_callback(_outliving.discard)
-    task.add_done_callback(lambda _: news.set())
+async def _events(start: Start, tool_name: str | None) -> AsyncIterator[bytes]:
+    progress = Progress()
+    call = asyncio.ensure_future(start(progress.note))
     try:
-        while unsent or not task.done():
-            if unsent:
-                yield b"event: progress\ndata: %s\n\n" % jsontext.dumps(unsent.popleft())
-            else:
-                await news.wait()
-                news.clear()
-        yield b"event: reply\ndata: %s\n\n" % task.result().body
+        async for message, percent in progress.until_done(call):
+            event = {"message": message, "percent": percent}
+            yield b"event: progress\ndata: %s\n\n" % jsontext.dumps(event)
+        reply = call.result()
+    except ToolcellError as error:
+        reply = failure_reply(error, tool_name)
     finally:
-        if stoppable:
-            task.cancel()
+        call.cancel()
+    yield b"event: reply\ndata: %s\n\n" % reply.body

@@ -14,9 +14,9 @@ from toolcell.discovery.definitions import MANAGEMENT_TOOL
 from toolcell.discovery.providers import Export, Format, export
 from toolcell.discovery.search import Match
 from toolcell.errors import ToolcellError
-from toolcell.gate.types import Reply
 from toolcell.management_tool.definition import management_definition
 from toolcell.management_tool.dispatch import Dispatcher
+from toolcell.models import EncodedReply
 
 router = guarded_router("definitions")
 
@@ -77,4 +77,4 @@ async def dispatch_function_call(
 ) -> Response:
     """Carry out a model's function call, as an agent. Hand the reply to the model, good or bad."""
     answer = await Dispatcher(service, caller).run(call.name, call.arguments)
-    return respond(Reply(answer.status, jsontext.dumps(answer.body)))
+    return respond(EncodedReply(answer.status, jsontext.dumps(answer.body)))

@@ -9,9 +9,8 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from toolcell import jsontext
-from toolcell.errors import ToolcellError, invalid_request
-from toolcell.gate.types import Reply
-from toolcell.models import View
+from toolcell.errors import ToolcellError, internal_error, invalid_request
+from toolcell.models import EncodedReply, View
 from toolcell.provenance.values import Provenance
 
 
@@ -36,7 +35,7 @@ FAILURE_RESPONSES: dict[int | str, dict[str, Any]] = {
 }
 
 
-def respond(reply: Reply, retry_after: int = 1) -> Response:
+def respond(reply: EncodedReply, retry_after: int = 1) -> Response:
     headers = None
     if reply.status in (429, 503):
         headers = {"Retry-After": str(retry_after)}
@@ -45,8 +44,8 @@ def respond(reply: Reply, retry_after: int = 1) -> Response:
     return Response(reply.body, reply.status, headers, "application/json")
 
 
-def failure_reply(error: ToolcellError, tool_name: str | None) -> Reply:
-    return Reply(error.status, jsontext.dumps(error.envelope(tool_name)))
+def failure_reply(error: ToolcellError, tool_name: str | None) -> EncodedReply:
+    return EncodedReply(error.status, jsontext.dumps(error.envelope(tool_name)))
 
 
 def handle_failures(app: FastAPI) -> None:
@@ -77,4 +76,4 @@ def _translate(exception: Exception) -> ToolcellError:
             return ToolcellError("invalid_request", exception.detail, status=exception.status_code)
         case ClientDisconnect():
             return ToolcellError("invalid_request", "The request was cut short.", status=400)
-    return ToolcellError("internal_error", "The service has a fault; its log has the details.")
+    return internal_error()

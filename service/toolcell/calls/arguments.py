@@ -2,6 +2,7 @@
 
 from sqlalchemy import Connection
 
+from toolcell import jsontext
 from toolcell.calls.call import Call
 from toolcell.errors import ToolcellError
 from toolcell.provenance import labels
@@ -38,6 +39,7 @@ def validate(call: Call) -> dict[str, object]:
         opaque=call.sent.refs,
     )
     call.arguments = {name: call.arguments[name] for name in values}
+    call.entry.arguments = jsontext.dumps(values)
     return values
 
 

@@ -2,23 +2,25 @@
 
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
-from typing import Any, Literal
+from typing import Any
 
 from toolcell.audit.writer import Entry
 from toolcell.caller import Caller
+from toolcell.calls.effects import Effects
+from toolcell.calls.progress import OnProgress
 from toolcell.calls.request import CallRequest
 from toolcell.errors import ToolcellError
+from toolcell.gate.gate import Gate
 from toolcell.packages.settings import NO_SETTINGS
 from toolcell.provenance import labels
 from toolcell.provenance.files import File, kept_blob
 from toolcell.provenance.labels import Labelled, Labels
-from toolcell.runners.job import JobFile, Outcome
+from toolcell.runners.job import Job, JobFile, Outcome, Runner
 from toolcell.store import blobs
 from toolcell.store.database import Database
 from toolcell.store.ids import new_id
 from toolcell.tools.version import Version
 
-OnProgress = Callable[[str, float | None], None]
 Message = tuple[dict[str, Any], bytes]  # a frame's head and body
 
 
@@ -28,22 +30,24 @@ class Call:
     def __init__(
         self,
         database: Database,
+        gate: Gate,
         caller: Caller,
         version: Version,
+        runner: Runner,
         request: CallRequest,
         on_progress: OnProgress | None,
     ) -> None:
         self.id = new_id("call")
-        self.caller, self.version, self.sent = caller, version, request
+        self.caller, self.version, self.runner, self.sent = caller, version, runner, request
         self.arguments: dict[str, Labelled] = {}
         self.inputs: dict[str, File] = {}  # by parameter
         self.labels: Labels = version.result_labels  # only ever joined with more
         self.parents: dict[str, None] = {}  # an ordered set
         self.outputs: list[tuple[str, blobs.Blob]] = []
-        self.approval_id: str | None = None
+        self.effects = Effects(gate, self.id)
+        self.base_urls: dict[str, str] = {}  # of its connections
         self.settings = NO_SETTINGS
         self.on_request: Callable[[dict[str, Any], bytes], Awaitable[Message]] | None = None
-        self.write: Literal["in_doubt", "answered"] | None = None  # through a connection
         self.warnings: dict[str, None] = {}  # the service's own; an ordered set
         self.outcome = Outcome()
         self.recorded = False
@@ -57,6 +61,19 @@ class Call:
     @property
     def duration_us(self) -> int:
         return (time.perf_counter_ns() - self._started) // 1000
+
+    def job(self) -> Job:
+        version = self.version
+        return Job(
+            "call",
+            version.program,
+            self,
+            version.contract.timeout_ms,
+            self.caller.actor,
+            self.entry.arguments or b"{}",
+            {name: JobFile(file.id, file.name, file.size) for name, file in self.inputs.items()},
+            self.base_urls,
+        )
 
     def draw_on(self, node_id: str, node_labels: Labels) -> None:
         self.parents[node_id] = None

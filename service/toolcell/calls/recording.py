@@ -8,8 +8,7 @@ from toolcell.audit.writer import RecordWriter
 from toolcell.calls import replies
 from toolcell.calls.call import Call
 from toolcell.errors import ToolcellError
-from toolcell.gate.gate import Gate, outcome_unknown
-from toolcell.gate.types import Reply
+from toolcell.models import EncodedReply
 from toolcell.policy import Policy
 from toolcell.provenance import labels
 from toolcell.provenance.files import File, add_file, new_file
@@ -19,25 +18,21 @@ from toolcell.tools.review import count_violation
 
 
 class Recorder:
-    def __init__(self, record: RecordWriter, policy: Policy, gate: Gate) -> None:
+    def __init__(self, record: RecordWriter, policy: Policy) -> None:
         self._record = record
         self._quarantine = policy.quarantine
-        self._gate = gate
 
-    async def success(self, call: Call, result: bytes) -> Reply:
+    async def success(self, call: Call, result: bytes) -> EncodedReply:
         call.entry.result = result
         outputs = [new_file(call.caller, "output", *each, call.labels) for each in call.outputs]
         return await self._commit(call, lambda: replies.success(call, result, outputs), outputs)
 
-    async def dry_run(self, call: Call, would: dict[str, Any]) -> Reply:
+    async def dry_run(self, call: Call, would: dict[str, Any]) -> EncodedReply:
         call.entry.outcome = "dry_run"
         return await self._commit(call, lambda: replies.dry_run(call, would))
 
-    async def failure(self, call: Call, error: ToolcellError) -> Reply:
-        shown = error
-        broke_off = call.version.trusted and not call.outcome.finished
-        if call.approval_id and (broke_off or call.write == "in_doubt"):
-            shown = outcome_unknown(call.approval_id)
+    async def failure(self, call: Call, error: ToolcellError) -> EncodedReply:
+        shown = call.effects.explain(replies.as_shown(call, error))
         reply = await self._commit(call, lambda: replies.failure(call, shown), (), error, shown)
         for _, blob in call.outputs:
             await asyncio.to_thread(blobs.discard, self._record.database, blob.id)
@@ -51,30 +46,32 @@ class Recorder:
     async def _commit(
         self,
         call: Call,
-        make_reply: Callable[[], Reply],
+        make_reply: Callable[[], EncodedReply],
         outputs: Sequence[File] = (),
         error: ToolcellError | None = None,
         shown: ToolcellError | None = None,
-    ) -> Reply:
+    ) -> EncodedReply:
         call.recorded = True  # from here on a cancellation stops nothing
         entry = call.entry
         note_outcome(entry, call.outcome, error)
-        entry.outcome = shown.code if shown else entry.outcome
+        if shown and shown.code == "outcome_unknown":
+            entry.outcome = shown.code
         entry.labels, entry.parents = labels.to_text(call.labels), list(call.parents)
         entry.duration_us = call.duration_us
         if call.sent.refs:
             entry.detail["refs"] = {k: v for k, v in call.sent.refs.items() if v in call.parents}
         if outputs:
             entry.detail["outputs"] = {file.id: file.digest for file in outputs}
-        if call.approval_id:
-            entry.detail["approval"] = call.approval_id
+        effects = call.effects.claimed
+        if effects:
+            entry.detail["approval"] = effects[0].approval_id
         violation = error if error and error.code == "jail_violation" else None
-        if not (outputs or violation or call.approval_id):
+        if not (outputs or violation or effects):
             await self._record.append(entry)
             return make_reply()
 
-        def commit() -> Reply:
-            with self._record.transaction(synced=call.approval_id is not None) as transaction:
+        def commit() -> EncodedReply:
+            with self._record.transaction(synced=bool(effects)) as transaction:
                 connection = transaction.connection
                 transaction.add(entry)
                 for file in outputs:
@@ -82,9 +79,8 @@ class Recorder:
                 if violation:
                     count_violation(transaction, call.version, violation, self._quarantine)
                 reply = make_reply()
-                if call.approval_id:
-                    known = entry.outcome != "outcome_unknown"
-                    self._gate.finish(connection, call.approval_id, call.id, reply, known=known)
+                for effect in effects:
+                    effect.finish(connection, reply)
                 return reply
 
         return await asyncio.shield(asyncio.to_thread(commit))

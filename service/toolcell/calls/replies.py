@@ -7,48 +7,42 @@ import msgspec
 from toolcell import jsontext
 from toolcell.calls.call import Call
 from toolcell.errors import ToolcellError
-from toolcell.gate.types import Reply
+from toolcell.models import EncodedReply
 from toolcell.provenance.files import File
 from toolcell.provenance.graph import value_of
 from toolcell.provenance.values import provenance_json
 
 
-def success(call: Call, result: bytes, outputs: list[File]) -> Reply:
+def success(call: Call, result: bytes, outputs: list[File]) -> EncodedReply:
     body = _envelope(call, None if call.sent.only_reference else msgspec.Raw(result))
     body["provenance"] = provenance_json(value_of(call.id), call.labels)
     if outputs:
         body["files"] = [file.view().model_dump(mode="json") for file in outputs]
     if call.outcome.warnings or call.warnings:
         body["warnings"] = [*call.outcome.warnings, *call.warnings]
-    return Reply(200, jsontext.dumps(body))
+    return EncodedReply(200, jsontext.dumps(body))
 
 
-def dry_run(call: Call, would: dict[str, Any]) -> Reply:
+def dry_run(call: Call, would: dict[str, Any]) -> EncodedReply:
     extra = {"provenance": provenance_json(None, call.labels), "dry_run": would}
-    return Reply(200, jsontext.dumps(_envelope(call, None) | extra))
+    return EncodedReply(200, jsontext.dumps(_envelope(call, None) | extra))
 
 
-def failure(call: Call, error: ToolcellError) -> Reply:
-    error = _as_shown(call, error)
+def failure(call: Call, error: ToolcellError) -> EncodedReply:
     extra: dict[str, Any] = {"call_id": call.id, "provenance": provenance_json(None, call.labels)}
     if call.warnings:
         extra["warnings"] = list(call.warnings)
-    if call.write == "answered":  # or the caller might ask for it again under a new key
-        message = f"{error.message} The approved write request had already been sent."
-        details = error.details | {"write_sent": True}
-        error = ToolcellError(error.code, message, details, status=error.status, retryable=False)
-    return Reply(error.status, jsontext.dumps(error.envelope(call.version.name) | extra))
+    return EncodedReply(error.status, jsontext.dumps(error.envelope(call.version.name) | extra))
 
 
 def _envelope(call: Call, result: Any) -> dict[str, Any]:
     return {"ok": True, "tool_name": call.version.name, "result": result, "call_id": call.id}
 
 
-def _as_shown(call: Call, error: ToolcellError) -> ToolcellError:
+def as_shown(call: Call, error: ToolcellError) -> ToolcellError:
     if error is not call.outcome.error:  # the service's own words, not the tool's
         return error
-    # What a trusted tool says when it fails may hold a secret, such as a URL with a password.
-    hidden = call.version.trusted and "submit trusted tools" not in call.caller.rights
+    hidden = call.runner.traits.hides_errors and "submit trusted tools" not in call.caller.rights
     raised = error.details.get("code") if error.code == "execution_failed" else None
     if isinstance(raised, str) and (declared := call.version.contract.errors.get(raised)):
         message = declared.description if hidden else error.message

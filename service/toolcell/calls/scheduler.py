@@ -30,7 +30,7 @@ class Scheduler:
         self._longest_run_ms = waiting_ms + policy.limits.max_timeout_ms + _GRACE_MS
 
     async def run(self) -> None:
-        """Never returns. Cancelling it cancels the runs in progress."""
+        """Never returns. Cancelling it stops the reads in progress; the pipeline drains writes."""
         running: set[asyncio.Task[None]] = set()
         async with asyncio.TaskGroup() as group:
             while True:

@@ -8,13 +8,13 @@ from toolcell.errors import ToolcellError
 from toolcell.tools.contract import Rules
 
 
-def check_flow(call: Call) -> Rules:
+def check_slots(call: Call) -> Rules:
     """Returns the call's mode, and every parameter that is a static slot in it."""
     version, contract = call.version, call.version.contract
     rules = contract.rules_for(_action(call))
     bindings = version.bindings(call.caller)
     slots = {*rules.static_params, *version.allowed, *bindings}
-    if version.trusted:  # outside the jail, a path that is not a reference is one on the host
+    if not call.runner.traits.watched:  # a path that is not a reference is one on the host
         slots.update(name for name in contract.path_params if name not in call.inputs)
     for name in slots:
         _check_slot(call, name, bound=name in bindings)
@@ -50,7 +50,7 @@ def _check_slot(call: Call, name: str, *, bound: bool) -> None:
     version, argument = call.version, call.arguments.get(name)
     if argument is None:
         # The function's default would apply, and that is only as trustworthy as its code.
-        code_labels = version.labels if version.trusted else version.result_labels
+        code_labels = version.code_labels
         if code_labels and _default(call, name) is not None:
             raise _refusal(
                 name, "its default was written by unreviewed or tainted code", code_labels

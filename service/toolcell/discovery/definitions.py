@@ -10,8 +10,9 @@ from toolcell.errors import ToolcellError
 from toolcell.models import View
 from toolcell.store.database import Database
 from toolcell.store.tables import install, reviews, tools, versions
+from toolcell.tools.access import check_may_call
 from toolcell.tools.catalog import Catalog, served_to, visible_to
-from toolcell.tools.contract import Contract, Mode
+from toolcell.tools.contract import Mode
 from toolcell.tools.version import Version, select_versions
 
 MANAGEMENT_TOOL: Final = "toolcell"
@@ -53,11 +54,6 @@ def define(version: Version, caller: Caller) -> Definition:
     )
 
 
-def is_offered(caller: Caller, contract: Contract, *, trusted: bool, quarantined: bool) -> bool:
-    """False where every call would be refused."""
-    return not quarantined and (contract.states_mode or not trusted or caller.role != "agent")
-
-
 class Definitions:
     """Definitions are read by models, so every method takes its caller as an agent."""
 
@@ -68,12 +64,8 @@ class Definitions:
     async def named(self, caller: Caller, name: str) -> Definition:
         caller = caller.as_agent()
         version = await self._catalog.current(caller, name)
-        quarantined = version.quarantine_reason is not None
-        if is_offered(caller, version.contract, trusted=version.trusted, quarantined=quarantined):
-            return define(version, caller)
-        if quarantined:
-            raise ToolcellError("quarantined", f"{name} is held for review.")
-        raise ToolcellError("forbidden", f"{name} is not for agents until it states its mode.")
+        check_may_call(caller, version)
+        return define(version, caller)
 
     async def listing(self, caller: Caller) -> list[Definition]:
         """Pinned tools, the caller's own, reviewed ones, then the rest; of each the newest."""

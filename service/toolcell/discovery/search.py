@@ -15,11 +15,11 @@ import msgspec
 from sqlalchemy import ColumnElement, Connection, func, select
 
 from toolcell.caller import Caller
-from toolcell.discovery.definitions import is_offered
 from toolcell.errors import ToolcellError
 from toolcell.models import View
 from toolcell.store.database import Database
 from toolcell.store.tables import tools, versions
+from toolcell.tools.access import is_open_to_agents
 from toolcell.tools.catalog import IS_CURRENT, served_to, visible_to
 from toolcell.tools.contract import Contract, Mode
 from toolcell.tools.version import select_versions
@@ -159,8 +159,8 @@ def _offered(connection: Connection, caller: Caller, names: Sequence[str]) -> It
     rows = {row.name: row for row in connection.execute(query.order_by(tools.c.session))}
     for row in filter(None, map(rows.get, names)):
         contract = msgspec.convert(row.contract, Contract)
-        trusted, quarantined = row.authored_by == "human", row.quarantine_reason is not None
-        if is_offered(caller, contract, trusted=trusted, quarantined=quarantined):
+        is_open = is_open_to_agents(contract, trusted=row.authored_by == "human")
+        if row.quarantine_reason is None and (is_open or caller.role != "agent"):
             yield Match(
                 name=row.name,
                 title=contract.title,

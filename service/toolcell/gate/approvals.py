@@ -107,7 +107,7 @@ class Approvals:
                 return status
             await asyncio.sleep(_POLL_SECONDS)
 
-    def attempt_behind(self, caller: Caller, approval_id: str) -> KeyedRequest:
+    def request_behind(self, caller: Caller, approval_id: str) -> KeyedRequest:
         """The request to send again in order to resume. Only whoever sent it may."""
         with self._database.read() as connection:
             row = _find(connection, caller, approval_id, "request")

@@ -9,7 +9,8 @@ from sqlalchemy import Connection, Row, select, update
 
 from toolcell.audit.writer import Entry, EntryKind, RecordWriter, Transaction
 from toolcell.errors import ToolcellError
-from toolcell.gate.types import Action, KeyedRequest, Reply, State
+from toolcell.gate.types import Action, KeyedRequest, State
+from toolcell.models import EncodedReply
 from toolcell.policy import Policy
 from toolcell.store.database import upsert
 from toolcell.store.ids import new_id, now_ms
@@ -30,32 +31,30 @@ class Gate:
         self._liveness = liveness
         self._attended: set[str] = set()
 
-    def recall(self, attempt: KeyedRequest) -> Reply | None:
+    def recall(self, keyed: KeyedRequest) -> EncodedReply | None:
         """The stored reply, if this request has run. Raises if its key is otherwise spent."""
         with self._record.database.read() as connection:
-            row = _by_key(connection, attempt)
-            return None if row is None else self._judge(connection, row, attempt)
+            row = _by_key(connection, keyed)
+            return None if row is None else self._stored_reply(connection, row, keyed)
 
     def check_not_waiting(self, action: Action) -> None:
         """Spares a tool from running again only to find the request that is already pending."""
         with self._record.database.read() as connection:
-            row = _by_key(connection, action.attempt)
+            row = _by_key(connection, action.keyed)
         pending = row is not None and row.state == "pending"
-        if row and pending and row.action_digest == replace(action, outgoing=row.outgoing).digest:
+        if row and pending and row.action_digest == replace(action, request=row.outgoing).digest:
             raise _approval_required(action, row.id)
 
-    def enter(self, action: Action, call_id: str) -> Reply | str:
+    def claim(self, action: Action, call_id: str) -> str:
         """Claim the key, use up the approval and record the intent, in one synced transaction.
 
-        Returns the approval's id if the call may now be dispatched, or the reply to replay.
+        Returns the approval's id. Asks for an approval, and raises, if there is none yet.
         """
         with self._record.transaction() as transaction:
-            earlier = _by_key(transaction.connection, action.attempt) if action.outgoing else None
+            earlier = _by_key(transaction.connection, action.keyed) if action.request else None
             row = self._approval_for(transaction, action)
-            if isinstance(row, Reply):
-                return row
             if row.state == "approved":
-                return self._claim(transaction, row, action, call_id)
+                return self._use(transaction, row, action, call_id)
         error = _approval_required(action, row.id)
         if earlier and earlier.id != row.id:
             error.details["replaces"] = earlier.id
@@ -63,15 +62,15 @@ class Gate:
         raise error
 
     def finish(
-        self, connection: Connection, approval_id: str, call_id: str, reply: Reply, *, known: bool
+        self, connection: Connection, approval_id: str, call_id: str, reply: EncodedReply | None
     ) -> None:
-        """Keep the reply for repeats, unless an admin has settled the call in the meantime."""
-        ended = {"state": "done", "status": reply.status, "reply": reply.body}
+        """Keep the reply (None: unknown), unless an admin has settled the call in the meantime."""
+        ended = reply and {"state": "done", "status": reply.status, "reply": reply.body}
         connection.execute(
             update(approvals)
             .filter_by(id=approval_id, call_id=call_id)
             .where(approvals.c.state.in_(("running", "unknown")))
-            .values(ended if known else {"state": "unknown"})
+            .values(ended or {"state": "unknown"})
         )
 
     def give_back(self, approval_id: str) -> None:
@@ -124,8 +123,10 @@ class Gate:
                     detail = {"approval": row.id, "state": state}
                     transaction.add(Entry("approval", row.workspace, "gate", detail, row.tool))
 
-    def _judge(self, connection: Connection, row: Row[Any], attempt: KeyedRequest) -> Reply | None:
-        if row.request_digest != attempt.digest:
+    def _stored_reply(
+        self, connection: Connection, row: Row[Any], keyed: KeyedRequest
+    ) -> EncodedReply | None:
+        if row.request_digest != keyed.digest:
             raise ToolcellError(
                 "idempotency_conflict", "This Idempotency-Key was used for a different request."
             )
@@ -135,7 +136,7 @@ class Gate:
                 message = "This request has already run, and retention has dropped its reply."
                 raise ToolcellError("idempotency_conflict", message, details)
             case "done":
-                return Reply(row.status, row.reply)
+                return EncodedReply(row.status, row.reply)
             case "running":
                 raise in_progress(row.id)
             case "unknown":
@@ -148,42 +149,42 @@ class Gate:
                 raise ToolcellError("approval_expired", message, details)
         return None
 
-    def _approval_for(self, transaction: Transaction, action: Action) -> Row[Any] | Reply:
-        connection, attempt = transaction.connection, action.attempt
+    def _approval_for(self, transaction: Transaction, action: Action) -> Row[Any]:
+        connection, keyed = transaction.connection, action.keyed
         while True:  # goes round again only after a change, here or on another replica
-            row = _by_key(connection, attempt)
+            row = _by_key(connection, keyed)
             if row is None:
                 self._ask(transaction, action)
-            elif reply := self._judge(connection, row, attempt):
-                return reply
+            elif self._stored_reply(connection, row, keyed):  # a repeat has run since `recall`
+                raise in_progress(row.id)
             elif row.action_digest == action.digest:
                 return row
             else:  # the code, a bound value or the write request is not what the approver saw
                 move(connection, row.id, row.state, "expired", key=None)
 
     def _ask(self, transaction: Transaction, action: Action) -> None:
-        attempt, version, caller = action.attempt, action.version, action.attempt.caller
+        keyed, version, caller = action.keyed, action.version, action.keyed.caller
         row = {
             "id": new_id("apr"),
             "workspace": caller.workspace,
             "actor": caller.actor,
-            "key": attempt.key,
+            "key": keyed.key,
             "tool": version.name,
             "version_id": version.id,
             "mode": action.mode,
             "state": "pending",
-            "request_digest": attempt.digest,
+            "request_digest": keyed.digest,
             "action_digest": action.digest,
             "created_at": now_ms(),
             "expires_at": self._expiry(),
-            "request": attempt.request,
+            "request": keyed.request,
             "arguments": action.arguments,
-            "outgoing": action.outgoing,
+            "outgoing": action.request,
         }
         if upsert(transaction.connection, approvals, row):
             transaction.add(_entry("approval", action, approval=row["id"], state="pending"))
 
-    def _claim(self, transaction: Transaction, row: Row[Any], action: Action, call_id: str) -> str:
+    def _use(self, transaction: Transaction, row: Row[Any], action: Action, call_id: str) -> str:
         longest = self._policy.pool.queue_seconds * 1000 + action.version.contract.timeout_ms
         claim = {
             "call_id": call_id,
@@ -214,7 +215,7 @@ def _approval_required(action: Action, approval_id: str) -> ToolcellError:
     )
 
 
-def in_progress(approval_id: str | None) -> ToolcellError:
+def in_progress(approval_id: str) -> ToolcellError:
     message = "This request is running now. Ask again for its reply."
     return ToolcellError("in_progress", message, {"approval_id": approval_id})
 
@@ -228,13 +229,13 @@ def outcome_unknown(approval_id: str) -> ToolcellError:
     )
 
 
-def _by_key(connection: Connection, attempt: KeyedRequest) -> Row[Any] | None:
-    caller = attempt.caller
-    key = {"workspace": caller.workspace, "actor": caller.actor, "key": attempt.key}
+def _by_key(connection: Connection, keyed: KeyedRequest) -> Row[Any] | None:
+    caller = keyed.caller
+    key = {"workspace": caller.workspace, "actor": caller.actor, "key": keyed.key}
     return connection.execute(select(approvals).filter_by(**key)).first()
 
 
 def _entry(kind: EntryKind, action: Action, **detail: Any) -> Entry:
-    caller, version = action.attempt.caller, action.version
+    caller, version = action.keyed.caller, action.version
     detail |= {"action": action.digest, "digest": version.digest}
     return Entry(kind, caller.workspace, caller.actor, detail, version.name, version.id)

@@ -13,18 +13,6 @@ State = Literal["pending", "approved", "denied", "expired", "running", "done", "
 
 
 @dataclass(frozen=True, slots=True)
-class Reply:
-    """A final answer, encoded once: the same bytes are sent, stored and replayed."""
-
-    status: int
-    body: bytes
-
-    def json(self) -> dict[str, Any]:
-        parsed: dict[str, Any] = jsontext.loads_stored(self.body)
-        return parsed
-
-
-@dataclass(frozen=True, slots=True)
 class KeyedRequest:
     """A request as it was sent. The same key with another request is a conflict."""
 
@@ -37,18 +25,24 @@ class KeyedRequest:
     def digest(self) -> str:
         return jsontext.digest(jsontext.canonical([self.tool, self.request]))
 
+    @property
+    def key_to_pass_on(self) -> str:
+        """Not the caller's own key, which another caller of the same API may have chosen too."""
+        owned = [self.caller.workspace, self.caller.actor, self.key]
+        return jsontext.digest(jsontext.dumps(owned))[-32:]
+
 
 @dataclass(frozen=True, slots=True)
 class Action:
     """What that request would do now. An approval holds for this and nothing else."""
 
-    attempt: KeyedRequest
+    keyed: KeyedRequest
     version: Version
     mode: Mode
     arguments: list[dict[str, Any]]  # name, value, labels, origin, static
-    outgoing: dict[str, Any] | None = None  # the one write request that a connection may send
+    request: dict[str, Any] | None = None  # the one write request that a connection may send
 
     @property
     def digest(self) -> str:
-        facts = [self.version.digest, self.version.runner, self.arguments, self.outgoing]
+        facts = [self.version.digest, self.version.runner, self.arguments, self.request]
         return jsontext.digest(jsontext.canonical(facts))

@@ -3,12 +3,12 @@
 import asyncio
 from collections.abc import AsyncIterator
 from functools import singledispatchmethod
-from typing import Any, Final
+from typing import Any
 
 from pydantic import ValidationError
 
 from toolcell.caller import Caller
-from toolcell.calls.call import OnProgress
+from toolcell.calls.progress import OnProgress
 from toolcell.calls.request import CallRequest
 from toolcell.discovery.definitions import MANAGEMENT_TOOL, define
 from toolcell.discovery.search import rank
@@ -17,9 +17,6 @@ from toolcell.management_tool import actions
 from toolcell.management_tool.read import read, skills_by_id
 from toolcell.management_tool.replies import ModelReply, failed, from_reply
 from toolcell.service import Service
-from toolcell.store.ids import new_id
-
-_resuming: Final[set[asyncio.Task[Any]]] = set()
 
 
 class Dispatcher:
@@ -80,8 +77,13 @@ class Dispatcher:
         return await self._call(action.name, CallRequest.model_construct(**dict(action)))
 
     @_perform.register
-    async def _resume_by_id(self, action: actions.ResumeAction) -> ModelReply:
-        return await self._resume(action.id, action.wait)
+    async def _resume(self, action: actions.ResumeAction) -> ModelReply:
+        service, caller = self._service, self._caller
+        await service.approvals.wait(caller, action.id, action.wait)
+        await service.tokens.recheck(caller.token_id)  # much may have changed by now
+        reply = await service.calls.resume(caller, action.id, self._on_progress)
+        keyed = await asyncio.to_thread(service.approvals.request_behind, caller, action.id)
+        return from_reply(reply, unseen=keyed.request["only_reference"])
 
     @_perform.register
     async def _read(self, action: actions.ReadAction) -> ModelReply:
@@ -98,25 +100,9 @@ class Dispatcher:
         return ModelReply.of(tool_name=action.name)
 
     async def _call(self, name: str, request: CallRequest) -> ModelReply:
-        contract = (await self._service.catalog.current(self._caller, name)).contract
-        # A key costs a look-up, so a tool that can never reach the gate gets none.
-        gated = contract.rules_for().mode != "read_only" or contract.connections
-        key = new_id("key") if gated else None
-        reply = await self._service.calls.call(self._caller, name, request, key, self._on_progress)
+        calls, on_progress = self._service.calls, self._on_progress
+        reply = await calls.call(self._caller, name, request, None, on_progress, make_key=True)
         return from_reply(reply, unseen=request.only_reference)
-
-    async def _resume(self, approval_id: str, wait: float) -> ModelReply:
-        await self._service.approvals.wait(self._caller, approval_id, wait)
-        await self._service.tokens.recheck(self._caller.token_id)  # much may have changed by now
-        # An approved write runs to its end even if the caller leaves; a repeat finds the reply.
-        resume = self._service.calls.resume(self._caller, approval_id, self._on_progress)
-        task = asyncio.create_task(resume)
-        _resuming.add(task)
-        task.add_done_callback(_resuming.discard)
-        reply = await asyncio.shield(task)
-        behind = self._service.approvals.attempt_behind
-        attempt = await asyncio.to_thread(behind, self._caller, approval_id)
-        return from_reply(reply, unseen=attempt.request["only_reference"])
 
 
 async def _encoded(text: str) -> AsyncIterator[bytes]:

@@ -7,7 +7,7 @@ from toolcell import jsontext
 from toolcell.discovery.definitions import MANAGEMENT_TOOL
 from toolcell.errors import ToolcellError
 from toolcell.gate.gate import REQUEST_CHANGED
-from toolcell.gate.types import Reply
+from toolcell.models import EncodedReply
 
 LARGEST_RESULT: Final = 24_000  # bytes of JSON
 _PREVIEW: Final = 2000
@@ -34,7 +34,7 @@ def failed(error: ToolcellError, tool_name: str) -> ModelReply:
     return ModelReply(error.status, _advised(error.envelope(tool_name[:100])))
 
 
-def from_reply(reply: Reply, *, unseen: bool = False) -> ModelReply:
+def from_reply(reply: EncodedReply, *, unseen: bool = False) -> ModelReply:
     body = reply.json()
     if not body["ok"]:
         return ModelReply(reply.status, _advised(body))

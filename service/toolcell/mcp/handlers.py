@@ -1,7 +1,6 @@
 """The MCP methods, each handed on to the core."""
 
 import asyncio
-from collections import deque
 from collections.abc import Hashable
 from importlib.metadata import version
 from typing import Any, Final
@@ -13,6 +12,7 @@ from starlette.requests import Request
 
 from mcp import MCPError
 from toolcell.caller import Caller
+from toolcell.calls.progress import Progress
 from toolcell.errors import ToolcellError
 from toolcell.management_tool.dispatch import Dispatcher
 from toolcell.management_tool.replies import ModelReply, failed
@@ -71,14 +71,14 @@ class Handlers:
         self, context: Context, params: types.CallToolRequestParams
     ) -> types.CallToolResult:
         caller = _caller(context)
-        progress = _Progress(context) if "progress_token" in (context.meta or ()) else None
+        progress = Progress() if "progress_token" in (context.meta or ()) else None
         dispatcher = Dispatcher(self._service, caller, progress.note if progress else None)
         # A task of its own is cancelled just once, and so can still clean up and record the call.
         task = asyncio.create_task(dispatcher.run(params.name, params.arguments or {}))
         self._calls[task] = _address(_request(context), context.request_id)
         task.add_done_callback(self._calls.pop)
         try:
-            await (progress.relay_until(task) if progress else asyncio.wait([task]))
+            await (_relay(progress, task, context) if progress else asyncio.wait([task]))
         finally:
             task.cancel()
         if task.cancelled():
@@ -123,28 +123,11 @@ class Handlers:
         return types.SubscriptionsListenResult(_meta=meta)
 
 
-class _Progress:
-    def __init__(self, context: Context) -> None:
-        self._session = context.session
-        self._unsent: deque[tuple[str, float | None]] = deque(maxlen=100)  # the oldest give way
-        self._news = asyncio.Event()
-
-    def note(self, message: str, percent: float | None) -> None:
-        self._unsent.append((message, percent))
-        self._news.set()
-
-    async def relay_until(self, task: asyncio.Task[ModelReply]) -> None:
-        task.add_done_callback(lambda _: self._news.set())
-        reached = -0.001
-        while self._unsent or not task.done():
-            if not self._unsent:
-                await self._news.wait()
-                self._news.clear()
-                continue
-            message, percent = self._unsent.popleft()
-            reached = max(percent or 0, reached + 0.001)  # MCP demands that it always grows
-            total = None if percent is None else 100
-            await self._session.report_progress(reached, total, message)
+async def _relay(progress: Progress, call: asyncio.Task[ModelReply], context: Context) -> None:
+    reached = -0.001
+    async for message, percent in progress.until_done(call):
+        reached = max(percent or 0, reached + 0.001)  # MCP demands that it always grows
+        await context.session.report_progress(reached, None if percent is None else 100, message)
 
 
 def _request(context: Context) -> Request:

@@ -1,7 +1,7 @@
 """One job's exchange with the guest: the JOB frame out, and the guest's untrusted frames back."""
 
-from collections import OrderedDict
-from collections.abc import Mapping
+from collections.abc import Mapping, MutableMapping
+from contextlib import suppress
 from typing import Any, Final, TypeVar
 
 import msgspec
@@ -27,6 +27,8 @@ MAX_TRACE: Final = 32 * KB
 MAX_DETAILS: Final = 32 * KB
 MAX_WARNINGS: Final = 50
 
+# Compiled tools by `Program.key`. They are only passed back to cells, and never loaded out here.
+BytecodeCache = MutableMapping[str, bytes]
 HeadT = TypeVar("HeadT", bound=msgspec.Struct)
 
 
@@ -52,23 +54,13 @@ def max_body(policy: Policy) -> int:
     return max(limits.result_mb * MB, policy.connections.body_mb * MB, 16 * limits.source_kb * KB)
 
 
-class BytecodeCache:
-    """Compiled tools by `Program.key`, least recently used out first. Never loaded out here."""
+def timed_out(job: Job) -> ToolcellError:
+    message = f"The tool passed its time limit of {job.timeout_ms} ms."
+    return ToolcellError("timeout", message, {"limit": "timeout_ms"})
 
-    def __init__(self, max_bytes: int = 64 * MB) -> None:
-        self._room = max_bytes
-        self._entries: OrderedDict[str, bytes] = OrderedDict()
 
-    def get(self, key: str) -> bytes | None:
-        if key in self._entries:
-            self._entries.move_to_end(key)
-        return self._entries.get(key)
-
-    def put(self, key: str, bytecode: bytes) -> None:
-        self._room += len(self._entries.pop(key, b"")) - len(bytecode)
-        self._entries[key] = bytecode
-        while self._room < 0:
-            self._room += len(self._entries.popitem(last=False)[1])
+def garbled(error: BadFrame) -> ToolcellError:
+    return ToolcellError("execution_failed", f"The tool garbled the guest's channel: {error}.")
 
 
 class Exchange:
@@ -116,7 +108,8 @@ class Exchange:
         elif kind == protocol.FAILURE:
             self.outcome = self._failure(_checked(head, _Failure))
         elif kind == protocol.BYTECODE and bytecode_due and body:
-            self._cache.put(self._job.program.key, body)
+            with suppress(ValueError):  # larger than the whole cache
+                self._cache[self._job.program.key] = body
         elif kind == protocol.PROGRESS:
             progress = _checked(head, _Progress)
             self._job.hooks.progress(progress.message[:MAX_TEXT], progress.percent)

@@ -2,11 +2,12 @@
 
 from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal, Protocol
+from typing import Any, Final, Literal, Protocol
 
 from toolcell.errors import ToolcellError
 
 ViolationKind = Literal["egress", "folder_escape", "exec", "syscall"]
+NEVER_STARTED: Final = ("overloaded", "jail_unavailable")
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,11 +73,22 @@ class Outcome:
     probes: list[str] = field(default_factory=list)  # harmless attempts that were denied
 
 
+@dataclass(frozen=True, slots=True)
+class Traits:
+    """How a runner differs from the others. The pipelines ask this, and never which one it is."""
+
+    watched: bool  # it sees each file that a tool opens, and no path leads to the host's files
+    acts_at_once: bool  # a tool may change the world from the moment that it starts
+    hides_errors: bool  # what a tool says when it fails may hold a secret
+
+
 class Runner(Protocol):
+    traits: Traits
+
     async def run(self, job: Job) -> Outcome:
         """Run one job. Cancelling the task stops the tool.
 
-        Raises ToolcellError (`overloaded`, `jail_unavailable`) only if the job never started.
+        Raises a ToolcellError with a code in NEVER_STARTED only if the job never started.
         """
 
     async def close(self) -> None: ...

@@ -90,6 +90,11 @@ class Version:
         held = [self.contract, self.build, self.allowed, self.bound]
         return len(self.source) + 10 * len(jsontext.dumps(held))
 
+    @property
+    def code_labels(self) -> Labels:
+        """The labels of a value that its code made up, such as a default."""
+        return self.labels if self.trusted else self.result_labels
+
     @cached_property
     def result_labels(self) -> Labels:
         """The labels that every result has, whatever its arguments."""

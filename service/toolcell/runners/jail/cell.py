@@ -10,7 +10,7 @@ from typing import Any, Final, Self
 from toolcell import jsontext
 from toolcell.errors import ToolcellError
 from toolcell.policy import Policy
-from toolcell.runners.exchange import BytecodeCache, Exchange, max_body
+from toolcell.runners.exchange import BytecodeCache, Exchange, garbled, max_body, timed_out
 from toolcell.runners.frames import BadFrame, FrameStream
 from toolcell.runners.jail.launchers.base import Launched, Launcher
 from toolcell.runners.job import Job, JobFile, Outcome
@@ -96,19 +96,14 @@ class Cell:
 
 def _lost(job: Job, error: Exception) -> ToolcellError:
     if isinstance(error, TimeoutError):
-        message = f"The tool passed its time limit of {job.timeout_ms} ms."
-        return ToolcellError("timeout", message, {"limit": "timeout_ms"})
+        return timed_out(job)
     if isinstance(error, BadFrame):
-        return _garbled(error)
+        return garbled(error)
     return ToolcellError("execution_failed", "The cell died while the tool was running.")
 
 
-def _garbled(error: BadFrame) -> ToolcellError:
-    return ToolcellError("execution_failed", f"The tool garbled the guest's channel: {error}.")
-
-
 class _JobRun:
-    """One job's stay in a cell."""
+    """One job's frames to and from a cell."""
 
     def __init__(self, job: Job, stream: FrameStream, exchange: Exchange) -> None:
         self._job = job
@@ -142,7 +137,7 @@ class _JobRun:
                 try:
                     await self._handle(kind, head, body)
                 except (ToolcellError, BadFrame) as error:
-                    self._stop(error if isinstance(error, ToolcellError) else _garbled(error))
+                    self._stop(error if isinstance(error, ToolcellError) else garbled(error))
 
     def _start_frame(self, warm_fork: bool) -> bytes:
         job, program = self._job, self._job.program

@@ -8,16 +8,17 @@ from pathlib import Path
 from typing import Any, Final, Literal, NamedTuple
 
 import msgspec
+from cachetools import LRUCache
 
 from toolcell.errors import SetupError, ToolcellError
-from toolcell.policy import Policy, read_toml, shipped
+from toolcell.policy import MB, Policy, read_toml, shipped
 from toolcell.runners.exchange import BytecodeCache, max_body
 from toolcell.runners.jail.cell import Cell, NeverStarted, StartFailed
 from toolcell.runners.jail.environments import Environments
 from toolcell.runners.jail.launchers.base import Launcher, Platform
 from toolcell.runners.jail.launchers.bubblewrap import BubblewrapLauncher
 from toolcell.runners.jail.selftest import self_test
-from toolcell.runners.job import Job, Outcome
+from toolcell.runners.job import Job, Outcome, Traits
 from toolcell.runners.pool import CORES, Pool, Stats
 from toolcell_jail import protocol
 
@@ -54,6 +55,7 @@ def _preload_policy() -> dict[str, Any]:
 
 
 class JailRunner:
+    traits = Traits(watched=True, acts_at_once=False, hides_errors=False)
     environments: Environments  # set by `open_jail`
 
     def __init__(
@@ -73,7 +75,7 @@ class JailRunner:
             "syscalls": read_toml(shipped("policies/syscalls.toml")),
             "probes": read_toml(shipped("policies/probes.toml"))["probe"],
         }
-        self._bytecode = BytecodeCache()
+        self._bytecode: BytecodeCache = LRUCache(64 * MB, len)
         self._pool: Pool[CellKey, Cell] = Pool(self._start, policy.pool.cells, policy.pool)
 
     async def run(self, job: Job) -> Outcome:

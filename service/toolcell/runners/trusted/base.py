@@ -7,17 +7,14 @@ import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator
 from pathlib import Path
-from typing import Final
 
 from toolcell.errors import ToolcellError
 from toolcell.policy import KB, Policy
-from toolcell.runners.exchange import BytecodeCache, Exchange
+from toolcell.runners.exchange import Exchange, garbled, timed_out
 from toolcell.runners.frames import BadFrame, Frame
-from toolcell.runners.job import Job, Outcome
+from toolcell.runners.job import Job, Outcome, Traits
 from toolcell.runners.pool import Pool
 from toolcell_jail.guest import LoadedToolCache
-
-_NO_BYTECODE: Final = BytecodeCache()  # stays empty: a warm guest keeps the loaded tool instead
 
 log = logging.getLogger(__name__)
 
@@ -83,7 +80,7 @@ class Worker(ABC):
 
     async def exchange_frames(self, job: Job, folder: str, inputs: dict[str, str]) -> Outcome:
         """Raises EOFError or ConnectionError if the guest died."""
-        exchange = Exchange(job, self.policy, _NO_BYTECODE)
+        exchange = Exchange(job, self.policy, {})  # no bytecode: a worker keeps tools loaded
         self.send(exchange.job_frame(folder, inputs))
         try:
             async with asyncio.timeout(job.timeout_ms / 1000):
@@ -91,21 +88,16 @@ class Worker(ABC):
                     if answer := await exchange.accept(*await self.receive()):
                         self.send(answer)
         except TimeoutError:
-            message = f"The tool passed its time limit of {job.timeout_ms} ms."
-            return stopped(ToolcellError("timeout", message, {"limit": "timeout_ms"}))
+            return stopped(timed_out(job))
         except BadFrame as error:
-            message = f"The tool garbled the guest's channel: {error}."
-            return stopped(ToolcellError("execution_failed", message))
+            return stopped(garbled(error))
         except ToolcellError as error:
             return stopped(error)
         return exchange.outcome
 
     async def _folder(self, job: Job) -> str:
         program = job.program
-        if folder := self._folders.pop(program.key, None):
-            for file in program.files:
-                job.hooks.read(file)  # nobody watches which ones a trusted tool opens: all count
-        else:
+        if not (folder := self._folders.pop(program.key, None)):
             if len(self._folders) >= LoadedToolCache.SIZE:
                 await remove(Path(self._folders.pop(next(iter(self._folders)))))
             folder = tempfile.mkdtemp(prefix="tool-", dir=self.home)
@@ -123,6 +115,8 @@ class Worker(ABC):
 
 
 class TrustedRunner(ABC):
+    traits = Traits(watched=False, acts_at_once=True, hides_errors=True)
+
     def __init__(self, policy: Policy) -> None:
         self._policy = policy
         self._pool: Pool[None, Worker] = Pool(self._start, policy.pool.workers, policy.pool)
