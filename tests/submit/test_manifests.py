@@ -19,7 +19,7 @@ from uuid import UUID
 from pydantic import BaseModel, Field
 
 class Node(BaseModel):
-    label: str = Field(pattern=r"^[A-Z]{2}-\\d+(x|y)$")
+    label: str = Field(pattern=r"^[A-Z]{2}-\\d+(x|y)$", examples=["AB-1x"])
     children: list["Node"]
 
 @dataclass
@@ -206,7 +206,7 @@ def test_a_tool_raises_its_declared_errors_but_none_of_the_gates(agent):
         ("(a: tuple[int, str], b: Annotated[set[int], Field(min_length=3)]) -> list[int]", {}),
         ("(a: Annotated[float, Field(gt=0, lt=1)], b: Literal['x', 3] | None) -> bool", {}),
         ("(a: Annotated[int, Field(ge=11, multiple_of=5)], b: dict[int, str]) -> float", {}),
-        (r"(a: Annotated[str, Field(pattern=r'^[^a-z\s]\w+$', min_length=9)]) -> str", {}),
+        (r"(a: Annotated[str, Field(pattern=r'^\w+$', min_length=9)]) -> str", {}),
         ("(action: Literal['see', 'cut'])", {"actions": {"cut": {"mode": "write"}}}),
     ],
 )
@@ -217,6 +217,12 @@ def test_an_exported_manifest_is_accepted_again(agent, signature, fields):
     second = agent.add(source, manifest=exported, **fields)
     for same in ("input_schema", "output_schema", "mode", "timeout_ms", "static_params"):
         assert second[same] == first[same]
+
+
+def test_an_export_asks_for_an_example_of_a_pattern(agent):
+    agent.add(f"{IMPORTS}\ndef sku(code: Annotated[str, Field(pattern='^[A-Z]+$')]): ...")
+    error = refused(agent.get("/tools/sku/manifest"), "invalid_request")
+    assert "Field(examples=[...])" in error["message"]
 
 
 def test_an_export_holds_no_code_and_no_bound_value(agent, admin):

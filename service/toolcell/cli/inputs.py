@@ -7,8 +7,6 @@ from typing import Any
 
 from toolcell.cli.failures import usage
 
-_JSON_TYPES = {bool: "boolean", int: "integer", float: "number", list: "array", dict: "object"}
-
 
 def read_text(path: Path) -> str:
     """`-` is stdin."""
@@ -56,36 +54,22 @@ def values(items: Iterable[str] | None, schema: dict[str, Any] | None = None) ->
         if key.endswith(":"):
             found[key[:-1]] = parse_json(text, f"The value of {key[:-1]}")
         elif schema and key in schema.get("properties", {}):
-            found[key] = _as_wanted(text, _types(schema["properties"][key], schema))
+            found[key] = _as_wanted(key, text, schema)
         else:
             found[key] = text
     return found
 
 
-def _as_wanted(text: str, types: set[str]) -> Any:
+def _as_wanted(key: str, text: str, schema: dict[str, Any]) -> Any:
     from toolcell import jsontext
+    from toolcell.schema.tree import kind_of, parameters_of, types_of
 
+    types = types_of(parameters_of(schema)[key])
     if "boolean" in types and "string" not in types and text in ("True", "False"):
         return text == "True"
     try:
         value = jsontext.loads(text.encode())
     except ValueError:
         return text  # if that does not fit, the service says what would
-    kind = _JSON_TYPES.get(type(value))
-    fits = kind in types or (kind == "integer" and "number" in types)
+    fits = kind_of(value) in types - {"string", "null"}
     return value if fits or "string" not in types else text
-
-
-def _types(schema: Any, root: dict[str, Any], seen: tuple[str, ...] = ()) -> set[str]:
-    """The JSON types that a schema admits."""
-    schema = schema if isinstance(schema, dict) else {}
-    if reference := schema.get("$ref"):
-        target = root.get("$defs", {}).get(reference.rpartition("/")[2])
-        return set() if reference in seen else _types(target, root, (*seen, reference))
-    if choices := schema.get("anyOf") or schema.get("oneOf"):
-        return {kind for choice in choices for kind in _types(choice, root, seen)}
-    if stated := schema.get("type"):
-        return {stated} if isinstance(stated, str) else set(stated)
-    if members := schema.get("enum") or ("const" in schema and [schema["const"]]):
-        return {_JSON_TYPES.get(type(member), "string") for member in members}
-    return {"string", *_JSON_TYPES.values()}

@@ -5,6 +5,8 @@ from typing import Any, Final, Literal
 
 from toolcell.console.request import PageRequest
 from toolcell.console.text import as_editable
+from toolcell.schema.explain import annotation
+from toolcell.schema.tree import Subschema, alternatives, parameters_of
 
 _MOST_CHOICES: Final = 200
 
@@ -25,8 +27,8 @@ class Field:
 def fields_of(schema: dict[str, Any]) -> list[Field]:
     required = schema.get("required", ())
     return [
-        _field(f"field-{name.encode().hex()}", name, _plain(each, schema), name in required)
-        for name, each in schema.get("properties", {}).items()
+        _field(f"field-{name.encode().hex()}", name, part, name in required)
+        for name, part in parameters_of(schema).items()
     ]
 
 
@@ -43,21 +45,10 @@ def values_of(fields: list[Field], visit: PageRequest) -> dict[str, Any]:
     return values
 
 
-def type_of(schema: Any) -> str:
-    """A few words for a schema, such as `list of string`."""
-    if not isinstance(schema, dict):
-        return "any"
-    if isinstance(reference := schema.get("$ref"), str):
-        return reference.rpartition("/")[2]
-    if isinstance(options := schema.get("anyOf"), list):
-        return " or ".join(type_of(each) for each in options[:5])
-    kind = schema.get("type", "choice" if "enum" in schema else "any")
-    if kind == "array":
-        return f"list of {type_of(schema.get('items'))}"
-    return " or ".join(map(str, kind)) if isinstance(kind, list) else str(kind)
-
-
-def _field(key: str, name: str, schema: dict[str, Any], required: bool) -> Field:
+def _field(key: str, name: str, part: Subschema, required: bool) -> Field:
+    # `X | None` gets the control for X, since an empty field is left out.
+    options = [each for each in alternatives(part) if each.keywords.get("type") != "null"]
+    schema = (options[0].keywords if len(options) == 1 else {}) | part.keywords
     kind = schema.get("type")
     listed = [True, False] if kind == "boolean" else schema.get("enum")
     fits = isinstance(listed, list) and len(listed) <= _MOST_CHOICES
@@ -71,17 +62,4 @@ def _field(key: str, name: str, schema: dict[str, Any], required: bool) -> Field
         control = "number"
     default = as_editable(schema["default"]) if "default" in schema else ""
     description = str(schema.get("description", ""))
-    return Field(key, name, control, type_of(schema), required, description, default, choices)
-
-
-def _plain(schema: Any, root: dict[str, Any]) -> dict[str, Any]:
-    """Looks through `X | None`, and through a reference to an enum."""
-    if not isinstance(schema, dict):
-        return {}
-    options = schema.get("anyOf")
-    if isinstance(options, list) and len(options) == 2 and options[1] == {"type": "null"}:
-        schema = schema | options[0] if isinstance(options[0], dict) else schema
-        schema = {key: value for key, value in schema.items() if key != "anyOf"}
-    defined = root.get("$defs", {}).get(str(schema.get("$ref")).removeprefix("#/$defs/"))
-    plain: dict[str, Any] = defined | schema if isinstance(defined, dict) else schema
-    return plain
+    return Field(key, name, control, annotation(part), required, description, default, choices)

@@ -54,6 +54,6 @@ def _openai(definition: Definition, warnings: list[str]) -> dict[str, Any]:
     return {"parameters": loose, "strict": False}
 
 
-def _with_items(node: dialects.Schema) -> dialects.Schema:
+def _with_items(node: dialects.Node) -> dialects.Node:
     """Even outside strict mode, OpenAI refuses a list that has no `items`."""
     return {"items": {}} | node if node.get("type") == "array" else node

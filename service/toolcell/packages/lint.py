@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from typing import Final
 
 from toolcell.packages.manifest import PackageManifest
-from toolcell.schema.compare import alternatives, members_of
-from toolcell.schema.tree import Schema
+from toolcell.schema.tree import alternatives, members_of, parameters_of
 from toolcell.tools.contract import Contract
 from toolcell.tools.version import Version
 
@@ -39,7 +38,7 @@ def advise(manifest: PackageManifest, versions: list[Version]) -> Iterator[str]:
 
 
 def _on_actions(contract: Contract) -> str | None:
-    action = Schema(contract.input_schema).start().children("properties").get("action")
+    action = parameters_of(contract.input_schema).get("action")
     if action is None:
         return None
     members = [each for option in alternatives(action) for each in members_of(option) or ()]

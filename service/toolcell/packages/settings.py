@@ -13,7 +13,7 @@ from toolcell.packages.manifest import Setting
 from toolcell.packages.masking import MASK, Masker
 from toolcell.runners.job import Job, Outcome, Runner
 from toolcell.schema import cpu_limit
-from toolcell.schema.explain import kind_of
+from toolcell.schema.tree import kind_of
 from toolcell.store.database import Database
 from toolcell.store.keys import Keys
 from toolcell.store.tables import packages

@@ -7,7 +7,7 @@ import jsonschema_rs
 from toolcell import jsontext
 from toolcell.errors import ToolcellError
 from toolcell.schema import cost, cpu_limit
-from toolcell.schema.tree import ON_ANY_PART, ON_ONE_PART, ON_THE_VALUE, Schema, Subschema, is_plain
+from toolcell.schema.tree import WITH_SUBSCHEMAS, Schema, Subschema, is_plain
 
 MAX_BYTES: Final = 256 << 10
 MAX_SUBSCHEMAS: Final = 4000
@@ -74,7 +74,7 @@ def _check(text: bytes) -> None:
 def _all_parts(root: Subschema) -> list[Subschema]:
     parts = [root]
     for part in parts:
-        parts += part.under(*ON_THE_VALUE, *ON_ONE_PART, *ON_ANY_PART, "$defs", "definitions")
+        parts += part.under(*WITH_SUBSCHEMAS)
         if len(parts) > MAX_SUBSCHEMAS:
             raise ValueError(f"it has more than the limit of {MAX_SUBSCHEMAS} subschemas")
     return parts

@@ -4,15 +4,14 @@ A manifest may be stricter about arguments than the code, never looser: the code
 that it was not written for. A result only has to be possible, since each one is checked anyway.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from operator import ge, le
 from typing import Any, Final
 
 from toolcell.schema import cpu_limit
-from toolcell.schema.explain import brief, kind_of
-from toolcell.schema.tree import Schema, Subschema, TooIntricate
+from toolcell.schema.explain import brief
+from toolcell.schema.tree import Schema, Subschema, TooIntricate, alternatives, members_of, types_of
 
-_ALL_TYPES: Final = frozenset({"string", "number", "integer", "boolean", "array", "object", "null"})
 _BOUNDS: Final[dict[str, tuple[str, Callable[[Any, Any], bool]]]] = {
     "minimum": ("number", ge),
     "maximum": ("number", le),
@@ -23,7 +22,6 @@ _BOUNDS: Final[dict[str, tuple[str, Callable[[Any, Any], bool]]]] = {
     "minItems": ("array", ge),
     "maxItems": ("array", le),
 }
-_ANYTHING: Final = Schema({}).start()
 _MAX_STEPS: Final = 50_000
 
 
@@ -41,35 +39,6 @@ def _disagreement(stated: dict[str, Any], coded: dict[str, Any], what: str) -> s
         return comparison.compare(Schema(stated).start(), Schema(coded).start(), what)
     except (TooIntricate, RecursionError):
         return f"{what}: the two schemas are too intricate to compare"
-
-
-def alternatives(part: Subschema) -> Iterator[Subschema]:
-    """The plain schemas of which a value must fit one."""
-    inner = list(part.under("$ref", "anyOf", "oneOf")) or list(part.under("allOf"))[:1]
-    if not inner or "type" in part.keywords:
-        yield part
-    else:
-        for each in inner:
-            yield from alternatives(each)
-
-
-def under(part: Subschema, keyword: str) -> Subschema:
-    """The one subschema under a keyword. With none there, anything fits."""
-    return next(part.under(keyword), None) or _ANYTHING
-
-
-def members_of(part: Subschema) -> list[Any] | None:
-    """Every value that it admits, where it lists them."""
-    return [part.keywords["const"]] if "const" in part.keywords else part.keywords.get("enum")
-
-
-def types_of(part: Subschema) -> frozenset[str]:
-    if (members := members_of(part)) is not None:
-        types = frozenset(map(kind_of, members))
-    else:
-        stated = part.keywords.get("type", _ALL_TYPES)
-        types = frozenset([stated] if isinstance(stated, str) else stated)
-    return types | {"integer"} if "number" in types else types
 
 
 class _Comparison:
@@ -105,7 +74,7 @@ class _Comparison:
             raise TooIntricate
         faults = [self._within(kind, stated, o, path) for o in options if kind in types_of(o)]
         if not faults:
-            theirs = {each for option in options for each in types_of(option)}
+            theirs = types_of(coded)
             named = " or ".join(sorted(theirs - {"integer"} if "number" in theirs else theirs))
             return f"{path}: the manifest has {kind}, and the code has {named}"
         return faults[0] if all(faults) else None
@@ -117,7 +86,7 @@ class _Comparison:
             return self._fields(stated, coded, path)
         if kind != "array" or "prefixItems" in stated.keywords | coded.keywords:
             return None
-        return self.compare(under(stated, "items"), under(coded, "items"), f"{path}[]")
+        return self.compare(stated.child("items"), coded.child("items"), f"{path}[]")
 
     def _fields(self, stated: Subschema, coded: Subschema, path: str) -> str | None:
         ours, theirs = stated.children("properties"), coded.children("properties")
@@ -130,10 +99,10 @@ class _Comparison:
                 return f"{path}: the code has {name!r}, and the manifest does not"
             if self._strict and name not in required:
                 return f"{path}: the code requires {name!r}, and the manifest does not"
-        others = under(coded, "additionalProperties")
+        others = coded.child("additionalProperties")
         pairs = {name: (ours[name], theirs.get(name, others)) for name in ours}
         if self._strict and not _is_closed(stated):
-            pairs["*"] = under(stated, "additionalProperties"), others
+            pairs["*"] = stated.child("additionalProperties"), others
         faults = (self.compare(*pair, f"{path}.{name}") for name, pair in pairs.items())
         return next(filter(None, faults), None)
 

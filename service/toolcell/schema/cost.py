@@ -3,7 +3,7 @@
 import re
 from typing import Final
 
-from toolcell.schema.tree import ON_ANY_PART, ON_ONE_PART, ON_THE_VALUE, Subschema
+from toolcell.schema.tree import ON_ANY_ITEM, ON_ONE_ITEM, ON_THE_VALUE, Subschema
 
 MAX_CHAIN: Final = 120  # subschemas within subschemas, references followed
 MAX_BRANCHES: Final = 500  # subschemas that apply to one value at once
@@ -49,8 +49,8 @@ def weight_of(root: Subschema) -> int:
         if part not in known:
             _check_depth(len(above))
             here = (*above, part)
-            every = [measure(p, here) for p in part.under("$ref", *ON_THE_VALUE, *ON_ANY_PART)]
-            one = [measure(p, here) for p in part.under(*ON_ONE_PART)]
+            every = [measure(p, here) for p in part.under("$ref", *ON_THE_VALUE, *ON_ANY_ITEM)]
+            one = [measure(p, here) for p in part.under(*ON_ONE_ITEM)]
             depth = 1 + max((depth for depth, _ in every + one), default=0)
             _check_depth(depth)
             inner = sum(n for _, n in every) + max((n for _, n in one), default=0)

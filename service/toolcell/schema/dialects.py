@@ -5,19 +5,13 @@ A constraint that a reader lacks moves into the description, and the call still 
 
 import json
 import re
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection
 from typing import Any, Final
 
-Schema = dict[str, Any]
+from toolcell.schema.tree import BY_NAME, WITH_SUBSCHEMAS, Schema, alternatives
 
-_ONE: Final = frozenset(
-    {"items", "additionalProperties", "propertyNames", "contains", "not", "if", "then", "else"}
-    | {"unevaluatedItems", "unevaluatedProperties", "contentSchema"}
-)
-_SEVERAL: Final = frozenset({"anyOf", "oneOf", "allOf", "prefixItems"})
-_BY_NAME: Final = frozenset(
-    {"properties", "patternProperties", "dependentSchemas", "$defs", "definitions"}
-)
+Node = dict[str, Any]  # a schema or subschema, as JSON
+
 _SHARED: Final = frozenset(
     {"type", "description", "enum", "anyOf", "$ref", "$defs", "format", "minimum", "maximum"}
     | {"properties", "required", "additionalProperties", "items", "minItems", "maxItems"}
@@ -36,32 +30,33 @@ class NotStrict(Exception):
     """Says why OpenAI's strict mode cannot express a schema."""
 
 
-def rewrite(schema: Any, change: Callable[[Schema], Schema]) -> Schema:
+def rewrite(schema: Any, change: Callable[[Node], Node]) -> Node:
     """A copy with `change` applied to every subschema, innermost first."""
     if isinstance(schema, bool):
         return change({} if schema else {"not": {}})
     copy = dict(schema)
-    for keyword, value in schema.items():
-        if keyword in _ONE and isinstance(value, dict):
-            copy[keyword] = rewrite(value, change)
-        elif keyword in _SEVERAL:
-            copy[keyword] = [rewrite(each, change) for each in value]
-        elif keyword in _BY_NAME:
+    for keyword in schema.keys() & WITH_SUBSCHEMAS:
+        value = schema[keyword]
+        if keyword in BY_NAME:
             copy[keyword] = {name: rewrite(each, change) for name, each in value.items()}
+        elif isinstance(value, list):
+            copy[keyword] = [rewrite(each, change) for each in value]
+        elif isinstance(value, dict):
+            copy[keyword] = rewrite(value, change)
     return change(copy)
 
 
-def plain(schema: Schema) -> Schema:
+def plain(schema: Node) -> Node:
     """An input schema with no combination at its root, which no provider takes, or extension."""
     bare = rewrite(schema, lambda node: {k: v for k, v in node.items() if not k.startswith("x-")})
     root = _keep(bare, bare.keys() - {"anyOf", "oneOf", "allOf", "not", "enum"})
     return {"properties": {}} | root | {"type": "object"}
 
 
-def nested(schema: Schema, pointer: str) -> Schema:
+def nested(schema: Node, pointer: str) -> Node:
     """An output schema that can stand at `pointer` inside another, and that any client compiles."""
 
-    def move(node: Schema) -> Schema:
+    def move(node: Node) -> Node:
         if _STABLE_REFERENCE.fullmatch(reference := node.pop("$ref", "")):
             node["$ref"] = pointer + reference.removeprefix("#")
         if node.get("enum") == []:
@@ -78,8 +73,8 @@ def nested(schema: Schema, pointer: str) -> Schema:
     return rewrite(schema, move)
 
 
-def for_gemini(schema: Schema) -> Schema:
-    def narrow(node: Schema) -> Schema:
+def for_gemini(schema: Node) -> Node:
+    def narrow(node: Node) -> Node:
         node = _common_form(node)
         nameable = all(type(member) in (str, int, float) for member in node.get("enum", ()))
         return _lone_reference(_keep(node, _GEMINI if nameable else _GEMINI - {"enum"}))
@@ -87,9 +82,9 @@ def for_gemini(schema: Schema) -> Schema:
     return rewrite(_without_cycles(plain(schema)), narrow)
 
 
-def for_openai_strict(schema: Schema) -> Schema:
+def for_openai_strict(schema: Node) -> Node:
     """Every property is required, and null stands for a parameter that is left out."""
-    root: Schema = plain(schema) | {"additionalProperties": False}
+    root: Node = plain(schema) | {"additionalProperties": False}
     strict = rewrite(root, _strict)
     for name, parameter in strict["properties"].items():
         if name not in root.get("required", ()):
@@ -98,7 +93,7 @@ def for_openai_strict(schema: Schema) -> Schema:
     return strict
 
 
-def _strict(node: Schema) -> Schema:
+def _strict(node: Node) -> Node:
     node = _common_form(node)
     kinds = node.get("type", [])
     if not node.keys() & {"type", "anyOf", "$ref", "enum"} or "allOf" in node:
@@ -119,14 +114,14 @@ def _strict(node: Schema) -> Schema:
     return _lone_reference(_keep(node, _OPENAI if known_format else _OPENAI - {"format"}))
 
 
-def _nullable(node: Schema) -> Schema:
+def _nullable(node: Node) -> Node:
     described = {"description": node.pop("description")} if "description" in node else {}
     branches = node["anyOf"] if node.keys() == {"anyOf"} else [node]
     null = [] if {"type": "null"} in branches else [{"type": "null"}]
     return {"anyOf": branches + null} | described
 
 
-def _check_openai_limits(schema: Schema) -> None:
+def _check_openai_limits(schema: Node) -> None:
     nodes = _nodes(schema)
     names = [name for node in nodes for name in node.get("properties", ())]
     enums = [list(map(str, node["enum"])) for node in nodes if "enum" in node]
@@ -144,40 +139,29 @@ def _check_openai_limits(schema: Schema) -> None:
             raise NotStrict(f"it has more than {limit} {what}")
 
 
-def _depth(schema: Schema) -> int:
+def _depth(schema: Node) -> int:
     """How deep its objects and lists nest, counted as far as 11."""
-    level, depth = [schema], 0
-    while level and depth <= 10:
-        containers = [node for node in _alternatives(level, schema) if _children(node)]
-        level = [child for node in containers for child in _children(node)]
-        depth += bool(containers)
-    return depth
+    level = [Schema(schema).start()]
+    for depth in range(11):
+        level = [
+            each for part in alternatives(*level) for each in part.under("properties", "items")
+        ]
+        if not level:
+            return depth
+    return 11
 
 
-def _children(node: Schema) -> list[Schema]:
-    return [*node.get("properties", {}).values(), *filter(None, [node.get("items")])]
-
-
-def _alternatives(nodes: list[Schema], root: Schema) -> Iterator[Schema]:
-    waiting, followed = list(nodes), set()
-    while waiting:
-        yield (node := waiting.pop())
-        waiting += node.get("anyOf", ())
-        if (reference := node.get("$ref")) and reference not in followed:
-            followed.add(reference)
-            waiting.append(root.get("$defs", {}).get(reference.removeprefix(_DEFS), {}))
-
-
-def _without_cycles(schema: Schema) -> Schema:
+def _without_cycles(schema: Node) -> Node:
     """Each reference that closes a cycle becomes a description of what belongs there."""
     definitions = schema.get("$defs", {})
-    kept: dict[str, Schema] = {}
+    kept: dict[str, Node] = {}
 
-    def cut(node: Schema, within: tuple[str, ...]) -> Schema:
+    def cut(node: Node, within: tuple[str, ...]) -> Node:
         name = node.get("$ref", "").removeprefix(_DEFS)
         if not name or name in kept:
             return node
-        if name in within or name not in definitions or len(within) > 20:
+        known = name in definitions and not set(name) & set("#/~%")  # else it points elsewhere
+        if name in within or not known or len(within) > 20:
             kind = {"type": definitions.get(name, {}).get("type", "object")}
             return kind | {"description": f"A nested {name}, of the same shape."}
         kept[name] = rewrite(definitions[name], lambda inner: cut(inner, (*within, name)))
@@ -187,7 +171,7 @@ def _without_cycles(schema: Schema) -> Schema:
     return rewrite(body, lambda node: cut(node, ())) | ({"$defs": kept} if kept else {})
 
 
-def _common_form(node: Schema) -> Schema:
+def _common_form(node: Node) -> Node:
     if "const" in node:
         node["enum"] = [node.pop("const")]
     if "oneOf" in node and "anyOf" not in node:
@@ -195,7 +179,7 @@ def _common_form(node: Schema) -> Schema:
     return node
 
 
-def _lone_reference(node: Schema) -> Schema:
+def _lone_reference(node: Node) -> Node:
     """Neither OpenAI nor Gemini takes a keyword beside `$ref`."""
     if "$ref" not in node or len(node) == 1:
         return node
@@ -203,7 +187,7 @@ def _lone_reference(node: Schema) -> Schema:
     return {"anyOf": [{"$ref": node["$ref"]}]} | described
 
 
-def _keep(node: Schema, keywords: Collection[str]) -> Schema:
+def _keep(node: Node, keywords: Collection[str]) -> Node:
     kept = {keyword: value for keyword, value in node.items() if keyword in keywords}
     notes = [
         f"{keyword}: {json.dumps(value, ensure_ascii=False)}"
@@ -215,10 +199,10 @@ def _keep(node: Schema, keywords: Collection[str]) -> Schema:
     return kept
 
 
-def _nodes(schema: Schema) -> list[Schema]:
-    found: list[Schema] = []
+def _nodes(schema: Node) -> list[Node]:
+    found: list[Node] = []
 
-    def note(node: Schema) -> Schema:
+    def note(node: Node) -> Node:
         found.append(node)
         return node
 

@@ -1,15 +1,15 @@
-"""Making up a small value that fits a schema, for a tool that came with no example."""
+"""Making up a small value that fits a schema, for a tool that came with no example.
+
+Text for a `pattern` is not made up: the tool's author gives it, with `Field(examples=[...])`.
+"""
 
 import math
 import re
-import string
 from collections.abc import Iterator
 from contextlib import suppress
-from re import _parser as _regex_parser  # type: ignore[attr-defined]
 from typing import Any, Final
 
-from toolcell.schema.compare import alternatives, members_of, types_of, under
-from toolcell.schema.tree import Schema, Subschema, TooIntricate
+from toolcell.schema.tree import Schema, Subschema, TooIntricate, alternatives, members_of, types_of
 
 _MAX_SIZE: Final = 20_000  # values and characters, all together
 _MAX_DEPTH: Final = 12
@@ -26,8 +26,6 @@ _BY_FORMAT: Final = {
     "ipv6": "2001:db8::1",
     "uuid": "00000000-0000-4000-8000-000000000000",
 }
-_CLASSES: Final = {"DIGIT": str.isdigit, "SPACE": str.isspace, "WORD": str.isalnum}
-_ALPHABET: Final = string.ascii_letters + "1234567890" + string.punctuation + " "
 
 
 def sample_arguments(schema: dict[str, Any]) -> dict[str, Any] | None:
@@ -72,7 +70,7 @@ class _Sampler:
             case "array":
                 items = [self.value(each, depth) for each in part.under("prefixItems")]
                 count = self._spend(max(int(keywords.get("minItems", 0)) - len(items), 0))
-                each = under(part, "items")
+                each = part.child("items")
                 if not count and not items and depth < 4 and each.keywords:
                     with suppress(LookupError):
                         yield [self.value(each, depth)]
@@ -100,33 +98,6 @@ class _Sampler:
             yield "ZXhhbXBsZQ=="
         text = f"{nth or ''}example".ljust(shortest, "a")
         yield text[: int(keywords.get("maxLength", len(text)))]
-        if "pattern" in keywords:
-            with suppress(re.error):
-                parsed = _regex_parser.parse(keywords["pattern"])
-                for repeats in (1, 0, shortest, shortest - 1):
-                    yield self._matching(parsed, repeats)
-
-    def _matching(self, parsed: Any, repeats: int) -> str:
-        text = ""
-        for operation, operand in parsed:
-            self._spend(1)
-            match str(operation):
-                case "LITERAL":
-                    text += chr(operand)
-                case "ANY" | "NOT_LITERAL":
-                    text += "b" if operand == ord("a") else "a"
-                case "IN":
-                    text += _one_of(operand)
-                case "BRANCH":
-                    text += self._matching(operand[1][0], repeats)
-                case "SUBPATTERN":
-                    text += self._matching(operand[-1], repeats)
-                case "MAX_REPEAT" | "MIN_REPEAT":
-                    least, most, inner = operand
-                    once, times = self._matching(inner, repeats), max(least, min(most, repeats))
-                    self._spend(len(once) * times)
-                    text += once * times
-        return text
 
     def _spend(self, size: int) -> int:
         self._left -= size
@@ -146,22 +117,3 @@ def _numbers(keywords: dict[str, Any], nth: int) -> Iterator[float]:
         yield from (step * (math.floor(high / step) - nth - extra) for extra in (0, 1))
     if low is not None and high is not None:
         yield (low + high) / 2
-
-
-def _one_of(items: list[tuple[Any, Any]]) -> str:
-    """A character of a class such as `[^a-z\\d]`."""
-
-    def holds(operation: str, operand: Any, character: str) -> bool:
-        if operation == "CATEGORY":
-            name = str(operand)
-            return _CLASSES[name.rpartition("_")[2]](character) != ("_NOT_" in name)
-        low, high = operand if operation == "RANGE" else (operand, operand)
-        return operation != "NEGATE" and bool(low <= ord(character) <= high)
-
-    first, operand = str(items[0][0]), items[0][1]
-    if first in ("LITERAL", "RANGE"):
-        return chr(operand[0] if first == "RANGE" else operand)
-    for character in _ALPHABET:
-        if any(holds(str(op), of, character) for op, of in items) != (first == "NEGATE"):
-            return character
-    raise LookupError

@@ -1,22 +1,29 @@
-"""Looking into a value that does not fit its schema: to drop unset nulls, or to say why."""
+"""Putting a schema into words, and finding where a value does not fit it."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Final
 
 from toolcell import jsontext
-from toolcell.schema.tree import Subschema
+from toolcell.schema.tree import (
+    Subschema,
+    alternatives,
+    kind_of,
+    members_of,
+    stated_types,
+    types_of,
+)
 
 Path = tuple[str | int, ...]
 
-_KINDS: Final = {
-    str: "string",
-    int: "integer",
-    float: "number",
-    bool: "boolean",
-    list: "array",
-    dict: "object",
-    type(None): "null",
+_IN_PYTHON: Final = {
+    "string": "str",
+    "integer": "int",
+    "number": "float",
+    "boolean": "bool",
+    "null": "None",
+    "object": "dict",
+    "array": "list",
 }
 _RULES: Final = {
     "const": "{}",
@@ -49,13 +56,22 @@ class Mismatch:
     names: tuple[str, ...] = ()  # in both cases, the valid ones
 
 
-def kind_of(value: Any) -> str:
-    return _KINDS[type(value)]
-
-
 def brief(value: Any, limit: int = 60) -> str:
     text = jsontext.dumps(value[:limit] if isinstance(value, str) else value).decode()
     return text if len(text) <= limit else text[:limit] + "..."
+
+
+def annotation(part: Subschema) -> str:
+    """The Python annotation that a reader knows it by, such as `list[str] | None`."""
+    if reference := part.keywords.get("$ref"):
+        return str(reference).rpartition("/")[2]
+    if members := members_of(part):
+        return " | ".join(map(brief, members))
+    if options := list(part.under("anyOf", "oneOf")):
+        return " | ".join(map(annotation, options))
+    items = f"[{annotation(part.child('items'))}]" if part.keywords.get("items") else ""
+    names = (_IN_PYTHON[kind] + items * (kind == "array") for kind in stated_types(part))
+    return " | ".join(names) or "Any"
 
 
 def without_unset(part: Subschema, value: Any) -> Any:
@@ -163,29 +179,13 @@ def _likeness(part: Subschema, value: Any) -> int:
 
 def _admits(part: Subschema, value: Any) -> bool:
     """Whether the value is of a JSON type that the subschema allows."""
-    kinds, kind = part.keywords.get("type"), kind_of(value)
-    if kinds is not None:
-        kinds = [kinds] if isinstance(kinds, str) else kinds
-        whole = kind == "integer" or (kind == "number" and value.is_integer())
-        if kind not in kinds and not (whole and ("integer" in kinds or "number" in kinds)):
-            return False
-    return all(_admits(inner, value) for inner in part.under("$ref", "allOf")) and all(
-        any(_admits(member, value) for member in part.under(keyword))
-        for keyword in ("anyOf", "oneOf")
-        if keyword in part.keywords
-    )
+    whole = isinstance(value, float) and value.is_integer()
+    return ("integer" if whole else kind_of(value)) in types_of(part)
 
 
 def _expected(part: Subschema) -> str:
-    return " or ".join(dict.fromkeys(_allowed(part))) or "a value that fits the schema"
-
-
-def _allowed(part: Subschema) -> Iterator[str]:
-    kinds = part.keywords.get("type")
-    if "enum" in part.keywords:
-        yield "one of " + brief(part.keywords["enum"], 500)
-    elif kinds is not None:
-        yield from [kinds] if isinstance(kinds, str) else kinds
-    else:
-        for inner in part.under("$ref", "allOf", "anyOf", "oneOf"):
-            yield from _allowed(inner)
+    words: list[str] = []
+    for option in alternatives(part):
+        members = members_of(option)
+        words += stated_types(option) if members is None else [f"one of {brief(members, 500)}"]
+    return " or ".join(dict.fromkeys(words))

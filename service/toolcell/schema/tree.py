@@ -1,4 +1,7 @@
-"""A JSON Schema as a tree of parts. Its validators fetch nothing, and match in linear time."""
+"""A JSON Schema as a tree of subschemas. Only this module follows `$ref` and unions.
+
+Its validators fetch nothing, and match patterns in linear time.
+"""
 
 import math
 import time
@@ -12,11 +15,21 @@ import jsonschema_rs
 
 _PLAIN_BYTES: Final = 8 << 10
 _URI: Final = "urn:toolcell:schema"
-# Where keywords keep subschemas, for the value itself and for its parts.
+# Where keywords keep subschemas, for the value itself, and for its items or entries.
 ON_THE_VALUE: Final = ("allOf", "anyOf", "oneOf", "not", "if", "then", "else", "dependentSchemas")
-ON_ONE_PART: Final = ("properties", "additionalProperties", "prefixItems", "items")
-ON_ANY_PART: Final = ("patternProperties", "propertyNames", "contains")
-_NAMED: Final = ("properties", "patternProperties", "dependentSchemas", "$defs", "definitions")
+ON_ONE_ITEM: Final = ("properties", "additionalProperties", "prefixItems", "items")
+ON_ANY_ITEM: Final = ("patternProperties", "propertyNames", "contains")
+WITH_SUBSCHEMAS: Final = (*ON_THE_VALUE, *ON_ONE_ITEM, *ON_ANY_ITEM, "$defs", "definitions")
+BY_NAME: Final = ("properties", "patternProperties", "dependentSchemas", "$defs", "definitions")
+_KINDS: Final = {
+    str: "string",
+    int: "integer",
+    float: "number",
+    bool: "boolean",
+    list: "array",
+    dict: "object",
+    type(None): "null",
+}
 
 
 def _parses(parse: Callable[[str], object]) -> Callable[[str], bool]:
@@ -94,7 +107,7 @@ class Schema:
 
 
 class Subschema:
-    """A subschema."""
+    """One part of a schema. `true` and `false` are parts with no keywords."""
 
     def __init__(self, schema: Schema, pointer: str, keywords: Any) -> None:
         self.schema = schema
@@ -117,7 +130,7 @@ class Subschema:
             found: dict[Any, Subschema] = {}
             if held is not None and keyword == "$ref":
                 found[None] = self._target(held)
-            elif isinstance(held, list) or (held is not None and keyword in _NAMED):
+            elif isinstance(held, list) or (held is not None and keyword in BY_NAME):
                 for key, child in enumerate(held) if isinstance(held, list) else held.items():
                     step = str(key).replace("~", "~0").replace("/", "~1")
                     found[key] = self.schema.part(f"{base}/{step}", child)
@@ -131,6 +144,10 @@ class Subschema:
             if keyword in self.keywords:
                 yield from self.children(keyword).values()
 
+    def child(self, keyword: str) -> "Subschema":
+        """The one subschema under a keyword. With none there, anything fits."""
+        return next(self.under(keyword), _ANYTHING)
+
     def _target(self, reference: str) -> "Subschema":
         pointer = unquote(reference.removeprefix("#"))
         if not reference.startswith("#") or pointer[:1] not in ("", "/"):
@@ -143,3 +160,49 @@ class Subschema:
         except (LookupError, TypeError, ValueError):
             raise ValueError(f"$ref {reference[:100]!r} points at nothing") from None
         return self.schema.part(pointer, target)
+
+
+_ANYTHING: Final = Schema({}).start()
+
+
+def parameters_of(schema: dict[str, Any]) -> dict[str, Subschema]:
+    return Schema(schema).start().children("properties")
+
+
+def alternatives(*parts: Subschema) -> Iterator[Subschema]:
+    """The plain subschemas of which a value must fit one, each once, references followed."""
+    waiting, seen = list(reversed(parts)), set()
+    while waiting:
+        if (part := waiting.pop()) not in seen:
+            seen.add(part)
+            inner = list(part.under("$ref", "anyOf", "oneOf")) or list(part.under("allOf"))[:1]
+            if not inner or "type" in part.keywords:
+                yield part
+            else:
+                waiting += reversed(inner)
+
+
+def members_of(part: Subschema) -> list[Any] | None:
+    """Every value that it admits, where it lists them."""
+    return [part.keywords["const"]] if "const" in part.keywords else part.keywords.get("enum")
+
+
+def stated_types(part: Subschema) -> list[str]:
+    stated = part.keywords.get("type", [])
+    return [stated] if isinstance(stated, str) else stated
+
+
+def types_of(part: Subschema) -> set[str]:
+    """The JSON types that any of its alternatives admits."""
+    types: set[str] = set()
+    for option in alternatives(part):
+        if (members := members_of(option)) is not None:
+            types.update(map(kind_of, members))
+        else:
+            types.update(stated_types(option) or _KINDS.values())
+    return types | {"integer"} if "number" in types else types
+
+
+def kind_of(value: Any) -> str:
+    """Its JSON type."""
+    return _KINDS[type(value)]

@@ -14,7 +14,7 @@ from toolcell import jsontext
 from toolcell.errors import ToolcellError
 from toolcell.schema import cost, cpu_limit, explain
 from toolcell.schema.explain import Mismatch
-from toolcell.schema.tree import Schema, Subschema, TooIntricate, is_plain
+from toolcell.schema.tree import Schema, Subschema, TooIntricate, is_plain, kind_of
 
 # What may be done in the service's own process. Anything more is done in a limited process.
 _QUICK_SECONDS: Final = 0.02
@@ -43,8 +43,8 @@ class Validator:
 
         A refusal never lists a `hidden` name, nor quotes from a `hidden` or `opaque` value.
         """
-        mended = self._input.run(arguments, lambda root: _mend(root, arguments, hidden, opaque))
-        return arguments if mended is None else dict(mended)
+        repaired = self._input.run(arguments, lambda root: _repair(root, arguments, hidden, opaque))
+        return arguments if repaired is None else dict(repaired)
 
     def result(self, raw: bytes) -> Any:
         try:
@@ -64,7 +64,7 @@ class _Check:
         self._fits: Callable[[Any], bool] | None = None
         self._weight = 0
 
-    def run(self, value: Any, mend: Repair, size: int | None = None) -> Any:
+    def run(self, value: Any, repair: Repair, size: int | None = None) -> Any:
         """None if the value fits as it is."""
         if fits := self._fits or self._build_if_quick():
             if self._weight <= cost.LIGHT and fits(value):
@@ -75,11 +75,11 @@ class _Check:
                     return None
                 if size <= _QUICK_TO_EXPLAIN:
                     with suppress(TooIntricate):
-                        return mend(self._schema.start(_QUICK_SECONDS))
+                        return repair(self._schema.start(_QUICK_SECONDS))
 
         def whatever_it_takes() -> Any:
             fits = self._fits or self._schema.checker(self._schema.document)
-            return None if fits(value) else mend(self._schema.start())
+            return None if fits(value) else repair(self._schema.start())
 
         return cpu_limit.in_limited_process(whatever_it_takes, self._what)
 
@@ -106,7 +106,7 @@ def _weight_if_quick(text: bytes) -> int:
     return int(cpu_limit.in_limited_process(try_it, "schema"))
 
 
-def _mend(
+def _repair(
     root: Subschema, arguments: dict[str, Any], hidden: Collection[str], opaque: Collection[str]
 ) -> Any:
     try:
@@ -138,7 +138,7 @@ def _refusal(code: str, mismatch: Mismatch, *, quote: bool) -> ToolcellError:
     if name is not None:
         return _bad_name(code, mismatch, name)
     path, value = _spell(mismatch.path), mismatch.value
-    got = explain.kind_of(value)
+    got = kind_of(value)
     shown = got
     if isinstance(value, list):
         shown += f" of {len(value)}"

@@ -8,8 +8,7 @@ from collections.abc import Iterator
 from itertools import count
 from typing import Any, Final
 
-from toolcell.schema.compare import alternatives, members_of, types_of
-from toolcell.schema.tree import Schema, Subschema
+from toolcell.schema.tree import Schema, Subschema, alternatives, members_of, types_of
 
 _SHELL, _CODE, _URL = "a shell command", "code", "any URL"
 # Matched against the end of a name in snake case, less a plural's "s".

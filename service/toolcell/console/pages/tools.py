@@ -9,10 +9,12 @@ from toolcell.console.highlight import diff_listing, source_listing
 from toolcell.console.pages.reader import read_whole
 from toolcell.console.request import PageRequest
 from toolcell.console.routing import Pages
-from toolcell.console.schema_form import fields_of, type_of
+from toolcell.console.schema_form import fields_of
 from toolcell.console.text import as_text
 from toolcell.errors import ToolcellError
 from toolcell.provenance.files import File
+from toolcell.schema.explain import annotation
+from toolcell.schema.tree import Schema
 from toolcell.tools import browse
 from toolcell.tools.diffs import unified_diff
 from toolcell.tools.review import ReviewState
@@ -78,7 +80,7 @@ def contract_page(visit: PageRequest) -> Response:
         "contract",
         version,
         fields=fields_of(contract.input_schema),
-        returns=type_of(contract.output_schema),
+        returns=annotation(Schema(contract.output_schema).start()),
         terms=_terms(version),
     )
 

@@ -6,8 +6,8 @@ from msgspec.structs import replace
 
 from toolcell import jsontext
 from toolcell.errors import STATUS, ToolcellError
-from toolcell.schema.compare import alternatives, disagreement, types_of
-from toolcell.schema.tree import Schema
+from toolcell.schema.compare import disagreement
+from toolcell.schema.tree import Schema, types_of
 from toolcell.submit.manifest.model import Manifest
 from toolcell.tools.contract import Contract, DeclaredError
 
@@ -68,7 +68,7 @@ def _parameters(manifest: Manifest, coded: Contract) -> dict[str, Any]:
             theirs = "none" if default is ... else jsontext.dumps(default).decode()
             raise _disagrees(f"parameters.{name}: the code's default is {theirs}")
         # Strict function calling has no optional parameters: it requires each, and null is "unset".
-        takes_null = any("null" in types_of(option) for option in alternatives(part))
+        takes_null = "null" in types_of(part)
         if name not in coded.input_schema["required"] and not takes_null:
             properties[name] = _without_null(stated)
             if properties[name] != stated and name in required:
