@@ -1,8 +1,11 @@
-"""A typed client for a toolcell service. Importing it loads none of the server."""
+"""A typed client for a toolcell service. Importing it loads none of the server.
 
-from toolcell.client._channel import route
-from toolcell.client._clients import DEFAULT_URL, AsyncClient, Client
-from toolcell.client._errors import (
+It is also shipped alone, as `toolcell_client`, so its imports are relative.
+"""
+
+from ._channel import route
+from ._clients import DEFAULT_URL, AsyncClient, Client
+from ._errors import (
     ApprovalRequired,
     Busy,
     NoReply,
@@ -13,7 +16,7 @@ from toolcell.client._errors import (
     ToolFailed,
     Violation,
 )
-from toolcell.client._models import (
+from ._models import (
     Approval,
     ApprovalArgument,
     File,

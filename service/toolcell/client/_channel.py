@@ -1,7 +1,8 @@
 """One request and its answer: credentials, retries, event streams, and failures as exceptions."""
 
 import random
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Final
 from urllib.parse import quote
@@ -9,9 +10,9 @@ from urllib.parse import quote
 import httpx
 import msgspec
 
-from toolcell.client._errors import NoReply, ToolcellError, ToolFailed, from_envelope
-from toolcell.client._models import Progress
-from toolcell.client._wire import Sink, Wire
+from ._errors import NoReply, ToolcellError, ToolFailed, from_envelope
+from ._models import Progress
+from ._wire import Sink, Wire
 
 OnProgress = Callable[[Progress], object]
 
@@ -44,7 +45,8 @@ class Channel:
         retries = self.retries if repeatable or method != "POST" else 0
         tried = 0
         while True:
-            response, body = await self._exchange(request, on_progress)
+            with self._reaching():
+                response, body = await self._exchange(request, on_progress)
             answer = self._parse(response, body)
             if not isinstance(answer, ToolcellError):
                 return answer
@@ -57,10 +59,11 @@ class Channel:
             tried += 1
 
     async def download(self, path: str, sink: Sink) -> None:
-        response = await self._send(self._build("GET", path, {}), stream=True)
-        if response.is_success:
-            return await self._pour(response, sink)
-        raise self._parse(response, await self._read(response))
+        with self._reaching():
+            response = await self.wire.send(self._build("GET", path, {}), stream=True)
+            if response.is_success:
+                return await self.wire.pour(response, sink)
+            raise self._parse(response, await self._read(response))
 
     def _build(
         self,
@@ -83,32 +86,27 @@ class Channel:
     async def _exchange(
         self, request: httpx.Request, on_progress: OnProgress | None
     ) -> tuple[httpx.Response, bytes]:
-        response = await self._send(request, stream=on_progress is not None)
+        response = await self.wire.send(request, stream=on_progress is not None)
         if on_progress is None:
             return response, response.content
         if not response.headers.get("content-type", "").startswith("text/event-stream"):
             return response, await self._read(response)
         events = _Events(on_progress)
-        await self._pour(response, events.feed)
+        await self.wire.pour(response, events.feed)
         if events.reply is None:
             raise self._no_reply("the stream ended before the reply")
         return response, events.reply
 
-    async def _send(self, request: httpx.Request, stream: bool) -> httpx.Response:
+    @contextmanager
+    def _reaching(self) -> Iterator[None]:
         try:
-            return await self.wire.send(request, stream)
-        except httpx.RequestError as error:
-            raise self._no_reply(str(error) or type(error).__name__) from error
-
-    async def _pour(self, response: httpx.Response, sink: Sink) -> None:
-        try:
-            await self.wire.pour(response, sink)
+            yield
         except httpx.RequestError as error:
             raise self._no_reply(str(error) or type(error).__name__) from error
 
     async def _read(self, response: httpx.Response) -> bytes:
         chunks: list[bytes] = []
-        await self._pour(response, chunks.append)
+        await self.wire.pour(response, chunks.append)
         return b"".join(chunks)
 
     def _parse(self, response: httpx.Response, body: bytes) -> Any:

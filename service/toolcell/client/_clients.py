@@ -7,13 +7,13 @@ import re
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import replace
-from typing import Any, Concatenate, Final, ParamSpec, Self, TypeVar
+from typing import Any, ClassVar, Concatenate, Final, ParamSpec, Self, TypeVar
 
 import httpx
 
-from toolcell.client._channel import Channel
-from toolcell.client._operations import Operations
-from toolcell.client._wire import AsyncWire, BlockingWire, Wire, finish
+from ._channel import Channel
+from ._operations import Operations
+from ._wire import AsyncWire, BlockingWire, Wire, finish
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -33,12 +33,8 @@ def _blocking(
     return method
 
 
-class Client:
-    """`url` and `token` default to TOOLCELL_URL and TOOLCELL_TOKEN. Threads may share one.
-
-    `as_agent` lowers a stronger token for as long as a model chooses what is sent.
-    Further options, such as `timeout` or `verify`, go to httpx.
-    """
+class _Base:
+    _wire: ClassVar[Callable[..., Wire]]
 
     def __init__(
         self,
@@ -49,7 +45,38 @@ class Client:
         retries: int = 3,
         **http_options: Any,
     ) -> None:
-        self._channel = _open(BlockingWire, url, token, as_agent, retries, http_options)
+        """`url` and `token` default to TOOLCELL_URL and TOOLCELL_TOKEN.
+
+        `as_agent` lowers a stronger token for as long as a model chooses what is sent.
+        Further options, such as `timeout` or `verify`, go to httpx.
+        """
+        url = (url or os.environ.get("TOOLCELL_URL") or DEFAULT_URL).strip().rstrip("/")
+        try:
+            address = httpx.URL(url)
+        except httpx.InvalidURL as error:
+            raise ValueError(f"The URL {url!r} cannot be used: {error}") from error
+        if address.scheme not in ("http", "https") or not address.host:
+            raise ValueError(f"The URL must look like {DEFAULT_URL}, and {url!r} does not.")
+        if token is None:  # an empty one must not turn into the environment's, maybe a stronger one
+            token = os.getenv("TOOLCELL_TOKEN", "")
+        headers = _credentials(token, as_agent)
+        defaults = {
+            "timeout": _TIMEOUT,
+            "verify": address.scheme == "https",  # loading certificates is slow, and HTTP uses none
+            "trust_env": address.host not in ("127.0.0.1", "::1", "localhost"),  # no proxy
+        }
+        self._channel = Channel(type(self)._wire(**defaults | http_options), url, headers, retries)
+
+    def _with_token(self, token: str) -> Self:
+        other = copy.copy(self)
+        other._channel = replace(self._channel, headers=_credentials(token, as_agent=False))
+        return other
+
+
+class Client(_Base):
+    """The blocking client. Threads may share one."""
+
+    _wire = BlockingWire
 
     submit = _blocking(Operations.submit)
     tool = _blocking(Operations.tool)
@@ -82,7 +109,7 @@ class Client:
         """A client for a new session, which ends with the block. It shares these connections."""
         session = self.open_session(bind, expires_in_seconds=expires_in_seconds)
         try:
-            yield _with_token(self, session.token)
+            yield self._with_token(session.token)
         finally:
             self.end_session(session.id)
 
@@ -96,19 +123,10 @@ class Client:
         self.close()
 
 
-class AsyncClient(Operations):
+class AsyncClient(_Base, Operations):
     """`Client` for asyncio. Cancelling a read-only call stops the tool."""
 
-    def __init__(
-        self,
-        url: str | None = None,
-        token: str | None = None,
-        *,
-        as_agent: bool = False,
-        retries: int = 3,
-        **http_options: Any,
-    ) -> None:
-        super().__init__(_open(AsyncWire, url, token, as_agent, retries, http_options))
+    _wire = AsyncWire
 
     @asynccontextmanager
     async def session(
@@ -116,7 +134,7 @@ class AsyncClient(Operations):
     ) -> AsyncIterator[Self]:
         session = await self.open_session(bind, expires_in_seconds=expires_in_seconds)
         try:
-            yield _with_token(self, session.token)
+            yield self._with_token(session.token)
         finally:
             await self.end_session(session.id)
 
@@ -128,40 +146,6 @@ class AsyncClient(Operations):
 
     async def __aexit__(self, *_: object) -> None:
         await self.close()
-
-
-C = TypeVar("C", bound=Client | AsyncClient)
-
-
-def _with_token(client: C, token: str) -> C:
-    other = copy.copy(client)
-    other._channel = replace(client._channel, headers=_credentials(token, as_agent=False))
-    return other
-
-
-def _open(
-    wire: Callable[..., Wire],
-    url: str | None,
-    token: str | None,
-    as_agent: bool,
-    retries: int,
-    http_options: dict[str, Any],
-) -> Channel:
-    url = (url or os.environ.get("TOOLCELL_URL") or DEFAULT_URL).strip().rstrip("/")
-    try:
-        address = httpx.URL(url)
-    except httpx.InvalidURL as error:
-        raise ValueError(f"The URL {url!r} cannot be used: {error}") from error
-    if address.scheme not in ("http", "https") or not address.host:
-        raise ValueError(f"The URL must look like {DEFAULT_URL}, and {url!r} does not.")
-    # An empty token is a mistake, and must not turn into the environment's, which may be stronger.
-    headers = _credentials(os.getenv("TOOLCELL_TOKEN", "") if token is None else token, as_agent)
-    defaults = {
-        "timeout": _TIMEOUT,
-        "verify": address.scheme == "https",  # loading certificates is slow, and HTTP uses none
-        "trust_env": address.host not in ("127.0.0.1", "::1", "localhost"),  # no proxy in between
-    }
-    return Channel(wire(**defaults | http_options), url, headers, retries)
 
 
 def _credentials(token: str, as_agent: bool) -> dict[str, str]:

@@ -13,9 +13,9 @@ from typing import Any, BinaryIO, Final, Literal
 
 from msgspec import convert
 
-from toolcell.client._channel import Channel, OnProgress, route
-from toolcell.client._errors import ApprovalRequired, Busy, NoReply, Refused, ToolcellError
-from toolcell.client._models import (
+from ._channel import Channel, OnProgress, route
+from ._errors import ApprovalRequired, Busy, NoReply, Refused, ToolcellError
+from ._models import (
     Approval,
     File,
     Flow,
