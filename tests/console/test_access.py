@@ -13,7 +13,7 @@ OPEN_TO_APPROVERS = {
     *("/", "/pending", "/approvals", "/approvals/{subject}", "/approvals/{subject}/whole"),
     *("/approvals/{subject}/answer", "/sign-out", "/{anything:path}"),
 }
-ENDPOINTS = [each for module in site.MODULES for each in module.pages.endpoints if not each.public]
+ENDPOINTS = [each for module in site.MODULES for each in module.pages.endpoints if each.right]
 
 
 def state(admin, approval):

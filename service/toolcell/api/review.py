@@ -1,5 +1,9 @@
 """Admin review: what waits, the code, the record, and decisions about them."""
 
+from typing import Annotated
+
+from fastapi import Query
+
 from toolcell.api.routing import CallerDep, Done, Limit, ServiceDep, guarded_router
 from toolcell.api.tools import Sources
 from toolcell.audit.reader import EntrySummary, EntryView
@@ -30,11 +34,11 @@ def show_inbox(service: ServiceDep, caller: CallerDep, limit: Limit = 50) -> Inb
 def list_versions_for_review(
     service: ServiceDep,
     caller: CallerDep,
-    standing: ReviewState = "current",
+    state: Annotated[ReviewState, Query(alias="standing")] = "current",
     after: str = "",
     limit: Limit = 100,
 ) -> Page[VersionSummary]:
-    return service.review.page(caller, standing, after, limit)
+    return service.review.page(caller, state, after, limit)
 
 
 @router.get("/versions/{version_id}")
@@ -104,8 +108,7 @@ def list_calls(
 @router.get("/calls/{call_id}")
 def show_call(service: ServiceDep, caller: CallerDep, call_id: str) -> EntryView:
     """Any entry of the record, by its id."""
-    caller.require("administer")
-    return service.entries.show(caller, call_id)
+    return service.entries.show_to_admin(caller, call_id)
 
 
 @router.get("/violations")

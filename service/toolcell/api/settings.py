@@ -30,7 +30,6 @@ def list_tokens(
 
 @router.delete("/tokens/{token_id}")
 def revoke_token(service: ServiceDep, caller: CallerDep, token_id: str) -> Done:
-    caller.require("administer")
     service.tokens.revoke(caller, token_id)
     return Done()
 

@@ -82,5 +82,5 @@ def open_session(service: ServiceDep, caller: CallerDep, session: NewSession) ->
 
 @router.delete("/sessions/{session_id}")
 def end_session(service: ServiceDep, caller: CallerDep, session_id: str) -> Done:
-    service.tokens.revoke(caller, session_id)
+    service.tokens.end_session(caller, session_id)
     return Done()

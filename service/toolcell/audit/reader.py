@@ -107,6 +107,10 @@ class Entries:
                 return _search(connection, query, and_(*tests), after, limit)
             return page_of(_summaries(connection, _before(query, after).limit(limit + 1)), limit)
 
+    def show_to_admin(self, caller: Caller, entry_id: str) -> EntryView:
+        caller.require("administer")
+        return self.show(caller, entry_id)
+
     def show(self, caller: Caller, entry_id: str) -> EntryView:
         """All of an entry for an admin; the trace and logs of a call or submit for its author."""
         query = select(entries, self._author).filter_by(id=entry_id, workspace=caller.workspace)

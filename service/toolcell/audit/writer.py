@@ -22,13 +22,13 @@ _INSERT_ENTRY: Final = str(insert(tables.entries).compile(dialect=sqlite.dialect
 _INSERT_EDGE: Final = str(insert(tables.edges).compile(dialect=sqlite.dialect()))
 _SMALL_PAYLOAD: Final = 256 << 10  # a larger one would hold up the event loop
 
-EntryKind = (
-    Literal["call", "intent", "approval"]
-    | Literal["submit", "roll_back", "retire", "pin", "unpin", "endorse", "quarantine", "release"]
-    | Literal["upload", "endorse_value", "taint", "retention"]
-    | Literal["token", "session", "revoke", "sign_in"]
-    | Literal["slot", "dependency", "package", "connection"]
-)
+EntryKind = Literal[
+    "call", "intent", "approval",
+    "submit", "roll_back", "retire", "pin", "unpin", "endorse", "quarantine", "release",
+    "upload", "endorse_value", "taint", "retention",
+    "token", "session", "revoke", "sign_in",
+    "slot", "dependency", "package", "connection",
+]  # fmt: skip
 
 
 @dataclass(slots=True)

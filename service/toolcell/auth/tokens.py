@@ -89,7 +89,12 @@ class Tokens:
         return self._issue(caller, "ses", "agent", caller.actor, expires_at, **session)
 
     def revoke(self, caller: Caller, token_id: str) -> None:
-        """End a token and the sessions that it opened. A host may end its own sessions."""
+        """End a token and the sessions that it opened."""
+        caller.require("administer")
+        self.end_session(caller, token_id)
+
+    def end_session(self, caller: Caller, token_id: str) -> None:
+        """A host may end its own sessions, and an admin any."""
         with self._record.transaction() as transaction:
             connection = transaction.connection
             row = connection.execute(select(tokens).where(tokens.c.id == token_id)).first()

@@ -13,6 +13,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route, Router
 
+from toolcell.caller import Right
 from toolcell.console.rendering import ROOT
 from toolcell.console.request import PageRequest
 from toolcell.errors import ToolcellError, invalid_request
@@ -43,7 +44,7 @@ class _Endpoint:
     method: str
     path: str
     handler: Handler
-    public: bool
+    right: Right | None  # None where no sign-in is needed
     back: Handler | None
 
 
@@ -53,18 +54,20 @@ class Pages:
     def __init__(self) -> None:
         self.endpoints: list[_Endpoint] = []
 
-    def get(self, path: str, *, public: bool = False) -> Callable[[H], H]:
-        return self._add("GET", path, public, None)
+    def get(self, path: str, *, right: Right | None = "administer") -> Callable[[H], H]:
+        return self._add("GET", path, right, None)
 
     def post(
-        self, path: str, *, back: Handler | None = None, public: bool = False
+        self, path: str, *, back: Handler | None = None, right: Right | None = "administer"
     ) -> Callable[[H], H]:
         """`back` is the form's own page, shown again with what was typed if that is refused."""
-        return self._add("POST", path, public, back)
+        return self._add("POST", path, right, back)
 
-    def _add(self, method: str, path: str, public: bool, back: Handler | None) -> Callable[[H], H]:
+    def _add(
+        self, method: str, path: str, right: Right | None, back: Handler | None
+    ) -> Callable[[H], H]:
         def register(handler: H) -> H:
-            self.endpoints.append(_Endpoint(method, path, handler, public, back))
+            self.endpoints.append(_Endpoint(method, path, handler, right, back))
             return handler
 
         return register
@@ -102,13 +105,14 @@ async def _answer(visit: PageRequest, endpoint: _Endpoint) -> Response:
 
 
 async def _admit(visit: PageRequest, endpoint: _Endpoint) -> None:
-    if not endpoint.public:
+    if endpoint.right:
         visit.signed_in = await visit.core.sign_ins.caller(visit.secret)
+        visit.signed_in.require(endpoint.right)
     if endpoint.method == "POST":
-        limit = _SIGN_IN_FORM_BYTES if endpoint.public else visit.core.policy.limits.request_mb * MB
+        limit = visit.core.policy.limits.request_mb * MB if endpoint.right else _SIGN_IN_FORM_BYTES
         visit.form = await _read_form(visit.request, limit)
         signed = hmac.compare_digest(visit.field("csrf").encode(), visit.csrf.encode())
-        if not _is_same_origin(visit.request) or not (signed or endpoint.public):
+        if not _is_same_origin(visit.request) or (endpoint.right and not signed):
             message = "That form did not come from this sign-in. Load the page again and retry."
             raise ToolcellError("forbidden", message)
 

@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from sqlalchemy import Connection, select, update
+from sqlalchemy import ColumnElement, Connection, Select, func, or_, select, update
 
 from toolcell.audit.writer import Entry, EntryKind, RecordWriter, Transaction
 from toolcell.caller import Caller
@@ -19,10 +19,10 @@ from toolcell.tools.diffs import unified_diff
 from toolcell.tools.version import Version, select_versions
 from toolcell.tools.views import VersionSummary, summary
 
-ReviewState = Literal["current", "unreviewed", "quarantined", "flagged"]
+ReviewState = Literal["current", "unreviewed", "flagged", "quarantined"]
 
 _LIVE = IS_CURRENT & ~tools.c.retired
-REVIEW_STATES = {
+_IN_STATE = {
     "current": IS_CURRENT,
     "unreviewed": _LIVE & (versions.c.authored_by != "human") & reviews.c.endorsed_by.is_(None),
     "quarantined": reviews.c.quarantine_reason.is_not(None),
@@ -38,15 +38,25 @@ class Review:
         self._database = record.database
 
     def page(
-        self, caller: Caller, standing: ReviewState, after: str = "", limit: int = 100
+        self, caller: Caller, state: ReviewState, after: str = "", limit: int = 100, text: str = ""
     ) -> Page[VersionSummary]:
-        """Newest first."""
-        caller.require("administer")
-        query = select_versions().where(versions.c.workspace == caller.workspace)
-        query = query.where(REVIEW_STATES[standing], *([versions.c.id < after] if after else []))
+        """Newest first. `text` is looked for in the tool's name, the author and the digest."""
+        searched = (tools.c.name, versions.c.author, versions.c.digest)
+        matches = (
+            [or_(*(each.icontains(text, autoescape=True) for each in searched))] if text else []
+        )
+        return self._newest(_select_ids(caller, _IN_STATE[state], *matches), after, limit)
+
+    def history(
+        self, caller: Caller, version: Version, after: str = "", limit: int = 100
+    ) -> Page[VersionSummary]:
+        """The versions of the same tool, newest first."""
+        return self._newest(_select_ids(caller, tools.c.id == version.tool_id), after, limit)
+
+    def count(self, caller: Caller, state: ReviewState) -> int:
+        query = _select_ids(caller, _IN_STATE[state]).with_only_columns(func.count(versions.c.id))
         with self._database.read() as connection:
-            rows = connection.execute(query.order_by(versions.c.id.desc()).limit(limit + 1))
-            return page_of([summary(row) for row in rows], limit)
+            return connection.execute(query).scalar_one()
 
     def version(self, caller: Caller, version_id: str) -> Version:
         caller.require("administer")
@@ -102,6 +112,15 @@ class Review:
             change_tool(transaction, caller, version, "pin" if pinned else "unpin", pinned=pinned)
         return self.version(caller, version_id)
 
+    def _newest(self, ids: Select[str], after: str, limit: int) -> Page[VersionSummary]:
+        # Ids first: sorting whole rows would read the contract of every version that matches.
+        ids = ids.where(versions.c.id < after) if after else ids
+        with self._database.read() as connection:
+            found = connection.scalars(ids.order_by(versions.c.id.desc()).limit(limit + 1)).all()
+            query = select_versions().where(versions.c.id.in_(found))
+            rows = connection.execute(query.order_by(versions.c.id.desc()))
+            return page_of([summary(row) for row in rows], limit)
+
     def _decide(
         self, caller: Caller, version_id: str, kind: EntryKind, reason: str, **changes: Any
     ) -> Version:
@@ -114,6 +133,14 @@ class Review:
                 Entry(kind, caller.workspace, caller.actor, detail, version.name, version.id)
             )
         return self.version(caller, version_id)
+
+
+def as_seen(version: Version, digest: str) -> Version:
+    """The version, provided that it is the code which the admin had before them."""
+    if version.digest != digest:
+        message = f"{version.name} is no longer the code that was on your screen. Read it again."
+        raise ToolcellError("invalid_request", message, status=409)
+    return version
 
 
 def count_violation(
@@ -130,6 +157,12 @@ def count_violation(
         transaction.add(
             Entry("quarantine", version.workspace, "jail", detail, version.name, version.id)
         )
+
+
+def _select_ids(caller: Caller, *where: ColumnElement[bool]) -> Select[str]:
+    caller.require("administer")
+    query = select_versions().with_only_columns(versions.c.id)
+    return query.where(versions.c.workspace == caller.workspace, *where)
 
 
 def _change_review(connection: Connection, version: Version, **changes: Any) -> int:

@@ -11,7 +11,6 @@ from toolcell.console.text import Excerpt, as_editable
 from toolcell.gate.approvals import ApprovalView
 from toolcell.gate.types import State
 from toolcell.inbox import inbox
-from toolcell.tools import browse
 from toolcell.tools.review import ReviewState
 
 pages = Pages()
@@ -19,17 +18,16 @@ pages = Pages()
 _SHOWN: Final = 10  # of each kind, in the inbox
 _ROOM: Final = 120_000  # characters for all the arguments of one approval
 _STATES: Final[tuple[State | None, ...]] = (None, *get_args(State))
-_STANDINGS: Final[tuple[ReviewState, ...]] = ("quarantined", "flagged", "unreviewed")
+_COUNTED: Final[tuple[ReviewState, ...]] = ("quarantined", "flagged", "unreviewed")
 _known_targets: dict[str, list[Excerpt]] = {}
 
 
-@pages.get("/")
+@pages.get("/", right="answer approvals")
 def inbox_page(visit: PageRequest) -> Response:
-    core, who = visit.core, visit.who
-    waiting = inbox(core, who, _SHOWN + 1)
+    waiting = inbox(visit.core, visit.who, _SHOWN + 1)
     counts = {
-        standing: browse.count(core.database, who, standing) if getattr(waiting, standing) else 0
-        for standing in _STANDINGS
+        state: visit.core.review.count(visit.who, state) if getattr(waiting, state) else 0
+        for state in _COUNTED
     }
     targets = {
         each.id: _targets(visit, each.id) for each in waiting.approvals + waiting.unknown_outcomes
@@ -37,21 +35,21 @@ def inbox_page(visit: PageRequest) -> Response:
     return visit.render("inbox.html", inbox=waiting, shown=_SHOWN, counts=counts, targets=targets)
 
 
-@pages.get("/pending")
+@pages.get("/pending", right="answer approvals")
 def pending_count(visit: PageRequest) -> Response:
     """For the badge on every page."""
     page = visit.core.approvals.page(visit.who, "pending", limit=99)
     return JSONResponse(f"{len(page.items) or ''}{'+' if page.next else ''}")
 
 
-@pages.get("/approvals")
+@pages.get("/approvals", right="answer approvals")
 def approvals_page(visit: PageRequest) -> Response:
     state = visit.choice("state", _STATES)
     page = visit.core.approvals.page(visit.who, state, visit.query("after"), 50)
     return visit.render("approvals.html", page=page, state=state)
 
 
-@pages.get("/approvals/{subject}")
+@pages.get("/approvals/{subject}", right="answer approvals")
 def approval_page(visit: PageRequest) -> Response:
     approval = visit.core.approvals.show(visit.who, visit.subject)
     values = _values(approval)
@@ -61,13 +59,13 @@ def approval_page(visit: PageRequest) -> Response:
     return visit.render("approval.html", approval=approval, excerpts=excerpts, version=version)
 
 
-@pages.get("/approvals/{subject}/whole")
+@pages.get("/approvals/{subject}/whole", right="answer approvals")
 def whole_argument(visit: PageRequest) -> Response:
     approval = visit.core.approvals.show(visit.who, visit.subject)
     return read_whole(visit, _values(approval), f"/approvals/{approval.id}")
 
 
-@pages.post("/approvals/{subject}/answer", back=approval_page)
+@pages.post("/approvals/{subject}/answer", back=approval_page, right="answer approvals")
 def answer(visit: PageRequest) -> Response:
     approval = visit.core.approvals.answer(
         visit.who,

@@ -1,11 +1,11 @@
 """The record: calls, violations and everything else."""
 
 import re
-from typing import Any, Final
+from typing import Any, Final, get_args
 
 from starlette.responses import Response
 
-from toolcell.audit.reader import EntryView
+from toolcell.audit.writer import EntryKind
 from toolcell.console.pages.reader import read_whole
 from toolcell.console.request import PageRequest
 from toolcell.console.routing import Pages
@@ -17,11 +17,7 @@ _ID: Final = re.compile(r"(call|rec|val|file|ver|apr)_[0-9a-f]{34}")
 _PAGE_OF: Final = {"call": "calls", "rec": "calls", "ver": "versions", "apr": "approvals"}
 _NEVER_RECORDED: Final = ("unauthorized", "store_unavailable", "internal_error")
 _OUTCOMES: Final = ("ok", "failed", "dry_run", *sorted(STATUS.keys() - _NEVER_RECORDED))
-_KINDS: Final = (
-    *("call", "submit", "approval", "endorse", "quarantine", "release", "roll_back", "upload"),
-    *("taint", "endorse_value", "slot", "dependency", "token", "revoke", "session", "sign_in"),
-    *("package", "connection", "retire", "retention"),
-)
+_KINDS: Final = get_args(EntryKind)
 
 
 @pages.get("/calls")
@@ -36,20 +32,15 @@ def violations_page(visit: PageRequest) -> Response:
 
 @pages.get("/calls/{subject}")
 def entry_page(visit: PageRequest) -> Response:
-    return visit.render("entry.html", entry=_entry(visit))
+    return visit.render("entry.html", entry=visit.core.entries.show(visit.who, visit.subject))
 
 
 @pages.get("/calls/{subject}/whole")
 def whole_payload(visit: PageRequest) -> Response:
-    entry = _entry(visit)
+    entry = visit.core.entries.show(visit.who, visit.subject)
     parts = ("arguments", "result", "error", "trace", "logs", "detail")
     values: dict[str, tuple[str, Any]] = {name: (name, getattr(entry, name)) for name in parts}
     return read_whole(visit, values, f"/calls/{entry.id}")
-
-
-def _entry(visit: PageRequest) -> EntryView:
-    visit.who.require("administer")
-    return visit.core.entries.show(visit.who, visit.subject)
 
 
 def _search(visit: PageRequest, template: str, kind: str | None, outcome: str) -> Response:

@@ -32,7 +32,6 @@ def connections_page(visit: PageRequest) -> Response:
 
 @pages.get("/settings/new-connection")
 def new_connection_page(visit: PageRequest) -> Response:
-    visit.who.require("administer")
     visit.form = visit.form or {"reads": "GET /**\nHEAD /**", "auth": "bearer"}
     return visit.render("settings/connection.html", connection=None, callback=_callback(visit))
 

@@ -19,12 +19,12 @@ async def to_inbox(request: Request) -> Response:
     return RedirectResponse(f"{ROOT}/")
 
 
-@pages.get("/sign-in", public=True)
+@pages.get("/sign-in", right=None)
 def sign_in_page(visit: PageRequest) -> Response:
     return visit.render("sign_in.html")
 
 
-@pages.post("/sign-in", back=sign_in_page, public=True)
+@pages.post("/sign-in", back=sign_in_page, right=None)
 async def sign_in(visit: PageRequest) -> Response:
     caller = await visit.core.tokens.authenticate(visit.field("token"))
     secret = await asyncio.to_thread(visit.core.sign_ins.open, caller)
@@ -35,7 +35,7 @@ async def sign_in(visit: PageRequest) -> Response:
     return response
 
 
-@pages.post("/sign-out")
+@pages.post("/sign-out", right="answer approvals")
 def sign_out(visit: PageRequest) -> Response:
     visit.core.sign_ins.close(visit.secret)
     response = visit.redirect("/sign-in", "You are signed out.")
@@ -43,7 +43,7 @@ def sign_out(visit: PageRequest) -> Response:
     return response
 
 
-@pages.get("/static/{subject}", public=True)
+@pages.get("/static/{subject}", right=None)
 async def asset(visit: PageRequest) -> Response:
     if visit.subject not in ASSETS:
         raise ToolcellError("not_found", "There is no such file.")
@@ -51,6 +51,6 @@ async def asset(visit: PageRequest) -> Response:
     return Response(ASSETS[visit.subject], 200, kept, mimetypes.guess_type(visit.subject)[0])
 
 
-@pages.get("/{anything:path}")
+@pages.get("/{anything:path}", right="answer approvals")
 def unknown(visit: PageRequest) -> Response:
     raise ToolcellError("not_found", "There is no such page.")

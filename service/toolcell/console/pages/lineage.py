@@ -13,7 +13,6 @@ pages = Pages()
 
 @pages.get("/lineage/{subject}")
 def lineage_page(visit: PageRequest) -> Response:
-    visit.who.require("administer")
     trace = partial(visit.core.lineage.trace, visit.who, visit.subject)
     graph = trace(limit=24, fan_out=4)
     node = next(each for each in graph.nodes if each.id == graph.root)

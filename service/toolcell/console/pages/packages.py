@@ -12,13 +12,11 @@ pages = Pages()
 
 @pages.get("/settings/packages")
 def packages_page(visit: PageRequest) -> Response:
-    visit.who.require("administer")
     return visit.render("settings/packages.html", packages=visit.core.packages.all(visit.who))
 
 
 @pages.get("/settings/packages/{subject}")
 def package_page(visit: PageRequest) -> Response:
-    visit.who.require("administer")
     package = visit.core.packages.show(visit.who, visit.subject)
     shown = {
         f"value-{each.name}": as_text(each.value)
@@ -57,7 +55,6 @@ def remove(visit: PageRequest) -> Response:
 
 @pages.get("/settings/packages/{subject}/skill")
 def skill_page(visit: PageRequest) -> Response:
-    visit.who.require("administer")
     skill = visit.core.skills.read(visit.who, visit.subject, visit.query("of"))
     others = (f"\n\n━━━ {path} ━━━\n\n{text}" for path, text in skill.files.items())
     whole = {skill.name: (f"{skill.package}/{skill.name}", skill.text + "".join(others))}

@@ -11,7 +11,7 @@ from toolcell.console.pages.tools import render_tab, shown_version
 from toolcell.console.request import PageRequest
 from toolcell.console.routing import Pages
 from toolcell.console.schema_form import Field, fields_of, values_of
-from toolcell.tools import browse
+from toolcell.tools.review import as_seen
 from toolcell.tools.version import Version
 
 pages = Pages()
@@ -30,7 +30,7 @@ def run_page(visit: PageRequest, reply: dict[str, Any] | None = None) -> Respons
 async def run(visit: PageRequest) -> Response:
     core, who = visit.core, visit.who
     name = (await asyncio.to_thread(shown_version, visit)).name
-    version = browse.as_seen(await core.catalog.current(who, name), visit.field("digest"))
+    version = as_seen(await core.catalog.current(who, name), visit.field("digest"))
     fields = _fields(visit, version)
     refs = _refs(visit, fields)
     request = CallRequest(

@@ -1,6 +1,6 @@
 """Reading what was written, and deciding about it."""
 
-from typing import Any, Final
+from typing import Any, get_args
 
 import msgspec
 from starlette.responses import Response, StreamingResponse
@@ -15,21 +15,18 @@ from toolcell.errors import ToolcellError
 from toolcell.provenance.files import File
 from toolcell.schema.explain import annotation
 from toolcell.schema.tree import Schema
-from toolcell.tools import browse
 from toolcell.tools.diffs import unified_diff
-from toolcell.tools.review import ReviewState
+from toolcell.tools.review import ReviewState, as_seen
 from toolcell.tools.version import Version
 
 pages = Pages()
 
-_STANDINGS: Final[tuple[ReviewState, ...]] = ("current", "unreviewed", "flagged", "quarantined")
-
 
 @pages.get("/tools")
 def tools_page(visit: PageRequest) -> Response:
-    standing, text = visit.choice("standing", _STANDINGS), visit.query("q")[:200]
-    page = browse.find(visit.core.database, visit.who, standing, text, visit.query("after"), 50)
-    return visit.render("tools.html", page=page, standing=standing)
+    state, text = visit.choice("standing", get_args(ReviewState)), visit.query("q")[:200]
+    page = visit.core.review.page(visit.who, state, visit.query("after"), 50, text)
+    return visit.render("tools.html", page=page, state=state)
 
 
 @pages.get("/versions/{subject}")
@@ -54,7 +51,7 @@ def download_file(visit: PageRequest) -> Response:
 @pages.get("/versions/{subject}/changes")
 def changes_page(visit: PageRequest) -> Response:
     core, who, version = visit.core, visit.who, shown_version(visit)
-    earlier = browse.history(core.database, who, version, version.id, 1).items
+    earlier = core.review.history(who, version, version.id, 1).items
     against_id = visit.query("against") or (earlier[0].id if earlier else None)
     against = core.review.version(who, against_id) if against_id else None
     unified = core.review.diff(who, version.id, against_id)
@@ -66,7 +63,7 @@ def changes_page(visit: PageRequest) -> Response:
         "changes",
         version,
         against=against,
-        others=browse.history(core.database, who, version, "", 100).items,
+        others=core.review.history(who, version).items,
         listing=diff_listing(unified, visit.number("part")),
     )
 
@@ -95,14 +92,14 @@ def whole_contract(visit: PageRequest) -> Response:
 @pages.get("/versions/{subject}/history")
 def history_page(visit: PageRequest) -> Response:
     version = shown_version(visit)
-    page = browse.history(visit.core.database, visit.who, version, visit.query("after"), 50)
+    page = visit.core.review.history(visit.who, version, visit.query("after"), 50)
     return render_tab(visit, "history", version, page=page)
 
 
 @pages.post("/versions/{subject}/decide", back=source_page)
 def decide(visit: PageRequest) -> Response:
     review, who = visit.core.review, visit.who
-    version = browse.as_seen(shown_version(visit), visit.field("digest"))
+    version = as_seen(shown_version(visit), visit.field("digest"))
     match visit.field("decision"):
         case "endorse":
             review.endorse(who, version.id)
