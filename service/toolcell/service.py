@@ -17,7 +17,6 @@ from toolcell.audit.writer import RecordWriter
 from toolcell.auth.sign_ins import SignIns
 from toolcell.auth.tokens import Tokens
 from toolcell.calls.pipeline import CallPipeline
-from toolcell.calls.scheduler import Scheduler
 from toolcell.connections.registry import Connections
 from toolcell.discovery.definitions import Definitions
 from toolcell.discovery.search import Search
@@ -28,6 +27,7 @@ from toolcell.gate.webhook import Webhook
 from toolcell.lineage.trace import Lineage
 from toolcell.packages.installer import Installer
 from toolcell.packages.registry import Packages
+from toolcell.packages.scheduler import Scheduler
 from toolcell.packages.settings import PackageSettings
 from toolcell.packages.skills import Skills
 from toolcell.policy import Policy
@@ -83,23 +83,24 @@ class Service:
         self.slots = Slots(record)
         self.review = Review(record)
         self.requirements = DependencyApprovals(record, policy, jail)
-        self.submitter = SubmitPipeline(record, policy, self.requirements, jail, trusted)
         self.gate = Gate(record, policy, self.liveness)
         self.approvals = Approvals(record, self.gate)
         self.packages = Packages(record, self.keys)
         self.skills = Skills(database)
-        self.installer = Installer(record, self.keys, self.submitter)
         self.connections = Connections(record, self.keys, policy)
+        runners: dict[str, Runner] = {"jail": jail, "trusted": trusted}
         self.calls = CallPipeline(
             record,
             policy,
             self.catalog,
             self.gate,
             self.approvals,
-            {"jail": jail, "trusted": trusted},
+            runners,
             self.connections,
             PackageSettings(database, self.keys),
         )
+        self.submitter = SubmitPipeline(record, policy, self.requirements, runners, self.calls)
+        self.installer = Installer(record, self.keys, self.submitter)
         self.scheduler = Scheduler(database, policy, self.tokens, self.calls)
         self.lineage = Lineage(database)
         self.audit = Audit(database, self.keys)

@@ -16,7 +16,6 @@ from toolcell.policy import Policy
 from toolcell.schema.examples import sample_arguments
 from toolcell.service import Service, Settings, open_service
 from toolcell.submit.manifest.export import MADE_UP, with_unknown_field
-from toolcell.submit.manifest.run_tests import why_not_run
 from toolcell.submit.request import Submission
 from toolcell.tools.version import Version
 
@@ -119,7 +118,7 @@ class _Trial:
         if example is None:
             return "open", "no arguments could be made up; add a manifest with a valid test", None
         mode = self._contract.rules_for(example.get("action")).mode
-        reason = why_not_run(self._contract, example, trusted=self._version.trusted)
+        reason = self._calls.why_untestable(self._version, example)
         if mode != "read_only":
             reason = reason or f"a {mode} call runs only after an approval"
         error = await self._call(example, dry_run=reason is not None)

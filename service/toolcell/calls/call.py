@@ -35,7 +35,7 @@ class Call:
         version: Version,
         runner: Runner,
         request: CallRequest,
-        on_progress: OnProgress | None,
+        on_progress: OnProgress | None = None,
     ) -> None:
         self.id = new_id("call")
         self.caller, self.version, self.runner, self.sent = caller, version, runner, request

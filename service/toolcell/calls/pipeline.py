@@ -3,6 +3,8 @@
 import asyncio
 import re
 from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -25,11 +27,12 @@ from toolcell.gate.types import Action, KeyedRequest
 from toolcell.models import EncodedReply
 from toolcell.packages.settings import PackageSettings
 from toolcell.policy import Policy
-from toolcell.runners.job import Outcome, Runner
+from toolcell.runners.job import Hooks, Outcome, Runner
 from toolcell.schema import cpu_limit
 from toolcell.store.ids import new_id
 from toolcell.tools.access import check_may_call
 from toolcell.tools.catalog import Catalog
+from toolcell.tools.version import Version
 
 _KEY = re.compile(r"[ -~]{1,255}")
 
@@ -96,6 +99,37 @@ class CallPipeline:
         keyed = await asyncio.to_thread(self._approvals.request_behind, caller, approval_id)
         request = CallRequest.model_validate(keyed.request)
         return await self.call(caller, keyed.tool, request, keyed.key, on_progress)
+
+    async def prepare_test(self, caller: Caller, draft: Version, given: dict[str, Any]) -> Call:
+        """The first half of a manifest's test: raises if a call would refuse these arguments."""
+        request, runner = CallRequest(arguments=given), self._runners[draft.runner]
+        call = Call(self._database, self._gate, replace(caller, bind={}), draft, runner, request)
+        await arguments.resolve(call, self._database)
+        await cpu_limit.inline_or_thread(caller.actor, arguments.validate, call)
+        return call
+
+    def why_untestable(self, version: Version, given: dict[str, Any]) -> str | None:
+        """A test has no approval, grant, setting or input file. Says which this call would need."""
+        contract, acts = version.contract, self._runners[version.runner].traits.acts_at_once
+        if acts and not contract.states_mode:
+            return "it is trusted and states no mode"
+        if acts and (mode := contract.rules_for(given.get("action")).mode) != "read_only":
+            return f"a trusted {mode} tool runs only after an approval"
+        if contract.connections:
+            return f"it needs the connection {', '.join(contract.connections)}"
+        if contract.settings and (needed := contract.settings["required"]):
+            return f"it needs the setting {', '.join(needed)}"
+        if files := [name for name in contract.path_params if given.get(name) is not None]:
+            return f"it needs a file for {', '.join(files)}"
+        return None
+
+    async def run_test(self, call: Call, draft: Hooks) -> Outcome:
+        """The second half: run it and check its result. The submit's entry is its record."""
+        assert self.why_untestable(call.version, call.sent.arguments) is None
+        call.outcome = await call.runner.run(replace(call.job(), hooks=draft))
+        with suppress(ToolcellError):  # it is the outcome's error too
+            await cpu_limit.inline_or_thread(call.caller.actor, _checked_result, call)
+        return call.outcome
 
     async def drain(self) -> None:
         """Wait for every write in flight, whichever way it came."""

@@ -26,8 +26,9 @@ from toolcell.schema.validate import Validator
 from toolcell.store.database import upsert
 from toolcell.store.keys import Keys
 from toolcell.store.tables import packages, tools
+from toolcell.submit.draft import Draft
 from toolcell.submit.pipeline import SubmitPipeline
-from toolcell.submit.register import Draft, register
+from toolcell.submit.register import register
 from toolcell.tools.catalog import check_may_change
 
 _COMPILES_AT_ONCE: Final = 2
@@ -51,7 +52,7 @@ class Installer:
         async def compile_one(tool: PackagedTool) -> None:
             try:
                 async with turns:
-                    draft = await self._submitter.compile(
+                    draft = await self._submitter.prepare(
                         caller, tool.submission, tool.package_options
                     )
                 drafts[draft.name] = draft
@@ -75,7 +76,7 @@ class Installer:
         except ToolcellError as error:
             for draft in drafts.values():
                 cause = f"The package {draft.package} was refused: {error.message}"
-                await self._submitter.abandon(draft, ToolcellError("cancelled", cause))
+                await self._submitter.refuse(draft, ToolcellError("cancelled", cause))
             raise
 
     def _check_owner(self, caller: Caller, name: str) -> None:

@@ -3,12 +3,13 @@
 from dataclasses import dataclass, field
 
 from toolcell import jsontext
+from toolcell.caller import Caller
 from toolcell.errors import ToolcellError
 from toolcell.policy import KB, Limits
 from toolcell.provenance import labels
-from toolcell.provenance.files import FileKind
+from toolcell.provenance.files import File, FileKind
 from toolcell.provenance.labels import Labels
-from toolcell.store.ids import new_id
+from toolcell.store.ids import new_id, now_ms
 from toolcell.submit.request import Submission, SubmittedFile, undecodable
 from toolcell.submit.source import check_path, clean_source
 
@@ -32,6 +33,22 @@ class DraftFile:
     @property
     def is_code(self) -> bool:
         return self.kind != "data"
+
+    def as_file(self, author: Caller, version_id: str, blob_id: str | None) -> File:
+        return File(
+            id=self.id,
+            workspace=author.workspace,
+            kind=self.kind,
+            path=self.path,
+            digest=self.digest,
+            size=len(self.content),
+            blob_id=blob_id,
+            author=author.actor,
+            created_at=now_ms(),
+            labels=self.labels,
+            version_id=version_id,
+            read_by_compile=self.read_by_compile,
+        )
 
     def derive_from(self, parent_id: str, parent_labels: Labels) -> None:
         self.parents.append(parent_id)

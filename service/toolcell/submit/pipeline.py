@@ -1,15 +1,15 @@
-"""Submitting a tool: work out who wrote it, compile it where it will run, and register it."""
+"""The pipeline of a submit: read, pin, compile, make the contract, test, register."""
 
 import asyncio
 import time
-from collections.abc import AsyncIterator
-from dataclasses import replace
-from functools import partial
-from typing import Any, Literal
+from collections.abc import Mapping
+
+from msgspec.structs import replace
 
 from toolcell import jsontext
-from toolcell.audit.writer import Entry, RecordWriter
+from toolcell.audit.writer import RecordWriter
 from toolcell.caller import Caller
+from toolcell.calls.pipeline import CallPipeline
 from toolcell.errors import ToolcellError
 from toolcell.policy import Policy
 from toolcell.runners.job import Job, JobFile, Outcome, Program, Runner
@@ -20,15 +20,16 @@ from toolcell.submit import authorship
 from toolcell.submit.build_contract import PackageOptions, make_contract, timeout_for
 from toolcell.submit.compile_result import read_signature
 from toolcell.submit.dependency_approval import DependencyApprovals
-from toolcell.submit.draft_files import DraftFile, draft_files
-from toolcell.submit.manifest.model import Manifest, read_manifest
+from toolcell.submit.draft import Draft
+from toolcell.submit.draft_files import draft_files
+from toolcell.submit.manifest.model import read_manifest
 from toolcell.submit.manifest.run_tests import run_tests
-from toolcell.submit.register import Draft, register, tool_to_replace
+from toolcell.submit.register import register, tool_to_replace
 from toolcell.submit.request import Submission
 from toolcell.submit.secret_scan import refuse_credentials
 from toolcell.submit.source import imported_modules
-from toolcell.tools.contract import Contract
-from toolcell.tools.version import Authorship, Build, Tested, Version
+from toolcell.tools.access import is_open_to_agents
+from toolcell.tools.version import Build, Version
 
 # A compile must have time to import a large library, however quick the tool's calls must be.
 _LEAST_COMPILE_MS = 5000
@@ -40,198 +41,125 @@ class SubmitPipeline:
         record: RecordWriter,
         policy: Policy,
         requirements: DependencyApprovals,
-        jail: Runner,
-        trusted: Runner,
+        runners: Mapping[str, Runner],
+        calls: CallPipeline,
     ) -> None:
         self._record = record
         self._limits = policy.limits
         self._requirements = requirements
-        self._jail, self._trusted = jail, trusted
+        self._runners = runners
+        self._calls = calls
 
     async def submit(self, caller: Caller, submission: Submission) -> tuple[Version, bool]:
         """The version that is now current, and whether it was not already."""
-        draft = await self.compile(caller, submission)
-
-        def commit() -> tuple[Version, bool]:
-            with self._record.transaction() as transaction:
-                return register(transaction, caller, draft)
-
+        draft = await self.prepare(caller, submission, PackageOptions(submission.name))
         try:
-            return await asyncio.to_thread(commit)
+            return await asyncio.to_thread(self._register, draft)
         except ToolcellError as error:
-            await self.abandon(draft, error)
+            await self.refuse(draft, error)
             raise
 
-    async def compile(
-        self, caller: Caller, submission: Submission, options: PackageOptions | None = None
+    async def prepare(
+        self, caller: Caller, submission: Submission, options: PackageOptions
     ) -> Draft:
-        """Everything short of registering."""
+        """Every step but the last, which a package takes for all of its tools at once."""
         caller.require("submit tools")
-        started, options = time.perf_counter_ns(), options or PackageOptions(submission.name)
-        name = options.name
-        files, manifest, authored_by = await cpu_limit.in_thread(
-            caller.actor, self._read, caller, submission, name
-        )
-        timeout_ms = timeout_for(submission, manifest, self._limits)
-        entry = Entry("submit", caller.workspace, caller.actor, {"authored_by": authored_by}, name)
-        trusted = authored_by == "human"
-        if trusted and submission.connections:  # nothing would keep it from acting before the gate
-            message = 'Connections are for jailed tools. Submit it with "authored_by": "agent".'
-            raise ToolcellError("invalid_request", message)
-        runner = self._trusted if trusted else self._jail
-        hooks = _DraftHooks(files)
-        outcome = Outcome()  # of the latest job, whose logs explain a refusal
-
-        async def run(do: Literal["compile", "call"], arguments: bytes = b"{}") -> Outcome:
-            nonlocal outcome
-            limit_ms = timeout_ms if do == "call" else max(timeout_ms, _LEAST_COMPILE_MS)
-            outcome = await runner.run(Job(do, program, hooks, limit_ms, caller.actor, arguments))
-            return outcome
-
+        started, draft = time.perf_counter_ns(), Draft(caller, submission, options)
+        await cpu_limit.in_thread(caller.actor, self._read, draft)
         try:
-            program = await asyncio.to_thread(self._program, caller, submission, files, trusted)
-            if failure := (await run("compile")).error:
-                raise failure
-            note_outcome(entry, outcome, None)
-            _note_reads(files, hooks.opened, trusted)
-            signature = await cpu_limit.inline_or_thread(
-                caller.actor, read_signature, outcome.result
-            )
-            contract, warnings = await cpu_limit.in_thread(
-                caller.actor,
-                make_contract,
-                submission,
-                signature,
-                manifest,
-                options,
-                timeout_ms,
-                trusted,
-            )
-            imports = tuple(sorted({*program.imports, *signature.needs}))
-            tests: tuple[Tested, ...] = ()
-            if manifest:
-                program = replace(program, imports=imports, plan=signature.plan)
-                call, total_ms = partial(run, "call"), self._limits.max_timeout_ms
-                tests = await run_tests(
-                    manifest,
-                    contract,
-                    call,
-                    caller=caller.actor,
-                    trusted=trusted,
-                    total_ms=total_ms,
-                )
-                entry.detail["tests"] = {"ran": sum(t.ran for t in tests), "of": len(tests)}
+            await asyncio.to_thread(self._pin, draft)
+            await self._compile(draft)
+            await cpu_limit.in_thread(caller.actor, _make_contract, draft)
+            if draft.manifest:
+                await run_tests(draft, draft.manifest, self._calls, self._limits.max_timeout_ms)
         except ToolcellError as error:
-            note_outcome(entry, outcome, error)
-            await self._refuse(entry, error, files)
+            note_outcome(draft.entry, draft.outcome, error)
+            await self.refuse(draft, error)
             raise
+        draft.entry.duration_us = (time.perf_counter_ns() - started) // 1000
+        return draft
 
-        warnings += [
-            f"The test {test.name!r} was only checked against the schema, not run: {test.note}."
-            for test in tests
-            if not test.ran
-        ]
-        build = Build(
-            function=submission.name,
-            imports=imports,
-            requirements=program.requirements,
-            warnings=(
-                *signature.warnings,
-                *warnings,
-                *_trust_warnings(caller, submission, contract, authored_by),
-            ),
-            plan=signature.plan,
-            tests=tests,
-        )
-        entry.duration_us = (time.perf_counter_ns() - started) // 1000
-        return Draft(name, authored_by, files, contract, build, entry, options.package)
+    async def refuse(self, draft: Draft, error: ToolcellError) -> None:
+        """Nothing is registered, but the record keeps the attempt and its code for admins."""
+        entry = draft.entry
+        if entry.outcome == "ok":
+            note_outcome(entry, Outcome(), error)
+        entry.arguments, entry.version_id = jsontext.dumps(draft.sources), None
+        error.details["record_id"] = entry.id
+        await self._record.append(entry)
 
-    async def abandon(self, draft: Draft, error: ToolcellError) -> None:
-        """Record a draft that compiled, but will not be registered."""
-        await self._refuse(draft.entry, error, draft.files)
-
-    def _read(
-        self, caller: Caller, submission: Submission, name: str
-    ) -> tuple[list[DraftFile], Manifest | None, Authorship]:
+    def _read(self, draft: Draft) -> None:
         """What is refused here leaves no entry, so a credential never reaches the record."""
-        files = draft_files(submission, self._limits)
+        caller, submission, database = draft.caller, draft.submission, self._record.database
+        draft.files = files = draft_files(submission, self._limits)
         # Before any refusal, since a person may later be asked to submit what was refused.
         if untrusted := authorship.untrusted_author(caller, submission):
-            with self._record.database.write() as connection:
+            with database.write() as connection:
                 authorship.remember_author(connection, caller.workspace, files, untrusted)
         for file in files:
             if file.is_code:
                 refuse_credentials(file.content, file.path)
-        manifest = read_manifest(submission.manifest) if submission.manifest else None
-        files[0].read_by_compile = True
-        with self._record.database.read() as connection:
-            tool = tool_to_replace(connection, caller, name)
+        draft.manifest = read_manifest(submission.manifest) if submission.manifest else None
+        with database.read() as connection:
+            tool = tool_to_replace(connection, caller, draft.name)
             authorship.inherit(connection, caller, submission, files, tool)
-            return files, manifest, authorship.authorship(connection, caller, submission, files)
+            draft.authored_by = authorship.authorship(connection, caller, submission, files)
+        draft.entry.detail["authored_by"] = draft.authored_by
+        draft.timeout_ms = timeout_for(submission, draft.manifest, self._limits)
+        if submission.connections and self._runner(draft).traits.acts_at_once:
+            message = 'Connections are for jailed tools. Submit it with "authored_by": "agent".'
+            raise ToolcellError("invalid_request", message)
 
-    def _program(
-        self, caller: Caller, submission: Submission, files: list[DraftFile], trusted: bool
-    ) -> Program:
-        sources = {file.path: file.content.decode() for file in files if file.is_code}
+    def _pin(self, draft: Draft) -> None:
+        function, sources = draft.submission.name, draft.sources
         own_modules = {path.partition("/")[0].removesuffix(".py") for path in sources}
         imports = {m for text in sources.values() for m in imported_modules(text)} - own_modules
-        return Program(
-            name=submission.name,
-            key=new_id("draft"),
-            source=files[0].content,
-            files=tuple(JobFile(file.id, file.path, len(file.content)) for file in files[1:]),
-            imports=tuple(sorted(imports)),
-            requirements=(
-                () if trusted else self._requirements.pin(caller, submission.name, sources, imports)
-            ),
+        pins: tuple[str, ...] = ()
+        if not draft.trusted:
+            pins = self._requirements.pin(draft.caller, function, sources, imports)
+        draft.build = Build(function, tuple(sorted(imports)), pins)
+
+    async def _compile(self, draft: Draft) -> None:
+        runner, build, (own, *others) = self._runner(draft), draft.build, draft.files
+        beside = tuple(JobFile(file.id, file.path, len(file.content)) for file in others)
+        program = Program(
+            build.function, new_id("draft"), own.content, beside, build.imports, build.requirements
         )
+        limit_ms = max(draft.timeout_ms, _LEAST_COMPILE_MS)
+        job = Job("compile", program, draft, limit_ms, draft.caller.actor)
+        draft.outcome = await runner.run(job)
+        if draft.outcome.error:
+            raise draft.outcome.error
+        note_outcome(draft.entry, draft.outcome, None)
+        own.read_by_compile = True
+        for file in others:
+            if file.id in draft.opened or not runner.traits.watched:
+                file.read_by_compile = True
+                own.derive_from(file.id, file.labels)
 
-    async def _refuse(self, entry: Entry, error: ToolcellError, files: list[DraftFile]) -> None:
-        """Nothing is registered, but the record keeps the attempt and its code for admins."""
-        if entry.outcome == "ok":
-            note_outcome(entry, Outcome(), error)
-        code = {file.path: file.content.decode() for file in files if file.is_code}
-        entry.arguments, entry.version_id = jsontext.dumps(code), None
-        error.details["record_id"] = entry.id
-        await self._record.append(entry)
+    def _register(self, draft: Draft) -> tuple[Version, bool]:
+        with self._record.transaction() as transaction:
+            return register(transaction, draft.caller, draft)
 
-
-class _DraftHooks:
-    """A draft may read the submitted files, and nothing else that it does reaches the service."""
-
-    def __init__(self, files: list[DraftFile]) -> None:
-        self._files = {file.id: file for file in files}
-        self.opened: set[str] = set()
-
-    async def read(self, file: JobFile) -> AsyncIterator[bytes]:
-        self.opened.add(file.id)
-        yield self._files[file.id].content
-
-    async def keep(self, path: str, chunks: AsyncIterator[bytes]) -> None:
-        async for _ in chunks:
-            pass
-
-    def progress(self, message: str, percent: float | None) -> None:
-        pass
-
-    async def request(self, head: dict[str, Any], body: bytes) -> tuple[dict[str, Any], bytes]:
-        raise ToolcellError("definition_load_error", "A compile or a test has no connections.")
+    def _runner(self, draft: Draft) -> Runner:
+        return self._runners["trusted" if draft.trusted else "jail"]
 
 
-def _note_reads(files: list[DraftFile], opened: set[str], trusted: bool) -> None:
-    for file in files[1:]:
-        file.read_by_compile = trusted or file.id in opened  # nothing watches a trusted tool
-        if file.read_by_compile:
-            files[0].derive_from(file.id, file.labels)
-
-
-def _trust_warnings(
-    caller: Caller, submission: Submission, contract: Contract, authored_by: Authorship
-) -> tuple[str, ...]:
-    if authored_by == "human":
-        if contract.states_mode or contract.people_only:
-            return ()
-        return ("Agents cannot call this trusted tool until you state its `mode`.",)
-    if "submit trusted tools" in caller.rights and submission.authored_by in (None, "human"):
-        return ("This code is tainted or was first submitted by an agent, so it runs jailed.",)
-    return ()
+def _make_contract(draft: Draft) -> None:
+    signature = read_signature(draft.outcome.result)
+    draft.contract, warnings = make_contract(
+        draft.submission, signature, draft.manifest, draft.options, draft.timeout_ms, draft.trusted
+    )
+    if not is_open_to_agents(draft.contract, trusted=draft.trusted):
+        if not draft.contract.people_only:
+            warnings.append("Agents cannot call this trusted tool until you state its `mode`.")
+    elif not (draft.trusted or authorship.untrusted_author(draft.caller, draft.submission)):
+        warnings.append(
+            "This code is tainted or was first submitted by an agent, so it runs jailed."
+        )
+    draft.build = replace(
+        draft.build,
+        imports=tuple(sorted({*draft.build.imports, *signature.needs})),
+        warnings=(*signature.warnings, *warnings),
+        plan=signature.plan,
+    )

@@ -1,47 +1,24 @@
 """A compiled submission, and the transaction that turns it into a version."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import msgspec
 from sqlalchemy import Connection, Row, func, insert, select, update
 
-from toolcell import jsontext
-from toolcell.audit.writer import Entry, Transaction
+from toolcell.audit.writer import Transaction
 from toolcell.caller import Caller
 from toolcell.errors import ToolcellError
 from toolcell.provenance import graph, labels
-from toolcell.provenance.files import File, add_file
+from toolcell.provenance.files import add_file
 from toolcell.store import blobs
 from toolcell.store.database import invalidate, upsert
 from toolcell.store.ids import new_id, now_ms
 from toolcell.store.tables import files, tools, versions
 from toolcell.submit.authorship import remember_author
-from toolcell.submit.draft_files import DraftFile
+from toolcell.submit.draft import Draft
 from toolcell.tools.catalog import check_may_change, check_no_weaker, version_by_id, visible_to
-from toolcell.tools.contract import Contract
 from toolcell.tools.slots import rules_of
-from toolcell.tools.version import Authorship, Build, Version
-
-
-@dataclass(slots=True)
-class Draft:
-    name: str
-    authored_by: Authorship
-    files: list[DraftFile]
-    contract: Contract
-    build: Build
-    entry: Entry  # the record of the submit, which commits with the version
-    package: str | None = None
-
-    @property
-    def digest(self) -> str:
-        covered = {
-            "files": {file.path: file.digest for file in self.files},
-            "contract": self.contract,
-            "requirements": self.build.requirements,
-        }
-        return jsontext.digest(jsontext.canonical(covered))
+from toolcell.tools.version import Version
 
 
 def tool_to_replace(connection: Connection, caller: Caller, name: str) -> Row[Any] | None:
@@ -126,7 +103,7 @@ def _same_version(connection: Connection, tool_id: str, draft: Draft) -> str | N
 
 
 def _add_version(connection: Connection, caller: Caller, tool_id: str, draft: Draft) -> str:
-    version_id, created_at = new_id("ver"), now_ms()
+    version_id = new_id("ver")
     newest = select(func.max(versions.c.number)).where(versions.c.tool_id == tool_id)
     row = {
         "id": version_id,
@@ -136,7 +113,7 @@ def _add_version(connection: Connection, caller: Caller, tool_id: str, draft: Dr
         "digest": draft.digest,
         "author": caller.actor,
         "authored_by": draft.authored_by,
-        "created_at": created_at,
+        "created_at": now_ms(),
         "people_only": draft.contract.people_only,
         "contract": msgspec.to_builtins(draft.contract),
         "build": msgspec.to_builtins(draft.build),
@@ -144,20 +121,6 @@ def _add_version(connection: Connection, caller: Caller, tool_id: str, draft: Dr
     connection.execute(insert(versions), row)
     for each in draft.files:
         blob = blobs.put(connection, each.content)
-        file = File(
-            id=each.id,
-            workspace=caller.workspace,
-            kind=each.kind,
-            path=each.path,
-            digest=blob.digest,
-            size=blob.size,
-            blob_id=blob.id,
-            author=caller.actor,
-            created_at=created_at,
-            labels=each.labels,
-            version_id=version_id,
-            read_by_compile=each.read_by_compile,
-        )
-        add_file(connection, file, each.parents)
+        add_file(connection, each.as_file(caller, version_id, blob.id), each.parents)
     graph.connect(connection, version_id, [draft.files[0].id])
     return version_id

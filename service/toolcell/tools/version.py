@@ -1,7 +1,7 @@
 """One version of a tool, loaded with all that a call needs to know about it."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
 
@@ -55,21 +55,21 @@ class Version:
     build: Build
     source: bytes
     files: tuple[File, ...]  # the tool's own file first
-    endorsed_by: str | None
-    quarantine_reason: str | None
-    # Of the tool that it belongs to.
-    tool_id: str
     workspace: str
     name: str
     owner: str
-    session: str
-    package: str | None
-    current: bool
-    retired: bool
-    flagged: bool
-    pinned: bool
-    bound: Mapping[str, Any]  # by an admin
-    allowed: Mapping[str, list[Any]]
+    endorsed_by: str | None = None
+    quarantine_reason: str | None = None
+    # Of the tool that it belongs to. A draft belongs to none.
+    tool_id: str = ""
+    session: str = ""
+    package: str | None = None
+    current: bool = False
+    retired: bool = False
+    flagged: bool = False
+    pinned: bool = False
+    bound: Mapping[str, Any] = field(default_factory=dict)  # by an admin
+    allowed: Mapping[str, list[Any]] = field(default_factory=dict)
 
     @property
     def trusted(self) -> bool:
