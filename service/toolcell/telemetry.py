@@ -10,7 +10,8 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import partial
-from typing import Any
+from itertools import product
+from typing import Any, get_args
 
 from prometheus_client import (
     CollectorRegistry,
@@ -24,7 +25,8 @@ from prometheus_client import (
 from toolcell import jsontext
 from toolcell.audit.writer import Entry
 from toolcell.caller import Caller
-from toolcell.errors import ToolcellError
+from toolcell.errors import STATUS, ToolcellError
+from toolcell.runners.job import ViolationKind
 
 _BUCKETS = (0.001, 0.002, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5, 30, 300)
 
@@ -44,6 +46,11 @@ class Metrics:
         self._violations = Counter(
             "toolcell_violations", "Attempts to leave the jail.", ("kind",), registry=registry
         )
+        # `increase()` misses the first event of a series that did not exist before it.
+        for kind in get_args(ViolationKind):
+            self._violations.labels(kind)
+        for kind, outcome in product(("call", "submit"), ("ok", "dry_run", *STATUS)):
+            self._entries.labels(kind, outcome)
         pool = Gauge("toolcell_pool", "Cells, and calls that wait.", ("state",), registry=registry)
         for state in pool_stats():
             pool.labels(state).set_function(partial(lambda name: pool_stats()[name], state))

@@ -9,6 +9,8 @@ import pytest
 
 from support.samples import ECHO, Listener, sender, sent
 from support.server import eventually, ok, refused
+from toolcell.caller import operator
+from toolcell.telemetry import Metrics
 
 NAP = "import time\ndef nap(seconds: float) -> str:\n    time.sleep(seconds)\n    return 'up'\n"
 
@@ -29,6 +31,13 @@ def test_calls_show_in_metrics_and_json_logs(server, agent, host):
     refused(agent.get("/metrics"), "forbidden")
     [line] = eventually(lambda: [x for x in server.log.read_text().splitlines() if call_id in x])
     assert json.loads(line)["tool"] == "echo" and "private" not in line
+
+
+def test_counters_exist_before_their_first_event():
+    fresh = Metrics(dict).render(operator()).decode()
+    for kind in ("egress", "folder_escape", "exec", "syscall"):
+        assert f'toolcell_violations_total{{kind="{kind}"}} 0.0' in fresh
+    assert 'toolcell_entries_total{kind="call",outcome="outcome_unknown"} 0.0' in fresh
 
 
 def test_a_call_is_traced_under_its_traceparent(start_server):

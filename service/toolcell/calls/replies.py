@@ -1,6 +1,6 @@
 """The envelope of a call, and how much of a failure its caller may see."""
 
-from typing import Any
+from typing import Any, Final
 
 import msgspec
 
@@ -12,12 +12,19 @@ from toolcell.provenance.files import File
 from toolcell.provenance.graph import value_of
 from toolcell.provenance.values import provenance_json
 
+_ONLY_PRINTED: Final = (
+    "The tool printed, but returned nothing. To give an answer, `return` it. What it printed is in "
+    "the logs of {}: `read` that id, or GET it under /calls/."
+)
+
 
 def success(call: Call, result: bytes, outputs: list[File]) -> EncodedReply:
     body = _envelope(call, None if call.sent.only_reference else msgspec.Raw(result))
     body["provenance"] = provenance_json(value_of(call.id), call.labels)
     if outputs:
         body["files"] = [file.view().model_dump(mode="json") for file in outputs]
+    if call.outcome.logs and result == b"null" and _may_read_logs(call):
+        call.warnings[_ONLY_PRINTED.format(call.id)] = None
     if call.outcome.warnings or call.warnings:
         body["warnings"] = [*call.outcome.warnings, *call.warnings]
     return EncodedReply(200, jsontext.dumps(body))
@@ -33,6 +40,10 @@ def failure(call: Call, error: ToolcellError) -> EncodedReply:
     if call.warnings:
         extra["warnings"] = list(call.warnings)
     return EncodedReply(error.status, jsontext.dumps(error.envelope(call.version.name) | extra))
+
+
+def _may_read_logs(call: Call) -> bool:
+    return call.caller.role == "admin" or call.caller.actor == call.version.author
 
 
 def _envelope(call: Call, result: Any) -> dict[str, Any]:

@@ -63,9 +63,8 @@ def _skill_text(service: Service, caller: Caller, wanted: str) -> str:
 
 async def file_part(service: Service, file: File, offset: int, size: int) -> bytes:
     part = bytearray()
-    async for chunk in service.files.contents(file):
-        part += chunk[offset : offset + size - len(part)]
-        offset = max(offset - len(chunk), 0)
+    async for chunk in service.files.contents(file, offset):
+        part += chunk[: size - len(part)]
         if len(part) == size:
             break
     return bytes(part)

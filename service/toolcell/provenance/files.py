@@ -157,8 +157,8 @@ class Files:
         with self._database.read() as connection:
             return find_file(connection, caller, file_id)
 
-    def contents(self, file: File) -> AsyncIterator[bytes]:
-        return blobs.stream(self._database, kept_blob(file), file.size)
+    def contents(self, file: File, offset: int = 0) -> AsyncIterator[bytes]:
+        return blobs.stream(self._database, kept_blob(file), file.size, offset)
 
     def _register(self, file: File) -> None:
         detail = {"file": file.id, "digest": file.digest, "size": file.size}

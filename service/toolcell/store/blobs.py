@@ -2,11 +2,13 @@
 
 import asyncio
 import hashlib
+from bisect import bisect_right
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Final
 
-from sqlalchemy import Connection, delete, insert, select
+from sqlalchemy import Connection, delete, func, insert, select
 
 from toolcell import jsontext
 from toolcell.errors import ToolcellError
@@ -63,15 +65,28 @@ async def put_stream(database: Database, stream: AsyncIterator[bytes]) -> Blob:
     return Blob(blob_id, "sha256:" + hasher.hexdigest(), size)
 
 
-async def stream(database: Database, blob_id: str, size: int) -> AsyncIterator[bytes]:
-    number = 0
-    while size > 0:
+async def stream(
+    database: Database, blob_id: str, size: int, offset: int = 0
+) -> AsyncIterator[bytes]:
+    """The contents from `offset` on. The chunks before it are not read."""
+    number, skip, left = 0, offset, size - offset
+    if offset >= CHUNK_SIZE:
+        number, skip = await database.query(lambda connection: _locate(connection, blob_id, offset))
+    while left > 0:
         query = select(chunks.c.data).where(chunks.c.blob_id == blob_id, chunks.c.number == number)
         data = await database.query(lambda connection: connection.scalar(query))  # noqa: B023
         if data is None:
             raise ToolcellError("not_found", "Retention has dropped this file's contents.")
-        yield data
-        number, size = number + 1, size - len(data)
+        yield data[skip:]
+        number, skip, left = number + 1, 0, left - (len(data) - skip)
+
+
+def _locate(connection: Connection, blob_id: str, offset: int) -> tuple[int, int]:
+    """The chunk that holds an offset, and the place in it. Chunks differ in size."""
+    query = select(func.length(chunks.c.data)).filter_by(blob_id=blob_id).order_by(chunks.c.number)
+    starts = [0, *accumulate(connection.scalars(query))]
+    number = bisect_right(starts, offset) - 1
+    return number, offset - starts[number]
 
 
 def discard(database: Database, blob_id: str) -> None:

@@ -67,12 +67,16 @@ def make_contract(
     if manifest:
         contract, warnings = adopt(manifest, contract, {submission.name, options.name})
         risks = risky_parameters(contract.input_schema) | risks
-    _check_rules_name_parameters(contract, submission.name)
+    _check_rules_name_parameters(contract, submission)
 
     risks = {name: what for name, what in risks.items() if name in contract.parameters}
     advice = "Prefer a narrower parameter, such as an id or a choice."
     if trusted:
-        advice = "The tool is trusted, so it is a static slot: an agent cannot fill it freely."
+        risks = {name: what for name, what in risks.items() if name not in submission.fluid_params}
+        advice = (
+            "The tool is trusted, so it is a static slot: an agent cannot fill it freely. If it is "
+            "harmless, list it in `fluid_params`; only an admin may drop a slot from a live tool."
+        )
         contract = replace(contract, static_params=tuple(sorted({*contract.static_params, *risks})))
     warnings += [
         f"Parameter `{name}` seems to take {what}. {advice}" for name, what in risks.items()
@@ -80,8 +84,12 @@ def make_contract(
     return contract, warnings
 
 
-def _check_rules_name_parameters(contract: Contract, function: str) -> None:
-    named = {*contract.rules_for().static_params, *(["action"] if contract.actions else [])}
+def _check_rules_name_parameters(contract: Contract, submission: Submission) -> None:
+    static, function = contract.rules_for().static_params, submission.name
+    if both := sorted(set(static) & set(submission.fluid_params)):
+        message = f"{both[0]!r} is declared static, so it cannot be in `fluid_params`."
+        raise ToolcellError("invalid_request", message)
+    named = {*static, *submission.fluid_params, *(["action"] if contract.actions else [])}
     if missing := sorted(named - contract.parameters.keys()):
         raise ToolcellError(
             "invalid_request",

@@ -55,6 +55,8 @@ class Submission(Request):
     timeout_ms: int | None = Field(default=None, gt=0)
     static_params: list[str] = Field(default_factory=list)
     """Parameters that say where an effect lands; agents cannot fill them."""
+    fluid_params: Annotated[list[str], NOT_FOR_AGENTS] = Field(default_factory=list)
+    """For a trusted tool: parameters that only seem to take code or a URL, so are no slots."""
     actions: dict[str, ActionRules] = Field(default_factory=dict, max_length=100)
     """{value of the tool's `action`: {mode, static_params}}"""
     static_result: Annotated[bool, NOT_FOR_AGENTS] = False
