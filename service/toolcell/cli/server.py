@@ -1,5 +1,6 @@
 """Running the service, and work on its data folder."""
 
+import gc
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated
@@ -37,8 +38,12 @@ def serve(
     """Serve the API, MCP and the console."""
     import shlex
 
+    gc.disable()  # collecting while a thousand modules load frees nothing, and slows the start
     from toolcell import server
     from toolcell.service import Service, Settings
+
+    gc.freeze()
+    gc.enable()
 
     home = data_folder.find(data)
     settings = Settings(home, data_folder.policy_of(home, policy), jail, database)
