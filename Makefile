@@ -12,7 +12,8 @@ run: .venv/.has-data ## Install what the service needs, then start it
 
 test: .venv/.has-dev ## Install what the tests need, then run them all
 	@.ci/system-packages test
-	PATH="$(CURDIR)/.venv/programs/bin:$$PATH" $(BIN)/pytest $(ARGS)
+	@$(BIN)/python -m compileall -q service jail
+	PATH="$(CURDIR)/.venv/programs/bin:$$PATH" $(BIN)/pytest --numprocesses=auto $(ARGS)
 
 lint: .venv/.has-dev
 	$(BIN)/ruff check .

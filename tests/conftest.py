@@ -1,4 +1,4 @@
-"""One server for the whole run; each test gets a workspace of its own in it."""
+"""Tests share a server, in which each gets a workspace of its own."""
 
 import secrets
 
@@ -6,9 +6,16 @@ import pytest
 
 pytest.register_assert_rewrite("support")
 
+from support.fork_server import start_fork_server  # noqa: E402
 from support.server import Server  # noqa: E402
 
-pytest_plugins = ["support.docker_engine", "support.jail_fixtures", "support.postgres"]
+pytest_plugins = [
+    "support.docker_engine",
+    "support.jail_fixtures",
+    "support.postgres",
+    "support.scheduling",
+    "support.skips",
+]
 
 
 def pytest_generate_tests(metafunc):
@@ -38,12 +45,18 @@ def server(request):
     return request.getfixturevalue(f"{getattr(request, 'param', 'sqlite')}_server")
 
 
+@pytest.fixture(scope="session")
+def fork_server():
+    start_fork_server()
+
+
 @pytest.fixture
-def start_server(tmp_path):
+def start_server(tmp_path, fork_server):
     """Start a server of the test's own; takes `Server`'s options."""
     started = []
 
     def start(**options):
+        options.setdefault("forked", not options.keys() & {"env", "program"})
         started.append(Server(options.pop("data", tmp_path / f"data{len(started)}"), **options))
         return started[-1]
 

@@ -63,9 +63,14 @@ def debian_tarball(*options):
     return cached(options, ".tar", lambda draft: subprocess.run([*command, draft], check=True))
 
 
+def skip_unless_root():
+    if os.geteuid() != 0:
+        pytest.skip("they need root, to start a Docker engine of their own")
+
+
 @contextmanager
 def private_engine(*flags):
-    assert os.geteuid() == 0, "Only root can start a Docker engine: run these tests with sudo"
+    skip_unless_root()
     assert shutil.which("dockerd"), "These tests need a Docker engine: apt install docker.io"
     # Not pytest's own folder, whose long name would not fit in a socket address.
     with tempfile.TemporaryDirectory(prefix="toolcell-engine-", dir="/tmp") as name:
@@ -113,7 +118,7 @@ def _remove_cgroups(name):
 def engine_for_cells():
     """A client of the engine that a `DockerLauncher` will find, here and in child processes.
 
-    Only root can start an engine, so any other user's tests run on the machine's own.
+    Only root can start an engine, so any other user's benchmarks run on the machine's own.
     """
     if os.geteuid() != 0:
         with closing(docker.from_env()) as client:
@@ -131,5 +136,6 @@ def engine_for_cells():
 
 @pytest.fixture(scope="session")
 def docker_engine():
+    skip_unless_root()
     with engine_for_cells() as client:
         yield client

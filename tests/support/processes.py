@@ -64,8 +64,9 @@ class Process:
 
 
 def own_processes(but=()):
-    """All that this process has started, each before its children."""
-    return [each for each in Process.of(os.getpid()).descendants() if each not in but]
+    """This process's children other than `but`, each followed by its descendants."""
+    children = [child for child in Process.of(os.getpid()).children() if child not in but]
+    return [each for child in children for each in (child, *child.descendants())]
 
 
 def with_constant(module, name, value):

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import httpx
 
+from support.fork_server import ForkedCommand
 from toolcell.audit.writer import RecordWriter
 from toolcell.auth.tokens import NewToken, Tokens
 from toolcell.caller import operator
@@ -75,16 +76,27 @@ def eventually(check, seconds=20):
 
 
 class Server:
-    """`policy` is nested like the policy file, as in `{"limits": {"memory_mb": 256}}`."""
+    """`policy` is nested like the policy file, as in `{"limits": {"memory_mb": 256}}`.
+
+    A `forked` server starts sooner, but takes no `env` or `program`.
+    """
 
     def __init__(
-        self, data, *, policy=None, jail="bubblewrap", database=None, env=None, program=TOOLCELL
+        self,
+        data,
+        *,
+        policy=None,
+        jail="bubblewrap",
+        database=None,
+        env=None,
+        program=TOOLCELL,
+        forked=False,
     ):
         self.data, self.database, self.env = Path(data), database, env
         self.data.mkdir(parents=True, exist_ok=True)
         self.log = self.data.with_name(self.data.name + ".log")
         self.options = ["--data", str(self.data), *(["--database", database] if database else [])]
-        self.jail, self.port, self._program = jail, 0, program
+        self.jail, self.port, self._program, self._forked = jail, 0, program, forked
         lines = [
             f"{section}.{key} = {json.dumps(value)}"
             for section, settings in (policy or {}).items()
@@ -98,17 +110,13 @@ class Server:
 
     def start(self):
         """Start, or start again on the same port."""
-        command = [
-            *self._program,
-            "serve",
-            *self.options,
-            "--port",
-            str(self.port),
-            "--jail",
-            self.jail,
-        ]
+        arguments = ["serve", *self.options, "--port", str(self.port), "--jail", self.jail]
         with self.log.open("w") as log:
-            self.process = subprocess.Popen(command, stdout=log, stderr=log, env=self.env)
+            if self._forked:
+                self.process = ForkedCommand(arguments, self.log)
+            else:
+                command = [*self._program, *arguments]
+                self.process = subprocess.Popen(command, stdout=log, stderr=log, env=self.env)
 
         def listening():
             assert self.process.poll() is None, self.log.read_text()

@@ -20,8 +20,6 @@ from toolcell.runners.jail.launchers import docker as docker_launcher
 from toolcell.runners.jail.launchers.docker import DockerLauncher
 from toolcell.runners.jail.launchers.docker_stream import Demultiplexer
 
-pytestmark = pytest.mark.usefixtures("docker_engine")
-
 ECHO = "import os\nwhile data := os.read(0, 65536): os.write(2, b'.'); os.write(1, data)"
 
 
@@ -32,7 +30,7 @@ def prepared():
 
 
 @pytest.fixture
-def launch(monkeypatch):
+def launch(docker_engine, monkeypatch):
     started = []
 
     def launch(script, environment=None):
