@@ -1,13 +1,9 @@
 """The checks on paths, targets, addresses and echoes, with a stub resolver and no server."""
 
 import asyncio
-import base64
 import datetime
-import html
-import json
 import ssl
 import zlib
-from urllib.parse import quote, quote_plus
 
 import httpx
 import pytest
@@ -16,12 +12,11 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from pydantic import ValidationError
 
-from support.mock_api import TOKEN, MockApi
+from support.mock_api import MockApi
 from toolcell.connections.definition import Definition, NewConnection
 from toolcell.connections.request import RequestHead, admit
-from toolcell.connections.scrub import scrub
 from toolcell.connections.targets import check_targets
-from toolcell.connections.transport import Network, NoResponse, refuse_address
+from toolcell.connections.transport import NoResponse, Transport, refuse_address
 from toolcell.errors import ToolcellError
 from toolcell.policy import make_policy
 
@@ -122,9 +117,9 @@ def test_a_target_may_be_a_static_slot_or_an_allow_list_member(line, body, kind)
     ],
 )
 def test_no_spelling_smuggles_another_target(line, body, kind):
-    outgoing = admitted(line, body, kind)
+    request = admitted(line, body, kind)
     with pytest.raises(ToolcellError) as caught:
-        check_targets(outgoing, ["zoe", [7]])
+        check_targets(request, ["zoe", [7]])
     assert caught.value.code == "fluid_to_static_sink"
 
 
@@ -175,12 +170,12 @@ class Stub:
 
 def fetch(*urls, allow_private=True):
     async def each_in_turn():
-        network = Network(make_policy().connections, Stub())
+        transport = Transport(make_policy().connections, Stub())
         options = {"allow_private": allow_private, "has_secret": True, "repeatable": True}
         try:
-            return [await network.send("GET", httpx.URL(url), {}, b"", **options) for url in urls]
+            return [await transport.send("GET", httpx.URL(url), {}, b"", **options) for url in urls]
         finally:
-            await network.close()
+            await transport.close()
 
     return asyncio.run(each_in_turn())[-1]
 
@@ -224,33 +219,3 @@ def test_a_body_is_passed_on_only_if_it_can_be_decompressed():
         for path in ("/cut", "/odd"):
             with pytest.raises(NoResponse, match="compressed"):
                 fetch(api.origin + path)
-
-
-@pytest.mark.parametrize("secret", [TOKEN, 'pä"ss <w&rd>\\ 😀99'])
-@pytest.mark.parametrize(
-    "spell",
-    [
-        *(str, quote, quote_plus, html.escape, json.dumps),
-        lambda text: quote(quote(text, safe=""), safe=""),
-        lambda text: json.dumps(json.dumps(text).replace("/", "\\/")),
-        lambda text: json.dumps(text).replace("+", "\\u002B"),
-        lambda text: text.encode().hex(),
-    ],
-)
-def test_an_echo_is_scrubbed_however_it_is_escaped(secret, spell):
-    cleaned = scrub(f"({spell(secret)})".encode(), (secret,))
-    assert cleaned.translate(None, b'"\\') == b"([redacted])"
-
-
-@pytest.mark.parametrize("before", ["Key: ", "Token ", "Bearer "])
-@pytest.mark.parametrize("encode", [base64.b64encode, base64.urlsafe_b64encode])
-def test_an_echo_is_scrubbed_inside_base64(before, encode):
-    head, mark, tail = scrub(encode(f"{before}{TOKEN}!".encode()), (TOKEN,)).partition(
-        b"[redacted]"
-    )
-    assert mark and len(head + tail) <= 16
-
-
-def test_other_text_is_left_alone():
-    body = b'{"canary": "Token 0123456789", "image": "%s"}' % base64.b64encode(bytes(range(256)))
-    assert scrub(body, (TOKEN,)) == body

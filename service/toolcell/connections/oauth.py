@@ -20,7 +20,7 @@ from toolcell.audit.writer import Entry
 from toolcell.caller import Caller
 from toolcell.connections.credentials import Credential, Login, Stored, Token, Vault
 from toolcell.connections.definition import OAuth2
-from toolcell.connections.transport import Network, NoResponse
+from toolcell.connections.transport import NoResponse, Transport
 from toolcell.errors import ToolcellError
 from toolcell.store.ids import now_ms
 
@@ -39,9 +39,9 @@ class _Issued(msgspec.Struct):
 
 
 class OAuth:
-    def __init__(self, vault: Vault, network: Network) -> None:
+    def __init__(self, vault: Vault, transport: Transport) -> None:
         self._vault = vault
-        self._network = network
+        self._transport = transport
         self._renewals: dict[tuple[str, str, str | None], asyncio.Task[Credential]] = {}
 
     def begin_login(self, caller: Caller, name: str, redirect_uri: str) -> str:
@@ -145,7 +145,7 @@ class OAuth:
                     raise _needs_login(stored)
                 if credential.renewing_until > now_ms():
                     return None
-                longest_ms = (self._network.limits.timeout_seconds + 15) * 1000
+                longest_ms = (self._transport.limits.timeout_seconds + 15) * 1000
                 credential.renewing_until = now_ms() + longest_ms
         return stored
 
@@ -181,7 +181,7 @@ class OAuth:
         client = ClientAuth(auth.client_id, auth.client_secret, method)
         url, headers, body = client.prepare("POST", auth.token_url, dict(DEFAULT_HEADERS), form)
         try:
-            response = await self._network.send(
+            response = await self._transport.send(
                 "POST",
                 httpx.URL(url),
                 headers,

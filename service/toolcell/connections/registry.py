@@ -20,8 +20,7 @@ from toolcell.connections.definition import (
 )
 from toolcell.connections.oauth import OAuth
 from toolcell.connections.request import CheckedRequest
-from toolcell.connections.scrub import scrubbed
-from toolcell.connections.transport import Network, Response
+from toolcell.connections.transport import Response, Transport
 from toolcell.errors import ToolcellError
 from toolcell.policy import KB, Policy
 from toolcell.store.database import invalidate, upsert
@@ -30,7 +29,7 @@ from toolcell.store.keys import Keys
 from toolcell.store.tables import connections, grants
 from toolcell.tools.version import Version
 
-_SMALL_BODY: Final = 64 * KB  # scrubbing a larger one would hold up the event loop
+_SMALL_BODY: Final = 64 * KB  # redacting a larger one would hold up the event loop
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,7 +43,7 @@ class Connections:
         self._record = record
         self._database = record.database
         self._vault = Vault(record, keys)
-        self.network = Network(policy.connections)
+        self.network = Transport(policy.connections)
         self.oauth = OAuth(self._vault, self.network)
 
     def all(self, caller: Caller) -> list[ConnectionView]:
@@ -126,37 +125,37 @@ class Connections:
         return found
 
     async def send(
-        self, stored: Stored, outgoing: CheckedRequest, patience: float | None
+        self, stored: Stored, request: CheckedRequest, patience: float | None
     ) -> Response:
-        """Add the credential, send, and scrub the response. Only a read is ever sent twice."""
+        """Add the credential, send, and redact the response. Only a read is ever sent twice."""
         credential = await self.oauth.current(stored)
         secrets = credential.secrets
-        response = await self._send(stored, credential, outgoing, patience)
+        response = await self._send(stored, credential, request, patience)
         token = credential.token
         renewable = token and (token.refresh or not credential.can_log_in)
-        if response.status == 401 and renewable and not outgoing.writes:
+        if response.status == 401 and renewable and not request.writes:
             credential = await self.oauth.current(stored, rejected=token)
             secrets += credential.secrets
-            response = await self._send(stored, credential, outgoing, patience)
+            response = await self._send(stored, credential, request, patience)
         if len(response.body) > _SMALL_BODY:
-            return await asyncio.to_thread(scrubbed, response, secrets)
-        return scrubbed(response, secrets)
+            return await asyncio.to_thread(response.redacted, secrets)
+        return response.redacted(secrets)
 
     async def _send(
         self,
         stored: Stored,
         credential: Credential,
-        outgoing: CheckedRequest,
+        request: CheckedRequest,
         patience: float | None,
     ) -> Response:
         return await self.network.send(
-            outgoing.method,
-            outgoing.url,
-            outgoing.headers | credential.headers,
-            outgoing.body,
+            request.method,
+            request.url,
+            request.headers | credential.headers,
+            request.body,
             allow_private=stored.definition.allow_private,
             has_secret=bool(credential.secrets),
-            repeatable=not outgoing.writes,
+            repeatable=not request.writes,
             patience=patience,
         )
 

@@ -69,29 +69,27 @@ class CheckedRequest:
         return head | {"headers": self.headers, "targets": self.targets} | body
 
 
-def read_head(head: dict[str, Any]) -> RequestHead:
+def read_head(fields: dict[str, Any]) -> RequestHead:
     try:
-        return msgspec.convert(head, RequestHead)
+        return msgspec.convert(fields, RequestHead)
     except msgspec.ValidationError as error:
         message = f"The tool's request is malformed or too long: {str(error)[:200]}."
         raise ToolcellError("execution_failed", message) from error
 
 
-def admit(asked: RequestHead, body: bytes, definition: Definition) -> CheckedRequest:
+def admit(head: RequestHead, body: bytes, definition: Definition) -> CheckedRequest:
     """Raises `forbidden` unless the connection has a route for the request."""
     try:
-        url, segments = _locate(asked.path, definition.base_url)
-        headers, dropped = _headers(asked.headers, definition)
-        _check_method(asked.method, url, headers, body)
-        route, writes = _route(asked.method, segments, definition)
+        url, segments = _locate(head.path, definition.base_url)
+        headers, dropped = _headers(head.headers, definition)
+        _check_method(head.method, url, headers, body)
+        route, writes = _route(head.method, segments, definition)
     except (ValueError, httpx.InvalidURL) as error:
-        request = f"{asked.method} {asked.path.partition('?')[0][:200]}"
-        message = f"The connection {asked.connection!r} refuses {request!r}: {error}."
-        raise ToolcellError("forbidden", message, {"connection": asked.connection}) from error
+        request = f"{head.method} {head.path.partition('?')[0][:200]}"
+        message = f"The connection {head.connection!r} refuses {request!r}: {error}."
+        raise ToolcellError("forbidden", message, {"connection": head.connection}) from error
     body = _with_steady_boundary(headers, body)
-    return CheckedRequest(
-        asked.connection, asked.method, url, headers, body, route, writes, dropped
-    )
+    return CheckedRequest(head.connection, head.method, url, headers, body, route, writes, dropped)
 
 
 def _locate(path: str, base_url: str) -> tuple[httpx.URL, tuple[str, ...]]:
@@ -101,8 +99,8 @@ def _locate(path: str, base_url: str) -> tuple[httpx.URL, tuple[str, ...]]:
     return httpx.URL(base_url + path), segments
 
 
-def _headers(asked: dict[str, str], definition: Definition) -> tuple[dict[str, str], list[str]]:
-    given = {name.lower(): value.strip(" ") for name, value in asked.items()}
+def _headers(sent: dict[str, str], definition: Definition) -> tuple[dict[str, str], list[str]]:
+    given = {name.lower(): value.strip(" ") for name, value in sent.items()}
     names = given.keys() & {*_ORDINARY_HEADERS, *definition.headers}
     for name in names:
         if not _HEADER_VALUE.fullmatch(given[name]):

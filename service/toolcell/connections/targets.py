@@ -33,29 +33,29 @@ class _Field(NamedTuple):
     is_text: bool  # from a path, query or form, where 7 and "7" are spelt alike
 
 
-def check_targets(outgoing: CheckedRequest, slots: Iterable[Any]) -> dict[str, list[Any]]:
+def check_targets(request: CheckedRequest, slots: Iterable[Any]) -> dict[str, list[Any]]:
     """The values of the request's targets, each of which is static or on the target's list."""
     static = [each for slot in slots for each in (slot if isinstance(slot, list) else [slot])]
     found: dict[str, list[Any]] = {}
-    for write, path_fields in outgoing.writes:
+    for write, path_fields in request.writes:
         if not write.targets:
             continue
         wanted = [_steps(target) for target in write.targets]
         try:
-            fields = [*_texts(path_fields), *_form(outgoing.url.query), *_body(outgoing, wanted)]
+            fields = [*_texts(path_fields), *_form(request.url.query), *_body(request, wanted)]
         except ValueError as error:
-            raise _refusal(outgoing, "", f"its targets cannot be checked, since {error}") from error
+            raise _refusal(request, "", f"its targets cannot be checked, since {error}") from error
         for target in write.targets:
             name = target.removesuffix("?")
             permitted = [*static, *write.allow.get(name, ())]
-            found[name] = _values_of(outgoing, name, fields, permitted)
+            found[name] = _values_of(request, name, fields, permitted)
             if not found[name] and not target.endswith("?"):
-                raise _refusal(outgoing, name, f"it lacks the target {name!r}")
+                raise _refusal(request, name, f"it lacks the target {name!r}")
     return found
 
 
 def _values_of(
-    outgoing: CheckedRequest, name: str, fields: list[_Field], permitted: list[Any]
+    request: CheckedRequest, name: str, fields: list[_Field], permitted: list[Any]
 ) -> list[Any]:
     wanted, values = _steps(name), []
     exact = {jsontext.canonical(each) for each in permitted}
@@ -65,13 +65,13 @@ def _values_of(
         if not _overlap(named, wanted) or (value is None and named <= wanted):
             continue
         if named != wanted or steps[-1] == _NAMELESS:
-            raise _refusal(outgoing, name, f"its target {name!r} is not a plain value or a list")
+            raise _refusal(request, name, f"its target {name!r} is not a plain value or a list")
         if not (value in spelt if is_text else jsontext.canonical(value) in exact):
             why = (
                 f"its target {name!r} equals no static slot of this call and no allow-list member. "
                 "Take the value from a parameter that is in `static_params`"
             )
-            raise _refusal(outgoing, name, why)
+            raise _refusal(request, name, why)
         values.append(value)
     return values
 
@@ -104,8 +104,8 @@ def _form(text: bytes) -> Iterator[_Field]:
     return _texts(pairs)
 
 
-def _body(outgoing: CheckedRequest, wanted: list[Steps]) -> Iterable[_Field]:
-    body, kind = outgoing.body, outgoing.headers.get("content-type", "")
+def _body(request: CheckedRequest, wanted: list[Steps]) -> Iterable[_Field]:
+    body, kind = request.body, request.headers.get("content-type", "")
     if not body:
         return ()
     if _FORM.fullmatch(kind):
@@ -139,7 +139,7 @@ def _leaves(steps: Steps, value: Any, wanted: list[Steps]) -> Iterator[_Field]:
         yield _Field(steps, None if value in ([], {}) else value, False)
 
 
-def _refusal(outgoing: CheckedRequest, target: str, why: str) -> ToolcellError:
-    message = f"The request to {outgoing.route} was not sent: {why}."
-    details = {"connection": outgoing.connection, "target": target or None}
+def _refusal(request: CheckedRequest, target: str, why: str) -> ToolcellError:
+    message = f"The request to {request.route} was not sent: {why}."
+    details = {"connection": request.connection, "target": target or None}
     return ToolcellError("fluid_to_static_sink", message, details)

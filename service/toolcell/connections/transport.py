@@ -19,6 +19,7 @@ import httpx
 
 from toolcell.errors import ToolcellError
 from toolcell.policy import MB, Connections
+from toolcell.redaction import Redactor
 
 Resolver = Callable[[str], Awaitable[list[str]]]
 
@@ -27,6 +28,11 @@ _HOLDS_IPV4: Final = (ip_network("::ffff:0:0/96"), ip_network("64:ff9b::/96"))
 _GLOBAL_IPV6: Final = ip_network("2000::/3")
 # Clouds hand out their machines' credentials here, and on link-local addresses.
 _METADATA: Final = frozenset(map(ip_address, ("fd00:ec2::254", "100.100.100.200", "168.63.129.16")))
+# A cookie is a credential too. The rest describe a message that the tool does not get.
+_WITHHELD: Final = (
+    *(b"set-cookie", b"set-cookie2", b"authorization", b"authentication-info"),
+    *(b"connection", b"keep-alive", b"content-encoding", b"transfer-encoding"),
+)
 
 
 class NoResponse(Exception):
@@ -44,17 +50,32 @@ class Response:
     headers: list[tuple[bytes, bytes]]
     body: bytes
 
+    def redacted(self, secrets: tuple[str, ...]) -> "Response":
+        """Without any echo of a credential, which APIs give in errors and debug routes."""
+        redact = Redactor(secrets, "[redacted]").data
+        body = redact(self.body)
+        headers = [
+            (name, redact(value))
+            for name, value in self.headers
+            if name.lower() not in _WITHHELD
+            and not any(secret.lower().encode() in name.lower() for secret in secrets)
+            and not (body and name.lower() == b"content-length")
+        ]
+        if body:
+            headers.append((b"content-length", b"%d" % len(body)))
+        return Response(self.status, headers, body)
+
 
 async def system_resolver(host: str) -> list[str]:
     found = await asyncio.get_running_loop().getaddrinfo(host, None, type=socket.SOCK_STREAM)
     return list(dict.fromkeys(str(address[0]) for *_, address in found))
 
 
-class Network:
+class Transport:
     def __init__(self, limits: Connections, resolve: Resolver = system_resolver) -> None:
         self.limits = limits
         self._resolve = resolve
-        self._transports: dict[tuple[bytes, bool], httpx.AsyncHTTPTransport] = {}
+        self._pools: dict[tuple[bytes, bool], httpx.AsyncHTTPTransport] = {}
 
     async def send(
         self,
@@ -68,11 +89,11 @@ class Network:
         repeatable: bool,
         patience: float | None = None,
     ) -> Response:
-        """Raises Unanswered, or a ToolcellError for a refused address or a response too large."""
+        """Raises NoResponse, or a ToolcellError for a refused address or a response too large."""
         headers = {**headers, "host": url.netloc.decode(), "accept-encoding": "gzip"}
         timeouts = {"connect": _CONNECT_SECONDS, "read": patience and min(patience, 86_400)}
         extensions = {"sni_hostname": url.raw_host.decode(), "timeout": timeouts}
-        transport, sent = self._transport(url, repeatable), False
+        pool, sent = self._pool(url, repeatable), False
         try:
             async with asyncio.timeout(self.limits.timeout_seconds):
                 for address in await self._addresses(url, allow_private, has_secret):
@@ -83,7 +104,7 @@ class Network:
                     )
                     sent = True
                     try:
-                        return await self._read(await transport.handle_async_request(request))
+                        return await self._read(await pool.handle_async_request(request))
                     except (httpx.ConnectError, httpx.ConnectTimeout):
                         sent = False
         except (TimeoutError, httpx.TimeoutException):
@@ -93,8 +114,8 @@ class Network:
         raise NoResponse("it cannot be reached, or its certificate is not trusted", sent=False)
 
     async def close(self) -> None:
-        while self._transports:
-            await self._transports.popitem()[1].aclose()
+        while self._pools:
+            await self._pools.popitem()[1].aclose()
 
     async def _addresses(self, url: httpx.URL, allow_private: bool, has_secret: bool) -> list[str]:
         host = url.raw_host.decode()
@@ -111,15 +132,15 @@ class Network:
                 raise ToolcellError("forbidden", f"Nothing was sent to {host}: {why}.")
         return addresses
 
-    def _transport(self, url: httpx.URL, repeatable: bool) -> httpx.AsyncHTTPTransport:
+    def _pool(self, url: httpx.URL, repeatable: bool) -> httpx.AsyncHTTPTransport:
         # One for each name, since a socket to a shared address has proved only that name. What
         # cannot be repeated gets a new socket: a kept one may have died, leaving it in doubt.
         key = (url.raw_host, repeatable)
-        if key not in self._transports:
+        if key not in self._pools:
             kept = 20 if repeatable else 0
             limits = httpx.Limits(max_connections=None, max_keepalive_connections=kept)
-            self._transports[key] = httpx.AsyncHTTPTransport(verify=self._tls, limits=limits)
-        return self._transports[key]
+            self._pools[key] = httpx.AsyncHTTPTransport(verify=self._tls, limits=limits)
+        return self._pools[key]
 
     @cached_property
     def _tls(self) -> ssl.SSLContext:
@@ -160,7 +181,7 @@ def refuse_address(text: str, *, allow_private: bool, exposes_secret: bool) -> s
 
 
 def _decompress(body: bytes, coding: str, most: int) -> bytes:
-    """What cannot be read cannot be scrubbed, so it is not passed on."""
+    """What cannot be read cannot be redacted, so it is not passed on."""
     try:
         if coding == "gzip":
             return gzip.GzipFile(fileobj=io.BytesIO(body)).read(most)
