@@ -2,7 +2,6 @@
 
 import json
 import os
-from contextlib import suppress
 
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
@@ -154,6 +153,10 @@ def test_no_frames_give_a_fault_a_false_verdict_or_an_unreadable_record(start_se
 @fuzzing(50)
 @given(encoded(SCHEMAS), encoded(ANYTHING))
 def test_any_schema_and_value_end_in_a_verdict(schema, value):
-    with suppress(ToolcellError, UnicodeEncodeError):  # a frame's JSON holds no lone surrogate
+    try:
         check_schema(document := closed(json.loads(schema)))
         Validator({}, document).result(b'{"a": %s}' % value)
+    except ToolcellError as error:
+        assert error.code in ("definition_load_error", "invalid_output")
+    except UnicodeEncodeError:  # a frame's JSON holds no lone surrogate
+        pass

@@ -28,14 +28,14 @@ def check_schema(schema: Any) -> None:
     if len(text) > MAX_BYTES:
         raise _refusal(f"it is larger than the limit of {MAX_BYTES >> 10} KB")
     if is_plain(text):
-        _check_or_refuse(text)
+        _check_or_refuse(text.decode())
     else:
-        cpu_limit.in_limited_process(lambda: _check_or_refuse(text), "schema")
+        cpu_limit.in_limited_process("schema", _check_or_refuse, text.decode())
 
 
-def _check_or_refuse(text: bytes) -> None:
+def _check_or_refuse(text: str) -> None:
     try:
-        _check(text)
+        _check(text.encode())
     except jsonschema_rs.ValidationError as error:
         raise _refusal(error.message[:300] + _hint(error)) from error
     except (ValueError, jsonschema_rs.ReferencingError) as error:

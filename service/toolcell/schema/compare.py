@@ -28,7 +28,7 @@ _MAX_STEPS: Final = 50_000
 def disagreement(stated: dict[str, Any], coded: dict[str, Any], what: str) -> str | None:
     """The first way in which they differ. `what` is "parameters" or "result"."""
     found: str | None = cpu_limit.in_limited_process(
-        lambda: _disagreement(stated, coded, what), "manifest against the code"
+        "manifest against the code", _disagreement, stated, coded, what
     )
     return found
 

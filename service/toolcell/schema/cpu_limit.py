@@ -1,24 +1,18 @@
 """Keeping costly work off the event loop, when an agent wrote both the schema and the value.
 
 The validator holds the interpreter's lock and cannot be interrupted, so a thread is no help. Work
-that may be slow is done in a fork, under a limit, and each caller has one such fork at a time.
+that may be slow is done in the process pool, where each caller has one process at a time.
 """
 
 import asyncio
-import gc
-import os
-import signal
 from collections.abc import Callable
 from contextvars import ContextVar
-from typing import Any, Final, NoReturn, TypeVar
+from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
-from toolcell import jsontext
-from toolcell.errors import ToolcellError
+from toolcell.schema import process_pool
 
 T = TypeVar("T")
-
-MAX_SECONDS: Final = 2  # of processor time
 
 _hurried = ContextVar("hurried", default=False)
 _turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
@@ -49,46 +43,8 @@ async def in_thread(caller: str, work: Callable[..., T], *arguments: Any) -> T:
     return await asyncio.shield(working)
 
 
-def in_limited_process(work: Callable[[], Any], what: str) -> Any:
-    """Do the work in a fork, and return the JSON or raise the ToolcellError that it ends in."""
+def in_limited_process(what: str, work: Callable[..., Any], *arguments: Any) -> Any:
+    """Do the work in the process pool. See `process_pool.run`."""
     if _hurried.get():
         raise _NotQuick
-    reading_end, writing_end = os.pipe()
-    with open(reading_end, "rb") as pipe:
-        with open(writing_end, "wb"):
-            if not (child := os.fork()):
-                _answer(work, writing_end)
-        answer = pipe.read()
-    if os.waitpid(child, 0)[1]:
-        raise ToolcellError(
-            "resource_limit",
-            f"Checking the {what} takes longer than the limit of {MAX_SECONDS} seconds. "
-            "Use simpler types or a smaller value.",
-            {"limit": "validation"},
-        )
-    found, failure = jsontext.loads_stored(answer)
-    if failure:
-        raise ToolcellError(*failure)
-    return found
-
-
-def _answer(work: Callable[[], Any], pipe: int) -> NoReturn:
-    try:
-        gc.freeze()  # no finalizer of the service's may run here
-        signal.set_wakeup_fd(-1)
-        # Nor may its port, its cells or its locks outlive it in this process.
-        os.closerange(3, pipe)
-        os.closerange(pipe + 1, os.sysconf("SC_OPEN_MAX"))
-        for number in (signal.SIGPROF, signal.SIGALRM):
-            signal.signal(number, signal.SIG_DFL)
-        signal.setitimer(signal.ITIMER_PROF, MAX_SECONDS)
-        signal.alarm(15 * MAX_SECONDS)
-        try:
-            answer: object = (work(), None)
-        except ToolcellError as error:
-            answer = (None, (error.code, error.message, error.details))
-        with open(pipe, "wb") as file:
-            file.write(jsontext.dumps(answer))
-        os._exit(0)
-    finally:
-        os._exit(1)
+    return process_pool.run(what, work, *arguments)

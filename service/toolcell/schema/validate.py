@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any, Final
+from typing import Any, Final, Literal
 
 from cachetools import LRUCache, cached
 
@@ -22,8 +22,7 @@ _QUICK_TO_BUILD: Final = 0.05  # seconds
 _QUICK_WORK: Final = 8 << 20  # weight times bytes
 _QUICK_TO_EXPLAIN: Final = 256 << 10  # bytes
 
-# Looks into a value that does not fit: returns one that does, or raises.
-Repair = Callable[[Subschema], Any]
+Subject = Literal["arguments", "result"]
 
 
 class Validator:
@@ -33,8 +32,8 @@ class Validator:
     """
 
     def __init__(self, input_schema: dict[str, Any], output_schema: dict[str, Any]) -> None:
-        self._input = _Check(Schema(input_schema, formats=True), "arguments against the schema")
-        self._output = _Check(Schema(output_schema), "result against the schema")
+        self._input = _Check(input_schema, "arguments")
+        self._output = _Check(output_schema, "result")
 
     def arguments(
         self, arguments: dict[str, Any], hidden: Collection[str] = (), opaque: Collection[str] = ()
@@ -43,7 +42,7 @@ class Validator:
 
         A refusal never lists a `hidden` name, nor quotes from a `hidden` or `opaque` value.
         """
-        repaired = self._input.run(arguments, lambda root: _repair(root, arguments, hidden, opaque))
+        repaired = self._input.run(arguments, list(hidden), list(opaque))
         return arguments if repaired is None else dict(repaired)
 
     def result(self, raw: bytes) -> Any:
@@ -52,20 +51,20 @@ class Validator:
         except ValueError as error:
             message = f"The result is not usable JSON: {error}."
             raise ToolcellError("invalid_output", message, {"path": "result"}) from error
-        self._output.run(value, lambda root: _refuse_result(root, value), len(raw))
+        self._output.run(value, size=len(raw))
         return value
 
 
 class _Check:
     """Holds values to one schema: here if that is sure to be quick, else in a limited process."""
 
-    def __init__(self, schema: Schema, what: str) -> None:
-        self._schema, self._what = schema, what
+    def __init__(self, document: dict[str, Any], subject: Subject) -> None:
+        self._schema, self._subject = Schema(document, formats=subject == "arguments"), subject
         self._fits: Callable[[Any], bool] | None = None
         self._weight = 0
 
-    def run(self, value: Any, repair: Repair, size: int | None = None) -> Any:
-        """None if the value fits as it is."""
+    def run(self, value: Any, *private: list[str], size: int | None = None) -> Any:
+        """None if the value fits as it is. `private` is passed on to `_repair`."""
         if fits := self._fits or self._build_if_quick():
             if self._weight <= cost.LIGHT and fits(value):
                 return None
@@ -75,35 +74,39 @@ class _Check:
                     return None
                 if size <= _QUICK_TO_EXPLAIN:
                     with suppress(TooIntricate):
-                        return repair(self._schema.start(_QUICK_SECONDS))
-
-        def whatever_it_takes() -> Any:
-            fits = self._fits or self._schema.checker(self._schema.document)
-            return None if fits(value) else repair(self._schema.start())
-
-        return cpu_limit.in_limited_process(whatever_it_takes, self._what)
+                        root = self._schema.start(_QUICK_SECONDS)
+                        return _ON_MISMATCH[self._subject](root, value, *private)
+        job = (self._schema.document, self._subject, value, *private)
+        return cpu_limit.in_limited_process(f"{self._subject} against the schema", _check, *job)
 
     def _build_if_quick(self) -> Callable[[Any], bool] | None:
         text = jsontext.dumps(self._schema.document)
-        if weight := _weight(text) if is_plain(text) else _weight_if_quick(text):
+        if weight := _weight(self._schema.document) if is_plain(text) else _weight_if_quick(text):
             self._weight, self._fits = weight, self._schema.checker(self._schema.document)
         return self._fits
 
 
-def _weight(text: bytes) -> int:
-    return cost.weight_of(Schema(jsontext.loads_stored(text)).start())
+def _check(document: dict[str, Any], subject: Subject, value: Any, *private: list[str]) -> Any:
+    schema = Schema(document, formats=subject == "arguments")
+    if schema.checker(schema.document)(value):
+        return None
+    return _ON_MISMATCH[subject](schema.start(), value, *private)
+
+
+def _weight(document: dict[str, Any]) -> int:
+    return cost.weight_of(Schema(document).start())
 
 
 @cached(LRUCache(20_000), jsontext.digest, threading.Lock())
 def _weight_if_quick(text: bytes) -> int:
     """Zero for a schema whose validator takes long to build, which only building it can tell."""
+    return int(cpu_limit.in_limited_process("schema", _try_building, jsontext.loads_stored(text)))
 
-    def try_it() -> int:
-        document, began = jsontext.loads_stored(text), time.process_time()
-        Schema(document).checker(document)
-        return _weight(text) if time.process_time() - began < _QUICK_TO_BUILD else 0
 
-    return int(cpu_limit.in_limited_process(try_it, "schema"))
+def _try_building(document: dict[str, Any]) -> int:
+    began = time.process_time()
+    Schema(document).checker(document)
+    return _weight(document) if time.process_time() - began < _QUICK_TO_BUILD else 0
 
 
 def _repair(
@@ -131,6 +134,13 @@ def _refuse_result(root: Subschema, value: Any) -> None:
     except RecursionError:
         mismatch = Mismatch(("result",), value)
     raise _refusal("invalid_output", mismatch, quote=False)
+
+
+# Each looks into a value that does not fit, and returns one that does, or raises.
+_ON_MISMATCH: Final[dict[Subject, Callable[..., Any]]] = {
+    "arguments": _repair,
+    "result": _refuse_result,
+}
 
 
 def _refusal(code: str, mismatch: Mismatch, *, quote: bool) -> ToolcellError:
