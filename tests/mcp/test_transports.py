@@ -197,6 +197,60 @@ def test_the_oldest_revisions_get_only_content_that_they_know(agent, revision):
     assert json.loads(text["text"])["files"][0]["path"] == "a.txt"
 
 
+@pytest.mark.parametrize(
+    ("origin", "host", "status"),
+    [
+        ("http://127.0.0.1:8750", "127.0.0.1:8750", 200),
+        ("http://[::1]:8750", "[::1]:8750", 200),
+        ("https://tools.invalid", "tools.invalid", 200),
+        ("https://other.invalid", "127.0.0.1:8750", 403),
+        ("http://127.0.0.1:9", "127.0.0.1:8750", 403),
+        ("http://rebound.invalid:8750", "rebound.invalid:8750", 403),
+        ("null", "127.0.0.1:8750", 403),
+    ],
+)
+def test_a_foreign_origin_is_refused(agent, origin, host, status):
+    headers = ACCEPT | {"Origin": origin, "Host": host}
+    assert agent.post("/mcp", json=rpc("tools/list"), headers=headers).status_code == status
+    if status == 403:
+        refused(agent.get("/mcp", headers=headers), "forbidden")
+
+
+NOTIFICATION = {"jsonrpc": "2.0", "method": "notifications/initialized"}
+
+
+def test_a_batch_gets_a_reply_for_each_request(agent):
+    agent.add(ONE)
+    batch = [rpc("ping"), NOTIFICATION, 5, rpc("tools/call", name="one") | {"id": "b"}]
+    lines = agent.post("/mcp", json=batch, headers=ACCEPT).text.splitlines()
+    ping, faulty, call = (json.loads(line[5:]) for line in lines if line.startswith("data:"))
+    assert (ping["id"], ping["result"], faulty["id"]) == (1, {}, None) and faulty["error"]
+    assert (call["id"], call["result"]["structuredContent"]["result"]) == ("b", 1)
+    assert agent.post("/mcp", json=[NOTIFICATION] * 2, headers=ACCEPT).status_code == 202
+
+
+@pytest.mark.parametrize(
+    ("batch", "revision", "cause"),
+    [
+        ([], "2025-03-26", "1 to 100"),
+        ([rpc("ping")] * 101, "2025-03-26", "1 to 100"),
+        ([rpc("initialize")], "2025-03-26", "cannot be part"),
+        ([rpc("ping")], "2025-06-18", "Only revision 2025-03-26"),
+    ],
+)
+def test_a_batch_that_the_protocol_forbids_is_refused(agent, batch, revision, cause):
+    response = agent.post("/mcp", json=batch, headers=ACCEPT | {"Mcp-Protocol-Version": revision})
+    error = response.json()["error"]
+    assert (response.status_code, error["code"]) == (400, -32600) and cause in error["message"]
+
+
+def test_the_bridge_answers_a_line_that_it_cannot_read(server):
+    command = [sys.executable, *BRIDGE, server.url, "unused"]
+    lines = json.dumps([rpc("ping")]) + "\n{\n"
+    done = subprocess.run(command, input=lines, capture_output=True, text=True, check=True)
+    assert [json.loads(line)["error"]["code"] for line in done.stdout.splitlines()] == [-32600] * 2
+
+
 def test_the_bridge_names_a_bad_token_and_exits_with_its_input(server):
     command = [sys.executable, *BRIDGE, server.url, "wrong"]
     line = json.dumps(rpc("tools/list")) + "\n"

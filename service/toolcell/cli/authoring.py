@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Final
 
 from typer import Argument, Context, Exit, Option
 
-from toolcell.cli import data_folder, output, scaffold
+from toolcell.cli import data_folder, hints, output, scaffold
 from toolcell.cli.failures import usage
 from toolcell.cli.options import Jail, Json, PolicyFile
 from toolcell.cli.packages import show_package
@@ -52,7 +52,8 @@ def new(
         path.write_text(text, encoding="utf-8")
         output.done(path)
     made = shlex.quote(str(where / (name if package else f"{name}.py")))
-    output.note(f"Next: toolcell check {made} && toolcell {'push' if package else 'submit'} {made}")
+    toolcell, send = hints.program(), "push" if package else "submit"
+    output.note(f"Next: {toolcell} check {made} && {toolcell} {send} {made}")
 
 
 @submit_options(omit=("authored_by", "derived_from"))

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from toolcell.cli import inputs, output
+from toolcell.cli import hints, inputs, output
 from toolcell.cli.failures import usage
 from toolcell.cli.remote import Remote, connected, route
 from toolcell.cli.tools import Name
@@ -124,7 +124,7 @@ def _follow(remote: Remote, start: Callable[..., "Reply"], wait: float) -> "Repl
         except ApprovalRequired as asked:
             if not wait:
                 raise
-            approve = f"toolcell approve {asked.approval_id} --as approver"
+            approve = hints.command(f"approve {asked.approval_id}", "approver")
             output.note(f"Waiting up to {wait:g} s for: {approve}", "warn")
             return remote.client.resume(asked.approval_id, wait=wait, on_progress=on_progress)
 
@@ -143,8 +143,11 @@ def _show(remote: Remote, reply: "Reply", save: Path | None, only_reference: boo
             output.note(labels if only_reference else f"{provenance.value_id} · {labels}")
         for file in () if save else reply.files:
             about = f"{output.line(file.path)} ({output.size(file.size)})"
-            output.note(f"wrote {about}: toolcell download {file.id}")
-        return output.warn(reply.warnings)
+            output.note(f"wrote {about}: {hints.command(f'download {file.id}')}")
+        output.warn(reply.warnings)
+        if any(reply.call_id in warning for warning in reply.warnings):
+            output.fields({"logs": hints.command(f"logs {reply.call_id}")}, err=True)
+        return None
 
     remote.show(reply, readably)
     for file in reply.files if save else ():

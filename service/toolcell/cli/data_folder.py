@@ -4,8 +4,9 @@ import fcntl
 import json
 import os
 import tempfile
+import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, Final
 
@@ -18,7 +19,8 @@ if TYPE_CHECKING:
     from toolcell.store.database import Database
 
 NAME: Final = ".toolcell"
-_ADDRESS: Final = "cli/address.json"
+SQLITE: Final = "toolcell.db"
+_ADDRESSES: Final = "cli/address*.json"  # one for each service
 _STRONG_TOKEN_SECONDS: Final = 12 * 3600
 
 
@@ -44,7 +46,9 @@ def policy_of(data: Path, given: Path | None) -> "Policy":
 def database(data: Path, url: str | None, *, create: bool = False) -> Iterator["Database"]:
     from toolcell.store.database import Database
 
-    if not create and not _holds_a_record(data, url):
+    if not url and (running(data) or {}).get("database_elsewhere"):
+        raise SetupError("This service has its own --database. Set TOOLCELL_DATABASE to that URL.")
+    if not create and not holds_a_record(data, url):
         where = "at that --database" if url else f"in {data.absolute()}"
         raise SetupError(f"There is no toolcell database {where}.")
     with closing(Database(data, url)) as opened:
@@ -73,20 +77,27 @@ def issue_token(opened: "Database", workspace: str, **wanted: Any) -> "IssuedTok
 
 def announce(data: Path, url: str, *, database_elsewhere: bool) -> IO[str]:
     """Leave the service's address. It counts for as long as the returned file stays open."""
+    for path in data.glob(_ADDRESSES):
+        if not _live_address(path):
+            path.unlink(missing_ok=True)
     address = {"url": url, "database_elsewhere": database_elsewhere}
-    return _publish(data / _ADDRESS, json.dumps(address))
+    own = _ADDRESSES.replace("*", f"-{time.time_ns()}-{os.getpid()}")
+    return _publish(data / own, json.dumps(address))
 
 
 def running(data: Path) -> dict[str, Any] | None:
-    """What a live service announced. A dead one's port may be anyone's, and gets no token."""
-    try:
-        with (data / _ADDRESS).open() as file:
-            try:
-                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-            except BlockingIOError:
-                return dict(json.load(file))
-    except (FileNotFoundError, NotADirectoryError):
-        pass
+    """What the newest live service announced."""
+    newest_first = sorted(data.glob(_ADDRESSES), reverse=True)
+    return next(filter(None, map(_live_address, newest_first)), None)
+
+
+def _live_address(path: Path) -> dict[str, Any] | None:
+    """A dead service's port may be anyone's, and gets no token."""
+    with suppress(FileNotFoundError), path.open() as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return dict(json.load(file))
     return None
 
 
@@ -98,8 +109,6 @@ def kept_token(data: Path, role: Role) -> str | None:
 def new_token(data: Path, address: dict[str, Any], role: Role) -> str:
     """A token named `cli`. It is kept in the folder, since opening the database is slow."""
     url = os.environ.get("TOOLCELL_DATABASE") if address["database_elsewhere"] else None
-    if address["database_elsewhere"] and not url:
-        raise SetupError("This service has its own --database. Set TOOLCELL_DATABASE to that URL.")
     # An agent's token lasts, as `toolcell mcp` may hold it for weeks.
     seconds = None if role == "agent" else _STRONG_TOKEN_SECONDS
     with database(data, url) as opened:
@@ -108,13 +117,13 @@ def new_token(data: Path, address: dict[str, Any], role: Role) -> str:
     return issued.token
 
 
-def _holds_a_record(data: Path, url: str | None) -> bool:
+def holds_a_record(data: Path, url: str | None) -> bool:
     """Asked first, since opening would make a new database, which any check would pass."""
     from sqlalchemy import URL, NullPool, create_engine, inspect, make_url
     from sqlalchemy.exc import ArgumentError, DBAPIError
 
     try:
-        address = make_url(url) if url else URL.create("sqlite", database=str(data / "toolcell.db"))
+        address = make_url(url) if url else URL.create("sqlite", database=str(data / SQLITE))
         if address.get_backend_name() != "sqlite":
             address = address.set(drivername="postgresql+psycopg")
             address = address.update_query_dict({"connect_timeout": "10"})

@@ -5,6 +5,7 @@ from typing import Any, Final
 
 from toolcell import errors
 from toolcell.cli import output
+from toolcell.cli.hints import command
 from toolcell.cli.options import chosen
 
 
@@ -69,27 +70,26 @@ def _envelope(exception: Exception) -> dict[str, Any]:
 def _advice(envelope: dict[str, Any]) -> dict[str, object]:
     code, details = envelope["error"]["code"], envelope["error"]["details"]
     record = envelope.get("call_id") or details.get("record_id")
-    logs = record and _again(f"logs {record}")
+    logs = record and command(f"logs {record}")
     approval = details.get("approval_id")
     if details.get("declared") or code in _WITH_LOGS:
         return {"trace and logs": logs}
     match code:
         case "jail_violation":
             facts = {name: details.get(name) for name in ("kind", "target")}
-            return facts | {"review": "toolcell review --as admin"}
+            return facts | {"review": command("review", "admin")}
         case "approval_required" if approval:
             return {
-                "look": f"toolcell approvals {approval} --as approver",
-                "approve": f"toolcell approve {approval} --as approver",
-                "then": _again(f"resume {approval}"),
+                "look": command(f"approvals {approval}", "approver"),
+                "approve": command(f"approve {approval}", "approver"),
+                "then": command(f"resume {approval}"),
             }
         case "outcome_unknown":
-            return {"settle": f"toolcell settle {approval} --happened|--did-not-happen --as admin"}
+            return {
+                "if it happened": command(f"settle {approval} --happened", "admin"),
+                "if it did not": command(f"settle {approval} --did-not-happen", "admin"),
+            }
         case "forbidden" if chosen.role == "agent":
             return {"note": "Commands act as an agent unless given a role, as in --as admin."}
     pending = approval and (code == "no_reply" or envelope["error"]["retryable"])
-    return {"later": _again(f"resume {approval}")} if pending else {}
-
-
-def _again(command: str) -> str:
-    return f"toolcell {command}" + ("" if chosen.role == "agent" else f" --as {chosen.role}")
+    return {"later": command(f"resume {approval}")} if pending else {}

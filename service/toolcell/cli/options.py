@@ -15,6 +15,7 @@ class _Chosen:
 
     role: Role = "agent"
     as_json: bool = False
+    service: tuple[str, ...] = ()  # the option that named it
 
 
 chosen = _Chosen()

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option, Typer, prompt
 
-from toolcell.cli import inputs, output
+from toolcell.cli import hints, inputs, output
 from toolcell.cli.failures import usage
 from toolcell.cli.remote import Remote, connected, route
 
@@ -49,7 +49,8 @@ def list_packages(remote: Remote) -> None:
         "owner": "owner",
         "description": "description",
     }
-    remote.table("/packages", columns, "No packages. Install one with `toolcell push DIR`.")
+    empty = f"No packages. Install one: {hints.command('push DIR', 'agent')}"
+    remote.table("/packages", columns, empty)
 
 
 @package.command()

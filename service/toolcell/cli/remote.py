@@ -75,6 +75,10 @@ def connected(command: Callable[Concatenate[Remote, P], None]) -> Callable[..., 
         **own: Any,
     ) -> None:
         role = chosen.role = as_role or chosen.role
+        if url and url != os.environ.get("TOOLCELL_URL"):
+            chosen.service = ("--url", url)
+        elif data and not url:
+            chosen.service = ("--data", str(data.absolute()))
         work: Callable[..., None] = command
         with open_client(*access(url, data, role), role) as client:
             work(Remote(client, role, as_json), **own)

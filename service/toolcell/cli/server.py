@@ -7,7 +7,7 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option, Typer
 
-from toolcell.cli import data_folder, inputs, output
+from toolcell.cli import data_folder, hints, inputs, output
 from toolcell.cli.options import Data, DatabaseUrl, Jail, Json, PolicyFile, Url
 from toolcell.cli.remote import Remote, access, connected, open_client, route
 
@@ -16,13 +16,13 @@ audit = Typer(help="Check the record, sign checkpoints, and export provenance.")
 _BANNER = """\
 toolcell is listening on {url}; its jail ({jail}) passed the self-test.
 
-  First call, from another terminal:
+  First call, from another terminal{database}:
     echo 'def greet(name: str) -> str: return f"Hello, {{name}}!"' > greet.py
-    toolcell submit greet.py{data}
-    toolcell call greet name=Ada{data}
+    {toolcell} submit greet.py {data}
+    {toolcell} call greet name=Ada {data}
 
-  Console   {url}/console  (sign in with: toolcell token create --role admin --name me{data})
-  MCP       {url}/mcp  (or over stdio: toolcell mcp --data {folder})
+  Console   {url}/console  (sign in with: {toolcell} token create --role admin --name me {data})
+  MCP       {url}/mcp  (or over stdio: {toolcell} mcp {data})
   API docs  {url}/docs
 """
 
@@ -51,10 +51,14 @@ def serve(
     def on_ready(service: Service, url: str) -> None:
         nearby = url.replace("//0.0.0.0:", "//127.0.0.1:").replace("//[::]:", "//[::1]:")
         stack.enter_context(data_folder.announce(home, nearby, database_elsewhere=bool(database)))
-        quoted = shlex.quote(str(home.resolve()))
-        option = "" if home.resolve() == data_folder.find(None).resolve() else f" --data {quoted}"
-        jail_name = service.jail.launcher.name
-        output.say(_BANNER.format(url=url, jail=jail_name, data=option, folder=quoted))
+        banner = _BANNER.format(
+            url=url,
+            jail=service.jail.launcher.name,
+            toolcell=hints.program(elsewhere=True),
+            data=shlex.join(["--data", str(home.resolve())]),
+            database=", with TOOLCELL_DATABASE set to this service's database" if database else "",
+        )
+        output.say(banner)
 
     with ExitStack() as stack:
         server.serve(settings, host, port, on_ready)

@@ -39,11 +39,27 @@ def create_token(
     as_json: Json = False,
 ) -> None:
     """Make a token through the data folder, before or while the service runs, and print it."""
-    with data_folder.database(data_folder.find(data), database, create=True) as opened:
+    home = data_folder.find(data)
+    # Only by its file for SQLite, which another process may be creating at this moment.
+    exists = (
+        data_folder.holds_a_record(home, database)
+        if database
+        else (home / data_folder.SQLITE).exists()
+    )
+    with data_folder.database(home, database, create=True) as opened:
         issued = data_folder.issue_token(
             opened, workspace, role=role, name=name, expires_in_seconds=expires_in
-        )
-    _show_token(issued.model_dump(mode="json"), as_json)
+        ).model_dump(mode="json")
+    where = "at that --database" if database else f"in {home.absolute()}"
+    advice = (
+        "Only a service that uses it will take this token. For another service, give its --data or "
+        "--database, or use `token request`."
+    )
+    if not exists:
+        issued["warnings"].append(f"Made a new database {where}. {advice}")
+    elif not database and not data_folder.running(home):
+        issued["warnings"].append(f"No service is running on the database {where}. {advice}")
+    _show_token(issued, as_json)
 
 
 @token.command("request")

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Final, Literal
 
 from typer import Argument, Context, Option
 
-from toolcell.cli import output
+from toolcell.cli import hints, output
 from toolcell.cli.failures import usage
 from toolcell.cli.options import Limit
 from toolcell.cli.remote import Remote, connected, route
@@ -89,7 +89,8 @@ def list_(remote: Remote, limit: Limit = 1000) -> None:
         "state": state_of,
         "description": summary_of,
     }
-    remote.table("/tools", columns, "No tools yet. Add one: toolcell submit FILE.py", limit)
+    empty = f"No tools yet. Add one: {hints.command('submit FILE.py', 'agent')}"
+    remote.table("/tools", columns, empty, limit)
 
 
 @connected

@@ -2,6 +2,7 @@
 
 import asyncio
 import importlib
+import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
@@ -10,7 +11,11 @@ from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from toolcell.api.routing import authenticate
+from toolcell.errors import ToolcellError
 from toolcell.service import Service
+
+# Over plain HTTP, any other name could be a foreign site's, pointed at us by DNS rebinding.
+_CANNOT_BE_REBOUND = re.compile(r"https://.+|http://(localhost|[\d.]+|\[[\da-f:.]+\])(:\d+)?")
 
 
 @asynccontextmanager
@@ -31,7 +36,10 @@ class _Endpoint:
         self._transport: ASGIApp | None = None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        scope["caller"] = (await authenticate(Request(scope))).as_agent()
+        request = Request(scope)
+        if "origin" in request.headers and not _is_own_origin(request):
+            raise ToolcellError("forbidden", "A page of another origin may not use MCP.")
+        scope["caller"] = (await authenticate(request)).as_agent()
         self._running = self._running or asyncio.create_task(self._run())
         await self._ready.wait()
         if self._transport is None:
@@ -55,3 +63,8 @@ class _Endpoint:
         if self._running:
             self._running.cancel()
             await asyncio.wait([self._running])
+
+
+def _is_own_origin(request: Request) -> bool:
+    origin, host = request.headers["origin"].lower(), request.headers.get("host", "").lower()
+    return origin.partition("://")[2] == host and bool(_CANNOT_BE_REBOUND.fullmatch(origin))

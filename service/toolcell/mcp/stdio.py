@@ -13,6 +13,14 @@ from mcp.shared.message import SessionMessage
 
 _GRACE_SECONDS: Final = 2  # for the replies still owed when stdin closes
 _RECONNECT_SECONDS: Final = 1
+_UNREADABLE: Final = types.JSONRPCError(
+    jsonrpc="2.0",
+    id=None,
+    error=types.ErrorData(
+        code=types.INVALID_REQUEST,
+        message="Each line must be one JSON-RPC message. Batches are served only over HTTP.",
+    ),
+)
 
 
 def serve_stdio(url: str, token: str) -> None:
@@ -36,6 +44,8 @@ async def _serve(url: str, token: str) -> None:
         async for item in incoming:
             if isinstance(item, SessionMessage):
                 bridge.accept(item.message)
+            else:  # or the client would wait for ever
+                await outgoing.send(SessionMessage(_UNREADABLE))
         await bridge.finish()
 
 

@@ -8,6 +8,7 @@ import asyncio
 import secrets
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
+from functools import partial
 from typing import Any, Final
 
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
@@ -22,6 +23,7 @@ from toolcell import jsontext
 from toolcell.api.routing import read_json
 from toolcell.caller import Caller
 from toolcell.errors import ToolcellError
+from toolcell.mcp.batch import check_batch, serve_batch
 from toolcell.mcp.changes import Changes
 from toolcell.mcp.handlers import Handlers
 from toolcell.policy import MB
@@ -68,10 +70,19 @@ class Transport:
 
     async def _post(self, request: Request, send: Send, older: bool) -> None:
         try:
-            message = await read_json(request)
+            body = await read_json(request)
         except ToolcellError as error:
-            await _refusal(error)(request.scope, request.receive, send)
-            return
+            code = PARSE_ERROR if error.status == 400 else INVALID_REQUEST
+            return await _refuse(request, send, code, error)
+        if not isinstance(body, list):
+            return await self._serve(request, older, body, send)
+        try:
+            check_batch(request, body)
+        except ToolcellError as error:
+            return await _refuse(request, send, INVALID_REQUEST, error)
+        return await serve_batch(request, body, send, partial(self._serve, request, older))
+
+    async def _serve(self, request: Request, older: bool, message: Any, send: Send) -> None:
         match message:
             case {"method": "initialize"} if older:
                 send = _naming_a_session(send)
@@ -89,11 +100,11 @@ def _accepts_events(request: Request) -> bool:
     return "text/event-stream" in request.headers.get("accept", "")
 
 
-def _refusal(error: ToolcellError) -> JSONResponse:
+async def _refuse(request: Request, send: Send, code: int, error: ToolcellError) -> None:
     """As a JSON-RPC error, which clients pass on to the model."""
-    code = PARSE_ERROR if error.status == 400 else INVALID_REQUEST
     described: dict[str, Any] = {"code": code, "message": error.message, "data": error.to_json()}
-    return JSONResponse({"jsonrpc": "2.0", "id": None, "error": described}, error.status)
+    response = JSONResponse({"jsonrpc": "2.0", "id": None, "error": described}, error.status)
+    await response(request.scope, request.receive, send)
 
 
 def _replaying(body: bytes, receive: Receive) -> Receive:
