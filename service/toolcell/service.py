@@ -97,7 +97,7 @@ class Service:
             self.approvals,
             runners,
             self.connections,
-            PackageSettings(database, self.keys),
+            PackageSettings(database, self.keys).for_version,
         )
         self.submitter = SubmitPipeline(record, policy, self.requirements, runners, self.calls)
         self.installer = Installer(record, self.keys, self.submitter)

@@ -9,9 +9,9 @@ from toolcell.caller import Caller
 from toolcell.calls.effects import Effects
 from toolcell.calls.progress import OnProgress
 from toolcell.calls.request import CallRequest
+from toolcell.calls.settings import NO_SETTINGS
 from toolcell.errors import ToolcellError
 from toolcell.gate.gate import Gate
-from toolcell.packages.settings import NO_SETTINGS
 from toolcell.provenance import labels
 from toolcell.provenance.files import File, kept_blob
 from toolcell.provenance.labels import Labelled, Labels

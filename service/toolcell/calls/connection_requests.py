@@ -121,7 +121,7 @@ class ConnectionRequests:
         call = self._call
         preview = {"route": request.route, "write": bool(request.writes)}
         # It may hold bound and referenced values, which only the tool's author could get at.
-        unseen = call.sent.refs or call.version.bindings(call.caller) or call.settings.held
+        unseen = call.sent.refs or call.version.bindings(call.caller) or call.settings.values
         if unseen and not call.caller.oversees(call.version.owner):
             return preview | {"connection": request.connection, "method": request.method}
         return preview | request.shown()

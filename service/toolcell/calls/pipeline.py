@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -18,6 +18,7 @@ from toolcell.calls.progress import OnProgress
 from toolcell.calls.rate import RateLimit
 from toolcell.calls.recording import Recorder
 from toolcell.calls.request import CallRequest
+from toolcell.calls.settings import CallSettings
 from toolcell.calls.static_slots import check_slots, describe_arguments
 from toolcell.connections.registry import Connections
 from toolcell.errors import ToolcellError
@@ -25,7 +26,6 @@ from toolcell.gate.approvals import Approvals
 from toolcell.gate.gate import Gate
 from toolcell.gate.types import Action, KeyedRequest
 from toolcell.models import EncodedReply
-from toolcell.packages.settings import PackageSettings
 from toolcell.policy import Policy
 from toolcell.runners.job import Hooks, Outcome, Runner
 from toolcell.schema import cpu_limit
@@ -47,13 +47,13 @@ class CallPipeline:
         approvals: Approvals,
         runners: Mapping[str, Runner],
         connections: Connections,
-        settings: PackageSettings,
+        settings_for: Callable[[Version], Awaitable[CallSettings]],
     ) -> None:
         self._database = record.database
         self._catalog = catalog
         self._gate, self._approvals = gate, approvals
         self._runners = runners
-        self._connections, self._settings = connections, settings
+        self._connections, self._settings_for = connections, settings_for
         self._rate = RateLimit(policy.pool.calls_per_minute)
         self._recorder = Recorder(record, policy)
         self._writes: set[asyncio.Task[EncodedReply]] = set()
@@ -157,7 +157,7 @@ class CallPipeline:
         values = await cpu_limit.inline_or_thread(caller.actor, arguments.validate, call)
         rules = check_slots(call)
         if contract.settings:
-            call.settings = await self._settings.for_version(version)
+            call.settings = await self._settings_for(version)
 
         writes = rules.mode != "read_only"
         described = describe_arguments(call, values, rules) if writes or call.sent.dry_run else []

@@ -1,6 +1,5 @@
 """A package's settings: sealed in the store, and added to a job only as it starts."""
 
-from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Final
 
@@ -8,10 +7,9 @@ import msgspec
 from sqlalchemy import Connection, select
 
 from toolcell import jsontext
+from toolcell.calls.settings import CallSettings
 from toolcell.errors import ToolcellError
 from toolcell.packages.manifest import Setting
-from toolcell.packages.masking import MASK, Masker
-from toolcell.runners.job import Job, Outcome, Runner
 from toolcell.schema import cpu_limit
 from toolcell.schema.tree import kind_of
 from toolcell.store.database import Database
@@ -54,32 +52,6 @@ def unseal(keys: Keys, sealed: bytes | None) -> dict[str, Held]:
     return msgspec.json.decode(keys.unseal(bytes(sealed)), type=dict[str, Held]) if sealed else {}
 
 
-@dataclass(frozen=True, slots=True)
-class CallSettings:
-    """The settings that one call gets."""
-
-    held: dict[str, Held]
-
-    def described(self) -> list[dict[str, Any]]:
-        """As an approver sees arguments."""
-        common = {"labels": [], "origin": "setting", "static": True}
-        return [
-            {"name": name, "value": MASK if each.secret else each.value, **common}
-            for name, each in self.held.items()
-        ]
-
-    async def run(self, runner: Runner, job: Job) -> Outcome:
-        if not self.held:
-            return await runner.run(job)
-        values = {name: each.value for name, each in self.held.items()}
-        job = replace(job, arguments=jsontext.dumps(jsontext.loads_stored(job.arguments) | values))
-        secrets = [each.value for each in self.held.values() if each.secret]
-        return await (Masker(secrets).run(runner, job) if secrets else runner.run(job))
-
-
-NO_SETTINGS: Final = CallSettings({})
-
-
 class PackageSettings:
     def __init__(self, database: Database, keys: Keys) -> None:
         self._database = database
@@ -96,7 +68,8 @@ class PackageSettings:
         stored = await self._database.cached(("settings", version.workspace, version.package), load)
         held = {name: stored[name] for name in version.contract.setting_names if name in stored}
         reviewed = version.trusted or version.endorsed_by is not None
-        if not reviewed and (secrets := [name for name, each in held.items() if each.secret]):
+        secrets = [name for name, each in held.items() if each.secret]
+        if secrets and not reviewed:
             raise ToolcellError(
                 "forbidden",
                 f"The setting {secrets[0]} is secret, so {version.name} gets it only once an admin "
@@ -116,4 +89,4 @@ class PackageSettings:
                 f"{version.package}, to {error.details.get('expected', 'a value')}. Nothing ran.",
                 {"setting": error.details["path"]},
             ) from error
-        return CallSettings(held)
+        return CallSettings(values, secrets)
