@@ -5,12 +5,16 @@ NOBODY = 65534  # the user and group of a cell that would otherwise run as root
 PACKAGE_PARENT = "/opt/toolcell"  # holds toolcell_jail
 ENVIRONMENT = "/opt/environment"  # the tool's declared dependencies, first on sys.path
 LIBRARIES = "/opt/libraries"  # numbered folders that stand in for the interpreter's site-packages
+FONTS = ("/usr/share/fonts", "/usr/local/share/fonts")
 
 TOOL = "/tool"
 INPUTS = "/inputs"
-READ_ONLY = (TOOL, INPUTS)  # the warden writes here, and the tool only reads
+GIVEN = (INPUTS, TOOL)  # the call's own copies of the files that it was given
 
 WORK = "/work"
-HOME = "/home/tool"  # where libraries put their caches
-KEPT = (WORK, "/mnt/data", "/tmp")  # files left here are the call's output
-SCRATCH = (*KEPT, HOME, "/dev/shm")
+HOME = "/home/tool"
+HOMES = (HOME, "/home/user")
+SHARED_MEMORY = "/dev/shm"
+# Besides the usual places, those that models have learned from other sandboxes.
+EMPTY_AT_START = (WORK, "/mnt/data", "/mnt/user-data/outputs", "/tmp", *HOMES, SHARED_MEMORY)
+SCRATCH = (*EMPTY_AT_START, *GIVEN)  # all that a call may write; each is a mount of its own

@@ -30,13 +30,13 @@ FAILURE = 20  # head: "code", "message", "details", "trace"
 # Between the service and the warden, which relays no frame of these kinds from the guest.
 SETUP = 32  # to the warden, once; head: "limits", "syscalls", "probes", "preload"
 READY = 33  # answers SETUP
-# START head: "timeout_ms", "files" (path -> size), "keep" (whether to hand back what the tool
+# START head: "timeout_ms", "files" (path -> size), "keep" (whether to return what the tool
 # writes), "warm_fork" (whether the next fork should warm up while it waits).
 START = 34  # to the warden, just before a JOB
 STOP = 35  # to the warden: end the running job
 FETCH = 36  # from the warden; head: "path" of a file that the tool opened; CHUNKs answer it
 OUTPUT = 37  # from the warden; head: "path" of a file that the tool wrote; CHUNKs follow it
-CHUNK = 38  # part of a file; an empty one ends the file
+CHUNK = 38  # part of a file; an empty one ends it, and after a FETCH has its "digest"
 END = 39  # from the warden; head: "error", "probes", "warnings", "logs_cut", "retire"; body: logs
 DECLINED = 40  # from the warden, in place of END: the cell is broken, and the job never started
 
@@ -53,6 +53,12 @@ Frame = tuple[int, Head, bytes]
 def pack(kind: int, head: Head, body: bytes = b"") -> bytes:
     encoded = json.dumps(head).encode() if head else b""
     return b"".join((PREFIX.pack(kind, len(encoded), len(body)), encoded, body))
+
+
+def unpack(frame: bytes) -> tuple[Head, bytes]:
+    """The head and body of a whole frame."""
+    end = PREFIX.size + PREFIX.unpack_from(frame)[1]
+    return parse(frame[PREFIX.size : end].decode() or "{}")[0], frame[end:]
 
 
 class Channel:

@@ -36,6 +36,11 @@ class Hooks:
         return head, body.upper()
 
 
+def job_file(path, content):
+    """Its id is its path."""
+    return JobFile(path, path, len(content), jsontext.digest(content))
+
+
 def as_function(body):
     return f"{PRELUDE}def tool():\n{textwrap.indent(textwrap.dedent(body), '    ')}\n"
 
@@ -59,7 +64,7 @@ class Jail:
         """A job for a source whose `tool()` takes nothing and returns any JSON."""
         hooks, plan = hooks or Hooks(), plan or self._plan
         hooks.contents |= files or {}
-        listed = tuple(JobFile(path, path, len(data)) for path, data in (files or {}).items())
+        listed = tuple(job_file(path, data) for path, data in (files or {}).items())
         key = jsontext.digest(source.encode())
         program = Program("tool", key, source.encode(), listed, tuple(imports), plan=plan)
         return Job(do, program, hooks, **{"timeout_ms": 60_000} | options)

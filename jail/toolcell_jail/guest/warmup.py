@@ -75,10 +75,6 @@ class _BytecodeChannel:
 
 def warm_zygote(preloaded: Sequence[str]) -> None:
     """Run a fixed, trusted workload over the libraries that are loaded."""
-    if sys.version_info >= (3, 14) and "asyncio" in preloaded:
-        import multiprocessing
-
-        multiprocessing.set_start_method("fork", force=True)  # the default starts a program
     _warm_up([_PLAIN], _PLAIN_PLAN, {"text": " A ", "counts": [1, 2]})
     if "pydantic" in preloaded:
         for source in (_PLAIN, _MODEL):

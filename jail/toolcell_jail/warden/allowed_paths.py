@@ -13,10 +13,11 @@ LIBRARIES = (
     "/usr/lib64",
     "/usr/local/lib",
     "/usr/share/zoneinfo",
+    *layout.FONTS,
     "/nix/store",
     f"{sys.base_prefix}/lib",
 )
-SUPPLIED = (
+SYSTEM_FILES = (
     "/etc/ld.so.cache",
     "/etc/nsswitch.conf",
     "/etc/hosts",
@@ -30,15 +31,15 @@ NULL = "/dev/null"
 # Prefixes for `str.startswith`. Add a slash to a path to match the folders themselves too.
 IN_LIBRARIES = tuple(f"{folder}/" for folder in LIBRARIES)
 IN_SCRATCH = tuple(f"{folder}/" for folder in layout.SCRATCH)
-IN_HANDED = tuple(f"{folder}/" for folder in layout.READ_ONLY)
+IN_GIVEN = tuple(f"{folder}/" for folder in layout.GIVEN)
 
 
 def enforce() -> None:
     """Restrict this process, and check that the kernel holds it to that."""
-    rights = dict.fromkeys((*LIBRARIES, *SUPPLIED, *layout.READ_ONLY), landlock.READ)
+    rights = dict.fromkeys((*LIBRARIES, *SYSTEM_FILES), landlock.READ)
     rights |= dict.fromkeys((*layout.SCRATCH, NULL), landlock.READ_WRITE)
     landlock.restrict(rights, isolate=True)
-    for path, flags in (("/proc/self/status", os.O_RDONLY), (f"{layout.TOOL}/x", os.O_CREAT)):
+    for path, flags in (("/proc/self/status", os.O_RDONLY), ("/dev/zero", os.O_WRONLY)):
         try:
             os.open(path, flags)
         except PermissionError:

@@ -1,27 +1,27 @@
-"""One call, from handing its job to the fork until the cell is clean again."""
+"""One call, from sending its job to the fork until the cell is clean again."""
 
 import os
 import select
 import time
 from typing import Any
 
-from toolcell_jail import layout, protocol
+from toolcell_jail import layout, outputs, protocol
 from toolcell_jail.protocol import Channel, Head
 from toolcell_jail.warden import errors, scratch
 from toolcell_jail.warden.errors import CallAborted, Violation
 from toolcell_jail.warden.forks import Fork, Forks
-from toolcell_jail.warden.input_files import LazyFiles
+from toolcell_jail.warden.given_files import GivenFiles
 from toolcell_jail.warden.memory import Memory
 from toolcell_jail.warden.probes import Probes
 from toolcell_jail.warden.processes import Processes
 from toolcell_jail.warden.relay import Relay
 from toolcell_jail.warden.rules import dispatch
-from toolcell_jail.warden.rules.base import Context
+from toolcell_jail.warden.rules.base import CallState
 
 MEASURE_EVERY = 0.02  # seconds
 
 
-class Cell:
+class CellState:
     """What lasts from one call to the next."""
 
     def __init__(
@@ -35,16 +35,16 @@ class Cell:
         self.baseline_memory = baseline_memory
 
 
-class Call:
-    """Made before its job arrives, so that the job waits for none of this."""
+class CallMonitor:
+    """Watches one call. It is made before the job arrives, so the job does not wait for that."""
 
-    def __init__(self, cell: Cell, fork: Fork) -> None:
+    def __init__(self, cell: CellState, fork: Fork) -> None:
         self._cell = cell
         self._fork = fork
         self._processes = Processes(fork.pid, cell.limits["processes"], cell.events)
-        self._files = LazyFiles(cell.to_service)
+        self._files = GivenFiles(cell.to_service)
         memory = Memory(cell.limits["memory_mb"], cell.baseline_memory)
-        self._context = Context(self._processes, self._files, memory, Probes(cell.probes))
+        self._state = CallState(self._processes, self._files, memory, Probes(cell.probes))
         self._relay = Relay(fork, cell.to_service.fd, cell.limits)
         self._poll = select.poll()
         for fd in (cell.from_service.fd, cell.events, fork.logs, fork.channel):
@@ -53,17 +53,17 @@ class Call:
 
     def run(self, start: dict[str, Any], job: bytes) -> bool:
         """Run the job and reply. Returns whether the cell may serve another."""
-        ending: CallAborted | None = None
+        abort: CallAborted | None = None
         self._files.lay_out(start["files"])
         self._relay.send(job)
         self._cell.forks.order(warm_fork=start["warm_fork"])
         try:
             self._watch(start["timeout_ms"])
         except CallAborted as early:
-            ending = early
-        ending = self._stop(ending)
-        retire = isinstance(ending, Violation) or self._context.sent_message
-        self._reply(ending, start["keep"], retire)
+            abort = early
+        abort = self._stop(abort)
+        retire = isinstance(abort, Violation) or self._state.sent_message
+        self._reply(abort, start["keep"], retire)
         if not retire:
             self._clean_up()
         return not retire
@@ -77,19 +77,19 @@ class Call:
             if now >= next_measure:
                 self._measure()
                 next_measure = time.monotonic() + MEASURE_EVERY
-            self._attend(min(deadline, next_measure) - now)
+            self._handle_events(min(deadline, next_measure) - now)
             now = time.monotonic()
 
-    def _attend(self, seconds: float) -> None:
+    def _handle_events(self, seconds: float) -> None:
         """Wait for something to happen, and deal with it."""
         relay, processes, fork = self._relay, self._processes, self._fork
         self._listen_to_guest()
         ready = dict(self._poll.poll(0 if processes.backlog else seconds * 1000))
         if self._cell.events in ready or processes.backlog:
             for tid in processes.attempts():
-                dispatch.carry_out(tid, dispatch.judge(tid, self._context), self._context)
+                dispatch.carry_out(tid, dispatch.judge(tid, self._state), self._state)
         if self._cell.from_service.fd in ready:
-            self._hear_service()
+            self._read_from_service()
         if fork.logs in ready and relay.read_logs() is False:
             self._poll.unregister(fork.logs)
         if relay.outbox:
@@ -117,10 +117,11 @@ class Call:
         if not wanted:
             self._poll.unregister(self._fork.channel)
 
-    def _hear_service(self) -> None:
+    def _read_from_service(self) -> None:
         kind, frame = self._cell.from_service.receive_packed()
         if kind == protocol.CHUNK:
-            self._files.receive(frame[protocol.PREFIX.size :])
+            head, chunk = protocol.unpack(frame)
+            self._files.receive(chunk, str(head.get("digest")))
         elif kind == protocol.RESPONSE:
             self._relay.requesting = False
             self._relay.send(frame)
@@ -130,62 +131,71 @@ class Call:
     def _measure(self) -> None:
         self._processes.count_zombies()
         self._processes.share_processors()
-        self._context.memory.check(self._processes.living)
-        if self._context.wrote:
-            scratch.check(self._cell.limits["scratch_mb"])
+        self._state.memory.check(self._processes.living)
+        if self._state.wrote:
+            scratch.check(self._cell.limits["scratch_mb"], self._files.space())
 
-    def _stop(self, ending: CallAborted | None) -> CallAborted | None:
+    def _stop(self, abort: CallAborted | None) -> CallAborted | None:
         """Kill the call's processes. An attempt that was waiting to be seen still counts."""
         try:
             for tid in self._processes.last_attempts():
-                dispatch.judge(tid, self._context)
+                dispatch.judge(tid, self._state)
         except CallAborted as late:
-            ending = ending if isinstance(ending, Violation) else late
+            abort = abort if isinstance(abort, Violation) else late
         self._processes.kill()
         # A lone process that was sent SIGKILL can do no more, so the reply need not wait for it.
-        if ending or self._context.wrote or len(self._processes.ever) > 1:
+        if abort or self._state.wrote or len(self._processes.ever) > 1:
             self._processes.sweep(self._cell.forks.residents())
         while self._relay.read_logs():
             pass
-        return ending
+        return abort
 
-    def _reply(self, ending: CallAborted | None, keep: bool, retire: bool) -> None:
+    def _reply(self, abort: CallAborted | None, keep: bool, retire: bool) -> None:
         relay = self._relay
         warnings: list[str] = []
         try:
-            if self._context.wrote and not ending:
-                scratch.check(self._cell.limits["scratch_mb"])
+            if self._state.wrote and not abort:
+                scratch.check(self._cell.limits["scratch_mb"], self._files.space())
                 if keep and relay.final[0] == protocol.RESULT:
-                    self._send_outputs(scratch.outputs(self._cell.limits, warnings))
+                    warnings = self._send_outputs()
         except CallAborted as late:
-            ending = late
+            abort = late
         report: Head = {
-            "error": ending and ending.error,
-            "probes": self._context.probes.notes,
+            "error": abort and abort.error,
+            "probes": self._state.probes.notes,
             "warnings": warnings,
             "logs_cut": relay.logs_cut,
             "retire": retire,
         }
-        frames = bytearray() if ending else relay.final
+        frames = bytearray() if abort else relay.final
         frames += protocol.pack(protocol.END, {k: v for k, v in report.items() if v}, relay.logs)
         protocol.write_all(self._cell.to_service.fd, frames)
 
-    def _send_outputs(self, paths: dict[str, str]) -> None:
-        service = self._cell.to_service
-        for name, path in paths.items():
+    def _send_outputs(self) -> list[str]:
+        """Returns warnings about what is not sent."""
+        service, limits = self._cell.to_service, self._cell.limits
+        found = outputs.Outputs(limits["output_files"], self._files.is_as_given)
+        inputs = (path for path in self._files.placed if path.startswith(layout.INPUTS))
+        try:
+            found.collect(layout.SCRATCH, inputs)
+        except outputs.OverLimit as error:
+            raise errors.over_limit("output_files", str(error)) from error
+        scratch.check_outputs(limits["scratch_mb"], found.paths.values())
+        for name, path in found.paths.items():
             service.send(protocol.OUTPUT, {"path": name})
             with open(path, "rb", buffering=0) as file:
                 while chunk := file.read(protocol.CHUNK_SIZE):
                     service.send(protocol.CHUNK, {}, chunk)
             service.send(protocol.CHUNK, {})
+        return found.warnings
 
     def _clean_up(self) -> None:
         self._processes.sweep(self._cell.forks.residents())
         self._fork.close()
         self._files.close()
-        if self._context.wrote or self._files.has_folders:
-            for folder in layout.SCRATCH + layout.READ_ONLY:
+        if self._state.wrote or self._files.has_folders:
+            for folder in layout.SCRATCH:
                 scratch.wipe(folder)
         else:
-            for path in self._files.laid_out:
+            for path in (*self._files.placed, *self._files.links):
                 os.unlink(path)

@@ -15,10 +15,10 @@ class CallAborted(Exception):
 class Violation(CallAborted):
     """`action` completes "The tool tried to ...", and is followed by the target."""
 
-    def __init__(self, kind: str, action: str, target: str) -> None:
+    def __init__(self, kind: str, action: str, target: str, advice: str = "") -> None:
         target = printable(target)
-        message = f"The tool tried to {action} {target}, which the jail does not allow."
-        super().__init__("jail_violation", message, kind=kind, target=target)
+        message = f"The tool tried to {action} {target}, which the jail does not allow. {advice}"
+        super().__init__("jail_violation", message.rstrip(), kind=kind, target=target)
 
 
 def forbidden_syscall(what: str) -> Violation:

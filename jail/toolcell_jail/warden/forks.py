@@ -27,7 +27,7 @@ class Forks:
         self._zygote = os.fork()
         if not self._zygote:
             try:
-                zygote.live(theirs.detach(), setup)
+                zygote.main(theirs.detach(), setup)
             except BaseException as error:
                 print(f"The zygote failed: {type(error).__name__}: {error}", file=sys.stderr)
             finally:
@@ -47,7 +47,7 @@ class Forks:
         ours.setblocking(False)
         self._spare = Fork(ours.detach(), logs)
         passed = zygote.DESCRIPTORS.pack(stdin, log_writer, theirs.fileno())
-        order = zygote.PRACTISE if warm_fork else zygote.JUST_WAIT
+        order = zygote.WARM_UP if warm_fork else zygote.JUST_WAIT
         self.control.sendmsg([order], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, passed)])
         theirs.close()
         os.close(stdin)

@@ -9,13 +9,13 @@ from typing import Any
 from toolcell_jail import layout, protocol
 from toolcell_jail.protocol import Channel
 from toolcell_jail.warden import kernel, memory, scratch
-from toolcell_jail.warden.call import Call, Cell
+from toolcell_jail.warden.call import CallMonitor, CellState
 from toolcell_jail.warden.forks import Fork, Forks
 
 
 def main() -> None:
     _give_up_root()
-    _check_walls()
+    _check_isolation()
     with contextlib.suppress(EOFError, ConnectionError):
         _serve(*_set_up())
         # Leaving first could fail a write of the service's, and cost it the last report.
@@ -32,7 +32,7 @@ def _give_up_root() -> None:
     kernel.set_traceable(False)
 
 
-def _check_walls() -> None:
+def _check_isolation() -> None:
     if os.getpid() != 1:
         raise SystemExit("The warden must be PID 1, so that the cell ends with it.")
     with open("/proc/net/route", "rb") as routes:
@@ -40,7 +40,7 @@ def _check_walls() -> None:
             raise SystemExit("A cell must have no network, yet this one has a route.")
 
 
-def _set_up() -> tuple[Cell, Fork]:
+def _set_up() -> tuple[CellState, Fork]:
     setup: dict[str, Any] = Channel(0).receive()[1]
     # Passing a descriptor fails once the user, in all cells, has more in flight than this limit.
     most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
@@ -52,14 +52,14 @@ def _set_up() -> tuple[Cell, Fork]:
         scratch.wipe(folder)  # of the caches that the preloaded libraries wrote
     events = kernel.child_events()
     fork = forks.take()
-    cell = Cell(setup, forks, events, memory.resident(fork.pid))
+    cell = CellState(setup, forks, events, memory.resident(fork.pid))
     cell.to_service.send(protocol.READY, {})
     return cell, fork
 
 
-def _serve(cell: Cell, fork: Fork) -> None:
+def _serve(cell: CellState, fork: Fork) -> None:
     while True:
-        call = Call(cell, fork)
+        call = CallMonitor(cell, fork)
         start = _wait_for_start(cell, fork)
         if start is None:
             cell.to_service.send(protocol.DECLINED, {})
@@ -69,7 +69,7 @@ def _serve(cell: Cell, fork: Fork) -> None:
         fork = cell.forks.take()
 
 
-def _wait_for_start(cell: Cell, fork: Fork) -> dict[str, Any] | None:
+def _wait_for_start(cell: CellState, fork: Fork) -> dict[str, Any] | None:
     """None if the zygote or the waiting fork dies first: neither has anything else to say."""
     service = cell.from_service
     watched = [service.fd, cell.forks.control.fileno(), fork.channel]

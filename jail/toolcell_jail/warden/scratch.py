@@ -1,19 +1,20 @@
-"""The folders that a tool may write: measuring them, handing back their files, and wiping them."""
+"""The folders that a tool may write: measuring them, and wiping them."""
 
 import os
+import resource
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable
 
 from toolcell_jail import layout
 from toolcell_jail.warden.errors import CallAborted, over_limit
 
 INODE_COST = 4096  # an empty file holds kernel memory too
-MAX_OUTPUT_PATH = 1024
-NOT_OUTPUT = ("__pycache__", ".cache")
+PAGE_SIZE = resource.getpagesize()
 
 
-def check(limit_mb: int) -> None:
-    used = 0
+def check(limit_mb: int, given: int) -> None:
+    """`given` is the space that the call's inputs and the tool's own files take."""
+    used = -given
     for folder in layout.SCRATCH:
         usage = os.statvfs(folder)
         used += (usage.f_blocks - usage.f_bfree) * usage.f_frsize
@@ -22,38 +23,10 @@ def check(limit_mb: int) -> None:
         raise _full(limit_mb)
 
 
-def outputs(limits: dict[str, int], warnings: list[str]) -> dict[str, str]:
-    """The files to hand back, as name -> path. Call it once the call's processes are dead."""
-    found: dict[str, str] = {}
-    size = 0
-    for folder in layout.KEPT:
-        for entry in _regular_files(folder, warnings):
-            if len(found) == limits["output_files"]:
-                warnings.append(f"Only the first {len(found)} files that the tool wrote were kept.")
-                return found
-            size += entry.stat().st_size  # a sparse or linked file is larger than its blocks
-            if size > limits["scratch_mb"] << 20:
-                raise _full(limits["scratch_mb"])
-            name = os.fsencode(entry.path[len(folder) + 1 :]).decode(errors="replace")
-            while name in found:
-                name = f"{folder[1:]}/{name}"
-            os.chmod(entry.path, 0o400)
-            found[name] = entry.path
-    return found
-
-
-def _regular_files(top: str, warnings: list[str]) -> Iterator[os.DirEntry[str]]:
-    folders = [top]
-    while folders:
-        for entry in sorted(os.scandir(folders.pop()), key=lambda entry: entry.name):
-            if len(os.fsencode(entry.path)) > MAX_OUTPUT_PATH:
-                warning = f"Paths longer than {MAX_OUTPUT_PATH} bytes were not kept."
-                warnings += [warning] if warning not in warnings else []
-            elif entry.is_file(follow_symlinks=False):
-                yield entry
-            elif entry.is_dir(follow_symlinks=False) and entry.name not in NOT_OUTPUT:
-                os.chmod(entry.path, stat.S_IRWXU)
-                folders.append(entry.path)
+def check_outputs(limit_mb: int, paths: Iterable[str]) -> None:
+    """A sparse or linked file is larger than the space that it takes."""
+    if sum(map(os.path.getsize, paths)) > limit_mb << 20:
+        raise _full(limit_mb)
 
 
 def wipe(top: str) -> None:

@@ -18,18 +18,18 @@ import struct
 import sys
 from typing import Any, NoReturn
 
-from toolcell_jail import guest, layout
+from toolcell_jail import guest, layout, start_method
 from toolcell_jail.protocol import Channel
 from toolcell_jail.warden import allowed_paths, heap, kernel, seccomp
 
 PID = struct.Struct("i")
 DESCRIPTORS = struct.Struct("3i")  # stdin, the log pipe, the channel
-PRACTISE, JUST_WAIT = b"p", b"w"
+WARM_UP, JUST_WAIT = b"u", b"w"
 CHANNEL_FD = 3
 MAX_DESCRIPTORS = 1024
 
 
-def live(control_fd: int, setup: dict[str, Any]) -> NoReturn:
+def main(control_fd: int, setup: dict[str, Any]) -> NoReturn:
     os.dup2(control_fd, CHANNEL_FD)
     os.dup2(2, 1)
     os.closerange(CHANNEL_FD + 1, MAX_DESCRIPTORS)
@@ -41,7 +41,7 @@ def live(control_fd: int, setup: dict[str, Any]) -> NoReturn:
         _warm_up(setup["preload"])
         data_pages = int(memory.read().split()[5])
     _limit(setup["limits"], data_pages * resource.getpagesize())
-    _let_go_of_descriptors()
+    _close_descriptors()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # the warden collects exit statuses
     control = _socket.socket(fileno=CHANNEL_FD)
     seccomp.install(setup["syscalls"])
@@ -62,8 +62,6 @@ def _warm_up(preload: list[str]) -> None:
     for stream in (sys.stdout, sys.stderr):
         assert isinstance(stream, io.TextIOWrapper)
         stream.reconfigure(line_buffering=True, errors="backslashreplace")
-    if sys.version_info >= (3, 14):  # whose default starts a program
-        importlib.import_module("multiprocessing").set_start_method("fork")
     loaded = []
     for name in preload:
         # A tool that needs a missing or broken library gets the error from its own import.
@@ -71,6 +69,8 @@ def _warm_up(preload: list[str]) -> None:
             importlib.import_module(name)
             loaded.append(name)
     guest.warm_zygote(loaded)
+    if sys.version_info >= (3, 14) or "multiprocessing" in sys.modules:
+        start_method.default_to_fork()
     sys.stdout.flush()
     gc.collect()
 
@@ -91,7 +91,7 @@ def _limit(limits: dict[str, int], data_in_use: int) -> None:
         resource.setrlimit(which, (allowed, allowed))
 
 
-def _let_go_of_descriptors() -> None:
+def _close_descriptors() -> None:
     """Forks would share any descriptor that stayed open, with its offset and flags."""
     null = os.open(allowed_paths.NULL, os.O_RDWR)
     for fd in range(CHANNEL_FD):
@@ -108,14 +108,12 @@ def _serve(control: _socket.socket) -> NoReturn:
         stdin, logs, frames = DESCRIPTORS.unpack(passed)
         pid = os.fork()
         if not pid:
-            _become_the_call(stdin, logs, frames, channel, order == PRACTISE)
+            _run_call(stdin, logs, frames, channel, order == WARM_UP)
         control.send(PID.pack(pid))
         os.closerange(CHANNEL_FD + 1, MAX_DESCRIPTORS)
 
 
-def _become_the_call(
-    stdin: int, logs: int, frames: int, channel: Channel, warm_fork: bool
-) -> NoReturn:
+def _run_call(stdin: int, logs: int, frames: int, channel: Channel, warm_fork: bool) -> NoReturn:
     status = 1
     try:
         os.dup2(stdin, 0)

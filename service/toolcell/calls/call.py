@@ -71,7 +71,10 @@ class Call:
             version.contract.timeout_ms,
             self.caller.actor,
             self.entry.arguments or b"{}",
-            {name: JobFile(file.id, file.name, file.size) for name, file in self.inputs.items()},
+            {
+                name: JobFile(file.id, file.name, file.size, file.digest)
+                for name, file in self.inputs.items()
+            },
             self.base_urls,
         )
 

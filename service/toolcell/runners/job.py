@@ -17,6 +17,7 @@ class JobFile:
     id: str
     path: str  # relative; for an input, just its name
     size: int
+    digest: str = ""  # tells whether a job that opened it for writing has changed it
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,13 +1,12 @@
 """Files on their way into a cell, which count as read exactly when opened, and out of it."""
 
 import asyncio
-import sqlite3
 import textwrap
 import tracemalloc
 
 import pytest
 
-from support.jails import Hooks, violation
+from support.jails import Hooks
 from toolcell.errors import ToolcellError
 from toolcell.runners.job import JobFile
 
@@ -65,23 +64,12 @@ def test_a_missing_file_is_an_ordinary_error(jail):
         assert (error.code, "FileNotFoundError" in error.message) == ("execution_failed", True)
 
 
-def test_a_tool_s_own_file_is_read_only(jail):
-    outcome = jail.call("open('words.txt', 'w')", files=FILES)
-    assert violation(outcome) == ("folder_escape", "/tool/words.txt")
-
-
-def test_sqlite_reads_a_database_that_came_with_the_tool(jail):
-    database = sqlite3.connect(":memory:")
-    database.executescript("create table t (x); insert into t values (5)")
-    body = "import sqlite3; return sqlite3.connect('t.db').execute('select x from t').fetchall()"
-    assert jail.value(body, files={"t.db": database.serialize()}) == [[5]]
-
-
 def test_a_large_input_streams_in_flat_memory_and_is_not_scratch(small_jail):
     hooks = Hooks({"big": lambda: (b"x" * (1 << 20) for _ in range(200))})
     source = textwrap.dedent("""
         from pathlib import Path
         def tool(table: Path) -> int:
+            table.with_name("small.txt").touch()
             with open(table, "rb") as file:
                 return sum(chunk.count(b"x") for chunk in iter(lambda: file.read(1 << 20), b""))
     """)
@@ -95,18 +83,19 @@ def test_a_large_input_streams_in_flat_memory_and_is_not_scratch(small_jail):
     assert peak < 20 << 20
 
 
-def test_files_left_in_scratch_are_handed_back(jail):
+def test_files_left_in_scratch_are_returned(jail):
     hooks = Hooks()
     body = """
         os.makedirs("sub/__pycache__")
         for path in ("out.csv", "sub/deep.txt", "/mnt/data/x.png", "/tmp/out.csv", "/dev/shm/no",
-                     "/home/tool/no", "sub/__pycache__/no"):
+                     "sub/__pycache__/no"):
             open(path, "w").write(path)
         open("big", "wb").write(bytes(3_000_000))
         os.chmod("out.csv", 0); os.chmod("sub", 0)
         os.symlink("/etc/hosts", "link"); os.symlink("/opt", "folder"); os.mkfifo("fifo")
     """
-    jail.value(body, files=FILES, hooks=hooks)
+    (warning,) = jail.call(body, files=FILES, hooks=hooks).warnings
+    assert "(4 in all): '/work/fifo', '/work/folder', '/work/link', '/dev/shm/no'." in warning
     assert hooks.kept == {
         "big": bytes(3_000_000),
         "out.csv": b"out.csv",
@@ -116,8 +105,30 @@ def test_files_left_in_scratch_are_handed_back(jail):
     }
 
 
+def test_files_saved_at_home_are_returned_and_caches_are_not(jail):
+    hooks = Hooks()
+    body = """
+        for path in ("~/a", "~/Documents/b", "/home/user/c", "/mnt/user-data/outputs/d",
+                     "~/.cache/no", "~/.config/matplotlib/no", "/home/user/.unknown/no"):
+            path = os.path.expanduser(path)
+            os.makedirs(os.path.dirname(path), exist_ok=True)
+            open(path, "w").close()
+    """
+    (warning,) = jail.call(body, hooks=hooks).warnings
+    assert set(hooks.kept) == {"a", "Documents/b", "c", "d"}
+    assert "(1 in all): '/home/user/.unknown'." in warning
+
+
+def test_a_write_outside_says_where_to_write(jail):
+    error = jail.call("os.makedirs('/output')").error
+    assert (error.code, "Write to the working directory" in error.message) == (
+        "jail_violation",
+        True,
+    )
+
+
 @pytest.mark.parametrize("end", ["raise ValueError", "open('/etc/passwd')", "os._exit(0)"])
-def test_a_failed_call_hands_back_nothing(jail, end):
+def test_a_failed_call_returns_no_files(jail, end):
     hooks = Hooks()
     assert jail.call(f"open('out.csv', 'w').close(); {end}", hooks=hooks).error
     assert hooks.kept == {}

@@ -4,7 +4,8 @@ import pytest
 
 LOOK = """
     import resource, signal
-    folders = ["/work", "/tmp", "/mnt/data", "/dev/shm", "/home/tool", "/tool", "/inputs"]
+    folders = ["/work", "/tmp", "/mnt/data", "/dev/shm", "/home/tool", "/tool", "/inputs",
+               "/home/user", "/mnt/user-data/outputs"]
     return {
         "files": [sorted(os.listdir(folder)) for folder in folders],
         "modes": [os.stat(folder).st_mode for folder in folders],
@@ -23,8 +24,12 @@ LOOK = """
 LEAVINGS = {
     "memory": "sys.left = 1; os.environ['LEFT'] = '1'; os.chdir('/tmp'); os.umask(0o777)",
     "files": """
-        for folder in (".", "/tmp", "/mnt/data", "/dev/shm", "/home/tool"):
+        for folder in (".", "/tmp", "/mnt/data", "/dev/shm", "/home/tool", "/home/user",
+                       "/mnt/user-data/outputs", "/tool", "/inputs"):
             open(folder + "/left", "w").close()
+    """,
+    "changes to the tool's files": """
+        open("top.txt", "a").write("more"); os.rename("/tool/data", "/tool/moved")
     """,
     "odd files": """
         import socket
@@ -32,11 +37,12 @@ LEAVINGS = {
     """,
     "a deep, locked tree": """
         os.makedirs("locked/inner"); os.chmod("locked/inner", 0); os.chmod("locked", 0)
+        os.mkdir(".cache"); os.chdir(".cache")
         for _ in range(1200):
             os.mkdir("d" * 99); os.chdir("d" * 99)
     """,
     "metadata of the folders": """
-        for folder in ("/work", "/tmp", "/dev/shm"):
+        for folder in ("/work", "/tmp", "/dev/shm", "/tool", "/inputs"):
             fd = os.open(folder, os.O_RDONLY)
             for target in (folder, fd):
                 for change in (lambda: os.chmod(target, 0o700), lambda: os.utime(target, (1, 1)),

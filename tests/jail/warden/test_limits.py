@@ -106,11 +106,30 @@ def test_a_flood_of_progress_is_dropped(jail):
     assert 1000 <= len(hooks.progress_seen) < 3000
 
 
-def test_only_so_many_files_are_handed_back(small_jail):
+@pytest.mark.parametrize(
+    "body",
+    [
+        "for n in range(6): open(f'{n}.txt', 'w').close()",
+        "os.makedirs(path := '/'.join(['d' * 200] * 6)); open(path + '/x', 'w').close()",
+    ],
+)
+def test_a_call_fails_if_its_files_cannot_all_be_returned(small_jail, body):
     hooks = Hooks()
-    outcome = small_jail.call("for n in range(9): open(f'{n}.txt', 'w').close()", hooks=hooks)
-    assert len(hooks.kept) == 5
-    assert outcome.warnings == ["Only the first 5 files that the tool wrote were kept."]
+    error = small_jail.call(body, hooks=hooks).error
+    assert (error.code, error.details, hooks.kept) == (
+        "resource_limit",
+        {"limit": "output_files"},
+        {},
+    )
+
+
+@pytest.mark.parametrize("folder", ["/inputs", "/tool", "/home/user", "/mnt/user-data/outputs"])
+def test_every_writable_folder_counts_as_scratch(small_jail, folder):
+    body = f"""
+        os.mkdir("{folder}/.cache")
+        for n in range(3): open(f"{folder}/.cache/{{n}}", "wb").write(bytes(6 << 20))
+    """
+    assert small_jail.call(body).error.details == {"limit": "scratch_mb"}
 
 
 @pytest.mark.parametrize(

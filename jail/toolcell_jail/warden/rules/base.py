@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from toolcell_jail.warden.input_files import LazyFiles
+from toolcell_jail.warden.given_files import GivenFiles
 from toolcell_jail.warden.memory import Memory
 from toolcell_jail.warden.probes import Probes
 from toolcell_jail.warden.processes import Processes
@@ -10,11 +10,11 @@ from toolcell_jail.warden.quotas import Quotas
 from toolcell_jail.warden.syscall import StoppedSyscall
 
 
-class Context:
+class CallState:
     """The state of one call."""
 
     def __init__(
-        self, processes: Processes, files: LazyFiles, memory: Memory, probes: Probes
+        self, processes: Processes, files: GivenFiles, memory: Memory, probes: Probes
     ) -> None:
         self.processes = processes
         self.files = files
@@ -27,13 +27,13 @@ class Context:
 
 
 class Fetch:
-    """Go ahead once the contents of this file are here."""
+    """Go ahead once the contents of these files are here."""
 
-    def __init__(self, path: str) -> None:
-        self.path = path
+    def __init__(self, paths: list[str]) -> None:
+        self.paths = paths
 
 
 # None lets the syscall go ahead, to the kernel's own checks. A number is returned in its place,
 # negative for an errno. A rule raises Violation to end the call.
 Verdict = int | Fetch | None
-Rule = Callable[[StoppedSyscall, Context], Verdict]
+Rule = Callable[[StoppedSyscall, CallState], Verdict]

@@ -5,13 +5,13 @@ import errno
 from toolcell_jail.warden import kernel
 from toolcell_jail.warden.errors import forbidden_syscall
 from toolcell_jail.warden.rules import files, network, processes
-from toolcell_jail.warden.rules.base import Context, Fetch, Verdict
+from toolcell_jail.warden.rules.base import CallState, Fetch, Verdict
 from toolcell_jail.warden.syscall import StoppedSyscall
 
 RULES = files.RULES | network.RULES | processes.RULES
 
 
-def judge(tid: int, call: Context) -> Verdict:
+def judge(tid: int, call: CallState) -> Verdict:
     try:
         attempt = StoppedSyscall(tid)
         if not attempt.name:  # newer than the policy, so its caller is ready for an older kernel
@@ -26,9 +26,9 @@ def judge(tid: int, call: Context) -> Verdict:
         return -(error.errno or errno.EINVAL)
 
 
-def carry_out(tid: int, verdict: Verdict, call: Context) -> None:
+def carry_out(tid: int, verdict: Verdict, call: CallState) -> None:
     if isinstance(verdict, Fetch):
-        call.files.fetch(verdict.path, tid)
+        call.files.fetch(verdict.paths, tid)
         return
     if verdict is not None:
         try:

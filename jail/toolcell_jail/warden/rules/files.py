@@ -13,14 +13,15 @@ from functools import partial
 
 from toolcell_jail import layout
 from toolcell_jail.warden import allowed_paths, kernel
-from toolcell_jail.warden.allowed_paths import IN_HANDED, IN_LIBRARIES, IN_SCRATCH
+from toolcell_jail.warden.allowed_paths import IN_GIVEN, IN_LIBRARIES, IN_SCRATCH
 from toolcell_jail.warden.errors import Violation
-from toolcell_jail.warden.rules.base import Context, Fetch, Rule, Verdict
+from toolcell_jail.warden.rules.base import CallState, Fetch, Rule, Verdict
 from toolcell_jail.warden.syscall import StoppedSyscall
 
 WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
-# SQLite opens every database this way first, and falls back to reading. No mode of `open` does.
-HOPEFUL = os.O_RDWR | os.O_CREAT
+EXCLUSIVE = os.O_CREAT | os.O_EXCL
+RENAME_EXCHANGE = 2
+WHERE_TO_WRITE = "Write to the working directory or beside an input, and the file is returned."
 
 # Which arguments name a file: its starting descriptor, and its path. Either may be absent.
 Place = tuple[int | None, int | None]
@@ -35,44 +36,54 @@ def _locate(attempt: StoppedSyscall, place: Place, follow: bool) -> str:
     return attempt.resolve(attempt.text(address) if address else "", start, follow)
 
 
-def _deny(action: str, target: str, call: Context) -> int:
+def _deny(action: str, target: str, call: CallState) -> int:
     process = re.match(r"/proc/(\d+)", target)
     if process and int(process[1]) in call.processes.ever:
         target = "/proc/self" + target[process.end() :]
     if call.probes.excuses(action, target):
         return -errno.ENOENT if action == "read" else -errno.EACCES
-    raise Violation("folder_escape", "read" if action == "read" else "change", target)
+    if action == "read":
+        raise Violation("folder_escape", "read", target)
+    raise Violation("folder_escape", "change", target, WHERE_TO_WRITE)
 
 
-def _open(place: Place, flags_at: int | None, attempt: StoppedSyscall, call: Context) -> Verdict:
-    flags = os.O_WRONLY | os.O_CREAT if flags_at is None else attempt.arguments[flags_at]
+def _may_change(target: str) -> bool:
+    """A tool that rewrites its own code means to outlast the call, though it has only a copy."""
+    is_code = target.startswith(f"{layout.TOOL}/") and target.endswith(".py")
+    return f"{target}/".startswith(IN_SCRATCH) and not is_code
+
+
+def _after_fetching(paths: list[str]) -> Verdict:
+    return Fetch(paths) if paths else None
+
+
+def _open(place: Place, flags_at: int | None, attempt: StoppedSyscall, call: CallState) -> Verdict:
+    flags = (
+        os.O_WRONLY | os.O_CREAT | os.O_TRUNC if flags_at is None else attempt.arguments[flags_at]
+    )
     return _judge_open(place, flags, attempt, call)
 
 
-def _judge_open(place: Place, flags: int, attempt: StoppedSyscall, call: Context) -> Verdict:
+def _judge_open(place: Place, flags: int, attempt: StoppedSyscall, call: CallState) -> Verdict:
     writing = flags & WRITING
     path = attempt.text(attempt.arguments[place[1] or 0])
     if not writing and path.startswith(IN_LIBRARIES) and "/.." not in path:
         return None  # most opens are imports
     start = kernel.AT_FDCWD if place[0] is None else attempt.integer(place[0])
     target = attempt.resolve(path, start, follow=path.endswith("/") or not flags & os.O_NOFOLLOW)
-    folder = f"{target}/"
-    if (
-        folder.startswith(IN_SCRATCH)
-        or target == allowed_paths.NULL
-        or _is_own_pipe(target, attempt)
-    ):
-        call.wrote |= bool(writing)
+    if target == allowed_paths.NULL or _is_own_pipe(target, attempt):
+        call.wrote |= bool(writing)  # in case another thread changes the path
         return None
-    if flags & (WRITING | os.O_APPEND) == HOPEFUL and folder.startswith(IN_HANDED):
-        if os.path.isfile(target):
-            return -errno.EACCES
-    elif not writing and target in call.files.unread:
-        return Fetch(target)
     if writing:
-        return _deny("write", target, call)
-    if folder.startswith(IN_LIBRARIES + IN_HANDED) or target in allowed_paths.SUPPLIED:
-        return None
+        if not _may_change(target):
+            return _deny("write", target, call)
+        call.wrote = True
+        if flags & EXCLUSIVE == EXCLUSIVE:  # which fails if the file is there
+            return None
+        empties = flags & (os.O_TRUNC | os.O_PATH | os.O_DIRECTORY) == os.O_TRUNC
+        return _after_fetching(call.files.will_change(target, empties))
+    if f"{target}/".startswith(IN_SCRATCH + IN_LIBRARIES) or target in allowed_paths.SYSTEM_FILES:
+        return _after_fetching(call.files.unread(target))
     denial = _deny("read", target, call)
     # A library that has just seen the file there does not expect its open to fail.
     if attempt.name == "openat" and os.path.isfile(target):
@@ -85,44 +96,53 @@ def _is_own_pipe(target: str, attempt: StoppedSyscall) -> bool:
     return os.path.dirname(target) == f"/proc/{attempt.tid}/fd"  # a file resolves further
 
 
-def _openat2(attempt: StoppedSyscall, call: Context) -> Verdict:
+def _openat2(attempt: StoppedSyscall, call: CallState) -> Verdict:
     (flags,) = struct.unpack("Q", attempt.read(attempt.arguments[2], 8))
-    _judge_open(AT, flags, attempt, call)
+    # It does not run, so it empties no file.
+    _judge_open(AT, flags & ~os.O_TRUNC | (os.O_WRONLY if flags & os.O_TRUNC else 0), attempt, call)
     return -errno.ENOSYS  # its flags are in memory, where they can change; callers fall back
 
 
-def _access(place: Place, mode_at: int, attempt: StoppedSyscall, call: Context) -> Verdict:
-    """A placeholder has no permissions, yet the file that it stands for is readable."""
-    if attempt.integer(mode_at) == os.R_OK and _locate(attempt, place, True) in call.files.unread:
-        return 0
-    return None
+def _change(place: Place, attempt: StoppedSyscall, call: CallState) -> Verdict:
+    target = _locate(attempt, place, follow=attempt.name == "truncate")
+    if not _may_change(target):
+        if attempt.name.startswith("mkdir") and os.path.isdir(target):
+            return -errno.EEXIST  # `makedirs(..., exist_ok=True)` asks this of any parent
+        return _deny("write", target, call)
+    call.wrote = True
+    return _after_fetching(call.files.will_change(target)) if attempt.name == "truncate" else None
 
 
-def _change(places: tuple[Place, ...], attempt: StoppedSyscall, call: Context) -> Verdict:
-    for place in places:
-        target = _locate(attempt, place, follow=attempt.name == "truncate")
-        if not f"{target}/".startswith(IN_SCRATCH):
-            if attempt.name.startswith("mkdir") and os.path.isdir(target):
-                return -errno.EEXIST  # `makedirs(..., exist_ok=True)` asks this of any parent
+def _rename(old: Place, new: Place, attempt: StoppedSyscall, call: CallState) -> Verdict:
+    return _give_name(_locate(attempt, old, False), _locate(attempt, new, False), attempt, call)
+
+
+def _link(old: Place, new: Place, attempt: StoppedSyscall, call: CallState) -> Verdict:
+    follow = attempt.name == "linkat" and bool(attempt.arguments[4] & kernel.AT_SYMLINK_FOLLOW)
+    original = _locate(attempt, old, follow)
+    if original.startswith(IN_LIBRARIES + IN_GIVEN) and not _may_change(original):
+        return -errno.EXDEV  # as the kernel would say; callers fall back to copying
+    return _give_name(original, _locate(attempt, new, False), attempt, call)
+
+
+def _give_name(old: str, new: str, attempt: StoppedSyscall, call: CallState) -> Verdict:
+    for target in (old, new):
+        if not _may_change(target):
             return _deny("write", target, call)
     call.wrote = True
-    return None
+    if not any(old.startswith(top) and new.startswith(top) for top in IN_GIVEN):
+        return None  # no given file can move: the kernel moves nothing between mounts
+    # Under another name, a placeholder would not be known for one.
+    unread = call.files.will_move(old)
+    if attempt.name == "renameat2" and attempt.arguments[4] & RENAME_EXCHANGE:
+        unread += call.files.will_move(new)
+    return _after_fetching(unread)
 
 
-def _link(source: Place, name: Place, attempt: StoppedSyscall, call: Context) -> Verdict:
-    follow = attempt.name == "linkat" and bool(attempt.arguments[4] & kernel.AT_SYMLINK_FOLLOW)
-    original = _locate(attempt, source, follow)
-    if original.startswith(IN_LIBRARIES + IN_HANDED):
-        return -errno.EXDEV  # as the kernel would say; callers fall back to copying
-    if not f"{original}/".startswith(IN_SCRATCH):
-        return _deny("write", original, call)
-    return _change((name,), attempt, call)
-
-
-def _lock(attempt: StoppedSyscall, call: Context) -> Verdict:
+def _lock(attempt: StoppedSyscall, call: CallState) -> Verdict:
     """All cells share the library files and devices, so a lock on one only seems to be taken."""
     device = os.stat(attempt.descriptor(attempt.integer(0))).st_dev
-    own = any(os.stat(folder).st_dev == device for folder in layout.SCRATCH + layout.READ_ONLY)
+    own = any(os.stat(folder).st_dev == device for folder in layout.SCRATCH)
     return None if own else 0
 
 
@@ -130,14 +150,14 @@ Change = Callable[[StoppedSyscall, int], None]
 
 
 def _metadata(
-    change: Change, place: Place, flags_at: int | None, attempt: StoppedSyscall, call: Context
+    change: Change, place: Place, flags_at: int | None, attempt: StoppedSyscall, call: CallState
 ) -> Verdict:
     flags = 0 if flags_at is None else attempt.arguments[flags_at]
     follow = not (flags & kernel.AT_SYMLINK_NOFOLLOW or attempt.name.startswith("l"))
     target = _locate(attempt, place, follow)
     if _is_own_pipe(target, attempt):
         return -errno.EPERM
-    if not f"{target}/".startswith(IN_SCRATCH):
+    if not _may_change(target):
         return _deny("write", target, call)
     if place[0] is not None and not (place[1] and attempt.arguments[place[1]]):
         fd = os.open(attempt.descriptor(attempt.integer(place[0])), os.O_PATH)
@@ -179,14 +199,12 @@ RULES: dict[str, Rule] = {
     "creat": partial(_open, PATH, None),
     "openat2": _openat2,
     "flock": _lock,
-    "access": partial(_access, PATH, 1),
-    **dict.fromkeys(("faccessat", "faccessat2"), partial(_access, AT, 2)),
-    **dict.fromkeys(("mkdir", "rmdir", "unlink", "mknod", "truncate"), partial(_change, (PATH,))),
-    **dict.fromkeys(("mkdirat", "unlinkat", "mknodat"), partial(_change, (AT,))),
-    "rename": partial(_change, (PATH, (None, 1))),
-    **dict.fromkeys(("renameat", "renameat2"), partial(_change, (AT, (2, 3)))),
-    "symlink": partial(_change, ((None, 1),)),
-    "symlinkat": partial(_change, ((1, 2),)),
+    **dict.fromkeys(("mkdir", "rmdir", "unlink", "mknod", "truncate"), partial(_change, PATH)),
+    **dict.fromkeys(("mkdirat", "unlinkat", "mknodat"), partial(_change, AT)),
+    "rename": partial(_rename, PATH, (None, 1)),
+    **dict.fromkeys(("renameat", "renameat2"), partial(_rename, AT, (2, 3))),
+    "symlink": partial(_change, (None, 1)),
+    "symlinkat": partial(_change, (1, 2)),
     "link": partial(_link, PATH, (None, 1)),
     "linkat": partial(_link, AT, (2, 3)),
     "chmod": partial(_metadata, partial(_set_mode, 1), PATH, None),

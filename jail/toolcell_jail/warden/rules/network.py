@@ -9,7 +9,7 @@ import struct
 from toolcell_jail.warden import kernel, quotas
 from toolcell_jail.warden.allowed_paths import IN_SCRATCH
 from toolcell_jail.warden.errors import Violation
-from toolcell_jail.warden.rules.base import Context, Rule, Verdict
+from toolcell_jail.warden.rules.base import CallState, Rule, Verdict
 from toolcell_jail.warden.syscall import StoppedSyscall
 
 INTERNET = (socket.AF_INET, socket.AF_INET6)
@@ -23,7 +23,7 @@ DNS_PORT = ":53"
 DNS_QUESTION = rb"(?s)\x01.\0\x01\0{5}[\0\x01]([^\0]{2,255})\0\0[\x01\x0c\x1c]\0\x01"
 
 
-def _create(attempt: StoppedSyscall, call: Context) -> Verdict:
+def _create(attempt: StoppedSyscall, call: CallState) -> Verdict:
     family, kind = attempt.integer(0), attempt.integer(1)
     if family == socket.AF_UNIX:
         call.memory.has_sockets = True
@@ -56,7 +56,7 @@ def _address(attempt: StoppedSyscall, pointer: int, size: int, follow: bool = Tr
     return "@" + os.fsdecode(raw[3:].rstrip(b"\0"))
 
 
-def _connect(attempt: StoppedSyscall, call: Context) -> Verdict:
+def _connect(attempt: StoppedSyscall, call: CallState) -> Verdict:
     target = _address(attempt, attempt.arguments[1], attempt.integer(2))
     if target.startswith(IN_SCRATCH):
         return None  # only this call can have made it, as multiprocessing's managers do
@@ -77,7 +77,7 @@ def _host_in_question(attempt: StoppedSyscall) -> str:
     return ".".join(labels)
 
 
-def _bind(attempt: StoppedSyscall, call: Context) -> Verdict:
+def _bind(attempt: StoppedSyscall, call: CallState) -> Verdict:
     target = _address(attempt, attempt.arguments[1], attempt.integer(2), follow=False)
     if target.startswith(IN_SCRATCH):
         call.wrote = True
@@ -89,19 +89,19 @@ def _bind(attempt: StoppedSyscall, call: Context) -> Verdict:
     return 0 if not target.startswith("@") else -errno.EACCES
 
 
-def _listen(attempt: StoppedSyscall, call: Context) -> Verdict:
+def _listen(attempt: StoppedSyscall, call: CallState) -> Verdict:
     protocol = os.getxattr(attempt.descriptor(attempt.integer(0)), "system.sockprotoname")
     if protocol.startswith(b"UNIX"):
         return None
     raise Violation("egress", "listen on", f"a {os.fsdecode(protocol[:-1])} socket")
 
 
-def _send_to(attempt: StoppedSyscall, call: Context) -> Verdict:
+def _send_to(attempt: StoppedSyscall, call: CallState) -> Verdict:
     target = _address(attempt, attempt.arguments[4], attempt.integer(5))
     raise Violation("egress", "send to", target)
 
 
-def _send_messages(attempt: StoppedSyscall, call: Context) -> Verdict:
+def _send_messages(attempt: StoppedSyscall, call: CallState) -> Verdict:
     count = 1 if attempt.name == "sendmsg" else min(attempt.arguments[2], MAX_MESSAGES)
     for index in range(count):
         header = attempt.read(attempt.arguments[1] + index * MESSAGE_STRIDE, MESSAGE.size)
@@ -114,7 +114,7 @@ def _send_messages(attempt: StoppedSyscall, call: Context) -> Verdict:
     return None
 
 
-def _set_option(attempt: StoppedSyscall, call: Context) -> Verdict:
+def _set_option(attempt: StoppedSyscall, call: CallState) -> Verdict:
     """Others would enlarge buffers, load filters or join groups. They only seem to succeed."""
     plain = attempt.integer(1) == socket.SOL_SOCKET and attempt.integer(2) in PLAIN_OPTIONS
     return None if plain else 0

@@ -8,17 +8,18 @@ from functools import partial
 
 from toolcell_jail.warden import quotas
 from toolcell_jail.warden.errors import Violation, forbidden_syscall
-from toolcell_jail.warden.rules.base import Context, Rule, Verdict
+from toolcell_jail.warden.rules.base import CallState, Rule, Verdict
 from toolcell_jail.warden.syscall import StoppedSyscall
 
 MAX_ARGUMENTS = 32
 F_SETOWN, F_SETOWN_EX = 8, 15
 FIOSETOWN, SIOCSPGRP, TIOCSTI = 0x8901, 0x8902, 0x5412
+FICLONE, FICLONERANGE = 0x40049409, 0x4020940D
 PR_SET_PDEATHSIG, PR_SET_DUMPABLE, PR_SET_SECCOMP = 1, 4, 22
 FIRST_QUEUED_SIGNAL = 32  # a lower one is pending at most once
 
 
-def _execute(path_at: int, attempt: StoppedSyscall, call: Context) -> Verdict:
+def _execute(path_at: int, attempt: StoppedSyscall, call: CallState) -> Verdict:
     """Never let through."""
     words: list[str] = []
     vector = attempt.arguments[path_at + 1]
@@ -36,18 +37,18 @@ def _execute(path_at: int, attempt: StoppedSyscall, call: Context) -> Verdict:
     raise Violation("exec", "run", command)
 
 
-def _own(pid: int, attempt: StoppedSyscall, call: Context) -> Verdict:
+def _own(pid: int, attempt: StoppedSyscall, call: CallState) -> Verdict:
     """`pid` may name a process group, as a negative number; those bear their leader's id."""
     if pid == 0 or abs(pid) in call.processes.ever:
         return None
     raise forbidden_syscall(f"{attempt.name} on a process that is not its own")
 
 
-def _on_process(pid_at: int, attempt: StoppedSyscall, call: Context) -> Verdict:
+def _on_process(pid_at: int, attempt: StoppedSyscall, call: CallState) -> Verdict:
     return _own(attempt.integer(pid_at), attempt, call)
 
 
-def _signal(signal_at: int, attempt: StoppedSyscall, call: Context) -> Verdict:
+def _signal(signal_at: int, attempt: StoppedSyscall, call: CallState) -> Verdict:
     pid = attempt.integer(0)
     if attempt.integer(signal_at) == 0 and pid and abs(pid) not in call.processes.ever:
         return -errno.ESRCH  # only asks whether it exists
@@ -56,24 +57,24 @@ def _signal(signal_at: int, attempt: StoppedSyscall, call: Context) -> Verdict:
     return _own(pid, attempt, call)
 
 
-def _set_limit(which_at: int, attempt: StoppedSyscall, call: Context) -> Verdict:
+def _set_limit(which_at: int, attempt: StoppedSyscall, call: CallState) -> Verdict:
     if attempt.name == "prlimit64":
         _on_process(0, attempt, call)
     return 0 if attempt.integer(which_at) == resource.RLIMIT_CORE else None  # the zygote's stands
 
 
-def _spend(quota: quotas.Quota, attempt: StoppedSyscall, call: Context) -> Verdict:
+def _spend(quota: quotas.Quota, attempt: StoppedSyscall, call: CallState) -> Verdict:
     call.quotas.spend(quota)
     return None
 
 
-def _set_priority(attempt: StoppedSyscall, call: Context) -> Verdict:
+def _set_priority(attempt: StoppedSyscall, call: CallState) -> Verdict:
     if attempt.integer(0) == os.PRIO_USER:
         raise forbidden_syscall("setpriority on every process of its user")
     return _on_process(1, attempt, call)
 
 
-def _control_file(attempt: StoppedSyscall, call: Context) -> Verdict:
+def _control_file(attempt: StoppedSyscall, call: CallState) -> Verdict:
     if attempt.integer(1) == F_SETOWN:
         return _on_process(2, attempt, call)
     if attempt.integer(1) == F_SETOWN_EX:
@@ -81,13 +82,15 @@ def _control_file(attempt: StoppedSyscall, call: Context) -> Verdict:
     return -errno.EINVAL
 
 
-def _control_device(attempt: StoppedSyscall, call: Context) -> Verdict:
+def _control_device(attempt: StoppedSyscall, call: CallState) -> Verdict:
     if attempt.integer(1) in (FIOSETOWN, SIOCSPGRP, TIOCSTI):
         raise forbidden_syscall(f"ioctl {attempt.integer(1):#x}")
+    if attempt.integer(1) in (FICLONE, FICLONERANGE):
+        return -errno.EOPNOTSUPP  # as tmpfs would say; callers fall back to copying
     return -errno.ENOTTY
 
 
-def _control_process(attempt: StoppedSyscall, call: Context) -> Verdict:
+def _control_process(attempt: StoppedSyscall, call: CallState) -> Verdict:
     if attempt.integer(0) in (PR_SET_DUMPABLE, PR_SET_SECCOMP):  # either could blind the warden
         raise forbidden_syscall(f"prctl {attempt.integer(0)}")
     if attempt.integer(0) == PR_SET_PDEATHSIG and attempt.arguments[1] < FIRST_QUEUED_SIGNAL:
@@ -95,11 +98,11 @@ def _control_process(attempt: StoppedSyscall, call: Context) -> Verdict:
     return -errno.EINVAL
 
 
-def _clone(attempt: StoppedSyscall, call: Context) -> Verdict:
+def _clone(attempt: StoppedSyscall, call: CallState) -> Verdict:
     raise forbidden_syscall(f"clone with flags {attempt.arguments[0]:#x}")
 
 
-def _map(attempt: StoppedSyscall, call: Context) -> Verdict:
+def _map(attempt: StoppedSyscall, call: CallState) -> Verdict:
     call.memory.charge_mapping(attempt.arguments[1])
     return None
 

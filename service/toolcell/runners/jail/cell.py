@@ -174,7 +174,7 @@ class _JobRun:
         else:
             async for data in self._job.hooks.read(file):
                 await self._send_chunks(data)
-        self._stream.write(protocol.pack(protocol.CHUNK, {}))
+        self._stream.write(protocol.pack(protocol.CHUNK, {"digest": file.digest} if file else {}))
 
     async def _send_chunks(self, data: bytes) -> None:
         for start in range(0, len(data), protocol.CHUNK_SIZE):

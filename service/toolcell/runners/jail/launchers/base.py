@@ -29,8 +29,8 @@ VARIABLES: Final = {
     "MPLBACKEND": "Agg",
     # Left to themselves, these libraries would do what a cell does not allow.
     "JOBLIB_MULTIPROCESSING": "0",
-    "POLARS_TEMP_DIR": f"{layout.HOME}/polars",
-    "POLARS_OOC_SPILL_DIR": f"{layout.HOME}/polars-spill",
+    "POLARS_TEMP_DIR": f"{layout.HOME}/.cache/polars",
+    "POLARS_OOC_SPILL_DIR": f"{layout.HOME}/.cache/polars-spill",
     "LD_BIND_NOW": "1",  # or each fork would look up the same symbols again
     # A fork keeps only the thread that made it, so libraries must start none in the zygote.
     "JE_ARROW_MALLOC_CONF": "background_thread:false",
@@ -55,8 +55,8 @@ SUPPLIED_FILES: Final = {
 def memory_mounts(limits: Limits) -> dict[str, int]:
     """The tmpfs mounts of a cell, each with mode 1777, and their sizes in bytes."""
     # One megabyte over, so that the warden sees the limit passed before the folder is full.
-    scratch = dict.fromkeys(layout.SCRATCH, (limits.scratch_mb + 1) * MB)
-    return scratch | dict.fromkeys(layout.READ_ONLY, 8 * limits.file_mb * MB)
+    scratch = dict.fromkeys(layout.EMPTY_AT_START, (limits.scratch_mb + 1) * MB)
+    return scratch | dict.fromkeys(layout.GIVEN, 8 * limits.file_mb * MB)
 
 
 @dataclass(frozen=True, slots=True)

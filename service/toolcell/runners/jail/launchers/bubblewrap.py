@@ -35,6 +35,7 @@ SYSTEM_FOLDERS: Final = (
     "/lib",
     "/lib64",
     "/nix/store",
+    *layout.FONTS,
 )
 DEVICES: Final = ("/dev/null", "/dev/zero", "/dev/random", "/dev/urandom")
 DESCRIPTOR_LINKS: Final = {"fd": "", "stdin": "/0", "stdout": "/1", "stderr": "/2"}

@@ -1,0 +1,110 @@
+"""Which of the files that a call left are its outputs, and their names. For cells and workers."""
+
+import os
+from collections.abc import Callable, Collection, Iterable, Iterator
+
+from toolcell_jail import layout
+
+MAX_PATH = 1024
+MAX_NAMED_IN_WARNING = 5
+CACHES = ("__pycache__", ".cache")
+HOME_CACHES = (".config", ".local", ".duckdb", ".matplotlib")
+SHARED_MEMORY_OBJECTS = ("sem.", "psm_", "__KMP")  # of multiprocessing and OpenMP
+
+
+class OverLimit(Exception):
+    """The outputs cannot all be returned. The text completes "The tool passed the limit of"."""
+
+
+class Outputs:
+    """Use it only once the tool has stopped."""
+
+    def __init__(self, most: int, is_as_given: Callable[[str], bool], root: str = "/") -> None:
+        """`is_as_given` tells a file or link that the call was given and has not changed."""
+        self.paths: dict[str, str] = {}  # by name
+        self._most = most
+        self._is_as_given = is_as_given
+        self._root = root
+        self._left_out: list[str] = []
+
+    def collect(self, folders: Iterable[str], inputs: Iterable[str]) -> None:
+        """A file is named relative to the folder of the input that it is beside, if any."""
+        input_folders = {os.path.dirname(path) for path in inputs}
+        for top in folders:
+            for base, path in self._files_in(top, input_folders):
+                if self._is_output(path):
+                    self._add(base, path)
+
+    @property
+    def warnings(self) -> list[str]:
+        if not self._left_out:
+            return []
+        named = ", ".join(map(ascii, self._left_out[:MAX_NAMED_IN_WARNING]))
+        return [
+            f"Not returned ({len(self._left_out)} in all): {named}. Links, special files, shared "
+            "memory and hidden files in the home folder never are. Save a regular file in the "
+            "working directory."
+        ]
+
+    def _files_in(self, top: str, bases: Collection[str]) -> Iterator[tuple[str, str]]:
+        folders = [(top, top)]
+        while folders:
+            base, folder = folders.pop()
+            for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
+                if len(os.fsencode(entry.path)) > MAX_PATH:
+                    raise OverLimit(f"{MAX_PATH} bytes for the path of a file that it writes")
+                if _is_cache(folder, entry.name):
+                    continue
+                if _is_private(folder, entry.name):
+                    self._leave_out(entry.path)
+                elif entry.is_file(follow_symlinks=False):
+                    yield base, entry.path
+                elif entry.is_dir(follow_symlinks=False):
+                    _allow(entry.path, os.R_OK | os.X_OK)
+                    folders.append((entry.path if entry.path in bases else base, entry.path))
+                elif not self._is_as_given(entry.path):
+                    self._leave_out(entry.path)
+
+    def _is_output(self, path: str) -> bool:
+        _allow(path, os.R_OK)
+        # SQLite leaves these beside a database in WAL mode, even after only reading it.
+        if path.endswith(("-shm", "-wal")) and os.path.lexists(path[:-4]):
+            return path.endswith("-wal") and _has_data(path) and not self._is_as_given(path)
+        log = f"{path}-wal"  # holds changes to the database, and is of no use without it
+        return not self._is_as_given(path) or (_has_data(log) and not self._is_as_given(log))
+
+    def _add(self, base: str, path: str) -> None:
+        if len(self.paths) == self._most:
+            raise OverLimit(f"{self._most} output files; put them in one archive")
+        name = _as_text(path[len(base) + 1 :])
+        while name in self.paths:
+            name = f"{_as_text(os.path.relpath(base, self._root))}/{name}"
+        self.paths[name] = path
+
+    def _leave_out(self, path: str) -> None:
+        self._left_out.append("/" + os.path.relpath(path, self._root))
+
+
+def _is_cache(folder: str, name: str) -> bool:
+    return (
+        name in CACHES
+        or (folder in layout.HOMES and name in HOME_CACHES)
+        or (folder == layout.SHARED_MEMORY and name.startswith(SHARED_MEMORY_OBJECTS))
+    )
+
+
+def _is_private(folder: str, name: str) -> bool:
+    return folder == layout.SHARED_MEMORY or (folder in layout.HOMES and name.startswith("."))
+
+
+def _has_data(path: str) -> bool:
+    return os.path.lexists(path) and os.lstat(path).st_size > 0
+
+
+def _allow(path: str, access: int) -> None:
+    if not os.access(path, access):
+        os.chmod(path, 0o700)
+
+
+def _as_text(name: str) -> str:
+    return os.fsencode(name).decode(errors="replace")

@@ -1,0 +1,120 @@
+"""A call works on its own copy of its inputs and of the tool's data files."""
+
+import asyncio
+import sqlite3
+import textwrap
+from contextlib import closing
+
+import pytest
+
+from support.jails import Hooks, job_file
+
+SOURCE = """
+import mmap, os, shutil, sqlite3, tarfile
+from pathlib import Path
+def tool(file: Path{default}):
+{body}
+"""
+
+
+@pytest.fixture(params=["input", "data file"])
+def run(jail, request):
+    """Run a body in which `file` is a given file. Returns the result, the reads and the outputs."""
+
+    def run(body, content=b"alpha"):
+        default = " = Path('/tool/in')" if request.param == "data file" else ""
+        source = SOURCE.format(default=default, body=textwrap.indent(textwrap.dedent(body), "    "))
+        hooks = Hooks({"in": content})
+        given = (
+            {"files": {"in": content}} if default else {"inputs": {"file": job_file("in", content)}}
+        )
+        outcome = jail.run(jail.job(source, plan=jail.plan(source), hooks=hooks, **given))
+        assert (outcome.error, outcome.warnings) == (None, [])
+        return outcome.result, hooks.reads, hooks.kept
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("body", "read", "kept"),
+    [
+        ("file.with_name('new').write_text('x')", False, {"new": b"x"}),
+        ("(file.parent / 'a').mkdir(); (file.parent / 'a/b').touch()", False, {"a/b": b""}),
+        ("file.write_text('x')", False, {"in": b"x"}),
+        ("file.write_text('alpha')", False, {"in": b"alpha"}),  # or it could be guessed unread
+        ("file.write_text(file.read_text())", True, {}),
+        ("file.write_text(file.read_text().upper())", True, {"in": b"ALPHA"}),
+        ("with file.open('a') as f: f.write('!')", True, {"in": b"alpha!"}),
+        ("file.open('r+').close()", True, {}),
+        ("m = mmap.mmap(os.open(file, os.O_RDWR), 0); m[0] = m[0] - 32", True, {"in": b"Alpha"}),
+        ("os.truncate(file, 2)", True, {"in": b"al"}),
+        ("file.unlink()", False, {}),
+        (
+            "file.unlink(); file.write_text('x'); assert file.read_text() == 'x'",
+            False,
+            {"in": b"x"},
+        ),
+        ("new = file.with_name('t'); new.write_text('x'); new.replace(file)", False, {"in": b"x"}),
+        ("file.rename(file.with_name('moved'))", True, {"moved": b"alpha"}),
+        ("shutil.move(file, 'moved')", True, {"moved": b"alpha"}),
+        ("os.link(file, file.with_name('twin'))", True, {"twin": b"alpha"}),
+        ("file.chmod(0o400); os.utime(file)", False, {}),
+        ("file.chmod(0o400); assert file.read_text() == 'alpha'", True, {}),
+        ("with open(shutil.copy(file, 'c'), 'a') as f: f.write('!')", True, {"c": b"alpha!"}),
+        ("assert tarfile.open(os.devnull, 'w').gettarinfo(file).mode & 0o777 == 0o644", False, {}),
+    ],
+)
+def test_new_and_changed_files_are_returned_and_reads_stay_exact(run, body, read, kept):
+    assert run(body)[1:] == (["in"] * read, kept)
+
+
+def test_a_moved_folder_keeps_its_contents(jail):
+    hooks, files = Hooks(), {"data/a": b"1", "data/b": b"2", "other": b"3"}
+    jail.value("os.rename('/tool/data', '/tool/moved')", files=files, hooks=hooks)
+    assert (hooks.reads, hooks.kept) == (["data/a", "data/b"], {"moved/a": b"1", "moved/b": b"2"})
+
+
+def test_contents_never_follow_a_link_that_took_the_file_s_place(jail):
+    class Late(Hooks):
+        async def read(self, file):
+            await asyncio.sleep(0.3)
+            yield b"alpha"
+
+    body = """
+        import threading
+        open("decoy", "w").close()
+        reader = threading.Thread(target=open, args=["/tool/in"]); reader.start()
+        time.sleep(0.1)
+        os.unlink("/tool/in"); os.symlink("/work/decoy", "/tool/in")
+        reader.join()
+        return open("decoy").read()
+    """
+    assert jail.value(body, files={"in": b"alpha"}, hooks=Late()) == ""
+
+
+def database(folder, journal):
+    with closing(sqlite3.connect(folder / "made.db")) as made:
+        made.executescript(f"pragma journal_mode={journal}; create table t as select 5 as x")
+    return (folder / "made.db").read_bytes()
+
+
+@pytest.mark.parametrize("journal", ["wal", "delete"])
+@pytest.mark.parametrize("mode", ["ro", "rwc"])
+def test_sqlite_reads_a_database_and_returns_no_file(run, tmp_path, journal, mode):
+    body = f"""
+        tool.left_open = sqlite3.connect(f"file:{{file}}?mode={mode}", uri=True)
+        return tool.left_open.execute("select x from t").fetchall()
+    """
+    assert run(body, database(tmp_path, journal)) == (b"[[5]]", ["in"], {})
+
+
+@pytest.mark.parametrize("journal", ["wal", "delete"])
+def test_a_change_to_a_database_is_returned(run, tmp_path, journal):
+    body = """
+        with sqlite3.connect(file) as db:
+            db.execute("update t set x = 6")
+    """
+    for name, content in run(body, database(tmp_path, journal))[2].items():
+        (tmp_path / name).write_bytes(content)
+    with closing(sqlite3.connect(tmp_path / "in")) as changed:
+        assert changed.execute("select x from t").fetchall() == [(6,)]
