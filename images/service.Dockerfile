@@ -11,7 +11,7 @@ RUN dpkg --status bubblewrap libseccomp2 > /dev/null 2>&1 || { apt-get update \
 RUN python3 -c "import compileall, os, re; compileall.compile_dir(os.path.dirname(os.__file__), rx=re.compile('/(test|idlelib|site-packages)/'), quiet=2, workers=0)"
 
 # The libraries get a layer of their own, so that a change to the source does not fetch them again.
-# They include the data environment, which tools then import with no wait.
+# They include the `data` extra, which tools then import with no wait.
 ARG INSTALL="/opt/venv/bin/uv pip install --python /opt/venv --no-cache --compile-bytecode"
 COPY pyproject.toml .ci/constraints.txt /src/
 RUN python3 -m venv /opt/venv \

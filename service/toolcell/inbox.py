@@ -26,12 +26,11 @@ def inbox(service: Service, caller: Caller, limit: int) -> Inbox:
     approvals = service.approvals.page(caller, "pending", limit=limit).items
     if "administer" not in caller.rights:
         return Inbox(approvals=approvals)
-    asked_for = service.requirements.asked_for(caller)
     return Inbox(
         approvals=approvals,
         unknown_outcomes=service.approvals.page(caller, "unknown", limit=limit).items,
         quarantined=service.review.page(caller, "quarantined", limit=limit).items,
         flagged=service.review.page(caller, "flagged", limit=limit).items,
         unreviewed=service.review.page(caller, "unreviewed", limit=limit).items,
-        dependencies=[each for each in asked_for if each.state == "pending"][:limit],
+        dependencies=service.requirements.pending(caller)[:limit],
     )

@@ -77,6 +77,12 @@ class Connections(Section, frozen=True):
 
 class Dependencies(Section, frozen=True):
     allowed: tuple[str, ...]
+    disk_mb: Positive
+    unused_days: Positive
+
+    @property
+    def unused_seconds(self) -> int:
+        return self.unused_days * 86_400
 
 
 class Policy(Section, frozen=True):

@@ -35,6 +35,7 @@ from toolcell.provenance.files import Files
 from toolcell.provenance.values import Values
 from toolcell.runners.jail.runner import JailRunner, open_jail
 from toolcell.runners.job import Runner
+from toolcell.runners.trusted.base import TrustedRunner
 from toolcell.runners.trusted.process_runner import ProcessRunner
 from toolcell.runners.trusted.thread_runner import ThreadRunner
 from toolcell.store.database import Database
@@ -63,7 +64,7 @@ class Settings:
 
 class Service:
     def __init__(
-        self, policy: Policy, database: Database, jail: JailRunner, trusted: Runner
+        self, policy: Policy, database: Database, jail: JailRunner, trusted: TrustedRunner
     ) -> None:
         self.policy = policy
         self.database = database
@@ -82,7 +83,7 @@ class Service:
         self.definitions = Definitions(database, self.catalog)
         self.slots = Slots(record)
         self.review = Review(record)
-        self.requirements = DependencyApprovals(record, policy, jail)
+        self.requirements = DependencyApprovals(record, policy, jail, trusted.environments)
         self.gate = Gate(record, policy, self.liveness)
         self.approvals = Approvals(record, self.gate)
         self.packages = Packages(record, self.keys)
@@ -98,6 +99,7 @@ class Service:
             runners,
             self.connections,
             PackageSettings(database, self.keys).for_version,
+            self.requirements.check,
         )
         self.submitter = SubmitPipeline(record, policy, self.requirements, runners, self.calls)
         self.installer = Installer(record, self.keys, self.submitter)
@@ -120,6 +122,7 @@ class Service:
             (self.policy.record.checkpoint_seconds, _in_thread(self.audit.checkpoint)),
             (15, _in_thread(self.activity.catch_up)),
             (600, _in_thread(self.retention.run)),
+            (600, _in_thread(self.jail.prune)),
         ]
 
 
@@ -135,7 +138,7 @@ async def open_service(settings: Settings, *, background: bool = True) -> AsyncI
         stack.callback(database.close)
         jail = await open_jail(policy, settings.jail, data_dir)
         stack.push_async_callback(jail.close)
-        trusted: Runner = (
+        trusted: TrustedRunner = (
             ThreadRunner(policy)
             if policy.trusted.in_process
             else ProcessRunner(policy, data_dir, database.files)

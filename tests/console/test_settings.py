@@ -56,6 +56,14 @@ def test_a_dependency_is_answered_from_the_inbox(tab, admin, agent):
     refused(agent.submit(source), "approval_denied")
 
 
+def test_denying_a_package_shows_the_tools_that_it_stops(tab, admin, agent):
+    agent.add("import idna\n" + ECHO)
+    page = tab(admin, "/settings/dependencies")
+    fill(page, {"Package": "idna"})
+    press(page, "Deny and stop its tools")
+    shows(page, "Stopped: echo")
+
+
 def test_a_package_is_configured_run_and_disabled(tab, admin, human, agent):
     toml = """
         settings.size = {type = "integer"}

@@ -48,8 +48,9 @@ def describe(error: BaseException, head: dict[str, Any]) -> dict[str, object]:
     if isinstance(declared, str) and not isinstance(error, SystemExit):
         details["code"] = well_formed(declared[:100])
         details["text"] = text
-    if isinstance(error, ModuleNotFoundError) and error.name:
-        details["missing_module"] = well_formed(error.name[:100])
+    missing = (error.__cause__ or error) if type(error) is ImportError else error  # as pandas wraps
+    if isinstance(missing, ModuleNotFoundError) and missing.name:
+        details["missing_module"] = well_formed(missing.name[:100])  # the service adds advice
     if limit := _limit_passed(error):
         code, details["limit"] = "resource_limit", limit
 
@@ -70,12 +71,6 @@ def _text_of(error: BaseException) -> str:
 
 
 def _advice(error: BaseException) -> str:
-    if isinstance(error, ModuleNotFoundError):
-        return (
-            ". Send it in `files` if it is a helper. If it is a package, declare it at the top of "
-            "the source, in PEP 723 inline metadata:\n"
-            '# /// script\n# dependencies = ["PACKAGE"]\n# ///'
-        )
     if isinstance(error, SystemExit):
         return ". The tool called sys.exit(); return a value or raise an exception instead."
     if isinstance(error, EOFError) and "reading a line" in _text_of(error):

@@ -48,12 +48,14 @@ class CallPipeline:
         runners: Mapping[str, Runner],
         connections: Connections,
         settings_for: Callable[[Version], Awaitable[CallSettings]],
+        check_dependencies: Callable[[Version], Awaitable[None]],
     ) -> None:
         self._database = record.database
         self._catalog = catalog
         self._gate, self._approvals = gate, approvals
         self._runners = runners
         self._connections, self._settings_for = connections, settings_for
+        self._check_dependencies = check_dependencies
         self._rate = RateLimit(policy.pool.calls_per_minute)
         self._recorder = Recorder(record, policy)
         self._writes: set[asyncio.Task[EncodedReply]] = set()
@@ -152,6 +154,7 @@ class CallPipeline:
     async def _steps(self, call: Call, keyed: KeyedRequest | None) -> EncodedReply:
         caller, version, contract = call.caller, call.version, call.version.contract
         check_may_call(caller, version)
+        await self._check_dependencies(version)
         grants = await self._connections.granted(version) if contract.connections else {}
         await arguments.resolve(call, self._database)
         values = await cpu_limit.inline_or_thread(caller.actor, arguments.validate, call)

@@ -132,22 +132,26 @@ def clear_slot(remote: Remote, name: Slot) -> None:
 @dependency.command("list")
 @connected
 def list_dependencies(remote: Remote) -> None:
-    """List those outside the policy's list that tools have asked for."""
-    remote.table("/admin/dependencies", DEPENDENCY_COLUMNS, "No tool has asked for one.")
+    """List those that tools have asked for, or that an admin has decided on."""
+    columns = DEPENDENCY_COLUMNS | {"stopped tools": "stopped_tools"}
+    remote.table("/admin/dependencies", columns, "No tool has asked for one.")
 
 
 @dependency.command("allow")
 @connected
 def allow_dependency(remote: Remote, name: str) -> None:
-    """Let tools install it."""
+    """Let tools use it."""
     remote.change("POST", route("/admin/dependencies/{}/allow", name), done=f"Allowed {name}.")
 
 
 @dependency.command("deny")
 @connected
 def deny_dependency(remote: Remote, name: str) -> None:
-    """Refuse tools that ask for it."""
-    remote.change("POST", route("/admin/dependencies/{}/deny", name), done=f"Denied {name}.")
+    """Refuse it, and stop the tools that use it."""
+    answer = remote.send("POST", route("/admin/dependencies/{}/deny", name), None)
+    tools = output.cell(answer["stopped_tools"])
+    outcome = f"These tools are stopped: {tools}" if tools else "No tool uses it."
+    remote.show(answer, lambda: output.done(f"Denied {name}. {outcome}"))
 
 
 @connected

@@ -9,6 +9,7 @@ import msgspec
 from toolcell import jsontext
 from toolcell.errors import ToolcellError
 from toolcell.policy import KB, MB, Policy
+from toolcell.runners.environments.requirements import missing_module_advice
 from toolcell.runners.frames import BadFrame
 from toolcell.runners.job import Job, Outcome
 from toolcell_jail import protocol
@@ -133,6 +134,8 @@ class Exchange:
         limit = (details or {}).get("limit")
         if head.code == "resource_limit" and limit in ("memory_mb", "scratch_mb"):
             message += f" The limit is {getattr(self._limits, limit)} MB."
+        if isinstance(module := (details or {}).get("missing_module"), str):
+            message += missing_module_advice(module)
         error = ToolcellError(head.code, message, details)
         return Outcome(error=error, trace=head.trace[-MAX_TRACE:])
 

@@ -1,65 +1,28 @@
-"""Which packages a tool wants: those that it declares (PEP 723), and those that it imports."""
+"""What a tool declares in its PEP 723 blocks: packages, and a version of Python."""
 
 import re
-import sys
 import tomllib
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Mapping
 from itertools import takewhile
 
 from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from toolcell.errors import ToolcellError
-from toolcell.policy import read_toml, shipped
-from toolcell.runners.jail.environments import parse_requirement
+from toolcell.runners.environments.requirements import parse_requirement
 
-_MODULES = read_toml(shipped("policies/modules.toml"))
-DATA_PACKAGES: frozenset[str] = frozenset(_MODULES["data"])
-PACKAGE_OF_MODULE: Mapping[str, str] = _MODULES["packages"]
 MAX_DECLARED = 100
+MAX_SPECIFIER = 200
 OPENING, CLOSING = "# /// script", "# ///"
 
 
-def wanted_requirements(
-    sources: Mapping[str, str],
-    imports: Collection[str],
-    provides: Callable[[str], bool],
-    allowed: Collection[str],
-) -> tuple[str, ...]:
-    """The requirements of a tool's environment, or none if a plain cell serves it as well.
-
-    `sources` maps the path of each Python file to its text, and `imports` are the top-level
-    modules that those files name.
-    """
-    declared = _declared(sources)
-    allowed_names = _normalized(allowed)
-    own_modules = {path.partition("/")[0].removesuffix(".py") for path in sources}
-    inferable = {
-        module: package
-        for module in set(imports) - own_modules - sys.stdlib_module_names
-        if (package := PACKAGE_OF_MODULE.get(module, canonicalize_name(module))) in allowed_names
-    }
-    if not declared and all(map(provides, inferable)):
-        return ()
-
-    declared_names = {requirement.name for requirement in declared}
-    inferred = set(inferable.values()) - declared_names
-    if inferred & DATA_PACKAGES:
-        inferred |= (DATA_PACKAGES & allowed_names) - declared_names
-    return tuple(sorted({*inferred, *map(str, declared)}))
-
-
-def unapproved(requirements: Iterable[str], allowed: Collection[str]) -> list[str]:
-    """The normalized names of the wanted packages that must wait for an admin."""
-    return sorted({parse_requirement(text).name for text in requirements} - _normalized(allowed))
-
-
-def _normalized(names: Iterable[str]) -> set[str]:
-    return {canonicalize_name(name) for name in names}
-
-
-def _declared(sources: Mapping[str, str]) -> list[Requirement]:
-    listed = [entry for path, text in sources.items() for entry in _dependencies(path, text)]
+def declared_requirements(sources: Mapping[str, str], python_version: str) -> list[Requirement]:
+    """`sources` maps the path of each Python file to its text. Each must accept this Python."""
+    listed = [
+        entry
+        for path, text in sources.items()
+        for entry in _dependencies(path, text, python_version)
+    ]
     if len(listed) > MAX_DECLARED:
         raise ToolcellError(
             "definition_load_error",
@@ -68,7 +31,7 @@ def _declared(sources: Mapping[str, str]) -> list[Requirement]:
     return [parse_requirement(entry) for entry in listed]
 
 
-def _dependencies(path: str, text: str) -> list[str]:
+def _dependencies(path: str, text: str, python_version: str) -> list[str]:
     try:
         metadata = tomllib.loads(_script_block(path, text))
     except (ValueError, RecursionError) as error:
@@ -78,10 +41,27 @@ def _dependencies(path: str, text: str) -> list[str]:
     tool = metadata.get("tool", {})
     if not isinstance(tool, dict) or "uv" in tool:
         raise _refusal(path, "may not have [tool.uv]: packages come from the service's own index")
+    _check_python(path, metadata.get("requires-python", ""), python_version)
     listed = metadata.get("dependencies", [])
     if not isinstance(listed, list) or not all(isinstance(entry, str) for entry in listed):
         raise _refusal(path, 'needs a list of strings, as in `dependencies = ["pandas>=2"]`')
     return listed
+
+
+def _check_python(path: str, wanted: object, python_version: str) -> None:
+    try:
+        if not isinstance(wanted, str) or len(wanted) > MAX_SPECIFIER:
+            raise InvalidSpecifier
+        versions = SpecifierSet(wanted)
+    except InvalidSpecifier as error:
+        problem = 'needs a range of versions, as in `requires-python = ">=3.11"`'
+        raise _refusal(path, problem) from error
+    if not versions.contains(python_version, prereleases=True):
+        raise _refusal(
+            path,
+            f'has `requires-python = "{versions}"`, but the tool would run on Python '
+            f"{python_version}. Write it for that version, and change or remove the line",
+        )
 
 
 def _script_block(path: str, text: str) -> str:

@@ -27,7 +27,7 @@ from toolcell.submit.manifest.run_tests import run_tests
 from toolcell.submit.register import register, tool_to_replace
 from toolcell.submit.request import Submission
 from toolcell.submit.secret_scan import refuse_credentials
-from toolcell.submit.source import imported_modules
+from toolcell.submit.source import outside_imports
 from toolcell.tools.access import is_open_to_agents
 from toolcell.tools.version import Build, Version
 
@@ -67,7 +67,7 @@ class SubmitPipeline:
         started, draft = time.perf_counter_ns(), Draft(caller, submission, options)
         await cpu_limit.in_thread(caller.actor, self._read, draft)
         try:
-            await asyncio.to_thread(self._pin, draft)
+            await self._pin(draft)
             await self._compile(draft)
             await cpu_limit.in_thread(caller.actor, _make_contract, draft)
             if draft.manifest:
@@ -110,13 +110,12 @@ class SubmitPipeline:
             message = 'Connections are for jailed tools. Submit it with "authored_by": "agent".'
             raise ToolcellError("invalid_request", message)
 
-    def _pin(self, draft: Draft) -> None:
+    async def _pin(self, draft: Draft) -> None:
         function, sources = draft.submission.name, draft.sources
-        own_modules = {path.partition("/")[0].removesuffix(".py") for path in sources}
-        imports = {m for text in sources.values() for m in imported_modules(text)} - own_modules
-        pins: tuple[str, ...] = ()
-        if not draft.trusted:
-            pins = self._requirements.pin(draft.caller, function, sources, imports)
+        imports = await asyncio.to_thread(outside_imports, sources)
+        pins = await self._requirements.pin(
+            draft.caller, function, sources, imports, trusted=draft.trusted
+        )
         draft.build = Build(function, tuple(sorted(imports)), pins)
 
     async def _compile(self, draft: Draft) -> None:

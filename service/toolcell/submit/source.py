@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Mapping
 from typing import Final
 
 from toolcell.errors import ToolcellError
@@ -50,6 +51,12 @@ def check_path(path: str) -> str:
     if cause := _path_fault(path, parts):
         raise ToolcellError("invalid_request", f"The path {path[:200]!r} {cause}.")
     return "/".join(parts)
+
+
+def outside_imports(sources: Mapping[str, str]) -> set[str]:
+    """The top-level modules that a tool's files import, apart from those files themselves."""
+    own_modules = {path.partition("/")[0].removesuffix(".py") for path in sources}
+    return {module for text in sources.values() for module in imported_modules(text)} - own_modules
 
 
 def imported_modules(text: str) -> set[str]:

@@ -17,7 +17,7 @@ from toolcell.store.ids import now_ms
 from toolcell.store.tables import packages, tools, versions
 from toolcell.tools.contract import Contract, weakening
 from toolcell.tools.slots import rules_of
-from toolcell.tools.version import Version, load_version, select_versions
+from toolcell.tools.version import Build, Version, load_version, select_versions
 from toolcell.tools.views import VersionSummary, summary
 
 IS_CURRENT = tools.c.version_id == versions.c.id
@@ -140,6 +140,15 @@ def find_input(connection: Connection, caller: Caller, file_id: str) -> File:
     if file.version_id and connection.scalar(authorship) != "human":
         return replace(file, labels=labels.join(file.labels, labels.FLUID))
     return file
+
+
+def current_builds(connection: Connection, workspace: str) -> list[tuple[str, Build, bool]]:
+    """For each tool that is not retired: its name, its build, and whether it is trusted."""
+    query = select(tools.c.name, versions.c.build, versions.c.authored_by == "human")
+    rows = connection.execute(
+        query.where(IS_CURRENT, tools.c.workspace == workspace, ~tools.c.retired)
+    )
+    return [(name, msgspec.convert(build, Build), trusted) for name, build, trusted in rows]
 
 
 def check_may_change(caller: Caller, name: str, owner: str) -> None:

@@ -111,3 +111,12 @@ def test_no_worker_or_child_outlives_a_killed_service(start_server):
     server.kill()
     eventually(lambda: not any(each.is_running for each in processes))
     assert not Path(folder).exists()
+
+
+def test_in_process_a_tool_may_declare_only_what_the_service_has(inside):
+    source = '# /// script\n# dependencies = ["{}"]\n# ///\ndef declares() -> int: return 1'
+    assert inside.add(source.format("SQLAlchemy>=2"))["requirements"] == []
+    message = refused(inside.submit(source.format("sqlalchemy<2")), "definition_load_error")[
+        "message"
+    ]
+    assert "sqlalchemy<2" in message and "trusted.in_process" in message

@@ -97,8 +97,9 @@ async def resume(visit: PageRequest) -> Response:
 @pages.post("/dependencies", back=inbox_page)
 def decide_dependency(visit: PageRequest) -> Response:
     name, allow = visit.field("name"), visit.answer("allow", "deny")
-    visit.core.requirements.decide(visit.who, name, allow=allow)
-    where = "/settings/dependencies" if visit.field("from") == "settings" else "/"
+    stopped = visit.core.requirements.decide(visit.who, name, allow=allow)
+    # That page lists the tools that are stopped.
+    where = "/settings/dependencies" if stopped or visit.field("from") == "settings" else "/"
     return visit.redirect(where, f"You {'allowed' if allow else 'denied'} {name[:100]}.")
 
 

@@ -3,7 +3,7 @@
 import asyncio
 import functools
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Final, Literal, NamedTuple
 
@@ -12,10 +12,12 @@ from cachetools import LRUCache
 
 from toolcell.errors import SetupError, ToolcellError
 from toolcell.policy import MB, Policy, read_toml, shipped
+from toolcell.runners.environments.builder import Environments
+from toolcell.runners.environments.disk_cache import Lease
+from toolcell.runners.environments.target import Platform
 from toolcell.runners.exchange import BytecodeCache, max_body
 from toolcell.runners.jail.cell import Cell, NeverStarted, StartFailed
-from toolcell.runners.jail.environments import Environments
-from toolcell.runners.jail.launchers.base import Launcher, Platform
+from toolcell.runners.jail.launchers.base import Launcher
 from toolcell.runners.jail.launchers.bubblewrap import BubblewrapLauncher
 from toolcell.runners.jail.selftest import self_test
 from toolcell.runners.job import Job, Outcome, Traits
@@ -32,7 +34,7 @@ class CellKey(NamedTuple):
     """What makes cells interchangeable."""
 
     preload: tuple[str, ...]
-    environment: Path | None
+    environment: Lease | None  # the pool keeps a cell's key, so this lasts as long as the cell
 
 
 @functools.lru_cache(maxsize=4096)
@@ -56,20 +58,18 @@ def _preload_policy() -> dict[str, Any]:
 
 class JailRunner:
     traits = Traits(watched=True, acts_at_once=False, hides_errors=False)
-    environments: Environments  # set by `open_jail`
 
     def __init__(
         self,
         policy: Policy,
         launcher: Launcher,
         platform: Platform,
-        environment_for: Callable[[tuple[str, ...]], Path],
+        data_dir: Path,
     ) -> None:
         self.launcher = launcher
         self.platform = platform
         self._policy = policy
-        self._environment_for = environment_for
-        self._folders: dict[tuple[str, ...], Path] = {}
+        self.environments = Environments(data_dir, platform, policy, self._install)
         self._setup = {
             "limits": msgspec.to_builtins(policy.limits) | {"max_body": max_body(policy)},
             "syscalls": read_toml(shipped("policies/syscalls.toml")),
@@ -80,7 +80,10 @@ class JailRunner:
 
     async def run(self, job: Job) -> Outcome:
         imports = job.program.imports + (("pydantic",) if job.do == "compile" else ())
-        kind = CellKey(preloads_for(imports), await self._environment(job.program.requirements))
+        pins = job.program.requirements
+        # Before the queue, so that a build holds no place in it.
+        environment = await self.environments.use(pins, job.caller) if pins else None
+        kind = CellKey(preloads_for(imports), environment)
         for _ in range(MAX_DEAD_CELLS):
             cell = await self._pool.acquire(kind, job.caller)
             # A waiting fork warms up only where that pays: with a library, and on a free core.
@@ -97,21 +100,30 @@ class JailRunner:
         return self._pool.stats()
 
     async def close(self) -> None:
+        self.environments.close()
         await self._pool.close()
 
-    async def _environment(self, requirements: tuple[str, ...]) -> Path | None:
-        if not requirements:
-            return None
-        folder = self._folders.get(requirements)
-        if folder is None or not folder.is_dir():
-            folder = await asyncio.to_thread(self._environment_for, requirements)
-            self._folders[requirements] = folder
-        return folder
+    def prune(self) -> None:
+        """Free the disk of unused environments, the workers' too, and of their images. Blocks."""
+        self.environments.prune()
+        try:
+            self.launcher.prune()
+        except SetupError as error:
+            log.warning("Unused images were not removed: %s", error)
+
+    def _install(self, environment: Path) -> None:
+        try:
+            self.launcher.install(environment)
+        except SetupError as error:
+            log.error("An environment was not installed: %s", error)
+            message = "The dependencies could not be installed. The service's log says why."
+            raise ToolcellError("jail_unavailable", message) from error
 
     async def _start(self, kind: CellKey) -> Cell:
         setup = protocol.pack(protocol.SETUP, self._setup | {"preload": kind.preload})
+        folder = kind.environment.path if kind.environment else None
         try:
-            return await Cell.start(self.launcher, kind.environment, setup, self._policy)
+            return await Cell.start(self.launcher, folder, setup, self._policy)
         except (StartFailed, SetupError, OSError) as error:
             log.error("A cell did not start: %s", error)
             message = "A cell could not be started. The service's log says why."
@@ -142,9 +154,7 @@ def launchers(policy: Policy, choice: Choice, data_dir: Path) -> Iterator[Launch
 
 async def open_with(launcher: Launcher, policy: Policy, data_dir: Path) -> JailRunner:
     platform = await asyncio.to_thread(launcher.prepare)
-    environments = Environments(data_dir, platform)
-    pool = JailRunner(policy, launcher, platform, environments.folder)
-    pool.environments = environments
+    pool = JailRunner(policy, launcher, platform, data_dir)
     try:
         await self_test(pool)
     except BaseException:

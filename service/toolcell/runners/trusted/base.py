@@ -10,6 +10,8 @@ from pathlib import Path
 
 from toolcell.errors import ToolcellError
 from toolcell.policy import KB, Policy
+from toolcell.runners.environments.builder import Environments
+from toolcell.runners.environments.disk_cache import Lease
 from toolcell.runners.exchange import Exchange, garbled, timed_out
 from toolcell.runners.frames import BadFrame, Frame
 from toolcell.runners.job import Job, Outcome, Traits
@@ -117,13 +119,15 @@ class Worker(ABC):
 class TrustedRunner(ABC):
     traits = Traits(watched=False, acts_at_once=True, hides_errors=True)
 
-    def __init__(self, policy: Policy) -> None:
+    def __init__(self, policy: Policy, environments: Environments | None = None) -> None:
+        self.environments = environments
         self._policy = policy
-        self._pool: Pool[None, Worker] = Pool(self._start, policy.pool.workers, policy.pool)
+        self._pool: Pool[Lease | None, Worker] = Pool(self._start, policy.pool.workers, policy.pool)
 
     async def run(self, job: Job) -> Outcome:
+        environment = await self._environment(job) if job.program.requirements else None
         try:
-            worker = await self._pool.acquire(None, job.caller)
+            worker = await self._pool.acquire(environment, job.caller)
             try:
                 return await worker.run(job)
             finally:
@@ -134,10 +138,23 @@ class TrustedRunner(ABC):
             raise ToolcellError("jail_unavailable", message) from error
 
     async def close(self) -> None:
+        if self.environments:
+            self.environments.close()
         await self._pool.close()
 
+    async def _environment(self, job: Job) -> Lease:
+        if self.environments is None:
+            raise ToolcellError(
+                "jail_unavailable",
+                "This trusted tool has an environment of its own, which `trusted.in_process` "
+                "cannot load. Switch that setting off, or install the tool's dependencies beside "
+                "the service and submit it again. Nothing ran.",
+                retryable=False,
+            )
+        return await self.environments.use(job.program.requirements, job.caller)
+
     @abstractmethod
-    async def _start(self, kind: None) -> Worker: ...
+    async def _start(self, environment: Lease | None) -> Worker: ...
 
 
 def stopped(error: ToolcellError) -> Outcome:

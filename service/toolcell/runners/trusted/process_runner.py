@@ -14,6 +14,9 @@ from typing import Final
 
 from toolcell.errors import ToolcellError
 from toolcell.policy import Policy
+from toolcell.runners.environments.builder import Environments
+from toolcell.runners.environments.disk_cache import Lease
+from toolcell.runners.environments.target import Platform
 from toolcell.runners.exchange import max_body
 from toolcell.runners.frames import Frame, FrameStream
 from toolcell.runners.job import Job, Outcome
@@ -34,15 +37,15 @@ log = logging.getLogger(__name__)
 class ProcessRunner(TrustedRunner):
     def __init__(self, policy: Policy, data_dir: Path, files: Sequence[Path] = ()) -> None:
         """Workers are kept out of `data_dir`, and away from `files`."""
-        super().__init__(policy)
+        super().__init__(policy, Environments(data_dir, Platform.of_service(), policy))
         folder = data_dir.resolve()
         self._hidden = [folder, *(file for file in files if not file.is_relative_to(folder))]
 
-    async def _start(self, kind: None) -> Worker:
+    async def _start(self, environment: Lease | None) -> Worker:
         worker = None
         try:
             worker = _Process(self._policy)
-            await worker.start(self._hidden)
+            await worker.start(str(environment.path) if environment else "", self._hidden)
         except BaseException as error:
             outcome = Outcome()
             if worker:
@@ -66,14 +69,14 @@ class _Process(Worker):
         self._log_pipe = -1
         self._closing: asyncio.Future[None] | None = None
 
-    async def start(self, hidden: list[Path]) -> None:
+    async def start(self, environment: str, hidden: list[Path]) -> None:
         keeper = subprocess.Popen(
             ["/bin/sh", "-c", _KEEPER, self.home], stdin=subprocess.PIPE, process_group=0, env={}
         )
         self._group.append(keeper)
         ours, theirs = socket.socketpair()
         with ours, theirs, open(self._open_log_pipe(), "wb") as logs:
-            arguments = (str(theirs.fileno()), str(self._work), *map(str, hidden))
+            arguments = (str(theirs.fileno()), str(self._work), environment, *map(str, hidden))
             worker = subprocess.Popen(
                 [
                     sys.executable,

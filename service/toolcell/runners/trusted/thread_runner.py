@@ -12,6 +12,7 @@ from typing import Any, Final
 
 from toolcell import jsontext
 from toolcell.policy import Policy
+from toolcell.runners.environments.disk_cache import Lease
 from toolcell.runners.frames import Frame
 from toolcell.runners.job import Job, Outcome
 from toolcell.runners.trusted.base import Logs, TrustedRunner, Worker, remove
@@ -33,7 +34,7 @@ class ThreadRunner(TrustedRunner):
         for name, original in self._originals.items():
             setattr(sys, name, original)
 
-    async def _start(self, kind: None) -> Worker:
+    async def _start(self, environment: Lease | None) -> Worker:
         return _Thread(self._policy)
 
 

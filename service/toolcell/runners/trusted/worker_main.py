@@ -1,4 +1,4 @@
-"""The program that a worker process runs: `worker CHANNEL_FD WORKING_DIR HIDDEN_PATH...`.
+"""The program that a worker process runs: `worker CHANNEL_FD WORKING_DIR ENVIRONMENT HIDDEN...`.
 
 Keeping it out of the data folder guards against a tool's mistakes, such as opening a path that an
 agent chose. It is no jail: a trusted tool has the rest of the host.
@@ -16,12 +16,14 @@ from typing import TextIO
 from toolcell_jail import guest, landlock, protocol
 
 _CLONE_NEWNS, _CLONE_NEWUSER = 0x20000, 0x10000000
-_MS_RDONLY, _MS_BIND, _MS_REC, _MS_SLAVE = 1, 1 << 12, 1 << 14, 1 << 19
+_MS_RDONLY, _MS_REMOUNT, _MS_BIND, _MS_REC, _MS_SLAVE = 1, 1 << 5, 1 << 12, 1 << 14, 1 << 19
 
 
-def main(channel_fd: int, working_dir: str, hidden: list[Path]) -> None:
+def main(channel_fd: int, working_dir: str, environment: str, hidden: list[Path]) -> None:
     if sys.platform == "linux":
-        _keep_out_of(hidden, Path(working_dir).parent)
+        environment = _keep_out_of(hidden, Path(working_dir).parent, environment)
+    if environment:
+        sys.path.insert(0, environment)
     sys.argv[:] = ["tool"]
     multiprocessing.set_start_method("fork")  # a new interpreter could not import the tool
     importlib.import_module("toolcell_jail.guest.compiling")  # now, not on a tool's clock
@@ -51,22 +53,30 @@ def _restore_streams(streams: dict[int, TextIO]) -> None:
         setattr(sys, name, streams[fd])
 
 
-def _keep_out_of(hidden: list[Path], home: Path) -> None:
-    covered = _cover(hidden)
+def _keep_out_of(hidden: list[Path], home: Path, environment: str) -> str:
+    """Returns where the environment, which is in the data folder, can now be read."""
+    libc = ctypes.CDLL(None)
+    own_mounts = _enter_own_mounts(libc)
+    if own_mounts and environment:
+        environment = _mount_read_only(libc, environment, home / "environment")
+    covered = own_mounts and all(_mount_over(libc, path) for path in hidden)
     if not landlock.abi():
-        return
+        return environment
     if covered:
         # Even a ruleset that allows all stops unmounting, and looking in through /proc/PID/root.
         landlock.restrict({"/": landlock.EVERYTHING})
-        return
+        return environment
     # Landlock can only allow, so allow all that is beside the way to the data folder. The folders
     # on that way then take no new files, and the temporary folder may be one of them.
     parents = {parent for path in hidden for parent in path.parents}
     way = parents.union(hidden)
     beside = (path for parent in parents for path in _entries(parent) if path not in way)
     rights = {str(path): landlock.EVERYTHING for path in beside if not path.is_symlink()}
+    if environment:
+        rights[environment] = landlock.READ
     landlock.restrict({**rights, "/": landlock.READ_DIR, str(home): landlock.EVERYTHING})
     os.environ["TMPDIR"] = str(home)
+    return environment
 
 
 def _entries(folder: Path) -> list[Path]:
@@ -76,9 +86,8 @@ def _entries(folder: Path) -> list[Path]:
         return []
 
 
-def _cover(paths: list[Path]) -> bool:
-    """Mount something empty over each path, for this process alone, where the host allows it."""
-    libc = ctypes.CDLL(None)
+def _enter_own_mounts(libc: ctypes.CDLL) -> bool:
+    """Make later mounts hold for this process alone, where the host allows it."""
     user, group = os.getuid(), os.getgid()
     if user and not _can_map_user(libc, user, group):
         return False
@@ -86,9 +95,18 @@ def _cover(paths: list[Path]) -> bool:
         _enter_user_namespace(libc, user, group)
     elif libc.unshare(_CLONE_NEWNS):
         return False
-    if libc.mount(None, b"/", None, ctypes.c_ulong(_MS_REC | _MS_SLAVE), None):
-        return False
-    return all(_mount_over(libc, path) for path in paths)
+    return not libc.mount(None, b"/", None, ctypes.c_ulong(_MS_REC | _MS_SLAVE), None)
+
+
+def _mount_read_only(libc: ctypes.CDLL, source: str, target: Path) -> str:
+    """Its files are shared with other environments, so a tool must not change them by mistake."""
+    target.mkdir()
+    # In a user namespace, the kernel refuses a remount that drops one of these.
+    kept = os.statvfs(source).f_flag & (os.ST_NOSUID | os.ST_NODEV | os.ST_NOEXEC)
+    for flags in (_MS_BIND, _MS_BIND | _MS_REMOUNT | _MS_RDONLY | kept):
+        if libc.mount(os.fsencode(source), bytes(target), None, ctypes.c_ulong(flags), None):
+            raise OSError(f"{source} cannot be mounted")
+    return str(target)
 
 
 def _mount_over(libc: ctypes.CDLL, path: Path) -> bool:
@@ -119,4 +137,4 @@ def _enter_user_namespace(libc: ctypes.CDLL, user: int, group: int) -> None:
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]), sys.argv[2], [Path(each) for each in sys.argv[3:]])
+    main(int(sys.argv[1]), sys.argv[2], sys.argv[3], [Path(each) for each in sys.argv[4:]])

@@ -1,11 +1,11 @@
 """What a launcher is: a way to start a warden behind walls, and nothing more."""
 
 import socket
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Final, Protocol
 
 from toolcell.policy import MB, Limits
+from toolcell.runners.environments.target import Platform
 from toolcell_jail import layout
 
 HOSTNAME: Final = "toolcell"
@@ -59,15 +59,6 @@ def memory_mounts(limits: Limits) -> dict[str, int]:
     return scratch | dict.fromkeys(layout.GIVEN, 8 * limits.file_mb * MB)
 
 
-@dataclass(frozen=True, slots=True)
-class Platform:
-    """The Python in a cell, which dependencies must be built for."""
-
-    python_version: str  # "3.13"
-    machine: str  # "x86_64" or "aarch64"
-    glibc_version: str  # "2.36"
-
-
 class Launched(Protocol):
     """A running cell, seen from outside."""
 
@@ -88,6 +79,12 @@ class Launcher(Protocol):
 
     def provides(self, module: str) -> bool:
         """Whether a cell with no environment of its own can import this third-party module."""
+
+    def install(self, environment: Path) -> None:
+        """Do the slow work of bringing an environment to cells, before `launch`. May block."""
+
+    def prune(self) -> None:
+        """Remove what `install` made, where it is unused or past the policy's limit. May block."""
 
     def launch(self, environment: Path | None) -> Launched:
         """Start a cell. `environment` is a folder of installed packages. May block."""

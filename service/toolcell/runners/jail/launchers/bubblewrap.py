@@ -4,7 +4,6 @@ import compileall
 import contextlib
 import importlib.machinery
 import os
-import platform
 import shutil
 import signal
 import site
@@ -20,8 +19,8 @@ from typing import IO, Final
 import toolcell_jail
 from toolcell.errors import SetupError
 from toolcell.policy import Policy
+from toolcell.runners.environments.target import Platform
 from toolcell.runners.jail.launchers import base, bubblewrap_checks
-from toolcell.runners.jail.launchers.base import Platform
 from toolcell_jail import layout
 
 # Host folders appear under these names, so that no message from a cell can carry a host path.
@@ -78,12 +77,17 @@ class BubblewrapLauncher:
         # Before bubblewrap 0.7, only the warden's measuring bounds the scratch space.
         self._caps_mounts = bubblewrap_checks.bubblewrap_has("--size")
         compileall.compile_dir(PACKAGE, quiet=2)  # a cell cannot cache bytecode for itself
-        version = f"{sys.version_info.major}.{sys.version_info.minor}"
-        return Platform(version, platform.machine(), platform.libc_ver()[1])
+        return Platform.of_service()
 
     def provides(self, module: str) -> bool:
         folders = [str(folder) for folder in self._libraries]
         return importlib.machinery.PathFinder.find_spec(module, folders) is not None
+
+    def install(self, environment: Path) -> None:
+        """A cell mounts the folder itself."""
+
+    def prune(self) -> None:
+        """It keeps nothing."""
 
     def launch(self, environment: Path | None) -> BubblewrapCell:
         ours, theirs = socket.socketpair()

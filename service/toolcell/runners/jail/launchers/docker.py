@@ -26,9 +26,10 @@ from paramiko import SSHException
 import toolcell_jail
 from toolcell.errors import SetupError, ToolcellError
 from toolcell.policy import MB, Policy, shipped
-from toolcell.runners.jail.environments import GUEST_REQUIREMENT, Environments
+from toolcell.runners.environments.builder import Environments
+from toolcell.runners.environments.requirements import GUEST_MODULES, GUEST_REQUIREMENT
+from toolcell.runners.environments.target import Platform
 from toolcell.runners.jail.launchers import base, docker_image
-from toolcell.runners.jail.launchers.base import Platform
 from toolcell.runners.jail.launchers.docker_stream import READ_BYTES, Demultiplexer, plain_socket
 from toolcell_jail import layout
 
@@ -36,9 +37,6 @@ log = logging.getLogger(__name__)
 
 ENGINE_ERRORS = (DockerException, OSError, SSHException)
 CELL_LABEL = "toolcell.cell"
-GUEST_MODULES = frozenset(
-    {"annotated_types", "pydantic", "pydantic_core", "typing_extensions", "typing_inspection"}
-)
 # The warden enforces the policy's limits and names them. The container's own are a backstop, set
 # higher by what the warden and its zygotes need.
 SPARE_MEMORY = 1024 * MB
@@ -50,7 +48,7 @@ import ctypes, json, os, sys
 ctypes.CDLL("libseccomp.so.2")
 assert sys.version_info >= (3, 11), "Python is too old"
 glibc = os.confstr("CS_GNU_LIBC_VERSION").split()[1]
-print(json.dumps([sys.executable, "%d.%d" % sys.version_info[:2], os.uname().machine, glibc]))
+print(json.dumps([sys.executable, "%d.%d.%d" % sys.version_info[:3], os.uname().machine, glibc]))
 """
 
 
@@ -100,7 +98,7 @@ class DockerLauncher:
     name = "docker"
 
     def __init__(self, policy: Policy) -> None:
-        self._limits = policy.limits
+        self._policy = policy
         self._base = os.environ.get("TOOLCELL_BASE_IMAGE") or policy.docker.base_image
         self._seccomp = shipped("images/cell.seccomp.json").read_text()
         self._building: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
@@ -111,8 +109,7 @@ class DockerLauncher:
         with _remedied(), closing(_connect(self._api_version)) as engine:
             _remove_abandoned(engine)
             if not docker_image.find(engine, self._base):
-                log.info("Pulling the image %s", self._base)
-                engine.pull(self._base)
+                docker_image.pull(engine, self._base)
             base_id = docker_image.find(engine, self._base)
             self._python, self._platform = self._describe_base()
             package = Path(toolcell_jail.__file__).parent
@@ -122,7 +119,7 @@ class DockerLauncher:
             self._files |= {name: text.encode() for name, text in base.SUPPLIED_FILES.items()}
             recipe = shipped("images/cell.Dockerfile").read_bytes()
             self._image = docker_image.tag_for(
-                "toolcell-cell", base_id, recipe, self._files, GUEST_REQUIREMENT
+                docker_image.CELLS, base_id, recipe, self._files, GUEST_REQUIREMENT
             )
             self._plain_image(engine)
         return self._platform
@@ -130,17 +127,27 @@ class DockerLauncher:
     def provides(self, module: str) -> bool:
         return module in GUEST_MODULES
 
+    def install(self, environment: Path) -> None:
+        with _remedied(), closing(_connect(self._api_version)) as engine:
+            self._image_with(engine, environment)
+
+    def prune(self) -> None:
+        with _remedied(), closing(_connect(self._api_version)) as engine:
+            self._prune(engine)
+
     def launch(self, environment: Path | None) -> Container:
         with _remedied():
             with closing(_connect(self._api_version)) as engine:
-                image = self._plain_image(engine)
-                if environment:
-                    image = self._image_with(engine, environment)
+                image = (
+                    self._image_with(engine, environment)
+                    if environment
+                    else self._plain_image(engine)
+                )
             return self._start(image, [self._python, *base.WARDEN_ARGUMENTS], base.VARIABLES)
 
     def _start(self, image: str, command: Sequence[str], variables: Mapping[str, str]) -> Container:
         """Run a command behind the walls of a cell."""
-        limits = self._limits
+        limits = self._policy.limits
         sizes = base.memory_mounts(limits)
         mounts = {path: f"size={size},mode=1777" for path, size in sizes.items()}
         # Files in memory count against the container, the call's inputs among them.
@@ -199,10 +206,10 @@ class DockerLauncher:
 
     def _plain_image(self, engine: APIClient) -> str:
         with self._building[self._image]:
-            if not docker_image.find(engine, self._image):
+            if not docker_image.mark_used(engine, self._image):
                 with tempfile.TemporaryDirectory() as scratch:
-                    environments = Environments(Path(scratch), self._platform)
-                    libraries = environments.folder(environments.resolve([]))
+                    environments = Environments(Path(scratch), self._platform, self._policy)
+                    libraries = environments.build(environments.resolve([])).path
                     files = self._files | docker_image.files_in(libraries, f"{layout.LIBRARIES}/0")
                     recipe = shipped("images/cell.Dockerfile")
                     docker_image.build(engine, self._image, recipe, self._base, files)
@@ -212,12 +219,18 @@ class DockerLauncher:
         recipe = shipped("images/environment.Dockerfile")
         # An environment's folder is named after its contents.
         inputs = self._image, recipe.read_bytes(), environment.name
-        tag = docker_image.tag_for("toolcell-environment", *inputs)
+        tag = docker_image.tag_for(docker_image.ENVIRONMENTS, *inputs)
         with self._building[tag]:
-            if not docker_image.find(engine, tag):
-                files = docker_image.files_in(environment, layout.ENVIRONMENT)
-                docker_image.build(engine, tag, recipe, self._image, files)
+            if not docker_image.mark_used(engine, tag):
+                files = docker_image.files_in(environment, layout.ENVIRONMENT, bytecode=True)
+                self._prune(engine, room=sum(path.stat().st_size for path in files.values()))
+                docker_image.build(engine, tag, recipe, self._plain_image(engine), files)
         return tag
+
+    def _prune(self, engine: APIClient, room: int = 0) -> None:
+        settings = self._policy.dependencies
+        most_bytes = settings.disk_mb * MB - room
+        docker_image.prune(engine, self._image, most_bytes, settings.unused_seconds)
 
 
 @contextmanager

@@ -1,29 +1,37 @@
-"""Builds a cell's images. Their contents travel in the build context, never by a host path."""
+"""Pulls, builds and prunes images. Contents travel in the build context, never by a host path."""
 
 import hashlib
 import io
 import logging
 import tarfile
 import tempfile
-from collections.abc import Mapping
+import time
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from datetime import datetime
 from pathlib import Path
+from typing import Any, Final
 
 from docker import APIClient
-from docker.errors import ImageNotFound
+from docker.credentials import StoreError
+from docker.errors import APIError, DockerException, ImageNotFound, NotFound
 
 from toolcell.errors import SetupError
 
 log = logging.getLogger(__name__)
 
+CELLS: Final = "toolcell-cell"
+ENVIRONMENTS: Final = "toolcell-environment"
+
 Files = Mapping[str, Path | bytes]  # by their absolute path in the image
 
 
-def files_in(folder: Path, destination: str) -> dict[str, Path]:
-    """A folder's files without bytecode, which the image makes for its own Python."""
+def files_in(folder: Path, destination: str, *, bytecode: bool = False) -> dict[str, Path]:
+    """A folder's files. Without bytecode, the image makes it for its own Python."""
     return {
         f"{destination}/{path.relative_to(folder)}": path
         for path in sorted(folder.rglob("*"))
-        if path.parent.name != "__pycache__" and path.is_file()
+        if (bytecode or path.parent.name != "__pycache__") and path.is_file()
     }
 
 
@@ -40,6 +48,26 @@ def find(engine: APIClient, name: str) -> str | None:
         return None
 
 
+def pull(engine: APIClient, name: str) -> None:
+    """With Docker's credentials or, if those fail, with none: a public image needs none."""
+    log.info("Pulling the image %s", name)
+    causes = []
+    anonymous: dict[str, Any] = {}
+    for credentials in (None, anonymous):
+        try:
+            events = engine.pull(name, stream=True, decode=True, auth_config=credentials)
+            cause = _first_error(events)
+        except (DockerException, StoreError, ValueError) as error:  # a helper may print anything
+            cause = str(getattr(error, "explanation", error))
+        if cause is None:
+            return
+        causes.append(cause)
+    raise SetupError(
+        f"Docker could not pull the image {name}: {'; '.join(dict.fromkeys(causes))}. Pull it with "
+        "`docker pull`, or set `docker.base_image` in the policy to one that the engine has."
+    )
+
+
 def build(engine: APIClient, tag: str, dockerfile: Path, base: str, files: Files) -> None:
     log.info("Building the image %s", tag)
     entries = {"Dockerfile": dockerfile} | {f"root{name}": files[name] for name in files}
@@ -51,6 +79,8 @@ def build(engine: APIClient, tag: str, dockerfile: Path, base: str, files: Files
                 entry.size = len(content)
                 archive.addfile(entry, io.BytesIO(content))
         context.seek(0)
+        # The SDK would ask every credential helper for all its logins. The base is already there.
+        engine._set_auth_headers = lambda headers: None  # type: ignore[attr-defined]
         events = engine.build(
             fileobj=context,
             custom_context=True,
@@ -62,6 +92,60 @@ def build(engine: APIClient, tag: str, dockerfile: Path, base: str, files: Files
             forcerm=True,
             decode=True,
         )
-        errors = [event["error"] for event in events if "error" in event]
-    if errors:
-        raise SetupError(f"Docker could not build the image {tag} on {base}: {errors[0]}")
+        cause = _first_error(events)
+    if cause is not None:
+        raise SetupError(f"Docker could not build the image {tag} on {base}: {cause}")
+
+
+def mark_used(engine: APIClient, name: str) -> bool:
+    """Tag an image again, if the engine has it. All services there can see when that was."""
+    repository, tag = name.split(":")
+    try:
+        return bool(engine.tag(name, repository, tag))
+    except NotFound:
+        return False
+
+
+def prune(engine: APIClient, plain: str, most_bytes: int, unused_seconds: float) -> None:
+    """Remove images that have long been unused, then the least recently used until the rest fit.
+
+    `plain` is the image that this service's environments are built on. It always stays.
+    """
+    found = {}
+    for repository in (CELLS, ENVIRONMENTS):
+        for name in {tag for image in engine.images(repository) for tag in image["RepoTags"] or ()}:
+            with suppress(NotFound):
+                if name.startswith(f"{repository}:"):
+                    found[name] = engine.inspect_image(name)  # type: ignore[no-untyped-call]
+    shared = found.pop(plain, {"Size": 0})["Size"]
+    sizes = {name: max(facts["Size"] - shared, 0) for name, facts in found.items()}
+    for used_at, name in sorted((_used_at(facts), name) for name, facts in found.items()):
+        old = used_at <= time.time() - unused_seconds
+        over = sizes[name] and sum(sizes.values()) > most_bytes
+        if (old or over) and _remove_unless_used(engine, name):
+            del sizes[name]
+
+
+def _remove_unless_used(engine: APIClient, name: str) -> bool:
+    try:
+        engine.remove_image(name)
+    except APIError as error:
+        if error.status_code == 409:  # a container runs it
+            return not mark_used(engine, name)
+        if error.status_code != 404:
+            raise
+    return True
+
+
+def _used_at(facts: dict[str, Any]) -> float:
+    times = facts["Created"], (facts.get("Metadata") or {}).get("LastTagTime")
+    return max(map(datetime.fromisoformat, filter(None, times))).timestamp()
+
+
+def _first_error(events: Iterable[dict[str, Any]]) -> str | None:
+    """Newer engines report a failure only in `errorDetail`."""
+    failures = [event for event in events if "errorDetail" in event or "error" in event]
+    if not failures:
+        return None
+    detail = failures[0].get("errorDetail") or {}
+    return str(detail.get("message") or failures[0].get("error") or detail)

@@ -1,0 +1,1 @@
+"""Environments: folders of installed packages, which cells and workers import from."""
