@@ -8,7 +8,9 @@ from toolcell.cli import output
 from toolcell.cli.options import Limit, Reason
 from toolcell.cli.remote import Remote, connected, route
 
-State = Literal["pending", "approved", "denied", "expired", "running", "done", "unknown", "all"]
+StateFilter = Literal[
+    "pending", "approved", "denied", "expired", "running", "done", "unknown", "all"
+]
 
 APPROVAL_COLUMNS: Final[dict[str, output.Column]] = {
     "approval": "id",
@@ -24,7 +26,7 @@ APPROVAL_COLUMNS: Final[dict[str, output.Column]] = {
 def approvals(
     remote: Remote,
     approval_id: Annotated[str | None, Argument(help="Show this one in full.")] = None,
-    state: State = "pending",
+    state: StateFilter = "pending",
     limit: Limit = 50,
 ) -> None:
     """List approvals, or show exactly what one would do."""

@@ -10,7 +10,7 @@ from typer import Argument, Option
 from toolcell.cli import hints, inputs, output
 from toolcell.cli.failures import usage
 from toolcell.cli.remote import Remote, connected, route
-from toolcell.cli.tools import Name
+from toolcell.cli.tools import NameArgument
 from toolcell.cli.values import fetch_into, send_file
 
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ Save = Annotated[
 @connected
 def call(
     remote: Remote,
-    name: Name,
+    name: NameArgument,
     arguments: Annotated[
         list[str] | None,
         Argument(metavar="KEY=VALUE", help="Typed by the schema; KEY:=JSON is always JSON."),

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 from typer import Option
 
-Role = Literal["agent", "host", "approver", "human", "admin"]
+from toolcell.caller import Role as Role
 
 
 @dataclass(slots=True)

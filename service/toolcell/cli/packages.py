@@ -10,7 +10,7 @@ from toolcell.cli import hints, inputs, output
 from toolcell.cli.failures import usage
 from toolcell.cli.remote import Remote, connected, route
 
-Name = Annotated[str, Argument(metavar="PACKAGE", help="The package's name.")]
+NameArgument = Annotated[str, Argument(metavar="PACKAGE", help="The package's name.")]
 
 package = Typer(help="List, enable, disable, configure and remove packages.")
 
@@ -55,7 +55,7 @@ def list_packages(remote: Remote) -> None:
 
 @package.command()
 @connected
-def show(remote: Remote, name: Name) -> None:
+def show(remote: Remote, name: NameArgument) -> None:
     """Show a package's tools, skills, settings and schedules."""
     answer = remote.get(route("/packages/{}", name))
     remote.show(answer, lambda: show_package(answer))
@@ -63,21 +63,21 @@ def show(remote: Remote, name: Name) -> None:
 
 @package.command()
 @connected
-def enable(remote: Remote, name: Name) -> None:
+def enable(remote: Remote, name: NameArgument) -> None:
     """Serve its tools and skills, and run its schedules."""
     remote.change("POST", route("/admin/packages/{}/enable", name), done=f"Enabled {name}.")
 
 
 @package.command()
 @connected
-def disable(remote: Remote, name: Name) -> None:
+def disable(remote: Remote, name: NameArgument) -> None:
     """Stop serving it. Nothing is lost."""
     remote.change("POST", route("/admin/packages/{}/disable", name), done=f"Disabled {name}.")
 
 
 @package.command()
 @connected
-def remove(remote: Remote, name: Name) -> None:
+def remove(remote: Remote, name: NameArgument) -> None:
     """Retire its tools, and delete its skills, settings and schedules."""
     remote.change("DELETE", route("/packages/{}", name), done=f"Removed {name}.")
 
@@ -86,7 +86,7 @@ def remove(remote: Remote, name: Name) -> None:
 @connected
 def configure(
     remote: Remote,
-    name: Name,
+    name: NameArgument,
     pairs: Annotated[list[str] | None, Argument(metavar="[SETTING=VALUE]...")] = None,
     secret: Annotated[
         str | None, Option(metavar="SETTING", help="Ask for its value, or read it from stdin.")

@@ -9,7 +9,7 @@ from toolcell.cli.approvals import APPROVAL_COLUMNS
 from toolcell.cli.options import Limit, Reason
 from toolcell.cli.remote import Remote, connected, route
 from toolcell.cli.settings import DEPENDENCY_COLUMNS
-from toolcell.cli.tools import Version, find_version, label_of, summary_of
+from toolcell.cli.tools import VersionArgument, find_version, label_of, summary_of
 
 Exact = Annotated[str, Argument(metavar="VERSION", help="NAME@3, or a version's id.")]
 OfTool = Annotated[str | None, Option("--tool", metavar="NAME", help="Only this tool's.")]
@@ -58,7 +58,7 @@ def review(remote: Remote, limit: Limit = 20) -> None:
 @connected
 def diff(
     remote: Remote,
-    named: Version,
+    named: VersionArgument,
     against: Annotated[str | None, Option(metavar="TOOL", help="Else the one before.")] = None,
 ) -> None:
     """Show what a version changed."""
@@ -87,7 +87,7 @@ def endorse(
 
 
 @connected
-def quarantine(remote: Remote, named: Version, reason: Reason = "") -> None:
+def quarantine(remote: Remote, named: VersionArgument, reason: Reason = "") -> None:
     """Stop a version from running."""
     _decide(remote, named, "quarantine", "Quarantined {}.", reason=reason)
 
@@ -99,13 +99,13 @@ def release(remote: Remote, named: Exact, reason: Reason = "") -> None:
 
 
 @connected
-def pin(remote: Remote, named: Version) -> None:
+def pin(remote: Remote, named: VersionArgument) -> None:
     """Keep a tool among the few that MCP lists."""
     _decide(remote, named, "pin", "Pinned {}.")
 
 
 @connected
-def unpin(remote: Remote, named: Version) -> None:
+def unpin(remote: Remote, named: VersionArgument) -> None:
     """Leave a tool to be found by search."""
     _decide(remote, named, "unpin", "Unpinned {}.")
 

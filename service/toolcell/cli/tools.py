@@ -14,8 +14,8 @@ from toolcell.cli.signatures import parameter_notes, signature
 from toolcell.cli.sources import tool_body
 from toolcell.cli.submit_options import submit_options
 
-Name = Annotated[str, Argument(metavar="NAME", help="The tool's name.")]
-Version = Annotated[
+NameArgument = Annotated[str, Argument(metavar="NAME", help="The tool's name.")]
+VersionArgument = Annotated[
     str, Argument(metavar="TOOL", help="NAME for its current version, NAME@3, or a version's id.")
 ]
 
@@ -102,7 +102,7 @@ def search(remote: Remote, words: list[str], limit: Limit = 10) -> None:
 
 
 @connected
-def show(remote: Remote, named: Version) -> None:
+def show(remote: Remote, named: VersionArgument) -> None:
     """Show a tool's signature, rules and state."""
     answer = find_version(remote, named)
     tool = answer["tool"]
@@ -134,7 +134,7 @@ def show(remote: Remote, named: Version) -> None:
 
 
 @connected
-def source(remote: Remote, named: Version) -> None:
+def source(remote: Remote, named: VersionArgument) -> None:
     """Show a version's files, to its author or an admin."""
     tool = find_version(remote, named)["tool"]
     if remote.role == "admin":
@@ -150,7 +150,7 @@ def source(remote: Remote, named: Version) -> None:
 
 
 @connected
-def versions(remote: Remote, name: Name, limit: Limit = 50) -> None:
+def versions(remote: Remote, name: NameArgument, limit: Limit = 50) -> None:
     """List a tool's versions."""
     columns: dict[str, output.Column] = {
         "version": label_of,
@@ -164,7 +164,9 @@ def versions(remote: Remote, name: Name, limit: Limit = 50) -> None:
 
 @connected
 def rollback(
-    remote: Remote, name: Name, version: Annotated[str, Argument(help="Its number or digest.")]
+    remote: Remote,
+    name: NameArgument,
+    version: Annotated[str, Argument(help="Its number or digest.")],
 ) -> None:
     """Make an earlier version the current one."""
     path, done = route("/tools/{}/rollback", name), f"{name} is back at version {version}."
@@ -172,7 +174,7 @@ def rollback(
 
 
 @connected
-def retire(remote: Remote, name: Name) -> None:
+def retire(remote: Remote, name: NameArgument) -> None:
     """Take a tool out of use. Its versions and its record stay."""
     remote.change("DELETE", route("/tools/{}", name), done=f"Retired {name}.")
 

@@ -49,9 +49,9 @@ class _Endpoint:
     async def _run(self) -> None:
         try:
             await asyncio.to_thread(importlib.import_module, "toolcell.mcp.transport")
-            from toolcell.mcp.transport import Transport
+            from toolcell.mcp.transport import McpTransport
 
-            transport = Transport(self._service, lambda: self._app.state.server.should_exit)
+            transport = McpTransport(self._service, lambda: self._app.state.server.should_exit)
             async with transport.running():
                 self._transport = transport
                 self._ready.set()

@@ -32,7 +32,7 @@ from toolcell.service import Service
 _LIST_CHANGED: Final = b'data: {"jsonrpc":"2.0","method":"notifications/tools/list_changed"}\n\n'
 
 
-class Transport:
+class McpTransport:
     def __init__(self, service: Service, is_stopping: Callable[[], bool]) -> None:
         self._changes = Changes(service, is_stopping)
         self._handlers = Handlers(service, self._changes)
