@@ -2,42 +2,162 @@
 
 import ast
 import re
+from collections import Counter
+from graphlib import TopologicalSorter
+from importlib.util import resolve_name
 from pathlib import Path
 
+import pytest
+
 from toolcell.errors import STATUS
+from toolcell.store.tables import metadata
 
 ROOT = Path(__file__).parents[2]
-SERVICE = ROOT / "service" / "toolcell"
 
 
-def modules_that(matches):
-    return {
-        str(path.relative_to(SERVICE))
-        for path in SERVICE.rglob("*.py")
-        if any(matches(node) for node in ast.walk(ast.parse(path.read_text())))
-    }
+def read_modules(*folders):
+    """The name and the tree of each, with its relative imports spelt out."""
+    for folder in folders:
+        for path in folder.rglob("*.py"):
+            *package, name = path.relative_to(folder).with_suffix("").parts
+            tree = ast.parse(path.read_bytes())
+            for node in ast.walk(tree):
+                if isinstance(node, ast.ImportFrom):
+                    written = "." * node.level + (node.module or "")
+                    node.module = resolve_name(written, ".".join(package))
+            yield ".".join([*package, name]), tree
+
+
+SOURCE = dict(read_modules(ROOT / "service", ROOT / "jail"))
+SERVICE = {
+    name.removeprefix("toolcell."): tree
+    for name, tree in SOURCE.items()
+    if name.startswith("toolcell.")
+}
+
+TABLES = {
+    "audit": {"entries", "tallies", "tallied", "checkpoints"},
+    "auth": {"tokens", "sign_ins"},
+    "connections": {"connections", "grants"},
+    "gate": {"approvals"},
+    "packages": {"packages", "schedules"},
+    "provenance": {"files", "edges", "marks"},
+    "store": {"install", "chunks"},
+    "submit": {"dependencies", "first_authors"},
+    "tools": {"tools", "versions", "reviews", "slots"},
+}
+BORROWED_TABLES = {
+    "audit.writer": {"edges"},  # a call's edges commit with its entry, with no second transaction
+    "tools.catalog": {"packages"},  # a listing must leave out disabled packages before it is cut
+}
+WORK_ON_EVERY_TABLE = ("store.backup", "store.migrations", "audit.retention")
+
+
+def uses(tree):
+    """The full name of all that a module imports, anywhere in it, and of each attribute of that."""
+    known, found = {}, set()
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+            for alias in node.names:
+                known[alias.asname or alias.name] = prefix + alias.name
+                found.add(prefix + alias.name)
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Attribute) and (owner := known.get(ast.unparse(node.value))):
+            found.add(f"{owner}.{node.attr}")
+    return found
 
 
 def name_of(node):
     return getattr(node, "id", None) or getattr(node, "attr", None)
 
 
-def calls(*names):
-    return lambda node: isinstance(node, ast.Call) and name_of(node.func) in names
+def calls_of(tree, *names):
+    nodes = ast.walk(tree)
+    return [node for node in nodes if isinstance(node, ast.Call) and name_of(node.func) in names]
+
+
+def makes_labels(tree):
+    """Other than by reading the `labels` column of a row."""
+    reads = [
+        call.func
+        for call in calls_of(tree, "from_text")
+        if re.fullmatch(r"\w+(\.labels|\['labels'\])", ", ".join(map(ast.unparse, call.args)))
+    ]
+    makers = ("Labels", "Labelled", "from_text", "_NONE")
+    return bool(calls_of(tree, "Labels", "Labelled")) or any(
+        (name_of(node) in ("from_text", "_NONE") and node not in reads)
+        or (isinstance(node, ast.alias) and node.asname and node.name in makers)
+        for node in ast.walk(tree)
+    )
+
+
+def loads_code(tree):
+    loaders = r"_?pickle|cloudpickle|dill|shelve|marshal|runpy|builtins\.(exec|eval|__import__)"
+    imported = any(re.fullmatch(rf"({loaders})(\..*)?", name) for name in uses(tree))
+    names = (node for node in ast.walk(tree) if isinstance(node, ast.Name))
+    named = {node.id for node in names if isinstance(node.ctx, ast.Load)}
+    return imported or bool(named & {"exec", "eval", "__import__"})
 
 
 def test_only_one_module_makes_labels_or_unlabelled_values():
-    assert modules_that(calls("Labels", "Labelled")) == {"provenance/labels.py"}
-    assert modules_that(lambda node: name_of(node) == "_NONE") == {"provenance/labels.py"}
+    assert [name for name, tree in SERVICE.items() if makes_labels(tree)] == ["provenance.labels"]
 
 
 def test_the_service_has_no_way_to_run_or_unpickle_what_it_is_sent():
-    def loads_code(node):
-        if isinstance(node, ast.Import):
-            return any(alias.name in ("pickle", "marshal", "runpy") for alias in node.names)
-        return calls("exec", "eval", "__import__")(node)
+    assert [name for name, tree in SERVICE.items() if loads_code(tree)] == []
 
-    assert modules_that(loads_code) == set()
+
+@pytest.mark.parametrize(
+    ("check", "code"),
+    [
+        (makes_labels, "labels.Labels(frozenset())"),
+        (makes_labels, "labels.from_text('')"),
+        (makes_labels, "labels.from_text(text='')"),
+        (makes_labels, "map(labels.from_text, texts)"),
+        (makes_labels, "from toolcell.provenance.labels import Labels as Plain"),
+        (loads_code, "from pickle import loads"),
+        (loads_code, "def late():\n import marshal as m"),
+        (loads_code, "import builtins; builtins.exec(source)"),
+        (loads_code, "map(eval, texts)"),
+    ],
+)
+def test_those_checks_see_what_they_forbid(check, code):
+    assert check(ast.parse(code))
+
+
+def test_each_table_is_queried_by_the_package_that_owns_it():
+    assert sorted(table for owned in TABLES.values() for table in owned) == sorted(metadata.tables)
+    strays = {}
+    for name, tree in SERVICE.items():
+        used = uses(tree)
+        queried = {each for each in metadata.tables if f"toolcell.store.tables.{each}" in used}
+        others = queried - TABLES.get(name.partition(".")[0], set())
+        if others and not name.startswith(WORK_ON_EVERY_TABLE):
+            strays[name] = others
+    assert strays == BORROWED_TABLES
+
+
+def test_no_route_or_page_decides_what_a_caller_may_do():
+    routes = [name for name in SERVICE if name.startswith(("api.", "console.pages."))]
+    assert routes and [name for name in routes if calls_of(SERVICE[name], "require")] == []
+
+
+def test_no_folder_holds_more_than_twenty_modules():
+    counts = Counter(name.rpartition(".")[0] for name in SOURCE if not name.endswith("__init__"))
+    assert {folder: count for folder, count in counts.items() if count > 20} == {}
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    """Imports inside functions and under TYPE_CHECKING count too."""
+    modules = {name.removesuffix(".__init__"): tree for name, tree in SOURCE.items()}
+
+    def module_of(name):
+        return name if name in modules or not name else module_of(name.rpartition(".")[0])
+
+    imports = {name: set(map(module_of, uses(tree))) - {name} for name, tree in modules.items()}
+    assert "toolcell.tools.catalog" in imports["toolcell.service"]
+    TopologicalSorter(imports).prepare()  # raises an error that lists the circle
 
 
 def test_every_error_code_is_documented():

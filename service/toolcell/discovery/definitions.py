@@ -3,17 +3,15 @@
 import re
 from typing import Any, Final
 
-from sqlalchemy import Connection, func, select
-
 from toolcell.caller import Caller
 from toolcell.errors import ToolcellError
 from toolcell.models import View
-from toolcell.store.database import Database
-from toolcell.store.tables import install, reviews, tools, versions
+from toolcell.store.database import READ_EPOCH, Database
 from toolcell.tools.access import check_may_call
-from toolcell.tools.catalog import Catalog, served_to, visible_to
+from toolcell.tools.catalog import Catalog
 from toolcell.tools.contract import Mode
-from toolcell.tools.version import Version, select_versions
+from toolcell.tools.listing import count_names, preferred
+from toolcell.tools.version import Version
 
 MANAGEMENT_TOOL: Final = "toolcell"
 LISTED: Final = 9  # the management tool makes ten
@@ -68,15 +66,13 @@ class Definitions:
         return define(version, caller)
 
     async def listing(self, caller: Caller) -> list[Definition]:
-        """Pinned tools, the caller's own, reviewed ones, then the rest; of each the newest."""
+        """The few tools that a model is shown without asking."""
         caller = caller.as_agent()
         caller.require("call tools")
-        # A new name does not move the cache's epoch, but it does move the count.
-        count = select(func.count()).select_from(tools).where(visible_to(caller))
-        total = await self._database.query(lambda connection: connection.scalar(count))
+        total = await self._database.query(lambda connection: count_names(connection, caller))
         candidates = await self._database.cached(
             ("listing", caller.workspace, caller.actor, total),
-            lambda connection: _candidates(connection, caller),
+            lambda connection: preferred(connection, caller, _CANDIDATES),
         )
         listed: list[Definition] = []
         for name, pinned in candidates.items():
@@ -86,7 +82,8 @@ class Definitions:
                 if error.retryable:
                     raise
                 continue
-            if definition.is_portable and (pinned or _is_small(definition)):
+            fits = pinned or len(definition.model_dump_json()) <= LARGEST_UNPINNED
+            if fits and definition.is_portable and name != MANAGEMENT_TOOL:
                 listed.append(definition)
                 if len(listed) == LISTED:
                     break
@@ -94,28 +91,9 @@ class Definitions:
 
     async def stamp(self) -> tuple[int, int]:
         """Differs from the last one whenever any listing may have changed, on any replica."""
-        query = select(install.c.epoch, select(func.count()).select_from(tools).scalar_subquery())
-        row = await self._database.query(lambda connection: connection.execute(query).one())
-        return row[0], row[1]
-
-
-def _candidates(connection: Connection, caller: Caller) -> dict[str, bool]:
-    reviewed = (versions.c.authored_by == "human") | reviews.c.endorsed_by.is_not(None)
-    query = (
-        select_versions()
-        .with_only_columns(tools.c.name, tools.c.pinned)
-        .where(served_to(caller), reviews.c.quarantine_reason.is_(None))
-        .where(tools.c.name != MANAGEMENT_TOOL)
-        .order_by(
-            tools.c.pinned.desc(),
-            (tools.c.owner == caller.actor).desc(),
-            reviewed.desc(),
-            tools.c.updated_at.desc(),
-            tools.c.name,
+        return await self._database.query(
+            lambda connection: (
+                connection.execute(READ_EPOCH).scalar_one(),
+                count_names(connection),
+            )
         )
-    )
-    return {row.name: row.pinned for row in connection.execute(query.limit(_CANDIDATES))}
-
-
-def _is_small(definition: Definition) -> bool:
-    return len(definition.model_dump_json()) <= LARGEST_UNPINNED

@@ -12,17 +12,16 @@ from functools import lru_cache
 from typing import Any, Final
 
 import msgspec
-from sqlalchemy import ColumnElement, Connection, func, select
+from sqlalchemy import Connection, Row
 
 from toolcell.caller import Caller
 from toolcell.errors import ToolcellError
 from toolcell.models import View
 from toolcell.store.database import Database
-from toolcell.store.tables import tools, versions
+from toolcell.tools import listing
 from toolcell.tools.access import is_open_to_agents
-from toolcell.tools.catalog import IS_CURRENT, served_to, visible_to
 from toolcell.tools.contract import Contract, Mode
-from toolcell.tools.version import select_versions
+from toolcell.tools.version import live_tools
 
 LONGEST_QUERY: Final = 1000
 _INDEXED_CHARACTERS: Final = 2000  # of each field
@@ -59,8 +58,7 @@ class Search:
                 index = self._index_of(caller.workspace)
                 names = index.rank(connection, caller.session, expression, query.strip())
             else:
-                by_name = select(tools.c.name).where(visible_to(caller)).order_by(tools.c.name)
-                names = list(connection.scalars(by_name))
+                names = listing.visible_names(connection, caller)
             found: list[Match] = []
             for batch in _batches(list(dict.fromkeys(names)), 2 * limit):
                 found += _offered(connection, caller, batch)
@@ -98,7 +96,7 @@ class _Index:
     """The tools that a workspace shares."""
 
     def __init__(self, workspace: str) -> None:
-        self._in_workspace = tools.c.workspace == workspace
+        self._workspace = workspace
         self._lock = threading.Lock()
         self._words = _empty_index()
         self._stamp: tuple[Any, ...] = ()
@@ -110,35 +108,29 @@ class _Index:
             try:
                 self._catch_up(connection)
                 if session:  # its tools are in the index for this one search
-                    self._add(connection, tools.c.session == session)
+                    self._add(live_tools(connection, self._workspace, session))
                 return [name for (name,) in self._words.execute(_RANKED, (expression, exact))]
             finally:
                 self._words.rollback()
 
     def _catch_up(self, connection: Connection) -> None:
         """Index again only what has changed."""
-        shared = tools.c.session == ""
-        # A sum, unlike a maximum, also moves for a replica whose clock is behind.
-        totals = select(func.count(), func.sum(tools.c.updated_at))
-        stamp = tuple(connection.execute(totals.where(self._in_workspace, shared)).one())
-        if stamp == self._stamp:
+        if (stamp := listing.shared_stamp(connection, self._workspace)) == self._stamp:
             return
-        times = select(tools.c.name, tools.c.updated_at).where(self._in_workspace, shared)
-        now = {row.name: row.updated_at for row in connection.execute(times)}
+        now = listing.update_times(connection, self._workspace)
         changed = list({name for name, _ in now.items() ^ self._updated_at.items()})
         row_ids = dict(self._row_ids)
         stale = [(row_ids.pop(name),) for name in changed if name in row_ids]
         self._words.executemany("DELETE FROM words WHERE rowid = ?", stale)
         for batch in _batches(changed, 500):
-            row_ids |= self._add(connection, shared & tools.c.name.in_(batch))
+            row_ids |= self._add(live_tools(connection, self._workspace, name=batch))
         self._words.commit()
         self._stamp, self._updated_at, self._row_ids = stamp, now, row_ids
 
-    def _add(self, connection: Connection, which: ColumnElement[bool]) -> dict[str, int]:
-        query = select(tools.c.name, versions.c.contract).join_from(tools, versions, IS_CURRENT)
+    def _add(self, versions: Mapping[str, Row[Any]]) -> dict[str, int]:
         row_ids = {}
-        for name, stored in connection.execute(query.where(self._in_workspace, which)):
-            texts = [name, *_texts(msgspec.convert(stored, Contract))]
+        for name, row in versions.items():
+            texts = [name, *_texts(msgspec.convert(row.contract, Contract))]
             added = self._words.execute("INSERT INTO words VALUES (?, ?, ?, ?)", texts)
             row_ids[name] = added.lastrowid or 0
         return row_ids
@@ -154,9 +146,7 @@ def _texts(contract: Contract) -> list[str]:
 
 
 def _offered(connection: Connection, caller: Caller, names: Sequence[str]) -> Iterable[Match]:
-    query = select_versions().where(served_to(caller), tools.c.name.in_(names))
-    # A session's own tool comes last here, and so wins its name.
-    rows = {row.name: row for row in connection.execute(query.order_by(tools.c.session))}
+    rows = listing.served(connection, caller, names)
     for row in filter(None, map(rows.get, names)):
         contract = msgspec.convert(row.contract, Contract)
         is_open = is_open_to_agents(contract, trusted=row.authored_by == "human")

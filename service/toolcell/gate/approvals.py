@@ -17,15 +17,16 @@ from toolcell.models import Page, View, page_of
 from toolcell.provenance import labels
 from toolcell.provenance.values import provenance_json
 from toolcell.store.ids import now_ms
-from toolcell.store.tables import approvals, versions
+from toolcell.store.tables import approvals
 from toolcell.tools.contract import Mode
+from toolcell.tools.version import version_column
 
 _POLL_SECONDS = 0.1
 _LARGE = ("request", "arguments", "outgoing", "reply")
 _WITH_CODE = select(
     *(column for column in approvals.c if column.name not in _LARGE),
-    *versions.c["digest", "authored_by"],
-).join_from(approvals, versions, versions.c.id == approvals.c.version_id)
+    *(version_column(approvals.c.version_id, name) for name in ("digest", "authored_by")),
+)
 
 
 class ApprovalStatus(View):
@@ -160,6 +161,16 @@ class Approvals:
 
     def _as_of_now(self, connection: Connection, row: Row[Any]) -> dict[str, Any]:
         return row._asdict() | {"state": self._gate.state_of(connection, row)}
+
+
+def open_approvals(connection: Connection, key_prefix: str) -> list[Row[Any]]:
+    """Those that are pending or approved, in any workspace, whose keys start alike."""
+    query = select(*approvals.c["workspace", "actor", "tool", "key", "state", "decided_at"]).where(
+        approvals.c.state.in_(("pending", "approved")),
+        approvals.c.key.startswith(key_prefix),
+        approvals.c.expires_at > now_ms(),
+    )
+    return list(connection.execute(query))
 
 
 def _find(connection: Connection, caller: Caller, approval_id: str, *large: str) -> Row[Any]:

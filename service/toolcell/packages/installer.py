@@ -3,7 +3,7 @@
 import asyncio
 from typing import Final
 
-from sqlalchemy import select, update
+from sqlalchemy import select
 
 from toolcell.audit.writer import RecordWriter, Transaction
 from toolcell.caller import Caller
@@ -12,24 +12,19 @@ from toolcell.packages import settings
 from toolcell.packages.folder import Folder, PackagedTool, Push, read_folder
 from toolcell.packages.lint import advise
 from toolcell.packages.manifest import PackageManifest
-from toolcell.packages.registry import (
-    change_package,
-    lock,
-    note_change,
-    package_view,
-    retire_others,
-)
+from toolcell.packages.registry import change_package, lock, note_change, package_view
 from toolcell.packages.schedules import replace_schedules
 from toolcell.packages.views import PackageView
 from toolcell.schema import cpu_limit
 from toolcell.schema.validate import Validator
 from toolcell.store.database import upsert
 from toolcell.store.keys import Keys
-from toolcell.store.tables import packages, tools
+from toolcell.store.tables import packages
 from toolcell.submit.draft import Draft
 from toolcell.submit.pipeline import SubmitPipeline
 from toolcell.submit.register import register
 from toolcell.tools.catalog import check_may_change
+from toolcell.tools.storing import settle_package
 
 _COMPILES_AT_ONCE: Final = 2
 
@@ -95,10 +90,7 @@ class Installer:
         check_may_change(caller, name, row.owner)
 
         versions = [register(transaction, caller, drafts[each])[0] for each in sorted(drafts)]
-        retired = retire_others(connection, row, keep=drafts.keys())
-        # Whoever had the package before must not keep a hold on what its schedules will run.
-        its_tools = update(tools).filter_by(workspace=caller.workspace, package=name)
-        connection.execute(its_tools.values(owner=caller.actor))
+        retired = settle_package(connection, caller, name, keep=drafts.keys())
         replace_schedules(connection, caller.workspace, folder)
         still_declared = {
             key: held

@@ -1,6 +1,6 @@
 """Installed packages: showing, enabling, configuring and removing them."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from sqlalchemy import Connection, Row, delete, select, update
@@ -15,9 +15,10 @@ from toolcell.packages.views import PackageView, ScheduleView, SettingView
 from toolcell.store.database import invalidate
 from toolcell.store.ids import now_ms
 from toolcell.store.keys import Keys
-from toolcell.store.tables import packages, schedules, tools
-from toolcell.tools.catalog import IS_CURRENT, check_may_change
-from toolcell.tools.version import select_versions
+from toolcell.store.tables import packages, schedules
+from toolcell.tools.catalog import check_may_change
+from toolcell.tools.storing import settle_package
+from toolcell.tools.version import live_tools
 from toolcell.tools.views import summary
 
 
@@ -77,7 +78,7 @@ class Packages:
             check_may_change(caller, name, row.owner)
             if not row.enabled:  # or its owner could push it again, enabled
                 caller.require("administer")
-            retired = retire_others(connection, row, keep=())
+            retired = settle_package(connection, caller, name, keep=())
             connection.execute(delete(schedules).filter_by(workspace=row.workspace, package=name))
             connection.execute(delete(packages).filter_by(workspace=row.workspace, name=name))
             note_change(transaction, caller, name, "remove", retired=retired)
@@ -96,14 +97,6 @@ def change_package(connection: Connection, row: Row[Any], **changes: Any) -> Non
     connection.execute(change.values(updated_at=now_ms(), **changes))
 
 
-def retire_others(connection: Connection, row: Row[Any], keep: Collection[str]) -> list[str]:
-    """They leave the package too, so that rolling one back cannot reach its settings."""
-    change = update(tools).filter_by(workspace=row.workspace, package=row.name)
-    change = change.where(tools.c.name.not_in(keep))
-    change = change.values(retired=True, package=None, updated_at=now_ms())
-    return sorted(connection.scalars(change.returning(tools.c.name)))
-
-
 def note_change(
     transaction: Transaction, caller: Caller, name: str, change: str, **detail: Any
 ) -> None:
@@ -114,13 +107,7 @@ def note_change(
 
 def package_view(connection: Connection, keys: Keys, caller: Caller, row: Row[Any]) -> PackageView:
     manifest, insider = _manifest(row), caller.oversees(row.owner)
-    query = select_versions().where(
-        tools.c.workspace == row.workspace,
-        tools.c.package == row.name,
-        IS_CURRENT,
-        ~tools.c.retired,
-    )
-    versions = connection.execute(query.order_by(tools.c.name)).all()
+    versions = live_tools(connection, row.workspace, package=[row.name]).values()
     for_people = [version for version in versions if version.contract.get("people_only")]
     held = settings.unseal(keys, row.sealed_settings)
     shown = {

@@ -1,18 +1,23 @@
 """When scheduled tools are due. A run is claimed by compare-and-set, so one replica makes it."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any, Final
 
-from sqlalchemy import Connection, Row, delete, exists, or_, select, update
+from sqlalchemy import Connection, delete, select, update
 
 from toolcell import jsontext
+from toolcell.auth.tokens import live_token_of
+from toolcell.caller import is_agent
+from toolcell.gate.approvals import open_approvals
 from toolcell.packages.folder import Folder
 from toolcell.store.database import Database, upsert
 from toolcell.store.ids import now_ms
-from toolcell.store.tables import approvals, packages, schedules, tokens, tools, versions
+from toolcell.store.tables import packages, schedules
+from toolcell.tools.version import live_tools
 
 _KEY_PREFIX: Final = "schedule:"
-_INTERVAL_MS: Final = schedules.c.every_seconds.cast(schedules.c.due_at.type) * 1000
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,7 +49,7 @@ def replace_schedules(connection: Connection, workspace: str, folder: Folder) ->
 def claim_due(database: Database, longest_run_ms: int, limit: int) -> list[Run]:
     """A claim holds until `finish`, so runs never overlap; if its process dies, it lapses."""
     with database.read() as connection:
-        due = [_run(connection, row, longest_run_ms) for row in _due(connection, limit)]
+        due = list(islice(_due(connection, longest_run_ms), limit))
     claimed = []
     for run, due_at in due:
         with database.write() as connection:
@@ -64,63 +69,39 @@ def _change(connection: Connection, run: Run, seen_due_at: int, **changes: Any) 
     return connection.execute(change.values(changes)).rowcount == 1
 
 
-def _due(connection: Connection, limit: int) -> list[Row[Any]]:
-    now = now_ms()
-    actor = tokens.c.role + ":" + tokens.c.name
-    owners_token = select(tokens.c.id).where(
-        tokens.c.workspace == packages.c.workspace,
-        or_(actor == packages.c.owner, "agent:" + actor == packages.c.owner),
-        tokens.c.opened_by.is_(None),
-        tokens.c.revoked_at.is_(None),
-        or_(tokens.c.expires_at.is_(None), tokens.c.expires_at > now),
-    )
-    token_id = owners_token.limit(1).correlate(packages).scalar_subquery()
-    # An approval could expire before the next run, so one that came since the last starts it now.
-    newly_approved = exists().where(
-        approvals.c.state == "approved",
-        approvals.c.workspace == schedules.c.workspace,
-        approvals.c.tool == schedules.c.tool,
-        approvals.c.actor == packages.c.owner,
-        approvals.c.key.startswith(_KEY_PREFIX),
-        approvals.c.decided_at > schedules.c.due_at - _INTERVAL_MS,
-    )
-    columns = (schedules, packages.c.owner, versions.c.authored_by, token_id.label("token_id"))
-    query = select(*columns).where(
-        tools.c.workspace == schedules.c.workspace,
-        tools.c.session == "",
-        tools.c.name == schedules.c.tool,
-        ~tools.c.retired,
-        versions.c.id == tools.c.version_id,
+def _due(connection: Connection, longest_run_ms: int) -> Iterator[tuple[Run, int]]:
+    """Each run that may start, oldest first, with the time at which it was due."""
+    now, waiting = now_ms(), open_approvals(connection, _KEY_PREFIX)
+    query = select(schedules, packages.c.owner).where(
         packages.c.workspace == schedules.c.workspace,
         packages.c.name == schedules.c.package,
         packages.c.enabled,
-        or_(schedules.c.due_at <= now, newly_approved),
-        token_id.is_not(None),
+        (schedules.c.due_at <= now) | schedules.c.tool.in_({each.tool for each in waiting}),
     )
-    return list(connection.execute(query.order_by(schedules.c.due_at).limit(limit)))
-
-
-def _run(connection: Connection, row: Row[Any], longest_run_ms: int) -> tuple[Run, int]:
-    now = now_ms()
-    series = f"{_KEY_PREFIX}{jsontext.digest(jsontext.canonical([row.tool, row.arguments]))[-16:]}:"
-    # While an approval is open, each run repeats its key, so approvers are asked only once.
-    open_key = select(approvals.c.key).where(
-        approvals.c.state.in_(("pending", "approved")),
-        approvals.c.workspace == row.workspace,
-        approvals.c.actor == row.owner,
-        approvals.c.key.startswith(series),
-        approvals.c.expires_at > now,
-    )
-    next_at = now + row.every_seconds * 1000
-    run = Run(
-        workspace=row.workspace,
-        tool=row.tool,
-        arguments=row.arguments,
-        fluid=row.authored_by != "human",
-        token_id=row.token_id,
-        as_agent=row.owner.startswith("agent:"),
-        key=connection.scalar(open_key.limit(1)) or f"{series}{now}",
-        next_at=next_at,
-        held_until=max(next_at, now + longest_run_ms),
-    )
-    return run, row.due_at
+    for row in connection.execute(query.order_by(schedules.c.due_at)).all():
+        asker, interval = (row.workspace, row.owner, row.tool), row.every_seconds * 1000
+        own = [each for each in waiting if (each.workspace, each.actor, each.tool) == asker]
+        # An approval could expire before the next run, so one that came since the last starts it.
+        approved_at = max((each.decided_at for each in own if each.state == "approved"), default=0)
+        if row.due_at > now and approved_at <= row.due_at - interval:
+            continue
+        token_id = live_token_of(connection, row.workspace, row.owner)
+        version = live_tools(connection, row.workspace, name=[row.tool]).get(row.tool)
+        if token_id is None or version is None:
+            continue
+        digest = jsontext.digest(jsontext.canonical([row.tool, row.arguments]))
+        series = f"{_KEY_PREFIX}{digest[-16:]}:"
+        # While an approval is open, each run repeats its key, so approvers are asked only once.
+        open_keys = (each.key for each in own if each.key.startswith(series))
+        run = Run(
+            workspace=row.workspace,
+            tool=row.tool,
+            arguments=row.arguments,
+            fluid=version.authored_by != "human",
+            token_id=token_id,
+            as_agent=is_agent(row.owner),
+            key=next(open_keys, f"{series}{now}"),
+            next_at=now + interval,
+            held_until=now + max(interval, longest_run_ms),
+        )
+        yield run, row.due_at

@@ -24,11 +24,12 @@ from toolcell.submit.draft import Draft
 from toolcell.submit.draft_files import draft_files
 from toolcell.submit.manifest.model import read_manifest
 from toolcell.submit.manifest.run_tests import run_tests
-from toolcell.submit.register import register, tool_to_replace
+from toolcell.submit.register import register
 from toolcell.submit.request import Submission
 from toolcell.submit.secret_scan import refuse_credentials
 from toolcell.submit.source import outside_imports
 from toolcell.tools.access import is_open_to_agents
+from toolcell.tools.storing import tool_to_replace
 from toolcell.tools.version import Build, Version
 
 # A compile must have time to import a large library, however quick the tool's calls must be.

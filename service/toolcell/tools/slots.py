@@ -11,7 +11,8 @@ from toolcell.caller import Caller
 from toolcell.errors import ToolcellError
 from toolcell.models import Request, View
 from toolcell.store.database import invalidate, upsert
-from toolcell.store.tables import slots, tools, versions
+from toolcell.store.tables import slots
+from toolcell.tools.version import live_tools
 
 
 class SlotRule(Request):
@@ -33,27 +34,13 @@ class SlotView(View):
     rule: dict[str, Any]
 
 
-def rules_of(connection: Connection, workspace: str, tool: str) -> dict[str, dict[str, Any]]:
-    """The rules under a tool's name, by parameter."""
-    query = select(slots.c.parameter, slots.c.rule).filter_by(workspace=workspace, tool=tool)
-    return {row.parameter: row.rule for row in connection.execute(query)}
-
-
 def check_slot_names(connection: Connection, workspace: str, names: Collection[str]) -> None:
     """A misspelt TOOL.PARAMETER would leave the real one unguarded. The tool may come later."""
     named = [slot.split(".") for slot in names]
-    query = (
-        select(tools.c.name, versions.c.contract)
-        .join_from(tools, versions, tools.c.version_id == versions.c.id)
-        .where(tools.c.workspace == workspace, tools.c.session == "", ~tools.c.retired)
-        .where(tools.c.name.in_({tool for tool, _ in named}))
-    )
-    known = {
-        row.name: row.contract["input_schema"]["properties"] for row in connection.execute(query)
-    }
-    for tool, parameter in named:
-        if tool in known and parameter not in known[tool]:
-            listed = ", ".join(known[tool]) or "none"
+    known = live_tools(connection, workspace, name={tool for tool, _ in named})
+    for tool, parameter in (each for each in named if each[0] in known):
+        if parameter not in (parameters := known[tool].contract["input_schema"]["properties"]):
+            listed = ", ".join(parameters) or "none"
             message = f"{tool} has no parameter {parameter!r}. Its parameters are: {listed}."
             raise ToolcellError("invalid_request", message)
 

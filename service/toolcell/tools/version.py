@@ -16,9 +16,8 @@ from toolcell.provenance.labels import Labels
 from toolcell.runners.job import JobFile, Program
 from toolcell.schema.validate import Validator
 from toolcell.store import blobs
-from toolcell.store.tables import reviews, tools, versions
+from toolcell.store.tables import reviews, slots, tools, versions
 from toolcell.tools.contract import Contract
-from toolcell.tools.slots import rules_of
 
 Authorship = Literal["human", "agent", "unknown"]
 
@@ -161,6 +160,23 @@ def select_versions() -> Select[Any]:
     )
 
 
+def live_tools(
+    connection: Connection, workspace: str, session: str = "", **among: Collection[str]
+) -> dict[str, Row[Any]]:
+    """The current versions of a workspace's shared tools, or of a session's, by name.
+
+    `among` narrows them by the tool's columns, as in `name=["add"]` or `package=["shop"]`.
+    """
+    query = select_versions().where(
+        tools.c.workspace == workspace,
+        tools.c.session == session,
+        tools.c.version_id == versions.c.id,
+        ~tools.c.retired,
+        *(tools.c[column].in_(values) for column, values in among.items()),
+    )
+    return {row.name: row for row in connection.execute(query.order_by(tools.c.name))}
+
+
 def version_column(version_id: ColumnElement[str] | str, name: str) -> ColumnElement[Any]:
     """One column of a version, for another package's query."""
     return select(versions.c[name]).where(versions.c.id == version_id).label(name)
@@ -174,6 +190,12 @@ def version_rows(connection: Connection, ids: Collection[str]) -> dict[str, Row[
     """The name, number and digest of each of these versions."""
     query = select_versions().with_only_columns(tools.c.name, *versions.c["id", "number", "digest"])
     return {row.id: row for row in connection.execute(query.where(versions.c.id.in_(ids)))}
+
+
+def rules_of(connection: Connection, workspace: str, tool: str) -> dict[str, dict[str, Any]]:
+    """The slot rules under a tool's name, by parameter."""
+    query = select(slots.c.parameter, slots.c.rule).filter_by(workspace=workspace, tool=tool)
+    return {row.parameter: row.rule for row in connection.execute(query)}
 
 
 def load_version(connection: Connection, *where: ColumnElement[bool]) -> Version | None:
