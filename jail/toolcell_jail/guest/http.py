@@ -9,33 +9,20 @@ RESPONSE head: "status" and "headers" (pairs), or "error" and "timed_out".
 
 from __future__ import annotations
 
-import sys
 from _thread import allocate_lock
 from urllib.parse import urljoin, urlsplit
 
 from toolcell_jail import protocol
-from toolcell_jail.guest.http_libraries import PATCHES
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable
-    from importlib.machinery import ModuleSpec
-    from types import ModuleType
     from typing import Any
 
     from toolcell_jail.guest.channel import JobChannel
 
     Origin = tuple[str, str | None, int | None]
     Answer = tuple[int, list[tuple[str, str]], bytes]
-
-
-def carry(connections: dict[str, str], channel: JobChannel) -> None:
-    """Patch each HTTP library that is loaded, and any other when the tool imports it."""
-    carrier = Carrier(connections, channel)
-    for name, patch in PATCHES.items():
-        if name in sys.modules:
-            patch(sys.modules[name], carrier)
-    sys.meta_path.insert(0, _PatchOnImport(carrier))
 
 
 class Carrier:
@@ -82,28 +69,6 @@ class Carrier:
             if origin == base_origin and path.startswith(base_path) and rest[:1] in "/?":
                 return name, rest
         return None
-
-
-class _PatchOnImport:
-    def __init__(self, carrier: Carrier) -> None:
-        self._carrier = carrier
-
-    def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
-        if name not in PATCHES:
-            return None
-        from importlib.machinery import PathFinder
-
-        spec = PathFinder.find_spec(name, path, target)
-        if spec is None or spec.loader is None:
-            return None
-        execute = spec.loader.exec_module
-
-        def execute_and_patch(module: ModuleType) -> None:
-            execute(module)
-            PATCHES[name](module, self._carrier)
-
-        spec.loader.exec_module = execute_and_patch  # type: ignore[method-assign]
-        return spec
 
 
 def _split(url: str) -> tuple[Origin, str]:

@@ -6,13 +6,49 @@ Each patch sits at the library's transport, so its sessions, redirects and error
 from __future__ import annotations
 
 import io
+import sys
+
+from toolcell_jail.guest.http import Carrier
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
+    from importlib.machinery import ModuleSpec
+    from types import ModuleType
     from typing import Any
 
-    from toolcell_jail.guest.http import Carrier
+    from toolcell_jail.guest.channel import JobChannel
+
+
+def carry(connections: dict[str, str], channel: JobChannel) -> None:
+    """Patch each HTTP library that is loaded, and any other when the tool imports it."""
+    carrier = Carrier(connections, channel)
+    for name, patch in PATCHES.items():
+        if name in sys.modules:
+            patch(sys.modules[name], carrier)
+    sys.meta_path.insert(0, _PatchOnImport(carrier))
+
+
+class _PatchOnImport:
+    def __init__(self, carrier: Carrier) -> None:
+        self._carrier = carrier
+
+    def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
+        if name not in PATCHES:
+            return None
+        from importlib.machinery import PathFinder
+
+        spec = PathFinder.find_spec(name, path, target)
+        if spec is None or spec.loader is None:
+            return None
+        execute = spec.loader.exec_module
+
+        def execute_and_patch(module: ModuleType) -> None:
+            execute(module)
+            PATCHES[name](module, self._carrier)
+
+        spec.loader.exec_module = execute_and_patch  # type: ignore[method-assign]
+        return spec
 
 
 def _patch_requests(adapters: Any, carrier: Carrier) -> None:

@@ -32,7 +32,7 @@ def _work(
     tool_cache: loading.LoadedToolCache | None,
 ) -> tuple[bytes, list[str]]:
     if head.get("connections"):
-        from toolcell_jail.guest.http import carry
+        from toolcell_jail.guest.http_libraries import carry
 
         carry(head["connections"], channel)
     code_size = head["code_size"]
