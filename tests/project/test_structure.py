@@ -42,7 +42,7 @@ TABLES = {
     "gate": {"approvals"},
     "packages": {"packages", "schedules"},
     "provenance": {"files", "edges", "marks"},
-    "store": {"install", "chunks"},
+    "store": {"install", "invalidations", "chunks"},
     "submit": {"dependencies", "first_authors"},
     "tools": {"tools", "versions", "reviews", "slots"},
 }

@@ -23,7 +23,7 @@ def test_every_route_but_health_needs_a_token_and_admin_routes_refuse_agents(ser
     routes = [(m, p.replace("{", "").replace("}", "")) for p in paths for m in paths[p]]
     with User(server.url, "none") as nobody:
         open_routes = [p for m, p in routes if nobody.request(m, p).status_code != 401]
-    assert open_routes == ["/healthz"]
+    assert open_routes == ["/healthz", "/readyz"]
     for method, path in routes:
         if path.startswith("/admin"):
             assert agent.request(method, path).status_code in (403, 422), path

@@ -21,14 +21,16 @@ from toolcell.api import (
     tools,
     values,
 )
-from toolcell.api.responses import answer_failure, handle_failures
+from toolcell.api.responses import FAILURE_RESPONSES, answer_failure, handle_failures
 from toolcell.api.routing import authenticate
 from toolcell.errors import ToolcellError
 from toolcell.models import View
 from toolcell.service import Service
+from toolcell.store.readiness import Readiness
 from toolcell.telemetry import Traces
 
 _CALL_PATH = re.compile("/tools/([^/]+)/call")
+_NOT_READY: dict[int | str, dict[str, Any]] = {503: FAILURE_RESPONSES[503]}
 _FOR_CALLERS = (calls, tools, values, definitions, packages)
 _FOR_ADMINS = (approvals, review, audit, settings, connections, metrics)
 
@@ -90,5 +92,13 @@ def make_api(service: Service, traces: Traces | None = None) -> FastAPI:
     async def health() -> Health:
         """The service listens only once its jail has passed the self-test."""
         return Health(jail=service.jail.launcher.name)
+
+    readiness = Readiness(service.database)
+
+    @app.get("/readyz", tags=["health"], responses=_NOT_READY, openapi_extra={"security": []})
+    async def ready() -> Health:
+        """Fails while the database takes no writes, since no call could be recorded."""
+        await readiness.check()
+        return await health()
 
     return app

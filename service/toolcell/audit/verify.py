@@ -91,15 +91,16 @@ class Audit:
     def checkpoint(self) -> dict[str, Any]:
         """Sign the head of every chain. Refuses if the record has left the previous checkpoint."""
         with self._database.read() as connection:
-            stored = connection.scalars(select(checkpoints.c.envelope)).all()
-            for problem in self._departures(connection, stored):
+            stored = connection.execute(select(checkpoints)).all()
+            for problem in self._departures(connection, [row.envelope for row in stored]):
                 raise ToolcellError("forbidden", f"No checkpoint was signed. {problem}")
             payload = {"at": now_ms(), "heads": _heads(connection)}
         envelope, checkpoint_id = self.signer.sign(CHECKPOINT_TYPE, payload), new_id("chk")
         with self._database.write(synced=True) as connection:
             row = {"id": checkpoint_id, "at": payload["at"], "envelope": envelope}
             connection.execute(insert(checkpoints), row)
-            connection.execute(delete(checkpoints).where(checkpoints.c.id < checkpoint_id))
+            replaced = checkpoints.c.id.in_([each.id for each in stored])
+            connection.execute(delete(checkpoints).where(replaced))
         return envelope
 
     def _verify_and_release(self) -> None:

@@ -83,7 +83,7 @@ class RecordWriter:
     def __init__(self, database: Database) -> None:
         self.database = database
         self.observers: list[Callable[[Entry], None]] = []  # told after the commit, on any thread
-        self._head = _new_chain()
+        self._head, self._disconnects = _new_chain(), database.disconnects
         self._waiting: list[tuple[Entry, asyncio.Future[None]]] = []
         self._writer: asyncio.Task[None] | None = None
 
@@ -92,6 +92,9 @@ class RecordWriter:
         with self.database.write(synced=synced) as connection:
             transaction = Transaction(connection, [])
             yield transaction
+            if self._disconnects != self.database.disconnects:
+                # After a failover the chain's last entries may be gone, which would leave a gap.
+                self._head, self._disconnects = _new_chain(), self.database.disconnects
             rows, edges, head = self._link(transaction.entries)
             if rows:
                 connection.execute(insert(tables.entries), _named(COLUMNS, rows))

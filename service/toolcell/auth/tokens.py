@@ -105,7 +105,11 @@ class Tokens:
             ended = or_(tokens.c.id == token_id, tokens.c.opened_by == token_id)
             live = tokens.c.revoked_at.is_(None)
             connection.execute(update(tokens).where(ended, live).values(revoked_at=now_ms()))
-            invalidate(connection)
+            if row.opened_by is None:
+                invalidate(connection)
+            else:  # sessions end all day long, so they must not cost others their cache
+                invalidate(connection, _cache_key(row.id))
+                invalidate(connection, _cache_key(row.secret_digest))
             transaction.add(Entry("revoke", caller.workspace, caller.actor, {"token": token_id}))
 
     def page(self, caller: Caller, after: str = "", limit: int = 100) -> Page[TokenView]:
@@ -159,7 +163,7 @@ class Tokens:
             return _caller(row)
 
         await self._database.refresh()
-        caller = await self._database.cached(("token", value), load)
+        caller = await self._database.cached(_cache_key(value), load)
         if caller.expires_at is not None and caller.expires_at <= now_ms():
             raise ToolcellError("unauthorized", "The token has expired.")
         return caller
@@ -175,6 +179,10 @@ def live_token_of(connection: Connection, workspace: str, actor: str) -> str | N
     )
     token_id: str | None = connection.scalar(query.limit(1))
     return token_id
+
+
+def _cache_key(id_or_digest: str) -> str:
+    return f"token {id_or_digest}"
 
 
 def _digest(token: str) -> str:

@@ -6,7 +6,8 @@ from typing import Any, Final
 from toolcell.caller import Caller
 from toolcell.errors import ToolcellError
 from toolcell.models import View
-from toolcell.store.database import READ_EPOCH, Database
+from toolcell.store.cache import READ_EPOCH
+from toolcell.store.database import Database
 from toolcell.tools.access import check_may_call
 from toolcell.tools.catalog import Catalog
 from toolcell.tools.contract import Mode

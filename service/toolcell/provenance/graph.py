@@ -9,6 +9,7 @@ from typing import Final
 
 from sqlalchemy import Connection, Select, func, select
 
+from toolcell import jsontext
 from toolcell.audit.reader import actor_of, entry_rows, select_calls
 from toolcell.provenance import labels
 from toolcell.provenance.labels import Labels
@@ -16,6 +17,11 @@ from toolcell.store.database import upsert
 from toolcell.store.tables import edges, files, marks
 
 _BATCH: Final = 500
+
+# Marks and endorsements are ordered by a number, since clocks step back and differ between
+# replicas. Those made by 0.1.0 have the number 0, and only their time to order them.
+Moment = tuple[int, int]
+_START: Final[Moment] = (0, 0)
 
 
 def value_of(call_id: str) -> str:
@@ -67,8 +73,8 @@ class Marks:
     """A workspace's marks as of now. Keep one for many nodes: it remembers what it has walked."""
 
     def __init__(self, connection: Connection, workspace: str) -> None:
-        query = select(marks.c.node_id, marks.c.at).where(marks.c.workspace == workspace)
-        self.made_at = {mark.node_id: mark.at for mark in connection.execute(query)}
+        query = select(*marks.c["node_id", "number", "at"]).filter_by(workspace=workspace)
+        self.made_at = {row.node_id: (row.number, row.at) for row in connection.execute(query)}
         self._connection = connection
         self._unreached: set[str] = set()
 
@@ -80,21 +86,33 @@ class Marks:
 
     def _reach(self, node: str) -> bool:
         # An endorsement answers the marks that were known when it was made, and no later one.
-        frontier, seen = {node: 0}, {node: 0}
+        frontier, seen = {node: _START}, {node: _START}
         while frontier := {n: since for n, since in frontier.items() if n not in self._unreached}:
-            if any(self.made_at.get(each, -1) >= since for each, since in frontier.items()):
+            if any(
+                self.made_at[each] >= frontier[each] for each in frontier if each in self.made_at
+            ):
                 return True
-            endorsed_at = _endorsement_times(self._connection, frontier)
-            following: dict[str, int] = {}
+            endorsed_at = _endorsement_moments(self._connection, frontier)
+            following: dict[str, Moment] = {}
             for child, parent in parents_of(self._connection, frontier):
-                since = max(frontier[child], endorsed_at.get(child, 0))
+                since = max(frontier[child], endorsed_at.get(child, _START))
                 if parent not in seen or since < seen[parent]:
                     following[parent] = seen[parent] = since
             frontier = following
-        self._unreached.update(each for each, since in seen.items() if not since)
+        self._unreached.update(each for each, since in seen.items() if since == _START)
         return False
 
 
-def _endorsement_times(connection: Connection, nodes: Collection[str]) -> dict[str, int]:
-    values = [node for node in nodes if node.startswith("val_")]
-    return {row.id: row.at for ids in batches(values) for row in entry_rows(connection, ids, "at")}
+def next_mark(connection: Connection, workspace: str) -> int:
+    """The number that the workspace's next mark will get."""
+    last = connection.scalar(select(func.max(marks.c.number)).where(marks.c.workspace == workspace))
+    return (last or 0) + 1
+
+
+def _endorsement_moments(connection: Connection, nodes: Collection[str]) -> dict[str, Moment]:
+    found = {}
+    for ids in batches([node for node in nodes if node.startswith("val_")]):
+        for row in entry_rows(connection, ids, "at", "detail"):
+            number = jsontext.loads_stored(row.detail).get("next_mark")
+            found[row.id] = (number, 0) if number else (0, row.at)
+    return found

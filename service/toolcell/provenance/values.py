@@ -80,8 +80,10 @@ class Values:
         """Make a new value that is static in one slot. The original stays as it is."""
         caller.require("supply static values")
         with self._record.transaction() as transaction:
-            original = find_value(transaction.connection, caller, value_id)
-            entry = Entry("endorse_value", caller.workspace, caller.actor, {"slot": slot})
+            connection = transaction.connection
+            detail = {"slot": slot, "next_mark": graph.next_mark(connection, caller.workspace)}
+            original = find_value(connection, caller, value_id)
+            entry = Entry("endorse_value", caller.workspace, caller.actor, detail)
             entry.id, entry.parents = new_id("val"), [value_id]
             entry.labels = labels.to_text(original.labels)
             entry.result = jsontext.dumps(original.value)
@@ -96,13 +98,14 @@ class Values:
         with self._record.transaction() as transaction:
             connection = transaction.connection
             _check_exists(connection, caller, node_id)
+            invalidate(connection)  # first: its row lock makes replicas number their marks in turn
+            mark["number"] = graph.next_mark(connection, caller.workspace)
             upsert(
                 connection,
                 marks,
                 {"workspace": caller.workspace, "node_id": node_id} | mark,
                 **mark,
             )
-            invalidate(connection)
             detail = {"node": node_id, "reason": reason}
             transaction.add(Entry("taint", caller.workspace, caller.actor, detail))
 

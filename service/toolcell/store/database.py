@@ -1,22 +1,24 @@
-"""Connections, transactions, and a cache that every replica drops together."""
+"""Connections and transactions, on SQLite or PostgreSQL."""
 
 import asyncio
 import logging
 import sqlite3
 import threading
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Final, TypeVar
 
-from cachetools import FIFOCache
-from sqlalchemy import Connection, Engine, Table, create_engine, event, make_url, select, update
-from sqlalchemy.dialects import postgresql, sqlite
-from sqlalchemy.exc import ArgumentError, DataError, InterfaceError, OperationalError
+from sqlalchemy import Connection, Engine, Select, Table, event, make_url
+from sqlalchemy.dialects import postgresql
+from sqlalchemy.dialects import sqlite as sqlite_dialect
+from sqlalchemy.exc import ArgumentError, DatabaseError, DataError, InterfaceError, OperationalError
 from sqlalchemy.exc import TimeoutError as PoolTimeout
 
 from toolcell.errors import SetupError, ToolcellError
-from toolcell.store import tables
+from toolcell.store import sqlite
+from toolcell.store.cache import READ_EPOCH, Cache, stale_keys
+from toolcell.store.cache import invalidate as invalidate
 from toolcell.store.migrate import migrate
 
 T = TypeVar("T")
@@ -24,9 +26,8 @@ T = TypeVar("T")
 log = logging.getLogger("toolcell")
 
 LOCK_SECONDS: Final = 10
-CACHE_BYTES: Final = 128 << 20
+_FOLD_BYTES: Final = 4 << 20  # calls wait for a checkpoint, so each must be short
 _MISSING: Any = object()
-READ_EPOCH: Final = select(tables.install.c.epoch)
 
 
 class Database:
@@ -38,22 +39,24 @@ class Database:
             data_dir.mkdir(parents=True, exist_ok=True, mode=0o700)
             self.engine = _make_engine(url or f"sqlite:///{data_dir.resolve() / 'toolcell.db'}")
             migrate(self.engine, data_dir)
-        except (OSError, ArgumentError, OperationalError) as error:
+        except (OSError, ArgumentError, DatabaseError) as error:
             cause = getattr(error, "orig", error)
             raise SetupError(f"The database cannot be opened: {cause}") from error
+        is_sqlite = self.engine.dialect.name == "sqlite"
+        # Where SQLite keeps it, which need not be in the data folder.
+        self.file = Path(str(self.engine.url.database)).resolve() if is_sqlite else None
+        self.direct = sqlite.direct_connection(self.file) if self.file else None
         # Orders this process's writers, and with them its chain of the record.
         self.write_lock = threading.Lock()
-        self.direct = _direct_connection(self.engine)
-        self._epoch = -1
-        self._cache = _new_cache()
+        # After a lost connection, the server may be a standby that lacks the latest commits.
+        self.disconnects = 0
+        event.listen(self.engine, "invalidate", self._note_disconnect)
+        self._cache, self._cached_after_disconnects = Cache(), 0
+        self._unfolded_bytes = 0
 
     @property
     def files(self) -> list[Path]:
-        """Where SQLite keeps it, which need not be in the data folder."""
-        if not self.direct:
-            return []
-        file = Path(str(self.engine.url.database)).resolve()
-        return [Path(f"{file}{suffix}") for suffix in ("", "-wal", "-shm")]
+        return [Path(f"{self.file}{end}") for end in ("", "-wal", "-shm") if self.file]
 
     @contextmanager
     def read(self) -> Iterator[Connection]:
@@ -61,32 +64,27 @@ class Database:
             yield connection
 
     @contextmanager
-    def write(self, *, synced: bool = False) -> Iterator[Connection]:
-        """One transaction. Unless `synced`, it may not survive a crash of the whole host."""
-        with self.write_turn(), self.read() as connection:
-            begin_write(connection, synced)
+    def write(self, *, synced: bool = False, bulk: int = 0) -> Iterator[Connection]:
+        """One transaction. Unless `synced`, it may not survive a crash of the whole host.
+
+        `bulk` is the size of the file contents that it adds or deletes.
+        """
+        with self._write_turn(), self.read() as connection:
+            if self.file:
+                sqlite.begin_write(connection, synced)
             yield connection
             connection.commit()
+            self._unfolded_bytes += bulk
+        if self._unfolded_bytes >= _FOLD_BYTES:
+            with suppress(ToolcellError):  # the commit stands
+                self.fold_log()
 
-    @contextmanager
-    def write_turn(self) -> Iterator[None]:
-        if not self.write_lock.acquire(timeout=LOCK_SECONDS):
-            raise _unavailable("it is busy")
-        try:
-            yield
-        finally:
-            self.write_lock.release()
-
-    async def refresh(self) -> None:
-        """Drop the cache if any process has changed what it holds. Runs once for each request."""
-        epoch: Any = None
-        if self.direct:
-            with suppress(sqlite3.OperationalError):
-                epoch = self.direct.execute("SELECT epoch FROM install").fetchall()[0][0]
-        if epoch is None:
-            epoch = await self.query(lambda connection: connection.scalar(READ_EPOCH))
-        if epoch != self._epoch:
-            self._epoch, self._cache = epoch, _new_cache()
+    def free_space(self, connection: Connection) -> tuple[int, int] | None:
+        """Free bytes, and how many of them are in reserve. PostgreSQL does not tell."""
+        if self.file is None:
+            return None
+        free, reserve = sqlite.free_space(connection, self.file)
+        return free - self._unfolded_bytes, reserve
 
     async def query(self, load: Callable[[Connection], T]) -> T:
         def run() -> T:
@@ -95,38 +93,62 @@ class Database:
 
         return await asyncio.to_thread(run)
 
+    async def refresh(self) -> None:
+        """Drop from the cache what any process has changed. Runs once for each request."""
+        cache, known = self._cache, self._cache.epoch
+        epoch: Any = None
+        if self.direct:
+            with suppress(sqlite3.OperationalError):
+                epoch = self.direct.execute("SELECT epoch FROM install").fetchall()[0][0]
+        if epoch is None:
+            epoch = await self.query(lambda connection: connection.scalar(READ_EPOCH))
+        if epoch < known or self._cached_after_disconnects != self.disconnects:
+            self._cached_after_disconnects = self.disconnects
+            cache.drop(None, epoch)
+        elif epoch > cache.epoch:
+            keys = await self.query(lambda connection: stale_keys(connection, known, epoch))
+            if epoch > cache.epoch:  # unless another request got there first
+                cache.drop(keys, epoch)
+
     async def cached(self, key: Hashable, load: Callable[[Connection], T]) -> T:
         """`query`, remembered until a transaction calls `invalidate`. Errors are not."""
-        cache = self._cache  # held, so that a slow load cannot land in a newer epoch's cache
-        found: T = cache.get(key, _MISSING)
+        found: T = self._cache.values.get(key, _MISSING)
         if found is _MISSING:
+            drops = self._cache.drops
             found = await self.query(load)
-            with suppress(ValueError):  # larger than the whole cache
-                cache[key] = found
+            self._cache.put(key, found, drops)
         return found
 
     def fold_log(self) -> None:
-        """Move SQLite's write-ahead log into the database, so that no call waits for that."""
-        if self.direct:
-            with self.read() as connection:
-                connection.exec_driver_sql("PRAGMA wal_checkpoint(PASSIVE)")
-                with self.write_turn():  # the log restarts only if a pass catches up with it
-                    connection.exec_driver_sql("PRAGMA wal_checkpoint(PASSIVE)")
+        """Move SQLite's write-ahead log into the database, while no process can commit."""
+        self._unfolded_bytes = 0
+        if self.file:
+            sqlite.sync_log(self.file)
+            with self.read() as connection, self._write_turn(), self.read() as lock_holder:
+                sqlite.begin_write(lock_holder, synced=False)
+                sqlite.checkpoint(connection)
 
     def close(self) -> None:
         if self.direct:
             self.direct.close()
         self.engine.dispose()
 
+    @contextmanager
+    def _write_turn(self) -> Iterator[None]:
+        if not self.write_lock.acquire(timeout=LOCK_SECONDS):
+            raise unavailable("it is busy")
+        try:
+            yield
+        finally:
+            self.write_lock.release()
 
-def invalidate(connection: Connection) -> None:
-    """Make every process drop its cache at its next request."""
-    connection.execute(update(tables.install).values(epoch=tables.install.c.epoch + 1))
+    def _note_disconnect(self, *_: object) -> None:
+        self.disconnects += 1
 
 
 def upsert(connection: Connection, table: Table, row: dict[str, Any], **changes: Any) -> bool:
     """Insert a row, or apply `changes` to the one with its key. False if nothing was written."""
-    dialect = sqlite if connection.dialect.name == "sqlite" else postgresql
+    dialect = sqlite_dialect if connection.dialect.name == "sqlite" else postgresql
     insert = dialect.insert(table).values(row)
     if changes:
         insert = insert.on_conflict_do_update(index_elements=table.primary_key, set_=changes)
@@ -135,61 +157,31 @@ def upsert(connection: Connection, table: Table, row: dict[str, Any], **changes:
     return connection.execute(insert.returning(*table.primary_key)).first() is not None
 
 
-def begin_write(connection: Connection, synced: bool) -> None:
-    # PostgreSQL syncs every commit, so only SQLite has anything to choose.
+def stream_rows(connection: Connection, query: Select[Any]) -> Iterator[Sequence[Any]]:
+    """Rows as they are stored, with only one in memory at a time. The query has no parameters."""
+    sql = str(query.compile(connection))
     if connection.dialect.name == "sqlite":
-        connection.exec_driver_sql(f"PRAGMA synchronous={'FULL' if synced else 'NORMAL'}")
-        connection.exec_driver_sql("BEGIN IMMEDIATE")
+        with connection.exec_driver_sql(sql) as rows:
+            yield from rows
+    else:
+        from toolcell.store import postgres
+
+        yield from postgres.stream_rows(connection, sql)
 
 
-def _new_cache() -> FIFOCache[Hashable, Any]:
-    """Bounded in bytes: a value that can be large says how large in its `footprint`."""
-    return FIFOCache(CACHE_BYTES, lambda value: 2048 + getattr(value, "footprint", 0))
+def unavailable(reason: str) -> ToolcellError:
+    return ToolcellError("store_unavailable", f"The database cannot be used just now: {reason}.")
 
 
 def _make_engine(text: str) -> Engine:
     url = make_url(text)
     if url.get_backend_name() in ("postgres", "postgresql"):
-        return create_engine(
-            url.set(drivername="postgresql+psycopg"),
-            pool_pre_ping=True,
-            pool_size=10,
-            max_overflow=5,
-            pool_timeout=LOCK_SECONDS,
-            hide_parameters=True,
-            connect_args={"connect_timeout": LOCK_SECONDS},
-        )
+        from toolcell.store import postgres  # psycopg is slow to import
+
+        return postgres.make_engine(url, LOCK_SECONDS)
     if url.get_backend_name() != "sqlite" or not url.database:
         raise SetupError("--database takes postgresql://... or sqlite:///FILE.")
-    Path(url.database).touch(mode=0o600)
-    engine = create_engine(
-        url,
-        max_overflow=-1,
-        hide_parameters=True,
-        connect_args={"timeout": LOCK_SECONDS, "isolation_level": None},
-    )
-
-    @event.listens_for(engine, "connect")
-    def configure(connection: sqlite3.Connection, _record: object) -> None:
-        connection.execute("PRAGMA journal_size_limit=67108864")
-        connection.execute("PRAGMA wal_autocheckpoint=16384")  # in pages; `fold_log` comes first
-
-    return engine
-
-
-def _direct_connection(engine: Engine) -> sqlite3.Connection | None:
-    """For the event loop: SQLite answers in less time than a hop to a thread takes.
-
-    It never waits for a lock and never syncs; whoever finds it busy falls back to a thread.
-    """
-    if engine.dialect.name != "sqlite":
-        return None
-    connection = sqlite3.connect(
-        str(engine.url.database), timeout=0, isolation_level=None, check_same_thread=False
-    )
-    connection.execute("PRAGMA synchronous=NORMAL")
-    connection.execute("PRAGMA wal_autocheckpoint=0")
-    return connection
+    return sqlite.make_engine(url, LOCK_SECONDS)
 
 
 @contextmanager
@@ -198,12 +190,12 @@ def _translated() -> Iterator[None]:
         yield
     except DataError as error:
         raise ToolcellError("invalid_request", "A field holds NUL or is out of range.") from error
-    except (OperationalError, InterfaceError, PoolTimeout) as error:
+    except (DatabaseError, InterfaceError, PoolTimeout) as error:
+        # SQLite reports a damaged file as a bare DatabaseError. Its other subclasses are our bugs.
+        if type(error) not in (DatabaseError, OperationalError, InterfaceError, PoolTimeout):
+            raise
         cause = getattr(error, "orig", error)
         log.warning("The database failed: %s", cause)  # in full only here: it may name a host
-        reason = str(cause) if isinstance(cause, sqlite3.Error) else "it is busy or out of reach"
-        raise _unavailable(reason) from error
-
-
-def _unavailable(reason: str) -> ToolcellError:
-    return ToolcellError("store_unavailable", f"The database cannot be used just now: {reason}.")
+        is_sqlite = isinstance(cause, sqlite3.Error)
+        reason = str(cause) if is_sqlite else "it is busy, read-only or out of reach"
+        raise unavailable(reason) from error

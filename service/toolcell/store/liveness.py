@@ -6,7 +6,7 @@ import secrets
 from typing import IO
 
 from sqlalchemy import Connection, func, select
-from sqlalchemy.exc import DBAPIError
+from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 
 from toolcell.store.database import Database
 
@@ -32,8 +32,9 @@ class Liveness:
                 self._session = self._database.engine.connect()
                 self._session.execution_options(isolation_level="AUTOCOMMIT")
                 self._session.execute(select(func.pg_advisory_lock(int(self.process))))
-            self._session.execute(select(1))
-        except DBAPIError:
+            if self._session.scalar(select(func.pg_is_in_recovery())):
+                self.withdraw()  # after a failover, the lock must be on the new primary
+        except SQLAlchemyError:
             self.withdraw()
 
     def is_alive(self, connection: Connection, process: str) -> bool:

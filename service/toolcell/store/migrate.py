@@ -9,7 +9,7 @@ from sqlalchemy import Connection, Engine, inspect
 from toolcell.errors import SetupError
 
 # Known without Alembic, whose import would double the start-up time of a command.
-NEWEST_REVISION: Final = "0001"
+NEWEST_REVISION: Final = "0002"
 MIGRATIONS: Final = Path(__file__).parent / "migrations"
 _POSTGRES_LOCK: Final = 0x746F6F6C
 
@@ -21,9 +21,12 @@ def migrate(engine: Engine, data_dir: Path) -> None:
         if _revision(connection) == NEWEST_REVISION:
             return
         if engine.dialect.name == "sqlite":
+            # So that the file shrinks when contents are deleted. Only a new database takes this.
+            connection.exec_driver_sql("PRAGMA auto_vacuum=FULL")
             connection.exec_driver_sql("PRAGMA journal_mode=WAL")
             connection.exec_driver_sql("BEGIN IMMEDIATE")
         else:
+            connection.exec_driver_sql("SET LOCAL lock_timeout = 0")  # another replica may be at it
             connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_POSTGRES_LOCK})")
         _upgrade(connection)
         connection.commit()

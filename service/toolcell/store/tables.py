@@ -57,6 +57,9 @@ install = Table(
     optional("sealed_key", LargeBinary),
 )
 
+# The steps of `install.epoch` that made only one cached key stale.
+invalidations = Table("invalidations", metadata, key("epoch", BigInteger), required("key"))
+
 tokens = Table(
     "tokens",
     metadata,
@@ -192,6 +195,7 @@ marks = Table(
     metadata,
     key("workspace"),
     key("node_id"),
+    required("number", BigInteger),  # its place among the workspace's marks; 0 if made by 0.1.0
     required("at", BigInteger),
     required("actor"),
     required("reason", Json),

@@ -1,0 +1,123 @@
+"""What is particular to PostgreSQL: durable commits, and noticing a server that has failed."""
+
+import select
+from collections.abc import Iterator
+from contextlib import closing
+from typing import Any, Final, TypeVar
+
+import psycopg
+from psycopg.abc import PQGen
+from psycopg.errors import IdleInTransactionSessionTimeout, ReadOnlySqlTransaction
+from sqlalchemy import URL, Connection, Engine, create_engine, event
+from sqlalchemy.engine import ExceptionContext
+from sqlalchemy.exc import OperationalError
+
+T = TypeVar("T")
+
+SILENCE_SECONDS: Final = 2
+_CONNECT_SECONDS: Final = 4
+_TICK_SECONDS: Final = 0.1
+
+# Every commit is synced, whatever the server's default: a lost claim would run a write twice, and a
+# lost entry would break its chain. The last setting frees the locks of a replica that has vanished.
+_SET_UP: Final = """
+    SELECT pg_backend_pid(),
+        set_config('synchronous_commit', CASE current_setting('synchronous_commit')
+            WHEN 'remote_apply' THEN 'remote_apply' ELSE 'on' END, false),
+        set_config('lock_timeout', %s, false),
+        set_config('idle_in_transaction_session_timeout', '60s', false)
+"""
+# A server that waits for its client, or for a standby that is gone, is not working.
+_IS_WORKING: Final = """
+    SELECT 1 FROM pg_stat_activity WHERE pid = %s AND state = 'active'
+        AND wait_event_type IS DISTINCT FROM 'Client' AND wait_event IS DISTINCT FROM 'SyncRep'
+"""
+
+
+class WatchedConnection(psycopg.Connection[Any]):
+    """Gives up on a silent server, unless a second connection finds it working on the query.
+
+    A fixed timeout would have to outlast the longest query, and TCP's own misses a stuck proxy.
+    """
+
+    options: dict[str, Any]
+    backend: int | None = None
+
+    def wait(self, gen: PQGen[T], *args: Any, **kwargs: Any) -> T:
+        kwargs["interval"] = _TICK_SECONDS
+        return super().wait(self._watch(gen), *args[1:], **kwargs)
+
+    def _watch(self, steps: PQGen[T]) -> PQGen[T]:
+        silent_ticks = 0
+        try:
+            wanted = next(steps)
+            while True:
+                ready = yield wanted
+                silent_ticks = 0 if ready else silent_ticks + 1
+                if silent_ticks * _TICK_SECONDS >= SILENCE_SECONDS:
+                    if not self._is_working() and not self._has_answered():
+                        self.pgconn.finish()
+                        raise psycopg.OperationalError("the server does not answer")
+                    silent_ticks = 0
+                wanted = steps.send(ready)
+        except StopIteration as end:
+            result: T = end.value
+            return result
+
+    def _is_working(self) -> bool:
+        if self.backend is None:
+            return False
+        options: dict[str, Any] = self.options | {"connect_timeout": 2, "autocommit": True}
+        try:
+            with closing(WatchedConnection.connect(**options)) as other:
+                return other.execute(_IS_WORKING, [self.backend]).fetchone() is not None
+        except psycopg.Error:
+            return False
+
+    def _has_answered(self) -> bool:
+        poll = select.poll()
+        poll.register(self.pgconn.socket, select.POLLIN)
+        return bool(poll.poll(_TICK_SECONDS * 1000))
+
+
+def make_engine(url: URL, lock_seconds: float) -> Engine:
+    engine = create_engine(
+        url.set(drivername="postgresql+psycopg"),
+        pool_pre_ping=True,
+        pool_size=10,
+        max_overflow=5,
+        pool_timeout=lock_seconds,
+        hide_parameters=True,
+    )
+
+    @event.listens_for(engine, "do_connect")
+    def connect(_dialect: Any, _record: Any, _args: Any, given: dict[str, Any]) -> Any:
+        options: dict[str, Any] = {"connect_timeout": _CONNECT_SECONDS} | given
+        connection = WatchedConnection.connect(**options)
+        connection.options = options
+        try:
+            [(connection.backend, *_)] = connection.execute(_SET_UP, [f"{lock_seconds}s"])
+            connection.commit()
+        except BaseException:
+            connection.close()
+            raise
+        return connection
+
+    @event.listens_for(engine, "handle_error")
+    def reconnect(context: ExceptionContext) -> OperationalError | None:
+        cause = context.original_exception
+        if not isinstance(cause, ReadOnlySqlTransaction | IdleInTransactionSessionTimeout):
+            return None
+        context.is_disconnect = True  # after a failover, the same name leads to the new primary
+        return OperationalError(None, None, cause)
+
+    return engine
+
+
+def stream_rows(connection: Connection, sql: str) -> Iterator[tuple[Any, ...]]:
+    driver: Any = connection.connection.driver_connection
+    try:
+        yield from driver.cursor().stream(sql)
+    except psycopg.Error as error:
+        connection.invalidate()
+        raise OperationalError(sql, None, error) from error

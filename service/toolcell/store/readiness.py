@@ -1,0 +1,41 @@
+"""Whether the database takes writes just now, for a load balancer."""
+
+import asyncio
+import time
+from typing import Final
+
+from sqlalchemy import update
+
+from toolcell.errors import ToolcellError
+from toolcell.store.database import Database, unavailable
+from toolcell.store.tables import install
+
+_FRESH_SECONDS: Final = 0.5
+_WAIT_SECONDS: Final = 2
+
+
+class Readiness:
+    """Anyone may ask, so all who ask at about the same time share one probe."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._probe: asyncio.Task[bool] | None = None
+        self._started = 0.0
+
+    async def check(self) -> None:
+        now = time.monotonic()
+        if self._probe is None or (self._probe.done() and now > self._started + _FRESH_SECONDS):
+            self._probe, self._started = asyncio.create_task(asyncio.to_thread(self._write)), now
+        probe = self._probe
+        await asyncio.wait([probe], timeout=_WAIT_SECONDS)
+        if not (probe.done() and probe.result()):
+            raise unavailable("it takes no writes")
+
+    def _write(self) -> bool:
+        try:
+            with self._database.write() as connection:
+                connection.execute(update(install).values(epoch=install.c.epoch))
+                space = self._database.free_space(connection)
+        except ToolcellError:
+            return False
+        return space is None or space[0] > 0

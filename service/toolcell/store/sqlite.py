@@ -1,0 +1,72 @@
+"""What is particular to SQLite: its settings, its write-ahead log, and the disk beneath it."""
+
+import os
+import shutil
+import sqlite3
+from contextlib import suppress
+from pathlib import Path
+from typing import Final
+
+from sqlalchemy import URL, Connection, Engine, create_engine, event
+
+RESERVE_BYTES: Final = 256 << 20  # or an eighth of the disk, if that is less
+
+
+def make_engine(url: URL, lock_seconds: float) -> Engine:
+    # Never opened if it exists: closing a descriptor drops all of this process's locks on the file.
+    with suppress(FileExistsError):
+        Path(str(url.database)).touch(mode=0o600, exist_ok=False)
+    engine = create_engine(
+        url,
+        max_overflow=-1,
+        hide_parameters=True,
+        connect_args={"timeout": lock_seconds, "isolation_level": None},
+    )
+    event.listen(engine, "connect", lambda connection, _record: _configure(connection))
+    return engine
+
+
+def direct_connection(file: Path) -> sqlite3.Connection:
+    """For the event loop: SQLite answers in less time than a hop to a thread takes.
+
+    It never waits for a lock and never syncs; whoever finds it busy falls back to a thread.
+    """
+    connection = sqlite3.connect(file, timeout=0, isolation_level=None, check_same_thread=False)
+    _configure(connection)
+    connection.execute("PRAGMA synchronous=NORMAL")
+    return connection
+
+
+def _configure(connection: sqlite3.Connection) -> None:
+    connection.execute("PRAGMA wal_autocheckpoint=0")  # see `checkpoint`
+    connection.execute("PRAGMA journal_size_limit=33554432")
+    connection.execute("PRAGMA fullfsync=ON")  # on macOS, a plain fsync stops at the drive's cache
+
+
+def begin_write(connection: Connection, synced: bool) -> None:
+    connection.exec_driver_sql(f"PRAGMA synchronous={'FULL' if synced else 'NORMAL'}")
+    connection.exec_driver_sql("BEGIN IMMEDIATE")
+
+
+def checkpoint(connection: Connection) -> None:
+    """Copy the log into the database. Another connection must hold the write lock meanwhile.
+
+    In SQLite 3.7.0 to 3.51.2, a commit that restarts the log just as a checkpoint begins corrupts
+    the database (the "WAL-reset bug"). So automatic checkpoints, which take no such lock, are off.
+    The one at close is safe: it runs only when no other connection is open, in any process.
+    """
+    connection.exec_driver_sql("PRAGMA wal_checkpoint(PASSIVE)")
+
+
+def sync_log(file: Path) -> None:
+    """Flush the log while writers go on, so that a checkpoint holds them up for less time."""
+    with suppress(OSError), open(f"{file}-wal", "rb") as log:  # SQLite holds no lock on this file
+        os.fsync(log.fileno())
+
+
+def free_space(connection: Connection, file: Path) -> tuple[int, int]:
+    """The bytes that the database could still take, and how many of them are in reserve."""
+    disk = shutil.disk_usage(file.parent)
+    query = "SELECT freelist_count * page_size FROM pragma_freelist_count, pragma_page_size"
+    reusable: int = connection.exec_driver_sql(query).scalar_one()
+    return disk.free + reusable, min(RESERVE_BYTES, disk.total // 8)
