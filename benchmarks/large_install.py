@@ -52,7 +52,7 @@ def fill(
             draft = await service.submitter.compile(AGENT, Submission(name="tidy", source=SOURCE))
             versions = _add_tools(service, draft, tools)
             hub = _add_calls(service, versions, calls)
-            service.activity.catch_up()
+            service.call_stats.catch_up()
             return Filled([each.name for each in versions], versions[0].id, hub)
 
     return asyncio.run(run())

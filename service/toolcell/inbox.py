@@ -32,5 +32,5 @@ def inbox(service: Service, caller: Caller, limit: int) -> Inbox:
         quarantined=service.review.page(caller, "quarantined", limit=limit).items,
         flagged=service.review.page(caller, "flagged", limit=limit).items,
         unreviewed=service.review.page(caller, "unreviewed", limit=limit).items,
-        dependencies=service.requirements.pending(caller)[:limit],
+        dependencies=service.dependencies.pending(caller)[:limit],
     )

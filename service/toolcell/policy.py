@@ -54,7 +54,7 @@ class Trusted(Section, frozen=True):
     in_process: bool
 
 
-class Approvals(Section, frozen=True):
+class ApprovalsSection(Section, frozen=True):
     expire_seconds: Positive
     webhook_url: Annotated[str, msgspec.Meta(pattern=r"^(https?://\S+)?$")]
 
@@ -64,12 +64,12 @@ class Sessions(Section, frozen=True):
     max_expire_seconds: Positive
 
 
-class Record(Section, frozen=True):
+class RecordSection(Section, frozen=True):
     retention_days: ZeroOrMore
     checkpoint_seconds: Positive
 
 
-class Connections(Section, frozen=True):
+class ConnectionsSection(Section, frozen=True):
     timeout_seconds: Positive
     body_mb: Positive
     requests_per_call: Positive
@@ -91,10 +91,10 @@ class Policy(Section, frozen=True):
     docker: Docker
     quarantine: Quarantine
     trusted: Trusted
-    approvals: Approvals
+    approvals: ApprovalsSection
     sessions: Sessions
-    record: Record
-    connections: Connections
+    record: RecordSection
+    connections: ConnectionsSection
     dependencies: Dependencies
 
 

@@ -7,7 +7,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
 from toolcell.audit.call_stats import CallStats
 from toolcell.audit.reader import Entries
@@ -20,6 +19,7 @@ from toolcell.calls.pipeline import CallPipeline
 from toolcell.connections.registry import Connections
 from toolcell.discovery.definitions import Definitions
 from toolcell.discovery.search import Search
+from toolcell.enums import LauncherChoice
 from toolcell.errors import ToolcellError
 from toolcell.gate.approvals import Approvals
 from toolcell.gate.gate import Gate
@@ -58,7 +58,7 @@ Chore = Callable[[], Awaitable[object]]
 class Settings:
     data_dir: Path
     policy: Policy
-    jail: Literal["auto", "bubblewrap", "docker"] = "auto"
+    jail: LauncherChoice = "auto"
     database_url: str | None = None
 
 
@@ -75,7 +75,7 @@ class Service:
         self.entries = Entries(database, version_column)
         self.tokens = Tokens(record, policy)
         self.sign_ins = SignIns(record, self.tokens)
-        self.activity = CallStats(database)
+        self.call_stats = CallStats(database)
         self.files = Files(record, policy)
         self.values = Values(record)
         self.catalog = Catalog(record)
@@ -83,7 +83,7 @@ class Service:
         self.definitions = Definitions(database, self.catalog)
         self.slots = Slots(record)
         self.review = Review(record)
-        self.requirements = DependencyApprovals(record, policy, jail, trusted.environments)
+        self.dependencies = DependencyApprovals(record, policy, jail, trusted.environments)
         self.gate = Gate(record, policy, self.liveness)
         self.approvals = Approvals(record, self.gate)
         self.packages = Packages(record, self.keys)
@@ -99,9 +99,9 @@ class Service:
             runners,
             self.connections,
             PackageSettings(database, self.keys).for_version,
-            self.requirements.check,
+            self.dependencies.check,
         )
-        self.submitter = SubmitPipeline(record, policy, self.requirements, runners, self.calls)
+        self.submitter = SubmitPipeline(record, policy, self.dependencies, runners, self.calls)
         self.installer = Installer(record, self.keys, self.submitter)
         self.scheduler = Scheduler(database, policy, self.tokens, self.calls)
         self.lineage = Lineage(database)
@@ -120,7 +120,7 @@ class Service:
             (0.5, self.scheduler.run),
             (0.5, self.webhook.deliver_due),
             (self.policy.record.checkpoint_seconds, _in_thread(self.audit.checkpoint)),
-            (15, _in_thread(self.activity.catch_up)),
+            (15, _in_thread(self.call_stats.catch_up)),
             (600, _in_thread(self.retention.run)),
             (600, _in_thread(self.jail.prune)),
         ]

@@ -9,11 +9,11 @@ from pydantic import ValidationError
 
 from toolcell.caller import operator
 from toolcell.calls.request import CallRequest
+from toolcell.enums import LauncherChoice
 from toolcell.errors import ToolcellError, invalid_request
 from toolcell.models import View
 from toolcell.packages.folder import Push
 from toolcell.policy import Policy
-from toolcell.runners.jail.runner import Choice
 from toolcell.schema.examples import sample_arguments
 from toolcell.service import Service, Settings, open_service
 from toolcell.submit.manifest.export import MADE_UP, with_unknown_field
@@ -46,7 +46,7 @@ class Report(View):
     warnings: list[str]
 
 
-async def check(body: dict[str, Any], policy: Policy, jail: Choice) -> Report:
+async def check(body: dict[str, Any], policy: Policy, jail: LauncherChoice) -> Report:
     """`body` is that of a submit or of a push. Raises if it would be refused."""
     try:
         sent = Submission.model_validate(body) if "source" in body else Push.model_validate(body)

@@ -13,7 +13,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from pydantic import ValidationError
 
 from support.mock_api import MockApi
-from toolcell.connections.definition import Definition, NewConnection
+from toolcell.connections.definition import ConnectionSpec, NewConnection
 from toolcell.connections.request import RequestHead, admit
 from toolcell.connections.targets import check_targets
 from toolcell.connections.transport import NoResponse, Transport, refuse_address
@@ -22,7 +22,7 @@ from toolcell.policy import make_policy
 
 JSON, FORM = "application/json", "application/x-www-form-urlencoded"
 BASE = "https://api.invalid/v1"
-DEFINITION = Definition.model_validate(
+DEFINITION = ConnectionSpec.model_validate(
     {
         "base_url": BASE,
         "writes": [

@@ -1,8 +1,8 @@
 """Answering approvals, and settling unknown outcomes."""
 
 from toolcell.api.routing import CallerDep, Limit, ServiceDep, guarded_router
+from toolcell.enums import ApprovalState
 from toolcell.gate.approvals import ApprovalStatus, ApprovalView
-from toolcell.gate.types import State
 from toolcell.models import Page, Reason, Request
 
 router = guarded_router("approvals", "/admin/approvals")
@@ -23,7 +23,7 @@ class Settlement(Request):
 def list_approvals(
     service: ServiceDep,
     caller: CallerDep,
-    state: State | None = None,
+    state: ApprovalState | None = None,
     after: str = "",
     limit: Limit = 100,
 ) -> Page[ApprovalStatus]:

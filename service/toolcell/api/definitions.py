@@ -11,8 +11,9 @@ from toolcell.api.responses import respond
 from toolcell.api.routing import CallerDep, ServiceDep, guarded_router
 from toolcell.calls.request import CallRequest
 from toolcell.discovery.definitions import MANAGEMENT_TOOL
-from toolcell.discovery.providers import Export, Format, export
+from toolcell.discovery.providers import Export, export
 from toolcell.discovery.search import Match
+from toolcell.enums import ExportFormat
 from toolcell.errors import ToolcellError
 from toolcell.management_tool.definition import management_definition
 from toolcell.management_tool.dispatch import Dispatcher
@@ -49,7 +50,7 @@ def search_tools(service: ServiceDep, caller: CallerDep, q: str = "", limit: Few
 async def export_definitions(
     service: ServiceDep,
     caller: CallerDep,
-    format: Format = "neutral",
+    format: ExportFormat = "neutral",
     name: Annotated[list[str] | None, Query(max_length=128)] = None,
     q: str | None = None,
     limit: Few = 10,

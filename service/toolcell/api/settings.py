@@ -59,16 +59,16 @@ class Decided(Done):
 @router.get("/dependencies")
 def list_dependencies(service: ServiceDep, caller: CallerDep) -> Page[DependencyView]:
     """Those that tools have asked for or an admin has decided on, and which tools are stopped."""
-    return Page(items=service.requirements.asked_for(caller))
+    return Page(items=service.dependencies.asked_for(caller))
 
 
 @router.post("/dependencies/{name}/allow")
 def allow_dependency(service: ServiceDep, caller: CallerDep, name: Name) -> Decided:
     """Let tools use a package. Those that its denial stopped run again."""
-    return Decided(stopped_tools=service.requirements.decide(caller, name, allow=True))
+    return Decided(stopped_tools=service.dependencies.decide(caller, name, allow=True))
 
 
 @router.post("/dependencies/{name}/deny")
 def deny_dependency(service: ServiceDep, caller: CallerDep, name: Name) -> Decided:
     """Refuse a package, even one that the policy allows, and stop the tools that use it."""
-    return Decided(stopped_tools=service.requirements.decide(caller, name, allow=False))
+    return Decided(stopped_tools=service.dependencies.decide(caller, name, allow=False))

@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 from typer import Option
 
 from toolcell.caller import Role as Role
+from toolcell.enums import LauncherChoice
 
 
 @dataclass(slots=True)
@@ -65,9 +66,7 @@ DatabaseUrl = Annotated[
 Json = Annotated[
     bool, Option("--json", callback=_choose_json, help="Print JSON, for a failure too.")
 ]
-Jail = Annotated[
-    Literal["auto", "bubblewrap", "docker"], Option("--jail", help="The launcher of cells.")
-]
+Jail = Annotated[LauncherChoice, Option("--jail", help="The launcher of cells.")]
 PolicyFile = Annotated[
     Path | None,
     Option("--policy", metavar="FILE", help="The policy; DATA/policy.toml if that exists."),

@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import Annotated, Any, Final, Literal
+from typing import Annotated, Any, Final
 
 from typer import Argument, Context, Option
 
@@ -10,9 +10,9 @@ from toolcell.cli import hints, output
 from toolcell.cli.failures import usage
 from toolcell.cli.options import Limit
 from toolcell.cli.remote import Remote, connected, route
-from toolcell.cli.signatures import parameter_notes, signature
 from toolcell.cli.sources import tool_body
 from toolcell.cli.submit_options import submit_options
+from toolcell.enums import ExportFormat
 
 NameArgument = Annotated[str, Argument(metavar="NAME", help="The tool's name.")]
 VersionArgument = Annotated[
@@ -70,7 +70,7 @@ def submit(
 
     def readably() -> None:
         tool = answer["tool"]
-        output.done(output.line(signature(tool)))
+        output.done(output.line(_signature(tool)))
         where = "runs in the jail" if tool["runner"] == "jail" else "trusted: runs on the host"
         facts = [f"version {tool['version']}", tool["mode"], where, *state_of(tool)]
         output.say("  " + " · ".join(facts), "dim")
@@ -108,8 +108,8 @@ def show(remote: Remote, named: VersionArgument) -> None:
     tool = answer["tool"]
 
     def readably() -> None:
-        output.say(output.line(signature(tool)), "bold")
-        output.fields(parameter_notes(tool))
+        output.say(output.line(_signature(tool)), "bold")
+        output.fields(_parameter_notes(tool))
         output.block("description", tool["description"])
         output.say("version", "bold")
         output.fields(
@@ -183,11 +183,29 @@ def retire(remote: Remote, name: NameArgument) -> None:
 def definitions(
     remote: Remote,
     names: Annotated[list[str] | None, Argument(help="Else the short list that MCP shows.")] = None,
-    provider: Annotated[
-        Literal["neutral", "openai", "openai_chat", "anthropic", "gemini"], Option("--format")
-    ] = "neutral",
+    provider: Annotated[ExportFormat, Option("--format")] = "neutral",
 ) -> None:
     """Print tool definitions, ready for a model provider's API."""
     answer = remote.get("/definitions", format=provider, name=names)
     remote.show(answer, lambda: output.show_json(answer["tools"]))
     output.warn(answer["warnings"])
+
+
+def _signature(tool: dict[str, Any]) -> str:
+    from toolcell.schema.explain import annotation
+    from toolcell.schema.tree import Schema, parameters_of
+
+    parameters = []
+    for name, part in parameters_of(tool["input_schema"]).items():
+        default = repr(part.keywords["default"]) if "default" in part.keywords else "..."
+        optional = "" if name in tool["input_schema"].get("required", ()) else f" = {default}"
+        parameters.append(f"{name}: {annotation(part)}{optional}")
+    returns = annotation(Schema(tool["output_schema"]).start())
+    return f"{tool['name']}({', '.join(parameters)}) -> {returns}"
+
+
+def _parameter_notes(tool: dict[str, Any]) -> dict[str, object]:
+    from toolcell.schema.tree import parameters_of
+
+    parameters = parameters_of(tool["input_schema"])
+    return {name: part.keywords.get("description") for name, part in parameters.items()}

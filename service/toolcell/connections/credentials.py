@@ -5,11 +5,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+import sqlalchemy
 from pydantic import BaseModel, Field
-from sqlalchemy import Connection, select, update
+from sqlalchemy import select, update
 
 from toolcell.audit.writer import RecordWriter, Transaction
-from toolcell.connections.definition import Auth, Basic, Bearer, Definition, Header, OAuth2
+from toolcell.connections.definition import Auth, Basic, Bearer, ConnectionSpec, Header, OAuth2
 from toolcell.errors import ToolcellError
 from toolcell.store.database import invalidate
 from toolcell.store.keys import Keys
@@ -80,7 +81,7 @@ class Credential(BaseModel):
 class Stored:
     workspace: str
     name: str
-    definition: Definition
+    definition: ConnectionSpec
     credential: Credential
     updated_at: int
 
@@ -93,23 +94,23 @@ class Vault:
     def seal(self, credential: Credential) -> bytes:
         return self._keys.seal(credential.model_dump_json().encode())
 
-    def load(self, connection: Connection, *, lock: bool = False, **where: str) -> list[Stored]:
+    def load(self, sql: sqlalchemy.Connection, *, lock: bool = False, **where: str) -> list[Stored]:
         query = select(connections).filter_by(**where).order_by(connections.c.name)
         return [
             Stored(
                 row.workspace,
                 row.name,
-                Definition.model_validate(row.definition),
+                ConnectionSpec.model_validate(row.definition),
                 Credential.model_validate_json(self._keys.unseal(bytes(row.sealed_credential))),
                 row.updated_at,
             )
-            for row in connection.execute(query.with_for_update() if lock else query)
+            for row in sql.execute(query.with_for_update() if lock else query)
         ]
 
     def find(
-        self, connection: Connection, workspace: str, name: str, *, lock: bool = False
+        self, sql: sqlalchemy.Connection, workspace: str, name: str, *, lock: bool = False
     ) -> Stored:
-        for stored in self.load(connection, lock=lock, workspace=workspace, name=name):
+        for stored in self.load(sql, lock=lock, workspace=workspace, name=name):
             return stored
         raise ToolcellError("not_found", f"There is no connection {name[:100]!r}.")
 
@@ -117,15 +118,15 @@ class Vault:
     def changing(self, workspace: str, name: str) -> Iterator[tuple[Stored, Transaction]]:
         """Whatever the block does to the credential is stored."""
         with self._record.transaction() as transaction:
-            connection = transaction.connection
-            stored = self.find(connection, workspace, name, lock=True)
+            sql = transaction.connection
+            stored = self.find(sql, workspace, name, lock=True)
             before = stored.credential.model_copy()
             yield stored, transaction
             if stored.credential != before:
                 change = update(connections).filter_by(workspace=workspace, name=name)
-                connection.execute(change.values(sealed_credential=self.seal(stored.credential)))
+                sql.execute(change.values(sealed_credential=self.seal(stored.credential)))
             if stored.credential.token != before.token:
-                invalidate(connection)
+                invalidate(sql)
 
 
 def _base64(text: str) -> str:

@@ -115,7 +115,7 @@ class Write(Request):
         return self
 
 
-class Definition(Request):
+class ConnectionSpec(Request):
     """All of a connection that is no secret."""
 
     base_url: BaseUrl
@@ -128,7 +128,7 @@ class Definition(Request):
     """Headers that a tool may set, besides the ordinary ones."""
 
 
-class NewConnection(Definition):
+class NewConnection(ConnectionSpec):
     auth: Auth | None = None
     """Leave it out to keep the stored credential."""
 

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import Any, Final
 
 import httpx
-from sqlalchemy import Connection, delete, select
+import sqlalchemy
+from sqlalchemy import delete, select
 
 from toolcell.audit.writer import Entry, RecordWriter, Transaction
 from toolcell.caller import Caller
@@ -48,14 +49,14 @@ class Connections:
 
     def all(self, caller: Caller) -> list[ConnectionView]:
         caller.require("administer")
-        with self._database.read() as connection:
-            found = self._vault.load(connection, workspace=caller.workspace)
-            return [_view(connection, stored) for stored in found]
+        with self._database.read() as sql:
+            found = self._vault.load(sql, workspace=caller.workspace)
+            return [_view(sql, stored) for stored in found]
 
     def show(self, caller: Caller, name: str) -> ConnectionView:
         caller.require("administer")
-        with self._database.read() as connection:
-            return _view(connection, self._vault.find(connection, caller.workspace, name))
+        with self._database.read() as sql:
+            return _view(sql, self._vault.find(sql, caller.workspace, name))
 
     def define(self, caller: Caller, name: str, new: NewConnection) -> ConnectionView:
         """Create or replace a connection. Its grants stay."""
@@ -78,10 +79,10 @@ class Connections:
         """Its credential and its grants go with it."""
         caller.require("administer")
         with self._record.transaction() as transaction:
-            connection, workspace = transaction.connection, caller.workspace
-            self._vault.find(connection, workspace, name, lock=True)
-            connection.execute(delete(connections).filter_by(workspace=workspace, name=name))
-            connection.execute(delete(grants).filter_by(workspace=workspace, connection=name))
+            sql, workspace = transaction.connection, caller.workspace
+            self._vault.find(sql, workspace, name, lock=True)
+            sql.execute(delete(connections).filter_by(workspace=workspace, name=name))
+            sql.execute(delete(grants).filter_by(workspace=workspace, connection=name))
             _note(transaction, caller, name, "delete")
 
     def grant(self, caller: Caller, name: str, new: NewGrant) -> ConnectionView:
@@ -114,7 +115,7 @@ class Connections:
             grants.c.workspace == workspace, grants.c.grantee.in_(grantees)
         )
         rows = await self._database.cached(
-            ("grants", workspace, grantees), lambda connection: connection.execute(query).all()
+            ("grants", workspace, grantees), lambda sql: sql.execute(query).all()
         )
         known, found = await self._known(workspace), {}
         for name in version.contract.connections:
@@ -160,8 +161,8 @@ class Connections:
         )
 
     async def _known(self, workspace: str) -> dict[str, Stored]:
-        def load(connection: Connection) -> dict[str, Stored]:
-            return {each.name: each for each in self._vault.load(connection, workspace=workspace)}
+        def load(sql: sqlalchemy.Connection) -> dict[str, Stored]:
+            return {each.name: each for each in self._vault.load(sql, workspace=workspace)}
 
         return await self._database.cached(("connections", workspace), load)
 
@@ -213,9 +214,9 @@ def _offer(stored: Stored) -> Offer:
     return Offer(name=stored.name, writes=[write.route for write in definition.writes], **shown)
 
 
-def _view(connection: Connection, stored: Stored) -> ConnectionView:
+def _view(sql: sqlalchemy.Connection, stored: Stored) -> ConnectionView:
     query = select(grants).filter_by(workspace=stored.workspace, connection=stored.name)
-    rows = connection.execute(query.order_by(grants.c.grantee))
+    rows = sql.execute(query.order_by(grants.c.grantee))
     credential = stored.credential
     return ConnectionView.model_validate(
         dict(stored.definition)

@@ -10,7 +10,7 @@ import httpx
 import msgspec
 
 from toolcell import jsontext
-from toolcell.connections.definition import Definition, Write
+from toolcell.connections.definition import ConnectionSpec, Write
 from toolcell.connections.routes import parse_route, segments_of
 from toolcell.errors import ToolcellError
 
@@ -77,7 +77,7 @@ def read_head(fields: dict[str, Any]) -> RequestHead:
         raise ToolcellError("execution_failed", message) from error
 
 
-def admit(head: RequestHead, body: bytes, definition: Definition) -> CheckedRequest:
+def admit(head: RequestHead, body: bytes, definition: ConnectionSpec) -> CheckedRequest:
     """Raises `forbidden` unless the connection has a route for the request."""
     try:
         url, segments = _locate(head.path, definition.base_url)
@@ -99,7 +99,7 @@ def _locate(path: str, base_url: str) -> tuple[httpx.URL, tuple[str, ...]]:
     return httpx.URL(base_url + path), segments
 
 
-def _headers(sent: dict[str, str], definition: Definition) -> tuple[dict[str, str], list[str]]:
+def _headers(sent: dict[str, str], definition: ConnectionSpec) -> tuple[dict[str, str], list[str]]:
     given = {name.lower(): value.strip(" ") for name, value in sent.items()}
     names = given.keys() & {*_ORDINARY_HEADERS, *definition.headers}
     for name in names:
@@ -120,7 +120,7 @@ def _check_method(method: str, url: httpx.URL, headers: dict[str, str], body: by
 
 
 def _route(
-    method: str, segments: tuple[str, ...], definition: Definition
+    method: str, segments: tuple[str, ...], definition: ConnectionSpec
 ) -> tuple[str, list[tuple[Write, list[tuple[str, str]]]]]:
     # A write wins, so that an API which acts on GET can be marked out of `GET /**`.
     writes = []

@@ -18,7 +18,7 @@ from typing import Final
 import httpx
 
 from toolcell.errors import ToolcellError
-from toolcell.policy import MB, Connections
+from toolcell.policy import MB, ConnectionsSection
 from toolcell.redaction import Redactor
 
 Resolver = Callable[[str], Awaitable[list[str]]]
@@ -72,7 +72,7 @@ async def system_resolver(host: str) -> list[str]:
 
 
 class Transport:
-    def __init__(self, limits: Connections, resolve: Resolver = system_resolver) -> None:
+    def __init__(self, limits: ConnectionsSection, resolve: Resolver = system_resolver) -> None:
         self.limits = limits
         self._resolve = resolve
         self._pools: dict[tuple[bytes, bool], httpx.AsyncHTTPTransport] = {}

@@ -28,14 +28,14 @@ _REASON: Final = TypeAdapter[str](Reason)
 
 @dataclass
 class PageRequest:
-    request: Request
-    core: Service
+    http: Request
+    service: Service
     signed_in: Caller | None = None
     form: dict[str, str] = field(default_factory=dict)
     problem: ToolcellError | None = None  # why the form was refused, when its page is shown again
 
     @property
-    def who(self) -> Caller:
+    def caller(self) -> Caller:
         if self.signed_in is None:
             raise ToolcellError("unauthorized", "Sign in first.")
         return self.signed_in
@@ -46,20 +46,20 @@ class PageRequest:
 
     @property
     def secret(self) -> str:
-        return self.request.cookies.get(SIGN_IN_COOKIE, "")
+        return self.http.cookies.get(SIGN_IN_COOKIE, "")
 
     @cached_property
     def csrf(self) -> str:
-        key = self.core.keys.derive("console forms")
+        key = self.service.keys.derive("console forms")
         return hmac.new(key, self.secret.encode(errors="replace"), "sha256").hexdigest()
 
     @property
     def subject(self) -> str:
         """The id or name in the path."""
-        return str(self.request.path_params["subject"])
+        return str(self.http.path_params["subject"])
 
     def query(self, name: str) -> str:
-        return self.request.query_params.get(name, "").strip()
+        return self.http.query_params.get(name, "").strip()
 
     def choice(self, name: str, options: tuple[T, ...]) -> T:
         """A query parameter that must be one of `options`. The first is the default."""
@@ -100,12 +100,12 @@ class PageRequest:
 
     def link(self, **changes: object) -> str:
         """This page's query, with some parameters changed or, if empty, dropped."""
-        merged = {**self.request.query_params, **changes}
+        merged = {**self.http.query_params, **changes}
         return "?" + urlencode({name: value for name, value in merged.items() if value})
 
     def render(self, template: str, /, **context: Any) -> Response:
         notice = self._notice()
-        html = templates.get_template(template).render(visit=self, notice=notice, **context)
+        html = templates.get_template(template).render(request=self, notice=notice, **context)
         response = HTMLResponse(html, self.problem.status if self.problem else 200)
         if notice:
             self.set_cookie(response, _NOTICE_COOKIE, "", 0)
@@ -114,7 +114,7 @@ class PageRequest:
     def redirect(self, path: str, notice: str = "") -> Response:
         response = RedirectResponse(ROOT + path, 303)
         if notice:  # sealed, so that nobody else can make the console say that something was done
-            sealed = self.core.keys.seal(notice.encode()).hex()
+            sealed = self.service.keys.seal(notice.encode()).hex()
             self.set_cookie(response, _NOTICE_COOKIE, sealed, 30)
         return response
 
@@ -128,13 +128,13 @@ class PageRequest:
     @property
     def origin(self) -> str:
         """Where the browser thinks the service is, which a proxy may hide from the URL."""
-        url = self.request.url
-        return self.request.headers.get("origin") or f"{url.scheme}://{url.netloc}"
+        url = self.http.url
+        return self.http.headers.get("origin") or f"{url.scheme}://{url.netloc}"
 
     def _notice(self) -> str:
-        sealed = self.request.cookies.get(_NOTICE_COOKIE)
+        sealed = self.http.cookies.get(_NOTICE_COOKIE)
         # A page that refreshes itself must not use up what is meant for the next one.
-        if sealed and "toolcell-refresh" not in self.request.headers:
+        if sealed and "toolcell-refresh" not in self.http.headers:
             with suppress(InvalidToken, ValueError):
-                return self.core.keys.unseal(bytes.fromhex(sealed)).decode()
+                return self.service.keys.unseal(bytes.fromhex(sealed)).decode()
         return ""

@@ -75,8 +75,8 @@ class Pages:
 
 def routes_for(service: Service, modules: Iterable[Pages]) -> Router:
     def route(endpoint: _Endpoint) -> Route:
-        async def serve(request: Request) -> Response:
-            response = await _answer(PageRequest(request, service), endpoint)
+        async def serve(http: Request) -> Response:
+            response = await _answer(PageRequest(http, service), endpoint)
             for name, value in _HEADERS.items():
                 response.headers.setdefault(name, value)
             return response
@@ -87,55 +87,57 @@ def routes_for(service: Service, modules: Iterable[Pages]) -> Router:
     return Router(routes, redirect_slashes=False)
 
 
-async def _answer(visit: PageRequest, endpoint: _Endpoint) -> Response:
+async def _answer(request: PageRequest, endpoint: _Endpoint) -> Response:
     try:
-        await _admit(visit, endpoint)
+        await _admit(request, endpoint)
         try:
-            return await _run(endpoint.handler, visit)
+            return await _run(endpoint.handler, request)
         except ToolcellError as error:
             if endpoint.back is None:
                 raise
-            visit.problem = error
-            return await _run(endpoint.back, visit)
+            request.problem = error
+            return await _run(endpoint.back, request)
     except ToolcellError as error:
         if error.code == "unauthorized":
-            return _to_sign_in(visit)
-        visit.problem = error
-        return visit.render("problem.html")
+            return _to_sign_in(request)
+        request.problem = error
+        return request.render("problem.html")
 
 
-async def _admit(visit: PageRequest, endpoint: _Endpoint) -> None:
+async def _admit(request: PageRequest, endpoint: _Endpoint) -> None:
     if endpoint.right:
-        visit.signed_in = await visit.core.sign_ins.caller(visit.secret)
-        visit.signed_in.require(endpoint.right)
+        request.signed_in = await request.service.sign_ins.caller(request.secret)
+        request.signed_in.require(endpoint.right)
     if endpoint.method == "POST":
-        limit = visit.core.policy.limits.request_mb * MB if endpoint.right else _SIGN_IN_FORM_BYTES
-        visit.form = await _read_form(visit.request, limit)
-        signed = hmac.compare_digest(visit.field("csrf").encode(), visit.csrf.encode())
-        if not _is_same_origin(visit.request) or (endpoint.right and not signed):
+        limit = (
+            request.service.policy.limits.request_mb * MB if endpoint.right else _SIGN_IN_FORM_BYTES
+        )
+        request.form = await _read_form(request.http, limit)
+        signed = hmac.compare_digest(request.field("csrf").encode(), request.csrf.encode())
+        if not _is_same_origin(request.http) or (endpoint.right and not signed):
             message = "That form did not come from this sign-in. Load the page again and retry."
             raise ToolcellError("forbidden", message)
 
 
-async def _run(handler: Handler, visit: PageRequest) -> Response:
+async def _run(handler: Handler, request: PageRequest) -> Response:
     try:
         is_async = inspect.iscoroutinefunction(handler)
-        answer = handler(visit) if is_async else await asyncio.to_thread(handler, visit)
+        answer = handler(request) if is_async else await asyncio.to_thread(handler, request)
         return answer if isinstance(answer, Response) else await answer
     except ValidationError as error:
         raise invalid_request(error.errors()) from error
 
 
-def _is_same_origin(request: Request) -> bool:
-    if site := request.headers.get("sec-fetch-site"):  # browsers omit it over plain HTTP
+def _is_same_origin(http: Request) -> bool:
+    if site := http.headers.get("sec-fetch-site"):  # browsers omit it over plain HTTP
         return site == "same-origin"
-    origin = request.headers.get("origin")
-    return origin is None or origin.partition("://")[2] == request.headers.get("host")
+    origin = http.headers.get("origin")
+    return origin is None or origin.partition("://")[2] == http.headers.get("host")
 
 
-async def _read_form(request: Request, limit: int) -> dict[str, str]:
+async def _read_form(http: Request, limit: int) -> dict[str, str]:
     body = bytearray()
-    async for part in request.stream():
+    async for part in http.stream():
         body += part
         if len(body) > limit:
             message = f"The form is larger than the limit of {limit:,} bytes."
@@ -150,11 +152,11 @@ async def _read_form(request: Request, limit: int) -> dict[str, str]:
     return {name: value.replace("\r\n", "\n") for name, value in fields}
 
 
-def _to_sign_in(visit: PageRequest) -> Response:
-    request = visit.request
-    path = request.scope["raw_path"].decode("latin-1").removeprefix(ROOT)
-    query = request.scope["query_string"].decode("latin-1")
+def _to_sign_in(request: PageRequest) -> Response:
+    http = request.http
+    path = http.scope["raw_path"].decode("latin-1").removeprefix(ROOT)
+    query = http.scope["query_string"].decode("latin-1")
     wanted = f"{path}?{query}" if query else path
-    if request.method != "GET" or wanted == "/":
-        return visit.redirect("/sign-in")
-    return visit.redirect("/sign-in?" + urlencode({"next": wanted}))
+    if http.method != "GET" or wanted == "/":
+        return request.redirect("/sign-in")
+    return request.redirect("/sign-in?" + urlencode({"next": wanted}))

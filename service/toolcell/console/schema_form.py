@@ -32,16 +32,16 @@ def fields_of(schema: dict[str, Any]) -> list[Field]:
     ]
 
 
-def values_of(fields: list[Field], visit: PageRequest) -> dict[str, Any]:
+def values_of(fields: list[Field], request: PageRequest) -> dict[str, Any]:
     """A field that was left empty is left out, unless it is text that must be given."""
     values = {}
     for field in fields:
-        typed = visit.form.get(field.key, "")
+        typed = request.form.get(field.key, "")
         if field.control == "text":
             if typed or field.required:
                 values[field.name] = typed
         elif typed.strip():
-            values[field.name] = visit.json_field(field.key, f"`{field.name}`")
+            values[field.name] = request.json_field(field.key, f"`{field.name}`")
     return values
 
 

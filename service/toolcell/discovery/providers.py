@@ -1,25 +1,24 @@
 """Definitions in the shape of each model provider's `tools` parameter."""
 
 from collections.abc import Iterable
-from typing import Any, Literal
+from typing import Any
 
 from toolcell.discovery.definitions import Definition
+from toolcell.enums import ExportFormat
 from toolcell.models import View
 from toolcell.schema import dialects
-
-Format = Literal["neutral", "openai", "openai_chat", "anthropic", "gemini"]
 
 
 class Export(View):
     ok: bool = True
-    format: Format
+    format: ExportFormat
     tools: list[dict[str, Any]]
     """Pass this to the provider as it is."""
     warnings: list[str]
     """Each tool that is left out, or is not strict, and why."""
 
 
-def export(definitions: Iterable[Definition], to: Format) -> Export:
+def export(definitions: Iterable[Definition], to: ExportFormat) -> Export:
     entries: list[dict[str, Any]] = []
     warnings: list[str] = []
     for definition in definitions:

@@ -10,9 +10,10 @@ from sqlalchemy import Connection, Row, select
 from toolcell import jsontext
 from toolcell.audit.writer import Entry, RecordWriter
 from toolcell.caller import Caller
+from toolcell.enums import ApprovalState
 from toolcell.errors import ToolcellError
 from toolcell.gate.gate import Gate, move
-from toolcell.gate.types import KeyedRequest, State
+from toolcell.gate.types import KeyedRequest
 from toolcell.models import Page, View, page_of
 from toolcell.provenance import labels
 from toolcell.provenance.values import provenance_json
@@ -36,7 +37,7 @@ class ApprovalStatus(View):
     id: str
     tool: str
     mode: Mode
-    state: State
+    state: ApprovalState
     actor: str
     version_id: str
     digest: str
@@ -74,7 +75,7 @@ class Approvals:
         self._gate = gate
 
     def page(
-        self, caller: Caller, state: State | None = None, after: str = "", limit: int = 100
+        self, caller: Caller, state: ApprovalState | None = None, after: str = "", limit: int = 100
     ) -> Page[ApprovalStatus]:
         """Newest first."""
         caller.require("answer approvals")
@@ -130,7 +131,7 @@ class Approvals:
     ) -> ApprovalView:
         """Approve or deny. An approval that has not been used yet can still be denied."""
         caller.require("answer approvals")
-        wanted: State = "approved" if approve else "denied"
+        wanted: ApprovalState = "approved" if approve else "denied"
         with self._record.transaction() as transaction:
             connection = transaction.connection
             row = _find(connection, caller, approval_id)
@@ -199,7 +200,7 @@ def _settled_reply(row: Row[Any], happened: bool) -> dict[str, Any]:
     return {"status": status, "reply": jsontext.dumps(body)}
 
 
-def _too_late(state: State) -> ToolcellError:
+def _too_late(state: ApprovalState) -> ToolcellError:
     if state == "expired":
         return ToolcellError("approval_expired", "The approval has expired.")
     return ToolcellError("invalid_request", f"That cannot be done now: the approval is {state}.")

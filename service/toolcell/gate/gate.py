@@ -8,8 +8,9 @@ from typing import Any
 from sqlalchemy import Connection, Row, select, update
 
 from toolcell.audit.writer import Entry, EntryKind, RecordWriter, Transaction
+from toolcell.enums import ApprovalState
 from toolcell.errors import ToolcellError
-from toolcell.gate.types import Action, KeyedRequest, State
+from toolcell.gate.types import Action, KeyedRequest
 from toolcell.models import EncodedReply
 from toolcell.policy import Policy
 from toolcell.store.database import upsert
@@ -87,9 +88,9 @@ class Gate:
         finally:
             self._attended.discard(call_id)
 
-    def state_of(self, connection: Connection, row: Row[Any]) -> State:
+    def state_of(self, connection: Connection, row: Row[Any]) -> ApprovalState:
         """The stored state, corrected for the clock and for processes that have died."""
-        state: State = row.state
+        state: ApprovalState = row.state
         overdue = row.expires_at <= now_ms()
         if state in ("pending", "approved") and overdue:
             return "expired"
@@ -200,7 +201,9 @@ class Gate:
         return now_ms() + self._policy.approvals.expire_seconds * 1000
 
 
-def move(connection: Connection, approval_id: str, old: State, new: State, **changes: Any) -> bool:
+def move(
+    connection: Connection, approval_id: str, old: ApprovalState, new: ApprovalState, **changes: Any
+) -> bool:
     """Change an approval's state, unless someone else already has."""
     change = update(approvals).filter_by(id=approval_id, state=old).values(state=new, **changes)
     return connection.execute(change).rowcount == 1

@@ -1,15 +1,12 @@
 """What the gate is asked about, and what it keeps."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 from toolcell import jsontext
 from toolcell.caller import Caller
 from toolcell.tools.contract import Mode
 from toolcell.tools.version import Version
-
-# pending -> approved -> running -> done, or from running to unknown, which an admin settles.
-State = Literal["pending", "approved", "denied", "expired", "running", "done", "unknown"]
 
 
 @dataclass(frozen=True, slots=True)

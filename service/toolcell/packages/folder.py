@@ -2,11 +2,12 @@
 
 import re
 from dataclasses import dataclass
-from typing import Any, Final, Literal
+from typing import Any, Final
 
 from pydantic import Field, ValidationError
 
 from toolcell import jsontext
+from toolcell.enums import Authorship
 from toolcell.errors import ToolcellError
 from toolcell.models import Request
 from toolcell.packages.manifest import (
@@ -44,7 +45,7 @@ _PUBLIC_FUNCTION: Final = re.compile(
 class Push(Request):
     files: list[SubmittedFile] = Field(max_length=1000)
     """The folder: `package.toml`, and all beneath `tools/`, `data/` and `skills/`."""
-    authored_by: Literal["human", "agent", "unknown"] | None = None
+    authored_by: Authorship | None = None
     """May lower the trust that the token gives, never raise it."""
 
 

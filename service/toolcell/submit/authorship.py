@@ -5,6 +5,7 @@ from typing import Any
 from sqlalchemy import Connection, Row, select
 
 from toolcell.caller import Caller
+from toolcell.enums import Authorship
 from toolcell.errors import ToolcellError
 from toolcell.provenance.files import current_files, newest_at_paths, newest_copies
 from toolcell.provenance.values import labels_of
@@ -12,7 +13,7 @@ from toolcell.store.database import upsert
 from toolcell.store.tables import first_authors
 from toolcell.submit.draft_files import DraftFile
 from toolcell.submit.request import Submission
-from toolcell.tools.version import Authorship, version_ids_of
+from toolcell.tools.version import version_ids_of
 
 # Python can load code from these too, so their first author matters as much as a source's.
 _LOADABLE = (".py", ".so", ".pth", ".zip")

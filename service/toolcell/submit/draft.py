@@ -6,6 +6,7 @@ from typing import Any
 from toolcell import jsontext
 from toolcell.audit.writer import Entry
 from toolcell.caller import Caller
+from toolcell.enums import Authorship
 from toolcell.errors import ToolcellError
 from toolcell.runners.job import JobFile, Outcome
 from toolcell.store.ids import new_id, now_ms
@@ -14,7 +15,7 @@ from toolcell.submit.draft_files import DraftFile
 from toolcell.submit.manifest.model import Manifest
 from toolcell.submit.request import Submission
 from toolcell.tools.contract import Contract
-from toolcell.tools.version import Authorship, Build, Version
+from toolcell.tools.version import Build, Version
 
 
 class Draft:

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Final, Literal
 
 from pydantic import Field, StringConstraints, field_validator
 
+from toolcell.enums import Authorship
 from toolcell.errors import ToolcellError
 from toolcell.models import Id, Name, Request
 from toolcell.tools.contract import Mode
@@ -61,7 +62,7 @@ class Submission(Request):
     """{value of the tool's `action`: {mode, static_params}}"""
     static_result: Annotated[bool, NOT_FOR_AGENTS] = False
     """For a trusted tool: its result holds nothing from outside but what its arguments held."""
-    authored_by: Annotated[Literal["human", "agent", "unknown"] | None, NOT_FOR_AGENTS] = None
+    authored_by: Annotated[Authorship | None, NOT_FOR_AGENTS] = None
     """May lower the trust that the token gives, never raise it."""
     flow: Annotated[Literal["static", "fluid"], NOT_FOR_AGENTS] = "static"
     """`fluid` marks source that came from somewhere untrusted."""

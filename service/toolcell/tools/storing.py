@@ -7,12 +7,13 @@ import msgspec
 from sqlalchemy import Connection, Row, func, insert, select, update
 
 from toolcell.caller import Caller
+from toolcell.enums import Authorship
 from toolcell.errors import ToolcellError
 from toolcell.store.database import upsert
 from toolcell.store.ids import new_id, now_ms
 from toolcell.store.tables import tools, versions
 from toolcell.tools.catalog import check_may_change, visible_to
-from toolcell.tools.version import Authorship, Version, version_ids_of
+from toolcell.tools.version import Version, version_ids_of
 
 
 def tool_to_replace(connection: Connection, caller: Caller, name: str) -> Row[Any] | None:

@@ -10,6 +10,7 @@ from sqlalchemy import ColumnElement, Connection, Row, Select, and_, select
 
 from toolcell import jsontext
 from toolcell.caller import Caller
+from toolcell.enums import Authorship
 from toolcell.provenance import labels
 from toolcell.provenance.files import File, current_files, kept_blob
 from toolcell.provenance.labels import Labels
@@ -18,8 +19,6 @@ from toolcell.schema.validate import Validator
 from toolcell.store import blobs
 from toolcell.store.tables import reviews, slots, tools, versions
 from toolcell.tools.contract import Contract
-
-Authorship = Literal["human", "agent", "unknown"]
 
 
 class Tested(msgspec.Struct, frozen=True):

@@ -7,10 +7,11 @@ import msgspec
 from sqlalchemy import Row
 
 from toolcell.caller import Caller
+from toolcell.enums import Authorship
 from toolcell.models import View
 from toolcell.provenance.files import FileView
 from toolcell.tools.contract import Contract, Mode
-from toolcell.tools.version import Authorship, Version
+from toolcell.tools.version import Version
 
 
 class VersionSummary(View):

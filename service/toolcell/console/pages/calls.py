@@ -21,40 +21,42 @@ _KINDS: Final = get_args(EntryKind)
 
 
 @pages.get("/calls")
-def calls_page(visit: PageRequest) -> Response:
-    return _search(visit, "calls.html", visit.query("kind") or "call", visit.query("outcome"))
+def calls_page(request: PageRequest) -> Response:
+    return _search(request, "calls.html", request.query("kind") or "call", request.query("outcome"))
 
 
 @pages.get("/violations")
-def violations_page(visit: PageRequest) -> Response:
-    return _search(visit, "violations.html", None, "jail_violation")
+def violations_page(request: PageRequest) -> Response:
+    return _search(request, "violations.html", None, "jail_violation")
 
 
 @pages.get("/calls/{subject}")
-def entry_page(visit: PageRequest) -> Response:
-    return visit.render("entry.html", entry=visit.core.entries.show(visit.who, visit.subject))
+def entry_page(request: PageRequest) -> Response:
+    return request.render(
+        "entry.html", entry=request.service.entries.show(request.caller, request.subject)
+    )
 
 
 @pages.get("/calls/{subject}/whole")
-def whole_payload(visit: PageRequest) -> Response:
-    entry = visit.core.entries.show(visit.who, visit.subject)
+def whole_payload(request: PageRequest) -> Response:
+    entry = request.service.entries.show(request.caller, request.subject)
     parts = ("arguments", "result", "error", "trace", "logs", "detail")
     values: dict[str, tuple[str, Any]] = {name: (name, getattr(entry, name)) for name in parts}
-    return read_whole(visit, values, f"/calls/{entry.id}")
+    return read_whole(request, values, f"/calls/{entry.id}")
 
 
-def _search(visit: PageRequest, template: str, kind: str | None, outcome: str) -> Response:
-    text = visit.query("q")[:500]
+def _search(request: PageRequest, template: str, kind: str | None, outcome: str) -> Response:
+    text = request.query("q")[:500]
     if found := _ID.fullmatch(text):
-        return visit.redirect(f"/{_PAGE_OF.get(found[1], 'lineage')}/{text}")
-    page = visit.core.entries.page(
-        visit.who,
+        return request.redirect(f"/{_PAGE_OF.get(found[1], 'lineage')}/{text}")
+    page = request.service.entries.page(
+        request.caller,
         kind,
-        tool=visit.query("tool"),
-        actor=visit.query("actor"),
+        tool=request.query("tool"),
+        actor=request.query("actor"),
         outcome=outcome,
         containing=text,
-        after=visit.query("after"),
+        after=request.query("after"),
         limit=50,
     )
-    return visit.render(template, page=page, kind=kind, kinds=_KINDS, outcomes=_OUTCOMES)
+    return request.render(template, page=page, kind=kind, kinds=_KINDS, outcomes=_OUTCOMES)

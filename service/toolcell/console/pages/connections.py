@@ -26,93 +26,101 @@ _CREDENTIALS: Final = {
 
 
 @pages.get("/settings/connections")
-def connections_page(visit: PageRequest) -> Response:
-    return visit.render("settings/connections.html", all=visit.core.connections.all(visit.who))
+def connections_page(request: PageRequest) -> Response:
+    return request.render(
+        "settings/connections.html", all=request.service.connections.all(request.caller)
+    )
 
 
 @pages.get("/settings/new-connection")
-def new_connection_page(visit: PageRequest) -> Response:
-    visit.form = visit.form or {"reads": "GET /**\nHEAD /**", "auth": "bearer"}
-    return visit.render("settings/connection.html", connection=None, callback=_callback(visit))
+def new_connection_page(request: PageRequest) -> Response:
+    request.form = request.form or {"reads": "GET /**\nHEAD /**", "auth": "bearer"}
+    return request.render("settings/connection.html", connection=None, callback=_callback(request))
 
 
 @pages.get("/settings/connections/{subject}")
-def connection_page(visit: PageRequest) -> Response:
-    connection = visit.core.connections.show(visit.who, visit.subject)
-    if "base_url" not in visit.form:
-        visit.form = _as_form(connection) | visit.form
-    return visit.render(
-        "settings/connection.html", connection=connection, callback=_callback(visit)
+def connection_page(request: PageRequest) -> Response:
+    connection = request.service.connections.show(request.caller, request.subject)
+    if "base_url" not in request.form:
+        request.form = _as_form(connection) | request.form
+    return request.render(
+        "settings/connection.html", connection=connection, callback=_callback(request)
     )
 
 
 @pages.post("/settings/new-connection", back=new_connection_page)
-def create(visit: PageRequest) -> Response:
-    name = TypeAdapter[str](Name).validate_python(visit.field("name"))
-    if any(each.name == name for each in visit.core.connections.all(visit.who)):
+def create(request: PageRequest) -> Response:
+    name = TypeAdapter[str](Name).validate_python(request.field("name"))
+    if any(each.name == name for each in request.service.connections.all(request.caller)):
         raise ToolcellError("invalid_request", f"There is already a connection named {name}.")
-    return _define(visit, name)
+    return _define(request, name)
 
 
 @pages.post("/settings/connections/{subject}", back=connection_page)
-def change(visit: PageRequest) -> Response:
-    return _define(visit, visit.subject)
+def change(request: PageRequest) -> Response:
+    return _define(request, request.subject)
 
 
 @pages.post("/settings/connections/{subject}/delete", back=connection_page)
-def delete(visit: PageRequest) -> Response:
-    visit.core.connections.delete(visit.who, visit.subject)
-    return visit.redirect("/settings/connections", f"{visit.subject} is deleted, with its grants.")
+def delete(request: PageRequest) -> Response:
+    request.service.connections.delete(request.caller, request.subject)
+    return request.redirect(
+        "/settings/connections", f"{request.subject} is deleted, with its grants."
+    )
 
 
 @pages.post("/settings/connections/{subject}/grant", back=connection_page)
-def grant(visit: PageRequest) -> Response:
-    new = {visit.field("kind"): visit.field("to"), "writes": visit.field("may") == "write"}
-    name = visit.core.connections.grant(visit.who, visit.subject, NewGrant.model_validate(new)).name
-    return visit.redirect(f"/settings/connections/{name}", "The grant is made.")
+def grant(request: PageRequest) -> Response:
+    new = {request.field("kind"): request.field("to"), "writes": request.field("may") == "write"}
+    name = request.service.connections.grant(
+        request.caller, request.subject, NewGrant.model_validate(new)
+    ).name
+    return request.redirect(f"/settings/connections/{name}", "The grant is made.")
 
 
 @pages.post("/settings/connections/{subject}/revoke", back=connection_page)
-def revoke(visit: PageRequest) -> Response:
-    visit.core.connections.revoke(visit.who, visit.subject, visit.field("grantee"))
-    return visit.redirect(f"/settings/connections/{visit.subject}", "The grant is revoked.")
+def revoke(request: PageRequest) -> Response:
+    request.service.connections.revoke(request.caller, request.subject, request.field("grantee"))
+    return request.redirect(f"/settings/connections/{request.subject}", "The grant is revoked.")
 
 
 @pages.post("/settings/connections/{subject}/log-in", back=connection_page)
-def begin_login(visit: PageRequest) -> Response:
+def begin_login(request: PageRequest) -> Response:
     """Answers with a link, since no form of the console may lead to another site."""
-    url = visit.core.connections.oauth.begin_login(visit.who, visit.subject, _callback(visit))
-    return visit.render("settings/log_in.html", url=url)
+    url = request.service.connections.oauth.begin_login(
+        request.caller, request.subject, _callback(request)
+    )
+    return request.render("settings/log_in.html", url=url)
 
 
 @pages.get(_CALLBACK)
-async def finish_login(visit: PageRequest) -> Response:
-    if refusal := visit.query("error"):
+async def finish_login(request: PageRequest) -> Response:
+    if refusal := request.query("error"):
         raise ToolcellError("invalid_request", f"The provider refused the login: {refusal[:100]}")
-    oauth = visit.core.connections.oauth
-    name = await oauth.finish_login(visit.who, visit.query("state"), visit.query("code"))
-    return visit.redirect(f"/settings/connections/{name}", f"{name} is logged in.")
+    oauth = request.service.connections.oauth
+    name = await oauth.finish_login(request.caller, request.query("state"), request.query("code"))
+    return request.redirect(f"/settings/connections/{name}", f"{name} is logged in.")
 
 
-def _callback(visit: PageRequest) -> str:
-    return f"{visit.origin}{ROOT}{_CALLBACK}"
+def _callback(request: PageRequest) -> str:
+    return f"{request.origin}{ROOT}{_CALLBACK}"
 
 
-def _define(visit: PageRequest, name: str) -> Response:
+def _define(request: PageRequest, name: str) -> Response:
     fields: dict[str, Any] = {
-        "base_url": visit.field("base_url"),
-        "description": visit.field("description"),
-        "allow_private": bool(visit.field("allow_private")),
-        "reads": visit.lines("reads"),
-        "writes": visit.json_field("writes", "Writes") if visit.field("writes") else [],
-        "headers": visit.lines("headers"),
+        "base_url": request.field("base_url"),
+        "description": request.field("description"),
+        "allow_private": bool(request.field("allow_private")),
+        "reads": request.lines("reads"),
+        "writes": request.json_field("writes", "Writes") if request.field("writes") else [],
+        "headers": request.lines("headers"),
     }
-    if (kind := visit.field("auth")) in _CREDENTIALS:  # else the stored credential stays
-        typed = {part: visit.form.get(f"auth-{part}") for part in _CREDENTIALS[kind]}
+    if (kind := request.field("auth")) in _CREDENTIALS:  # else the stored credential stays
+        typed = {part: request.form.get(f"auth-{part}") for part in _CREDENTIALS[kind]}
         given = {k: v.split() if k == "scopes" else v for k, v in typed.items() if v}
         fields["auth"] = {"type": kind, **given}
-    visit.core.connections.define(visit.who, name, NewConnection.model_validate(fields))
-    return visit.redirect(f"/settings/connections/{name}", f"{name} is saved.")
+    request.service.connections.define(request.caller, name, NewConnection.model_validate(fields))
+    return request.redirect(f"/settings/connections/{name}", f"{name} is saved.")
 
 
 def _as_form(connection: ConnectionView) -> dict[str, str]:

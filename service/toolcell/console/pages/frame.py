@@ -20,37 +20,37 @@ async def to_inbox(request: Request) -> Response:
 
 
 @pages.get("/sign-in", right=None)
-def sign_in_page(visit: PageRequest) -> Response:
-    return visit.render("sign_in.html")
+def sign_in_page(request: PageRequest) -> Response:
+    return request.render("sign_in.html")
 
 
 @pages.post("/sign-in", back=sign_in_page, right=None)
-async def sign_in(visit: PageRequest) -> Response:
-    caller = await visit.core.tokens.authenticate(visit.field("token"))
-    secret = await asyncio.to_thread(visit.core.sign_ins.open, caller)
-    wanted = visit.query("next")
+async def sign_in(request: PageRequest) -> Response:
+    caller = await request.service.tokens.authenticate(request.field("token"))
+    secret = await asyncio.to_thread(request.service.sign_ins.open, caller)
+    wanted = request.query("next")
     # It is put after ROOT, so it cannot name another site.
-    response = visit.redirect(wanted if wanted.startswith("/") and ".." not in wanted else "/")
-    visit.set_cookie(response, SIGN_IN_COOKIE, secret, LIFETIME_SECONDS)
+    response = request.redirect(wanted if wanted.startswith("/") and ".." not in wanted else "/")
+    request.set_cookie(response, SIGN_IN_COOKIE, secret, LIFETIME_SECONDS)
     return response
 
 
 @pages.post("/sign-out", right="answer approvals")
-def sign_out(visit: PageRequest) -> Response:
-    visit.core.sign_ins.close(visit.secret)
-    response = visit.redirect("/sign-in", "You are signed out.")
-    visit.set_cookie(response, SIGN_IN_COOKIE, "", 0)
+def sign_out(request: PageRequest) -> Response:
+    request.service.sign_ins.close(request.secret)
+    response = request.redirect("/sign-in", "You are signed out.")
+    request.set_cookie(response, SIGN_IN_COOKIE, "", 0)
     return response
 
 
 @pages.get("/static/{subject}", right=None)
-async def asset(visit: PageRequest) -> Response:
-    if visit.subject not in ASSETS:
+async def asset(request: PageRequest) -> Response:
+    if request.subject not in ASSETS:
         raise ToolcellError("not_found", "There is no such file.")
     kept = {"Cache-Control": "max-age=31536000, immutable"}  # its address holds a digest
-    return Response(ASSETS[visit.subject], 200, kept, mimetypes.guess_type(visit.subject)[0])
+    return Response(ASSETS[request.subject], 200, kept, mimetypes.guess_type(request.subject)[0])
 
 
 @pages.get("/{anything:path}", right="answer approvals")
-def unknown(visit: PageRequest) -> Response:
+def unknown(request: PageRequest) -> Response:
     raise ToolcellError("not_found", "There is no such page.")

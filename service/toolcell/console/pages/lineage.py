@@ -12,14 +12,14 @@ pages = Pages()
 
 
 @pages.get("/lineage/{subject}")
-def lineage_page(visit: PageRequest) -> Response:
-    trace = partial(visit.core.lineage.trace, visit.who, visit.subject)
+def lineage_page(request: PageRequest) -> Response:
+    trace = partial(request.service.lineage.trace, request.caller, request.subject)
     graph = trace(limit=24, fan_out=4)
     node = next(each for each in graph.nodes if each.id == graph.root)
     # What does not fit in a readable drawing is listed beneath it.
     up = trace("up", limit=1000) if node.more else None
-    down = trace("down", limit=51, fan_out=50, after=visit.query("after")) if node.more else None
-    return visit.render(
+    down = trace("down", limit=51, fan_out=50, after=request.query("after")) if node.more else None
+    return request.render(
         "lineage.html",
         node=node,
         sources=[each for each in up.nodes if each.depth == -1] if up else [],
@@ -31,7 +31,7 @@ def lineage_page(visit: PageRequest) -> Response:
 
 
 @pages.post("/lineage/{subject}/taint", back=lineage_page)
-def taint(visit: PageRequest) -> Response:
-    visit.core.values.taint(visit.who, visit.subject, visit.reason)
+def taint(request: PageRequest) -> Response:
+    request.service.values.taint(request.caller, request.subject, request.reason)
     notice = "It is marked as fluid, with all that was or will be derived from it."
-    return visit.redirect(f"/lineage/{visit.subject}", notice)
+    return request.redirect(f"/lineage/{request.subject}", notice)

@@ -11,20 +11,22 @@ pages = Pages()
 
 
 @pages.get("/overview")
-def overview_page(visit: PageRequest) -> Response:
-    core, spans = visit.core, tuple[Span, ...](("day", *SPANS))
-    span = visit.choice("span", spans)
-    timeline = core.activity.timeline(visit.who, span)
-    verdict = core.audit.latest()
-    response = visit.render(
+def overview_page(request: PageRequest) -> Response:
+    service, spans = request.service, tuple[Span, ...](("day", *SPANS))
+    span = request.choice("span", spans)
+    timeline = service.call_stats.timeline(request.caller, span)
+    verdict = service.audit.latest()
+    response = request.render(
         "overview.html",
         span=span,
         timeline=timeline,
         plots={name: Plot.of(timeline.periods, name) for name in ("calls", "errors", "p95_ms")},
-        violations=core.entries.page(visit.who, None, outcome="jail_violation", limit=5).items,
+        violations=service.entries.page(
+            request.caller, None, outcome="jail_violation", limit=5
+        ).items,
         verdict=verdict,
-        launcher=core.jail.launcher.name,
-        pool=core.jail.stats(),
+        launcher=service.jail.launcher.name,
+        pool=service.jail.stats(),
     )
     if verdict is None or not timeline.complete:
         response.headers["Refresh"] = "3"

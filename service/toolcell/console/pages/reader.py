@@ -11,18 +11,18 @@ from toolcell.errors import ToolcellError
 _PART: Final = 50_000
 
 
-def read_whole(visit: PageRequest, values: dict[str, tuple[str, Any]], back: str) -> Response:
+def read_whole(request: PageRequest, values: dict[str, tuple[str, Any]], back: str) -> Response:
     """`values` holds a title and a value for each thing that the query's `of` may name."""
-    if visit.query("of") not in values:
+    if request.query("of") not in values:
         raise ToolcellError("not_found", "There is no such value here, or retention dropped it.")
-    title, value = values[visit.query("of")]
+    title, value = values[request.query("of")]
     whole = as_text(value)
-    if visit.query("download"):
+    if request.query("download"):
         saved = {"Content-Disposition": 'attachment; filename="value.txt"'}
         return Response(whole.encode(errors="backslashreplace"), 200, saved, "text/plain")
     parts = max(1, -(-len(whole) // _PART))
-    part = min(max(visit.number("part"), 1), parts)
+    part = min(max(request.number("part"), 1), parts)
     text = whole[(part - 1) * _PART : part * _PART]
-    return visit.render(
+    return request.render(
         "reader.html", title=title, text=text, length=len(whole), part=part, parts=parts, back=back
     )

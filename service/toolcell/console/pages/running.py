@@ -18,33 +18,35 @@ pages = Pages()
 
 
 @pages.get("/versions/{subject}/run")
-def run_page(visit: PageRequest, reply: dict[str, Any] | None = None) -> Response:
-    version = shown_version(visit)
+def run_page(request: PageRequest, reply: dict[str, Any] | None = None) -> Response:
+    version = shown_version(request)
     key = f"console-{secrets.token_hex(12)}"  # sending one form twice still acts only once
-    fields = _fields(visit, version)
-    has_refs = bool(_refs(visit, fields))
-    return render_tab(visit, "run", version, fields=fields, has_refs=has_refs, key=key, reply=reply)
+    fields = _fields(request, version)
+    has_refs = bool(_refs(request, fields))
+    return render_tab(
+        request, "run", version, fields=fields, has_refs=has_refs, key=key, reply=reply
+    )
 
 
 @pages.post("/versions/{subject}/run", back=run_page)
-async def run(visit: PageRequest) -> Response:
-    core, who = visit.core, visit.who
-    name = (await asyncio.to_thread(shown_version, visit)).name
-    version = as_seen(await core.catalog.current(who, name), visit.field("digest"))
-    fields = _fields(visit, version)
-    refs = _refs(visit, fields)
-    request = CallRequest(
-        arguments=values_of([each for each in fields if each.name not in refs], visit),
+async def run(request: PageRequest) -> Response:
+    service, caller = request.service, request.caller
+    name = (await asyncio.to_thread(shown_version, request)).name
+    version = as_seen(await service.catalog.current(caller, name), request.field("digest"))
+    fields = _fields(request, version)
+    refs = _refs(request, fields)
+    call = CallRequest(
+        arguments=values_of([each for each in fields if each.name not in refs], request),
         refs=refs,
-        dry_run=visit.field("how") != "run",
+        dry_run=request.field("how") != "run",
     )
-    reply = await core.calls.call(who, name, request, visit.field("key"))
-    return await asyncio.to_thread(lambda: run_page(visit, reply.json()))
+    reply = await service.calls.call(caller, name, call, request.field("key"))
+    return await asyncio.to_thread(lambda: run_page(request, reply.json()))
 
 
-def _fields(visit: PageRequest, version: Version) -> list[Field]:
-    return fields_of(version.input_schema_for(visit.who))
+def _fields(request: PageRequest, version: Version) -> list[Field]:
+    return fields_of(version.input_schema_for(request.caller))
 
 
-def _refs(visit: PageRequest, fields: list[Field]) -> dict[str, str]:
-    return {each.name: ref for each in fields if (ref := visit.field(f"ref-{each.key}"))}
+def _refs(request: PageRequest, fields: list[Field]) -> dict[str, str]:
+    return {each.name: ref for each in fields if (ref := request.field(f"ref-{each.key}"))}

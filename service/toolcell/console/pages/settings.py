@@ -18,69 +18,76 @@ pages = Pages()
 
 
 @pages.get("/settings/tokens")
-def tokens_page(visit: PageRequest, issued: IssuedToken | None = None) -> Response:
-    page = visit.core.tokens.page(visit.who, visit.query("after"))
-    return visit.render("settings/tokens.html", page=page, issued=issued, warning=SHELL_WARNING)
+def tokens_page(request: PageRequest, issued: IssuedToken | None = None) -> Response:
+    page = request.service.tokens.page(request.caller, request.query("after"))
+    return request.render("settings/tokens.html", page=page, issued=issued, warning=SHELL_WARNING)
 
 
 @pages.post("/settings/tokens", back=tokens_page)
-def create_token(visit: PageRequest) -> Response:
-    fields = {name: visit.field(name) or None for name in NewToken.model_fields}
-    issued = visit.core.tokens.create(visit.who, NewToken.model_validate(fields, strict=False))
-    visit.form.clear()
-    return tokens_page(visit, issued)
+def create_token(request: PageRequest) -> Response:
+    fields = {name: request.field(name) or None for name in NewToken.model_fields}
+    issued = request.service.tokens.create(
+        request.caller, NewToken.model_validate(fields, strict=False)
+    )
+    request.form.clear()
+    return tokens_page(request, issued)
 
 
 @pages.post("/settings/tokens/{subject}/revoke", back=tokens_page)
-def revoke_token(visit: PageRequest) -> Response:
-    visit.core.tokens.revoke(visit.who, visit.subject)
-    return visit.redirect("/settings/tokens", "The token is revoked, with the sessions it opened.")
+def revoke_token(request: PageRequest) -> Response:
+    request.service.tokens.revoke(request.caller, request.subject)
+    return request.redirect(
+        "/settings/tokens", "The token is revoked, with the sessions it opened."
+    )
 
 
 @pages.get("/settings/slots")
-def slots_page(visit: PageRequest) -> Response:
-    slots = {f"{each.tool}.{each.parameter}": each.rule for each in visit.core.slots.all(visit.who)}
-    slot = visit.query("slot")
-    if slot and not visit.form:
+def slots_page(request: PageRequest) -> Response:
+    slots = {
+        f"{each.tool}.{each.parameter}": each.rule
+        for each in request.service.slots.all(request.caller)
+    }
+    slot = request.query("slot")
+    if slot and not request.form:
         rule = slots.get(slot, {"allow": []})
         members = rule["allow"] if "allow" in rule else [rule["value"]]
         typed = "\n".join(_as_line(each) for each in members)
-        visit.form = {"slot": slot, "rule": next(iter(rule)), "values": typed}
-    return visit.render("settings/slots.html", slots=slots)
+        request.form = {"slot": slot, "rule": next(iter(rule)), "values": typed}
+    return request.render("settings/slots.html", slots=slots)
 
 
 @pages.post("/settings/slots", back=slots_page)
-def set_slot(visit: PageRequest) -> Response:
-    slot = _slot(visit)
-    values = [_from_line(line) for line in visit.lines("values")]
-    if visit.field("rule") == "allow":
+def set_slot(request: PageRequest) -> Response:
+    slot = _slot(request)
+    values = [_from_line(line) for line in request.lines("values")]
+    if request.field("rule") == "allow":
         rule = SlotRule(allow=values)
     elif len(values) == 1:
         rule = SlotRule(value=values[0])
     else:
         raise ToolcellError("invalid_request", f"A slot is bound to one value, not {len(values)}.")
-    visit.core.slots.set(visit.who, slot, rule)
-    return visit.redirect("/settings/slots", f"The rule for {slot} is saved.")
+    request.service.slots.set(request.caller, slot, rule)
+    return request.redirect("/settings/slots", f"The rule for {slot} is saved.")
 
 
 @pages.post("/settings/slots/remove", back=slots_page)
-def remove_slot(visit: PageRequest) -> Response:
-    visit.core.slots.set(visit.who, slot := _slot(visit), None)
-    return visit.redirect("/settings/slots", f"The rule for {slot} is removed.")
+def remove_slot(request: PageRequest) -> Response:
+    request.service.slots.set(request.caller, slot := _slot(request), None)
+    return request.redirect("/settings/slots", f"The rule for {slot} is removed.")
 
 
 @pages.get("/settings/dependencies")
-def dependencies_page(visit: PageRequest) -> Response:
-    return visit.render(
+def dependencies_page(request: PageRequest) -> Response:
+    return request.render(
         "settings/dependencies.html",
-        asked_for=visit.core.requirements.asked_for(visit.who),
-        allowed=visit.core.policy.dependencies.allowed,
+        asked_for=request.service.dependencies.asked_for(request.caller),
+        allowed=request.service.policy.dependencies.allowed,
     )
 
 
-def _slot(visit: PageRequest) -> str:
+def _slot(request: PageRequest) -> str:
     try:
-        return TypeAdapter[str](SlotName).validate_python(visit.field("slot"))
+        return TypeAdapter[str](SlotName).validate_python(request.field("slot"))
     except ValidationError as error:
         message = "Name the slot as TOOL.PARAMETER, such as send_email.to."
         raise ToolcellError("invalid_request", message) from error

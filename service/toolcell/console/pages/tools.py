@@ -23,57 +23,57 @@ pages = Pages()
 
 
 @pages.get("/tools")
-def tools_page(visit: PageRequest) -> Response:
-    state, text = visit.choice("standing", get_args(ReviewState)), visit.query("q")[:200]
-    page = visit.core.review.page(visit.who, state, visit.query("after"), 50, text)
-    return visit.render("tools.html", page=page, state=state)
+def tools_page(request: PageRequest) -> Response:
+    state, text = request.choice("standing", get_args(ReviewState)), request.query("q")[:200]
+    page = request.service.review.page(request.caller, state, request.query("after"), 50, text)
+    return request.render("tools.html", page=page, state=state)
 
 
 @pages.get("/versions/{subject}")
-def source_page(visit: PageRequest) -> Response:
-    version = shown_version(visit)
-    sources = visit.core.review.sources(visit.who, version)
-    file = _chosen_file(visit, version)
-    listing = source_listing(file.path, sources[file.path], visit.number("part"))
-    return render_tab(visit, "source", version, file=file, listing=listing)
+def source_page(request: PageRequest) -> Response:
+    version = shown_version(request)
+    sources = request.service.review.sources(request.caller, version)
+    file = _chosen_file(request, version)
+    listing = source_listing(file.path, sources[file.path], request.number("part"))
+    return render_tab(request, "source", version, file=file, listing=listing)
 
 
 @pages.get("/versions/{subject}/download")
-def download_file(visit: PageRequest) -> Response:
+def download_file(request: PageRequest) -> Response:
     """The only way to read data that is large or binary."""
-    file = _chosen_file(visit, shown_version(visit))
+    file = _chosen_file(request, shown_version(request))
     saved = {"Content-Disposition": f'attachment; filename="{file.id}"'}
     return StreamingResponse(
-        visit.core.files.contents(file), 200, saved, "application/octet-stream"
+        request.service.files.contents(file), 200, saved, "application/octet-stream"
     )
 
 
 @pages.get("/versions/{subject}/changes")
-def changes_page(visit: PageRequest) -> Response:
-    core, who, version = visit.core, visit.who, shown_version(visit)
-    earlier = core.review.history(who, version, version.id, 1).items
-    against_id = visit.query("against") or (earlier[0].id if earlier else None)
-    against = core.review.version(who, against_id) if against_id else None
-    unified = core.review.diff(who, version.id, against_id)
+def changes_page(request: PageRequest) -> Response:
+    service, caller, version = request.service, request.caller, shown_version(request)
+    earlier = service.review.history(caller, version, version.id, 1).items
+    against_id = request.query("against") or (earlier[0].id if earlier else None)
+    against = service.review.version(caller, against_id) if against_id else None
+    unified = service.review.diff(caller, version.id, against_id)
     if against:
         before, after = ({"The contract": as_text(_terms(each))} for each in (against, version))
         unified += unified_diff(before, after)
     return render_tab(
-        visit,
+        request,
         "changes",
         version,
         against=against,
-        others=core.review.history(who, version).items,
-        listing=diff_listing(unified, visit.number("part")),
+        others=service.review.history(caller, version).items,
+        listing=diff_listing(unified, request.number("part")),
     )
 
 
 @pages.get("/versions/{subject}/contract")
-def contract_page(visit: PageRequest) -> Response:
-    version = shown_version(visit)
+def contract_page(request: PageRequest) -> Response:
+    version = shown_version(request)
     contract = version.contract
     return render_tab(
-        visit,
+        request,
         "contract",
         version,
         fields=fields_of(contract.input_schema),
@@ -83,63 +83,65 @@ def contract_page(visit: PageRequest) -> Response:
 
 
 @pages.get("/versions/{subject}/whole")
-def whole_contract(visit: PageRequest) -> Response:
-    version = shown_version(visit)
+def whole_contract(request: PageRequest) -> Response:
+    version = shown_version(request)
     values = {"contract": (f"The contract of {version.name}", _terms(version))}
-    return read_whole(visit, values, f"/versions/{version.id}/contract")
+    return read_whole(request, values, f"/versions/{version.id}/contract")
 
 
 @pages.get("/versions/{subject}/history")
-def history_page(visit: PageRequest) -> Response:
-    version = shown_version(visit)
-    page = visit.core.review.history(visit.who, version, visit.query("after"), 50)
-    return render_tab(visit, "history", version, page=page)
+def history_page(request: PageRequest) -> Response:
+    version = shown_version(request)
+    page = request.service.review.history(request.caller, version, request.query("after"), 50)
+    return render_tab(request, "history", version, page=page)
 
 
 @pages.post("/versions/{subject}/decide", back=source_page)
-def decide(visit: PageRequest) -> Response:
-    review, who = visit.core.review, visit.who
-    version = as_seen(shown_version(visit), visit.field("digest"))
-    match visit.field("decision"):
+def decide(request: PageRequest) -> Response:
+    review, caller = request.service.review, request.caller
+    version = as_seen(shown_version(request), request.field("digest"))
+    match request.field("decision"):
         case "endorse":
-            review.endorse(who, version.id)
+            review.endorse(caller, version.id)
             outcome = "is endorsed"
         case "quarantine":
-            review.quarantine(who, version.id, visit.reason)
+            review.quarantine(caller, version.id, request.reason)
             outcome = "is quarantined"
         case "release":
-            review.release(who, version.id, visit.reason)
+            review.release(caller, version.id, request.reason)
             outcome = "is released"
         case "roll-back":
-            review.roll_back(who, version.id)
+            review.roll_back(caller, version.id)
             outcome = "is now the current version"
         case "pin" | "unpin" as decision:
-            review.pin(who, version.id, pinned=decision == "pin")
+            review.pin(caller, version.id, pinned=decision == "pin")
             outcome = f"is {decision}ned"
         case _:
             raise ToolcellError("invalid_request", "There is no such decision.")
-    return visit.redirect(f"/versions/{version.id}", f"{version.name} v{version.number} {outcome}.")
+    return request.redirect(
+        f"/versions/{version.id}", f"{version.name} v{version.number} {outcome}."
+    )
 
 
-def shown_version(visit: PageRequest) -> Version:
-    return visit.core.review.version(visit.who, visit.subject)
+def shown_version(request: PageRequest) -> Version:
+    return request.service.review.version(request.caller, request.subject)
 
 
-def render_tab(visit: PageRequest, tab: str, version: Version, **context: Any) -> Response:
+def render_tab(request: PageRequest, tab: str, version: Version, **context: Any) -> Response:
     violations = (
-        visit.core.entries.page(
-            visit.who, None, outcome="jail_violation", tool=version.name, limit=3
+        request.service.entries.page(
+            request.caller, None, outcome="jail_violation", tool=version.name, limit=3
         ).items
         if version.flagged or version.quarantine_reason
         else []
     )
-    return visit.render(
+    return request.render(
         f"version/{tab}.html", tab=tab, version=version, violations=violations, **context
     )
 
 
-def _chosen_file(visit: PageRequest, version: Version) -> File:
-    return version.files[min(visit.number("file", 0), len(version.files) - 1)]
+def _chosen_file(request: PageRequest, version: Version) -> File:
+    return version.files[min(request.number("file", 0), len(version.files) - 1)]
 
 
 def _terms(version: Version) -> dict[str, Any]:

@@ -4,6 +4,7 @@ import asyncio
 import tempfile
 from pathlib import Path
 
+from toolcell.enums import LauncherChoice
 from toolcell.errors import SetupError
 from toolcell.policy import Policy
 from toolcell.runners.jail import runner, selftest
@@ -13,7 +14,7 @@ from toolcell.runners.jail.launchers.bubblewrap_checks import Finding
 __all__ = ["Finding", "diagnose"]
 
 
-def diagnose(policy: Policy, choice: runner.Choice = "auto") -> list[Finding]:
+def diagnose(policy: Policy, choice: LauncherChoice = "auto") -> list[Finding]:
     """The checks in order. The host can serve if a self-test is among those that are ok. Blocks."""
     findings: list[Finding] = []
     if choice != "docker":
@@ -25,7 +26,7 @@ def diagnose(policy: Policy, choice: runner.Choice = "auto") -> list[Finding]:
     return findings
 
 
-async def _self_test(policy: Policy, choice: runner.Choice) -> Finding:
+async def _self_test(policy: Policy, choice: LauncherChoice) -> Finding:
     check = f"{choice} self-test"
     with tempfile.TemporaryDirectory(prefix="toolcell-doctor-") as folder:
         try:

@@ -5,11 +5,12 @@ import functools
 import logging
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, Final, Literal, NamedTuple
+from typing import Any, Final, NamedTuple
 
 import msgspec
 from cachetools import LRUCache
 
+from toolcell.enums import LauncherChoice
 from toolcell.errors import SetupError, ToolcellError
 from toolcell.policy import MB, Policy, read_toml, shipped
 from toolcell.runners.environments.builder import Environments
@@ -24,7 +25,6 @@ from toolcell.runners.job import Job, Outcome, Traits
 from toolcell.runners.pool import CORES, Pool, Stats
 from toolcell_jail import protocol
 
-Choice = Literal["auto", "bubblewrap", "docker"]
 MAX_DEAD_CELLS: Final = 64  # that one job may be offered; each is closed as it is found
 
 log = logging.getLogger(__name__)
@@ -130,7 +130,7 @@ class JailRunner:
             raise ToolcellError("jail_unavailable", message) from error
 
 
-async def open_jail(policy: Policy, choice: Choice, data_dir: Path) -> JailRunner:
+async def open_jail(policy: Policy, choice: LauncherChoice, data_dir: Path) -> JailRunner:
     """A pool whose cells have just been shown to block and to see, or SetupError with a remedy."""
     reasons = []
     for launcher in launchers(policy, choice, data_dir):
@@ -141,7 +141,7 @@ async def open_jail(policy: Policy, choice: Choice, data_dir: Path) -> JailRunne
     raise SetupError("\n".join(("There is no working jail on this host.", *reasons)))
 
 
-def launchers(policy: Policy, choice: Choice, data_dir: Path) -> Iterator[Launcher]:
+def launchers(policy: Policy, choice: LauncherChoice, data_dir: Path) -> Iterator[Launcher]:
     if choice != "docker":
         yield BubblewrapLauncher(policy, data_dir)
     if choice != "bubblewrap":
