@@ -58,7 +58,9 @@ def cached(key, suffix, make):
     return path
 
 
-def debian_tarball(*options):
+def debian_tarball(packages, *options):
+    """These packages and those that they depend on, unpacked but not configured."""
+    options = ("--variant=extract", f"--include={packages}", *options)
     command = ["mmdebstrap", "--quiet", *options, "bookworm"]
     return cached(options, ".tar", lambda draft: subprocess.run([*command, draft], check=True))
 
@@ -124,7 +126,7 @@ def engine_for_cells():
         with closing(docker.from_env()) as client:
             yield client
         return
-    base = debian_tarball("--variant=extract", f"--include={BASE_PACKAGES}")
+    base = debian_tarball(BASE_PACKAGES)
     with private_engine(*NO_NETWORKING) as engine, pytest.MonkeyPatch.context() as patch:
         engine.import_image(BASE_IMAGE, base)
         patch.setenv("DOCKER_HOST", engine.url)

@@ -13,6 +13,26 @@ from support.docker_engine import cached, debian_tarball
 
 PROJECT = Path(__file__).parents[2]
 
+PACKAGES = (
+    "base-passwd,coreutils,dash,dpkg,libc-bin,passwd,"
+    "python3-venv,libstdc++6,tzdata,libseccomp2,bubblewrap,postgresql-15,haproxy"
+)
+# Unpacking takes a third of the time of installing. This does the part of an install that matters.
+INSTALL = r"""
+set -e; cd "$1"
+install -d -m 1777 tmp
+mkdir -p usr/local/bin run/postgresql
+ln -s /run var/run
+cp usr/share/base-passwd/passwd.master etc/passwd
+cp usr/share/base-passwd/group.master etc/group
+chroot . sh -ec 'ldconfig; useradd --system postgres; useradd --system haproxy'
+printf 'Package: %s\nStatus: install ok installed\nVersion: 1\nArchitecture: all\n\n' \
+    bubblewrap libseccomp2 > var/lib/dpkg/status
+# Half of the size: manuals, translations, and PostgreSQL's optional query compiler.
+rm -r usr/share/doc usr/share/locale usr/share/i18n usr/share/man usr/lib/*/libLLVM* \
+    usr/lib/*/libz3* usr/lib/postgresql/*/lib/llvmjit* usr/lib/postgresql/*/lib/bitcode
+""".strip()
+
 POSTGRES = r"""
 ENV PATH=/usr/lib/postgresql/15/bin:$PATH PGDATA=/var/lib/postgresql/data
 RUN install --directory --owner postgres $PGDATA && echo '[ -s $PGDATA/PG_VERSION ] || { \
@@ -52,10 +72,7 @@ def _wheels(*more):
 
 def make_stand_ins(engine, *more_wheels):
     """Returns the variables that make docker-compose.yml use them."""
-    packages = "python3-venv,libstdc++6,tzdata,passwd,libseccomp2,bubblewrap,postgresql-15,haproxy"
-    engine.import_image(
-        "debian:test", debian_tarball("--variant=essential", f"--include={packages}")
-    )
+    engine.import_image("debian:test", debian_tarball(PACKAGES, f"--extract-hook={INSTALL}"))
     images = {}
     for variable, recipe in RECIPES.items():
         context = io.BytesIO()
