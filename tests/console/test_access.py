@@ -147,3 +147,12 @@ def test_a_bad_query_is_never_a_fault(admin, agent, query):
 
 def test_the_console_is_not_in_the_api_document(admin):
     assert not [path for path in ok(admin.get("/openapi.json"))["paths"] if "console" in path]
+
+
+def test_a_new_connection_cannot_overwrite_one(admin):
+    ok(admin.put("/admin/connections/crm", json={"base_url": "https://first.invalid"}))
+    form = {"name": "crm", "base_url": "https://second.invalid", "auth": "none"}
+    assert (
+        "already a connection" in Console(admin).send_form("/settings/new-connection", **form).text
+    )
+    assert "first.invalid" in ok(admin.get("/admin/connections/crm"))["base_url"]

@@ -58,20 +58,26 @@ class Connections:
         with self._database.read() as sql:
             return _view(sql, self._vault.find(sql, caller.workspace, name))
 
-    def define(self, caller: Caller, name: str, new: NewConnection) -> ConnectionView:
-        """Create or replace a connection. Its grants stay."""
+    def define(
+        self, caller: Caller, name: str, new: NewConnection, *, replace: bool = True
+    ) -> ConnectionView:
+        """Create a connection, or replace one. Its grants stay."""
         caller.require("administer")
         where = {"workspace": caller.workspace, "name": name}
         definition = new.model_dump(exclude={"auth"})
         with self._record.transaction() as transaction:
             old = self._vault.load(transaction.connection, lock=True, **where)
-            credential = _credential_for(new, old[0] if old else None)
+            credential = _credential_for(new, old[0] if old and replace else None)
             columns = {
                 "definition": definition,
                 "sealed_credential": self._vault.seal(credential),
                 "updated_at": now_ms(),
             }
-            upsert(transaction.connection, connections, where | columns, **columns)
+            changes = columns if replace else {}
+            if not upsert(transaction.connection, connections, where | columns, **changes):
+                raise ToolcellError(
+                    "invalid_request", f"There is already a connection named {name}."
+                )
             _note(transaction, caller, name, "define", auth=credential.auth.type, **definition)
         return self.show(caller, name)
 

@@ -56,14 +56,14 @@ class Listing:
 def source_listing(path: str, text: str, part: int) -> Listing:
     # A lone CR ends a line for Python. It stays in the text, where it is marked.
     lines = text.replace("\r\n", "\n").replace("\r", "\r\n").removesuffix("\n").split("\n")
-    shown, part, parts = _window(len(lines), part)
+    shown, part, parts = window(len(lines), LINES_PER_PART, part)
     spans = _spans(lines[: shown.stop]) if path.endswith(".py") else {}
     return Listing([Line(_paint(lines[i], spans.get(i, [])), i + 1) for i in shown], part, parts)
 
 
 def diff_listing(unified: str, part: int) -> Listing:
     rows = list(_diff_rows(unified))
-    shown, part, parts = _window(len(rows), part)
+    shown, part, parts = window(len(rows), LINES_PER_PART, part)
     lines = [
         Line(marked(text.replace("\r", "\r\n").removesuffix("\n")), new, old, kind)
         for kind, text, old, new in rows[shown.start : shown.stop]
@@ -71,10 +71,11 @@ def diff_listing(unified: str, part: int) -> Listing:
     return Listing(lines, part, parts)
 
 
-def _window(count: int, part: int) -> tuple[range, int, int]:
-    parts = max(1, -(-count // LINES_PER_PART))
+def window(count: int, size: int, part: int) -> tuple[range, int, int]:
+    """The items in the nearest part that exists, its number, and how many parts there are."""
+    parts = max(1, -(-count // size))
     part = min(max(part, 1), parts)
-    return range((part - 1) * LINES_PER_PART, min(part * LINES_PER_PART, count)), part, parts
+    return range((part - 1) * size, min(part * size, count)), part, parts
 
 
 def _spans(lines: list[str]) -> dict[int, list[Span]]:

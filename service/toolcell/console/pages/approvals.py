@@ -1,7 +1,9 @@
 """The inbox, and answering what waits in it."""
 
+from threading import Lock
 from typing import Any, Final, get_args
 
+from cachetools import LRUCache, cached
 from starlette.responses import JSONResponse, Response
 
 from toolcell.console.pages.reader import read_whole
@@ -19,7 +21,6 @@ _SHOWN: Final = 10  # of each kind, in the inbox
 _ROOM: Final = 120_000  # characters for all the arguments of one approval
 _STATES: Final[tuple[ApprovalState | None, ...]] = (None, *get_args(ApprovalState))
 _COUNTED: Final[tuple[ReviewState, ...]] = ("quarantined", "flagged", "unreviewed")
-_known_targets: dict[str, list[Excerpt]] = {}
 
 
 @pages.get("/", right="answer approvals")
@@ -119,12 +120,8 @@ def _values(approval: ApprovalView) -> dict[str, tuple[str, Any]]:
     return values
 
 
+@cached(LRUCache(1000), key=lambda _request, approval_id: approval_id, lock=Lock())
 def _targets(request: PageRequest, approval_id: str) -> list[Excerpt]:
     """Remembered: the inbox is fetched every few seconds, and arguments are large and fixed."""
-    if (found := _known_targets.get(approval_id)) is None:
-        arguments = request.service.approvals.show(request.caller, approval_id).arguments or ()
-        found = [Excerpt.of(each.value, 80) for each in arguments if each.static]
-        if len(_known_targets) > 1000:
-            _known_targets.clear()
-        _known_targets[approval_id] = found
-    return found
+    arguments = request.service.approvals.show(request.caller, approval_id).arguments or ()
+    return [Excerpt.of(each.value, 80) for each in arguments if each.static]

@@ -51,14 +51,12 @@ def connection_page(request: PageRequest) -> Response:
 @pages.post("/settings/new-connection", back=new_connection_page)
 def create(request: PageRequest) -> Response:
     name = TypeAdapter[str](Name).validate_python(request.field("name"))
-    if any(each.name == name for each in request.service.connections.all(request.caller)):
-        raise ToolcellError("invalid_request", f"There is already a connection named {name}.")
-    return _define(request, name)
+    return _define(request, name, replace=False)
 
 
 @pages.post("/settings/connections/{subject}", back=connection_page)
 def change(request: PageRequest) -> Response:
-    return _define(request, request.subject)
+    return _define(request, request.subject, replace=True)
 
 
 @pages.post("/settings/connections/{subject}/delete", back=connection_page)
@@ -106,7 +104,7 @@ def _callback(request: PageRequest) -> str:
     return f"{request.origin}{ROOT}{_CALLBACK}"
 
 
-def _define(request: PageRequest, name: str) -> Response:
+def _define(request: PageRequest, name: str, *, replace: bool) -> Response:
     fields: dict[str, Any] = {
         "base_url": request.field("base_url"),
         "description": request.field("description"),
@@ -119,7 +117,8 @@ def _define(request: PageRequest, name: str) -> Response:
         typed = {part: request.form.get(f"auth-{part}") for part in _CREDENTIALS[kind]}
         given = {k: v.split() if k == "scopes" else v for k, v in typed.items() if v}
         fields["auth"] = {"type": kind, **given}
-    request.service.connections.define(request.caller, name, NewConnection.model_validate(fields))
+    new = NewConnection.model_validate(fields)
+    request.service.connections.define(request.caller, name, new, replace=replace)
     return request.redirect(f"/settings/connections/{name}", f"{name} is saved.")
 
 

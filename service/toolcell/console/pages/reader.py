@@ -4,6 +4,7 @@ from typing import Any, Final
 
 from starlette.responses import Response
 
+from toolcell.console.highlight import window
 from toolcell.console.request import PageRequest
 from toolcell.console.text import as_text
 from toolcell.errors import ToolcellError
@@ -20,9 +21,8 @@ def read_whole(request: PageRequest, values: dict[str, tuple[str, Any]], back: s
     if request.query("download"):
         saved = {"Content-Disposition": 'attachment; filename="value.txt"'}
         return Response(whole.encode(errors="backslashreplace"), 200, saved, "text/plain")
-    parts = max(1, -(-len(whole) // _PART))
-    part = min(max(request.number("part"), 1), parts)
-    text = whole[(part - 1) * _PART : part * _PART]
+    shown, part, parts = window(len(whole), _PART, request.number("part"))
+    text = whole[shown.start : shown.stop]
     return request.render(
         "reader.html", title=title, text=text, length=len(whole), part=part, parts=parts, back=back
     )
