@@ -69,4 +69,8 @@ def free_space(connection: Connection, file: Path) -> tuple[int, int]:
     disk = shutil.disk_usage(file.parent)
     query = "SELECT freelist_count * page_size FROM pragma_freelist_count, pragma_page_size"
     reusable: int = connection.exec_driver_sql(query).scalar_one()
-    return disk.free + reusable, min(RESERVE_BYTES, disk.total // 8)
+    return disk.free + reusable, reserve_on(disk.total)
+
+
+def reserve_on(disk_bytes: int) -> int:
+    return min(RESERVE_BYTES, disk_bytes // 8)

@@ -11,14 +11,17 @@ import tarfile
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import pytest
 
+from support.jails import as_function, opened
+from support.server import eventually
 from support.wheels import environments_in, local_index
 from toolcell.errors import ToolcellError
 from toolcell.policy import KB, MB
 from toolcell.runners.environments import builder
-from toolcell.runners.environments.disk_cache import size_of
+from toolcell.runners.environments.disk_cache import prune, size_of
 from toolcell.runners.environments.requirements import GUEST_REQUIREMENT
 from toolcell.runners.environments.target import Platform
 
@@ -195,6 +198,26 @@ def test_one_in_use_stays_whoever_prunes_and_however_old(publish, tmp_path, monk
     del held
     environments.prune()
     assert list((tmp_path / "environments").iterdir()) == []
+
+
+def test_a_cell_keeps_its_environment_and_a_call_brings_a_pruned_one_back(publish, tmp_path):
+    pins = sum(publish_large(publish, "a"), ())
+    (tmp_path / "environments").mkdir()
+
+    def is_pruned():
+        prune(tmp_path / "environments", most_bytes=0, unused_seconds=0)
+        return not installed(tmp_path)
+
+    with opened("bubblewrap", tmp_path, pool={"idle_seconds": 1}) as jail:
+        job = jail.job(as_function("time.sleep(0.5); import a; return a.TAG"))
+        job.program = replace(job.program, requirements=pins)
+        running = jail.begin(job)
+        eventually(lambda: jail.pool.stats().busy)
+        while not running.done():
+            assert not is_pruned()
+        assert running.result().result == b'"py3-none-any"'
+        eventually(is_pruned)
+        assert jail.run(job).result == b'"py3-none-any"'
 
 
 def test_folders_with_no_note_count_towards_the_limit(tmp_path):

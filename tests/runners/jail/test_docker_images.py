@@ -64,11 +64,13 @@ def test_a_pull_goes_on_without_a_broken_helper_and_reports_its_own_failure(mock
         docker_image.pull(engine, "registry.invalid/python:3")
 
 
-def test_a_build_fails_on_error_detail_alone(mock_engine):
+def test_a_build_fails_on_error_detail_alone(mock_engine, tmp_path):
     engine, events, _ = mock_engine
     events += [{"stream": "Step 1"}, {"errorDetail": {"code": 1, "message": "no space left"}}]
     with pytest.raises(SetupError, match=r"could not build .*no space left"):
-        docker_image.build(engine, "a:b", shipped("images/environment.Dockerfile"), "base", {})
+        docker_image.build(
+            engine, "a:b", shipped("images/environment.Dockerfile"), "base", {}, tmp_path
+        )
 
 
 def environment(tmp_path):

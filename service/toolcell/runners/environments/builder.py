@@ -34,7 +34,6 @@ log = logging.getLogger(__name__)
 
 RESOLUTION_SECONDS = 7 * 86_400
 INSTALLS_AT_ONCE: Final = 6  # for one build
-SPARE_DISK_BYTES = 2 << 30  # the record may share this disk, and must not be crowded out
 
 
 class Environments:
@@ -158,7 +157,7 @@ class Environments:
     def _check_may_go_on(self) -> None:
         if self._closed:
             raise ToolcellError("jail_unavailable", "The service is shutting down.")
-        if shutil.disk_usage(self._root).free < SPARE_DISK_BYTES:
+        if not disk_cache.has_room(self._root):
             raise ToolcellError(
                 "jail_unavailable",
                 "The service has too little free disk space to install this tool's dependencies.",

@@ -17,6 +17,8 @@ from typing import NamedTuple
 
 import msgspec
 
+from toolcell.store.sqlite import reserve_on
+
 
 class Note(msgspec.Struct):
     size: int  # in bytes, without the files that it shares with its parts
@@ -80,6 +82,12 @@ def prune(root: Path, most_bytes: int, unused_seconds: float) -> None:
         linked = any(key in entry.note.parts for entry in entries.values())
         if not linked and _remove_unless_used(entries[key].path):
             total -= entries.pop(key).note.size
+
+
+def has_room(folder: Path, size: int = 0) -> bool:
+    """Twice the record's reserve must stay free, since a build is only looked at now and then."""
+    disk = shutil.disk_usage(folder)
+    return disk.free - size >= 2 * reserve_on(disk.total)
 
 
 def size_of(path: Path, *, shared: bool = True) -> int:

@@ -27,6 +27,7 @@ import toolcell_jail
 from toolcell.errors import SetupError, ToolcellError
 from toolcell.policy import MB, Policy, shipped
 from toolcell.runners.environments.builder import Environments
+from toolcell.runners.environments.disk_cache import has_room
 from toolcell.runners.environments.requirements import GUEST_MODULES, GUEST_REQUIREMENT
 from toolcell.runners.environments.target import Platform
 from toolcell.runners.jail.launchers import base, docker_image
@@ -212,7 +213,9 @@ class DockerLauncher:
                     libraries = environments.build(environments.resolve([])).path
                     files = self._files | docker_image.files_in(libraries, f"{layout.LIBRARIES}/0")
                     recipe = shipped("images/cell.Dockerfile")
-                    docker_image.build(engine, self._image, recipe, self._base, files)
+                    docker_image.build(
+                        engine, self._image, recipe, self._base, files, Path(scratch)
+                    )
         return self._image
 
     def _image_with(self, engine: APIClient, environment: Path) -> str:
@@ -223,8 +226,13 @@ class DockerLauncher:
         with self._building[tag]:
             if not docker_image.mark_used(engine, tag):
                 files = docker_image.files_in(environment, layout.ENVIRONMENT, bytecode=True)
-                self._prune(engine, room=sum(path.stat().st_size for path in files.values()))
-                docker_image.build(engine, tag, recipe, self._plain_image(engine), files)
+                size = sum(path.stat().st_size for path in files.values())
+                scratch = environment.parent
+                self._prune(engine, room=size)
+                # For the context, and for the engine's copy and layer, which may be on this disk.
+                if not has_room(scratch, 3 * size):
+                    raise SetupError(f"{scratch} has too little free disk space to build {tag}.")
+                docker_image.build(engine, tag, recipe, self._plain_image(engine), files, scratch)
         return tag
 
     def _prune(self, engine: APIClient, room: int = 0) -> None:

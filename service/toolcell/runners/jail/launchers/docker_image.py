@@ -68,10 +68,13 @@ def pull(engine: APIClient, name: str) -> None:
     )
 
 
-def build(engine: APIClient, tag: str, dockerfile: Path, base: str, files: Files) -> None:
+def build(
+    engine: APIClient, tag: str, dockerfile: Path, base: str, files: Files, scratch: Path
+) -> None:
+    """The build context is kept in the folder `scratch` while it is sent."""
     log.info("Building the image %s", tag)
     entries = {"Dockerfile": dockerfile} | {f"root{name}": files[name] for name in files}
-    with tempfile.TemporaryFile() as context:
+    with tempfile.TemporaryFile(dir=scratch) as context:
         with tarfile.open(fileobj=context, mode="w") as archive:
             for name, source in entries.items():
                 content = source if isinstance(source, bytes) else source.read_bytes()
