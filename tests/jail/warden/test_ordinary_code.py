@@ -1,5 +1,7 @@
 """Ordinary code works unchanged, and is never accused."""
 
+from pathlib import Path
+
 import pytest
 
 from support.jails import Hooks, as_function
@@ -47,6 +49,23 @@ STANDARD = {
         """,
         [[1], 2, 3],
     ),
+    "a chosen start method": (
+        """
+        import multiprocessing as mp
+        mp.set_start_method("fork")
+        with mp.Pool(1) as pool: return pool.map(abs, [-1])
+        """,
+        [1],
+    ),
+    "a cloned file": (  # as `Path.copy` tries first
+        """
+        import errno, fcntl
+        try: fcntl.ioctl(open("b", "w"), 0x40049409, os.open("a", os.O_CREAT))
+        except OSError as error: return error.errno == errno.EOPNOTSUPP
+        """,
+        True,
+    ),
+    "the boot id": ("return open('/proc/sys/kernel/random/boot_id').read()", ""),
     "a child's status": ("return os.wait()[1] >> 8 if os.fork() else os._exit(5)", 5),
     "copy2": (
         """
@@ -120,6 +139,13 @@ def test_the_standard_library_works(jail, name):
     assert jail.value(body) == expected
 
 
+def test_path_copy_works(jail):
+    if jail.value("return sys.version_info < (3, 14)"):
+        pytest.skip("new in Python 3.14")
+    body = "from pathlib import Path; return Path('a').copy('b').read_text()"
+    assert jail.value(body, files={"a": b"alpha"}) == "alpha"
+
+
 def test_every_standard_module_imports_without_a_violation(jail):
     body = """
         imported = 0
@@ -139,12 +165,38 @@ def test_popular_libraries_work(library_jail, name, preloaded):
 
 
 @pytest.mark.parametrize("imports", [["matplotlib"], []])
-def test_savefig_hands_back_the_figure_and_no_cache(library_jail, imports):
+def test_savefig_returns_the_figure_and_no_cache(library_jail, imports):
     body = "import matplotlib.pyplot as plt; plt.plot([1, 2]); plt.title('é'); plt.savefig('a.png')"
     for _ in range(2):
         hooks = Hooks()
         library_jail.value(body, imports=imports, hooks=hooks)
         assert {path: data[:4] for path, data in hooks.kept.items()} == {"a.png": b"\x89PNG"}
+
+
+def host_fonts():
+    if not (
+        fonts := [path for path in Path("/usr/share/fonts").rglob("*.ttf") if not path.is_symlink()]
+    ):
+        pytest.skip("this host has no fonts")
+    return fonts
+
+
+def test_a_host_font_is_readable_by_its_path(jail):
+    font = host_fonts()[0]
+    assert jail.value(f"return len(open('{font}', 'rb').read())") == font.stat().st_size
+
+
+def test_matplotlib_finds_the_host_s_fonts(library_jail):
+    body = (
+        "from matplotlib.font_manager import fontManager as m; return [f.fname for f in m.ttflist]"
+    )
+    assert set(library_jail.value(body, imports=["matplotlib"])) & set(map(str, host_fonts()))
+
+
+@pytest.mark.parametrize("library", ["asyncio", "multiprocessing", "matplotlib"])
+def test_no_preloaded_library_has_fixed_the_start_method(library_jail, library):
+    body = "import multiprocessing as mp; return mp.get_start_method(True), mp.get_start_method()"
+    assert library_jail.value(body, imports=[library]) == [None, "fork"]
 
 
 def test_numpy_draws_differ_on_each_call(library_jail):
