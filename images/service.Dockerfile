@@ -3,8 +3,10 @@
 ARG BASE_IMAGE=python:3.13-slim
 FROM ${BASE_IMAGE}
 
-RUN dpkg --status bubblewrap libseccomp2 > /dev/null 2>&1 || { apt-get update \
-    && apt-get install --yes --no-install-recommends bubblewrap libseccomp2 \
+# Tools can read the fonts. WenQuanYi Micro Hei covers Chinese, Japanese and Korean.
+ARG PACKAGES="bubblewrap libseccomp2 fonts-dejavu-core fonts-wqy-microhei"
+RUN dpkg --status $PACKAGES > /dev/null 2>&1 || { apt-get update \
+    && apt-get install --yes --no-install-recommends $PACKAGES \
     && rm -rf /var/lib/apt/lists/*; }
 
 # Official images ship no bytecode, and nothing can add it once the root is read-only.

@@ -15,7 +15,8 @@ PROJECT = Path(__file__).parents[2]
 
 PACKAGES = (
     "base-passwd,coreutils,dash,dpkg,libc-bin,passwd,"
-    "python3-venv,libstdc++6,tzdata,libseccomp2,bubblewrap,postgresql-15,haproxy"
+    "python3-venv,libstdc++6,tzdata,libseccomp2,bubblewrap,postgresql-15,haproxy,"
+    "fonts-dejavu-core,fonts-wqy-microhei"
 )
 # Unpacking takes a third of the time of installing. This does the part of an install that matters.
 INSTALL = r"""
@@ -27,7 +28,7 @@ cp usr/share/base-passwd/passwd.master etc/passwd
 cp usr/share/base-passwd/group.master etc/group
 chroot . sh -ec 'ldconfig; useradd --system postgres; useradd --system haproxy'
 printf 'Package: %s\nStatus: install ok installed\nVersion: 1\nArchitecture: all\n\n' \
-    bubblewrap libseccomp2 > var/lib/dpkg/status
+    bubblewrap libseccomp2 fonts-dejavu-core fonts-wqy-microhei > var/lib/dpkg/status
 # Half of the size: manuals, translations, and PostgreSQL's optional query compiler.
 rm -r usr/share/doc usr/share/locale usr/share/i18n usr/share/man usr/lib/*/libLLVM* \
     usr/lib/*/libz3* usr/lib/postgresql/*/lib/llvmjit* usr/lib/postgresql/*/lib/bitcode

@@ -44,6 +44,7 @@ class Call:
         self.labels: Labels = version.result_labels  # only ever joined with more
         self.parents: dict[str, None] = {}  # an ordered set
         self.outputs: list[tuple[str, blobs.Blob]] = []
+        self.blob_writer = blobs.Writer(database)
         self.effects = Effects(gate, self.id)
         self.base_urls: dict[str, str] = {}  # of its connections
         self.settings = NO_SETTINGS
@@ -89,7 +90,7 @@ class Call:
 
     async def keep(self, path: str, chunks: AsyncIterator[bytes]) -> None:
         if not self.sent.dry_run:
-            self.outputs.append((path, await blobs.put_stream(self._database, chunks)))
+            self.outputs.append((path, await self.blob_writer.put(chunks)))
 
     def progress(self, message: str, percent: float | None) -> None:
         if self._on_progress:

@@ -11,7 +11,7 @@ from toolcell.errors import ToolcellError
 from toolcell.models import EncodedReply
 from toolcell.policy import Policy
 from toolcell.provenance import labels
-from toolcell.provenance.files import File, add_file, new_file
+from toolcell.provenance.files import File, add_outputs, new_file
 from toolcell.runners.record_outcome import note_outcome
 from toolcell.store import blobs
 from toolcell.tools.review import count_violation
@@ -34,8 +34,8 @@ class Recorder:
     async def failure(self, call: Call, error: ToolcellError) -> EncodedReply:
         shown = call.effects.explain(replies.as_shown(call, error))
         reply = await self._commit(call, lambda: replies.failure(call, shown), (), error, shown)
-        for _, blob in call.outputs:
-            await asyncio.to_thread(blobs.discard, self._record.database, blob.id)
+        if stored := [blob.id for _, blob in call.outputs]:
+            await asyncio.to_thread(blobs.discard, self._record.database, *stored)
         return reply
 
     async def cancellation(self, call: Call) -> None:
@@ -74,8 +74,9 @@ class Recorder:
             with self._record.transaction(synced=bool(effects)) as transaction:
                 connection = transaction.connection
                 transaction.add(entry)
-                for file in outputs:
-                    add_file(connection, file, [call.id])
+                if outputs:
+                    call.blob_writer.flush(connection)
+                    add_outputs(connection, outputs, call.id)
                 if violation:
                     count_violation(transaction, call.version, violation, self._quarantine)
                 reply = make_reply()

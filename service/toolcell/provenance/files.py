@@ -86,6 +86,11 @@ def add_file(connection: Connection, file: File, parents: Iterable[str] = ()) ->
     graph.connect(connection, file.id, parents)
 
 
+def add_outputs(connection: Connection, outputs: Collection[File], call_id: str) -> None:
+    connection.execute(insert(files), [file.row() for file in outputs])
+    graph.connect_new(connection, [file.id for file in outputs], call_id)
+
+
 def stored_files(connection: Connection, column: str, values: Collection[str]) -> list[File]:
     """The files with one of these values in a column. Their labels leave out later marks."""
     rows = connection.execute(select(files).where(files.c[column].in_(values)))

@@ -7,7 +7,7 @@ was made is reached like any other.
 from collections.abc import Collection, Iterable, Iterator
 from typing import Final
 
-from sqlalchemy import Connection, Select, func, select
+from sqlalchemy import Connection, Select, func, insert, select
 
 from toolcell import jsontext
 from toolcell.audit.reader import actor_of, entry_rows, select_calls
@@ -36,6 +36,11 @@ def connect(connection: Connection, child: str, parents: Iterable[str]) -> None:
     for parent in parents:
         if parent != child:
             upsert(connection, edges, {"child": child, "parent": parent})
+
+
+def connect_new(connection: Connection, children: Iterable[str], parent: str) -> None:
+    """In one statement, for children that have no edges yet."""
+    connection.execute(insert(edges), [{"child": child, "parent": parent} for child in children])
 
 
 def parents_of(connection: Connection, nodes: Collection[str]) -> Iterator[tuple[str, str]]:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import accumulate
 from typing import Final
 
-from sqlalchemy import Connection, delete, func, insert, select
+from sqlalchemy import Connection, bindparam, delete, func, insert, select
 
 from toolcell import jsontext
 from toolcell.errors import ToolcellError
@@ -40,29 +40,57 @@ def get(connection: Connection, blob_id: str) -> bytes:
     return b"".join(connection.scalars(query))
 
 
+class Writer:
+    """Stores streams in short transactions, so that calls are recorded in between.
+
+    Small streams share a transaction. What is left at the end waits for `flush`.
+    """
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._rows: list[dict[str, object]] = []
+        self._rows_size = 0
+
+    async def put(self, stream: AsyncIterator[bytes], at_once: bool = False) -> Blob:
+        """With `at_once`, none of it waits."""
+        blob_id, hasher = new_id("blob"), hashlib.sha256()
+        pending, number, size = bytearray(), 0, 0
+
+        def store(data: bytes) -> None:
+            hasher.update(data)
+            with self._database.write() as connection:
+                self.flush(connection)
+
+        async def add(data: bytes) -> None:
+            self._rows.append({"blob_id": blob_id, "number": number, "data": data})
+            self._rows_size += len(data)
+            if self._rows_size < CHUNK_SIZE and not at_once:
+                hasher.update(data)
+            else:
+                await asyncio.to_thread(store, data)
+
+        try:
+            async for data in stream:
+                pending += data
+                size += len(data)
+                if len(pending) >= CHUNK_SIZE:
+                    await add(bytes(pending))
+                    pending, number = bytearray(), number + 1
+            if pending:
+                await add(bytes(pending))
+        except BaseException:
+            await asyncio.to_thread(discard, self._database, blob_id)
+            raise
+        return Blob(blob_id, "sha256:" + hasher.hexdigest(), size)
+
+    def flush(self, connection: Connection) -> None:
+        if self._rows:
+            connection.execute(insert(chunks), self._rows)
+            self._rows, self._rows_size = [], 0
+
+
 async def put_stream(database: Database, stream: AsyncIterator[bytes]) -> Blob:
-    """Store a stream in short transactions, so that calls are recorded in between."""
-    blob_id, hasher = new_id("blob"), hashlib.sha256()
-    pending, number, size = bytearray(), 0, 0
-
-    def store(number: int, data: bytes) -> None:
-        hasher.update(data)
-        with database.write() as connection:
-            connection.execute(insert(chunks), {"blob_id": blob_id, "number": number, "data": data})
-
-    try:
-        async for data in stream:
-            pending += data
-            size += len(data)
-            if len(pending) >= CHUNK_SIZE:
-                await asyncio.to_thread(store, number, bytes(pending))
-                pending, number = bytearray(), number + 1
-        if pending:
-            await asyncio.to_thread(store, number, bytes(pending))
-    except BaseException:
-        await asyncio.to_thread(discard, database, blob_id)
-        raise
-    return Blob(blob_id, "sha256:" + hasher.hexdigest(), size)
+    return await Writer(database).put(stream, at_once=True)
 
 
 async def stream(
@@ -89,6 +117,7 @@ def _locate(connection: Connection, blob_id: str, offset: int) -> tuple[int, int
     return number, offset - starts[number]
 
 
-def discard(database: Database, blob_id: str) -> None:
+def discard(database: Database, *blob_ids: str) -> None:
+    statement = delete(chunks).where(chunks.c.blob_id == bindparam("id"))
     with database.write() as connection:
-        connection.execute(delete(chunks).where(chunks.c.blob_id == blob_id))
+        connection.execute(statement, [{"id": blob_id} for blob_id in blob_ids])

@@ -113,7 +113,7 @@ class Version:
 
     @cached_property
     def program(self) -> Program:
-        beside = tuple(JobFile(file.id, file.path, file.size) for file in self.files[1:])
+        beside = tuple(JobFile(f.id, f.path, f.size, f.digest) for f in self.files[1:])
         build = self.build
         key = self.id if self.trusted else self.digest  # a worker keeps state under its key
         return Program(

@@ -118,9 +118,11 @@ class DockerLauncher:
             self._files = {name: path.read_bytes() for name, path in found.items()}
             # The engine itself lays /etc/hosts and /etc/resolv.conf over any in the image.
             self._files |= {name: text.encode() for name, text in base.SUPPLIED_FILES.items()}
+            self._fonts = _host_fonts()
+            font_sizes = {name: path.stat().st_size for name, path in self._fonts.items()}
             recipe = shipped("images/cell.Dockerfile").read_bytes()
             self._image = docker_image.tag_for(
-                docker_image.CELLS, base_id, recipe, self._files, GUEST_REQUIREMENT
+                docker_image.CELLS, base_id, recipe, self._files, font_sizes, GUEST_REQUIREMENT
             )
             self._plain_image(engine)
         return self._platform
@@ -214,7 +216,7 @@ class DockerLauncher:
                     files = self._files | docker_image.files_in(libraries, f"{layout.LIBRARIES}/0")
                     recipe = shipped("images/cell.Dockerfile")
                     docker_image.build(
-                        engine, self._image, recipe, self._base, files, Path(scratch)
+                        engine, self._image, recipe, self._base, files | self._fonts, Path(scratch)
                     )
         return self._image
 
@@ -239,6 +241,14 @@ class DockerLauncher:
         settings = self._policy.dependencies
         most_bytes = settings.disk_mb * MB - room
         docker_image.prune(engine, self._image, most_bytes, settings.unused_seconds)
+
+
+def _host_fonts() -> dict[str, Path]:
+    """They go into the image, at the paths where bubblewrap would mount them."""
+    fonts: dict[str, Path] = {}
+    for folder in layout.FONTS:
+        fonts |= docker_image.files_in(Path(folder), folder)
+    return {name: path for name, path in fonts.items() if os.access(path, os.R_OK)}
 
 
 @contextmanager
