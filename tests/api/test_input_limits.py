@@ -1,6 +1,7 @@
 """Input past each stated limit is refused by a service that has little memory to spend on it."""
 
 import resource
+from itertools import chain
 
 import pytest
 
@@ -21,6 +22,14 @@ def endless():
     return {"content": (b" " * MB for _ in range(64))}
 
 
+FILE_PART = b'Content-Disposition: form-data; name="file"; filename="a"\r\n\r\n'
+
+
+def endless_form(start):
+    kind = {"Content-Type": "multipart/form-data; boundary=b"}
+    return {"content": chain([start], endless()["content"]), "headers": kind}
+
+
 def package(files):
     files = {"package.toml": 'name = "kit"', **files}
     return {"json": {"files": [{"path": path, "content": text} for path, text in files.items()]}}
@@ -35,6 +44,8 @@ EXCESSES = {
     "body": ("/tools/echo/call", endless, "32 MB"),
     "MCP body": ("/mcp", endless, "32 MB"),
     "upload": ("/files?name=a", endless, "8 MB"),
+    "upload in a form": ("/files", lambda: endless_form(b"--b\r\n" + FILE_PART), "8 MB"),
+    "padding of a form": ("/files", lambda: endless_form(b""), "64 KB"),
     "nesting": ("/tools/echo/call", lambda: {"content": b"[" * 30 * MB}, "100 levels"),
     "nesting in text": (
         "/tools/echo/call",

@@ -8,15 +8,17 @@ from fastapi.responses import StreamingResponse
 
 from toolcell import models
 from toolcell.api.routing import CallerDep, Done, ServiceDep, guarded_router
+from toolcell.api.uploads import read_upload
 from toolcell.auth.tokens import IssuedToken, NewSession
 from toolcell.provenance.files import FileView
 from toolcell.provenance.values import ValueView
 
 router = guarded_router("values, files and sessions")
 
-_BYTES = {
-    "content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
-}
+_BINARY = {"type": "string", "format": "binary"}
+_BYTES = {"content": {"application/octet-stream": {"schema": _BINARY}}}
+_FORM = {"type": "object", "properties": {"file": _BINARY}, "required": ["file"]}
+_UPLOAD = {"content": _BYTES["content"] | {"multipart/form-data": {"schema": _FORM}}}
 
 
 class Endorsement(models.Request):
@@ -41,18 +43,25 @@ def endorse_value(
     return service.values.endorse(caller, value_id, endorsement.slot)
 
 
-@router.post("/files", status_code=201, openapi_extra={"requestBody": _BYTES})
+@router.post("/files", status_code=201, openapi_extra={"requestBody": _UPLOAD})
 async def upload_file(
     service: ServiceDep,
     caller: CallerDep,
     request: Request,
-    name: str,
+    name: str = "",
     flow: Literal["static", "fluid"] = "static",
 ) -> FileReply:
-    """The body is the file itself. An agent's upload is always fluid."""
-    size = int(request.headers.get("content-length", 0))
+    """The body is the file itself, or a form with one file, whose name is then the default.
+
+    An agent's upload is always fluid.
+    """
+    upload = await read_upload(request)
     file = await service.files.upload(
-        caller, name, request.stream(), marked_fluid=flow == "fluid", stated_size=size
+        caller,
+        name or upload.name,
+        upload.contents,
+        marked_fluid=flow == "fluid",
+        stated_size=upload.least_size,
     )
     return FileReply(file=file.view())
 
