@@ -1,10 +1,13 @@
 """A diff is right whatever it is given, and ends."""
 
 import random
+from types import SimpleNamespace
 
 import pytest
 
-from toolcell.tools.diffs import unified_diff
+from toolcell.tools.contract import Contract
+from toolcell.tools.diffs import unified_diff, version_diff
+from toolcell.tools.version import Build
 
 
 def patched(old, diff):
@@ -38,3 +41,15 @@ def test_a_small_change_to_a_long_file_stays_small():
     assert [line for line in diff.splitlines() if line[0] in "+-"] == [
         *("--- a/a", "+++ b/a", "-def step_77():", "+def step_x():")
     ]
+
+
+def test_a_change_of_pins_alone_is_in_the_diff():
+    def pinned(pin):
+        file = SimpleNamespace(path="a.py", size=1, digest="sha256:0")
+        contract, build = Contract("", {}, {}, 1000), Build("a", requirements=(pin,))
+        return SimpleNamespace(
+            files=[file], contract=contract, build=build, runner="jail", labels=()
+        )
+
+    diff = version_diff(pinned("lxml==5.0"), pinned("lxml==6.0"), lambda _: {"a.py": "1"})
+    assert '-    "lxml==5.0"\n+    "lxml==6.0"\n' in diff and "a.py" not in diff

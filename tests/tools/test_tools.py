@@ -1,3 +1,4 @@
+import base64
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -156,6 +157,32 @@ def test_an_admin_reads_the_source_and_its_diff(agent, admin):
     assert ok(admin.get(f"/admin/versions/{second}/source"))["files"] == {"echo.py": SHOUT}
     diff = ok(admin.get(f"/admin/versions/{second}/diff"))["diff"]
     assert "-    return text\n+    return text.upper()\n" in diff
+
+
+def changed_lines(admin, version):
+    diff = ok(admin.get(f"/admin/versions/{version['id']}/diff"))["diff"]
+    return [line[0] + line[1:].strip(" ,") for line in diff.split("\n") if line[:2] in ("- ", "+ ")]
+
+
+def test_a_diff_shows_a_change_of_the_contract_alone(agent, admin):
+    assert '+"mode": "read_only"' in changed_lines(admin, agent.add(ECHO, mode="read_only"))
+    changed = changed_lines(admin, agent.add(ECHO, mode="destructive", connections=["crm"]))
+    assert {'-"mode": "read_only"', '+"mode": "destructive"', '+"crm"'} <= set(changed)
+
+
+def test_a_diff_shows_that_the_same_code_is_now_tainted_or_jailed(human, admin):
+    human.add(ECHO)
+    changed = changed_lines(admin, human.add(ECHO, flow="fluid"))
+    assert {'-"runner": "trusted"', '+"runner": "jail"', '+"fluid"'} <= set(changed)
+
+
+@pytest.mark.parametrize("contents", [(b"a", b"a\n"), (b"\xff", b"\\xff")])
+def test_a_diff_shows_files_that_differ_but_look_alike(agent, admin, contents):
+    for each in contents:
+        file = {"path": "a.txt", "content": base64.b64encode(each).decode(), "encoding": "base64"}
+        version = agent.add(ECHO, files=[file])
+    diff = ok(admin.get(f"/admin/versions/{version['id']}/diff"))["diff"]
+    assert f"\n+({len(each)} bytes, sha256:" in diff
 
 
 def test_an_empty_manifest_is_none(agent):

@@ -1,12 +1,55 @@
-"""Unified diffs of text that may have been written to make `difflib` run for hours."""
+"""Unified diffs of versions, whose text may have been written to make `difflib` run for hours."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from difflib import Match, SequenceMatcher
 from itertools import accumulate
-from typing import Final
+from typing import Any, Final
+
+import msgspec
+
+from toolcell import jsontext
+from toolcell.provenance.files import File
+from toolcell.tools.version import Version
 
 _STEPS: Final = 3_000_000  # for one diff: under a second
+_LARGEST_INDENTED: Final = 200_000  # indenting can make deep JSON a hundred times larger
+
+
+def version_diff(
+    old: Version | None, new: Version, read: Callable[[Version], dict[str, str]]
+) -> str:
+    """Empty only where two versions would run alike. `read` gives a version's texts by path."""
+    before, after = read(old) if old else {}, read(new)
+    earlier = {file.path: file for file in old.files} if old else {}
+    for file in (each for each in new.files if each.path in earlier):
+        # Such as a final newline, or a byte that is shown as an escape.
+        if _lines(before[file.path]) == _lines(after[file.path]):
+            before[file.path], after[file.path] = placeholder(earlier[file.path]), placeholder(file)
+    # Apart from the files, so that none can take its place.
+    terms = unified_diff(_terms_text(old) if old else {}, _terms_text(new))
+    return unified_diff(before, after) + terms
+
+
+def placeholder(file: File) -> str:
+    """Stands for contents that cannot be shown."""
+    return f"({file.size} bytes, {file.digest})\n"
+
+
+def terms_of(version: Version) -> dict[str, Any]:
+    """All that decides how a version runs, besides the contents of its files."""
+    terms: dict[str, Any] = msgspec.to_builtins(version.contract)
+    return terms | {
+        "requirements": list(version.build.requirements),
+        "runner": version.runner,
+        "labels": sorted(version.labels),
+    }
+
+
+def _terms_text(version: Version) -> dict[str, str]:
+    compact = jsontext.dumps(terms_of(version))
+    indent = 2 if len(compact) < _LARGEST_INDENTED else 0
+    return {"The contract": msgspec.json.format(compact, indent=indent).decode()}
 
 
 def unified_diff(old: Mapping[str, str], new: Mapping[str, str]) -> str:

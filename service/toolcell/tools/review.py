@@ -1,5 +1,6 @@
 """Reviewing code: reading and comparing versions; endorsing, quarantining and releasing them."""
 
+from functools import partial
 from typing import Any, Literal
 
 from sqlalchemy import ColumnElement, Connection, Select, func, or_, select, update
@@ -15,7 +16,7 @@ from toolcell.store.database import invalidate, upsert
 from toolcell.store.ids import now_ms
 from toolcell.store.tables import reviews, tools, versions
 from toolcell.tools.catalog import IS_CURRENT, change_tool, make_current, version_by_id
-from toolcell.tools.diffs import unified_diff
+from toolcell.tools.diffs import placeholder, version_diff
 from toolcell.tools.version import Version, select_versions
 from toolcell.tools.views import VersionSummary, summary
 
@@ -70,7 +71,7 @@ class Review:
         texts = {}
         with self._database.read() as connection:
             for file in version.files:
-                texts[file.path] = f"({file.size} bytes, {file.digest})\n"
+                texts[file.path] = placeholder(file)
                 if file.kind != "data" or file.size <= 1 << 20:
                     content = blobs.get(connection, kept_blob(file))
                     if b"\0" not in content:
@@ -78,14 +79,14 @@ class Review:
         return texts
 
     def diff(self, caller: Caller, version_id: str, against_id: str | None = None) -> str:
-        """A unified diff from another version; by default from the one before."""
+        """A unified diff of files and terms from another version; by default the one before."""
         new = self.version(caller, version_id)
         if against_id is None:
             before = select(versions.c.id).filter_by(tool_id=new.tool_id, number=new.number - 1)
             with self._database.read() as connection:
                 against_id = connection.scalar(before)
-        old_texts = self.sources(caller, self.version(caller, against_id)) if against_id else {}
-        return unified_diff(old_texts, self.sources(caller, new))
+        old = self.version(caller, against_id) if against_id else None
+        return version_diff(old, new, partial(self.sources, caller))
 
     def endorse(self, caller: Caller, version_id: str) -> Version:
         """Take `unreviewed_code` off its future results, and the flag off its tool."""

@@ -2,7 +2,6 @@
 
 from typing import Any, get_args
 
-import msgspec
 from starlette.responses import Response, StreamingResponse
 
 from toolcell.console.highlight import diff_listing, source_listing
@@ -10,12 +9,11 @@ from toolcell.console.pages.reader import read_whole
 from toolcell.console.request import PageRequest
 from toolcell.console.routing import Pages
 from toolcell.console.schema_form import fields_of
-from toolcell.console.text import as_text
 from toolcell.errors import ToolcellError
 from toolcell.provenance.files import File
 from toolcell.schema.explain import annotation
 from toolcell.schema.tree import Schema
-from toolcell.tools.diffs import unified_diff
+from toolcell.tools.diffs import terms_of
 from toolcell.tools.review import ReviewState, as_seen
 from toolcell.tools.version import Version
 
@@ -55,9 +53,6 @@ def changes_page(request: PageRequest) -> Response:
     against_id = request.query("against") or (earlier[0].id if earlier else None)
     against = service.review.version(caller, against_id) if against_id else None
     unified = service.review.diff(caller, version.id, against_id)
-    if against:
-        before, after = ({"The contract": as_text(_terms(each))} for each in (against, version))
-        unified += unified_diff(before, after)
     return render_tab(
         request,
         "changes",
@@ -78,14 +73,14 @@ def contract_page(request: PageRequest) -> Response:
         version,
         fields=fields_of(contract.input_schema),
         returns=annotation(Schema(contract.output_schema).start()),
-        terms=_terms(version),
+        terms=terms_of(version),
     )
 
 
 @pages.get("/versions/{subject}/whole")
 def whole_contract(request: PageRequest) -> Response:
     version = shown_version(request)
-    values = {"contract": (f"The contract of {version.name}", _terms(version))}
+    values = {"contract": (f"The contract of {version.name}", terms_of(version))}
     return read_whole(request, values, f"/versions/{version.id}/contract")
 
 
@@ -142,9 +137,3 @@ def render_tab(request: PageRequest, tab: str, version: Version, **context: Any)
 
 def _chosen_file(request: PageRequest, version: Version) -> File:
     return version.files[min(request.number("file", 0), len(version.files) - 1)]
-
-
-def _terms(version: Version) -> dict[str, Any]:
-    """All that the digest covers besides the files."""
-    terms: dict[str, Any] = msgspec.to_builtins(version.contract)
-    return terms | {"requirements": list(version.build.requirements)}
