@@ -66,6 +66,8 @@ def run_in_service(client, job: Job, samples: Path, folder: Path) -> tuple[objec
         reply = client.call(job.name, arguments, refs=refs)
     except ToolcellError as error:
         raise Failed(f"{error.code}: {error.message}") from error
+    if reply.warnings:
+        print(f"{job.name:22} warns: {' '.join(reply.warnings)}")
     paths = [folder / Path(file.path).name for file in reply.files]
     for file, path in zip(reply.files, paths, strict=True):
         client.download(file, path)

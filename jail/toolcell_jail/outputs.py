@@ -8,8 +8,11 @@ from toolcell_jail import layout
 MAX_PATH = 1024
 MAX_NAMED_IN_WARNING = 5
 CACHES = ("__pycache__", ".cache")
-HOME_CACHES = (".config", ".local", ".duckdb", ".matplotlib")
-SHARED_MEMORY_OBJECTS = ("sem.", "psm_", "__KMP")  # of multiprocessing and OpenMP
+# Beginnings of paths. Libraries keep their settings in hidden files at home.
+PRIVATE = (f"{layout.SHARED_MEMORY}/", *(f"{home}/." for home in layout.HOMES))
+# What multiprocessing and OpenMP leave behind.
+LEFTOVERS = tuple(f"{layout.SHARED_MEMORY}/{name}" for name in ("sem.", "psm_", "__KMP"))
+SQLITE_SHM_UNIT = 32 << 10
 
 
 class OverLimit(Exception):
@@ -53,11 +56,9 @@ class Outputs:
             for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
                 if len(os.fsencode(entry.path)) > MAX_PATH:
                     raise OverLimit(f"{MAX_PATH} bytes for the path of a file that it writes")
-                if _is_cache(folder, entry.name):
+                if entry.name in CACHES or entry.path.startswith(LEFTOVERS):
                     continue
-                if _is_private(folder, entry.name):
-                    self._leave_out(entry.path)
-                elif entry.is_file(follow_symlinks=False):
+                if entry.is_file(follow_symlinks=False) and not self._is_private(entry.path):
                     yield base, entry.path
                 elif entry.is_dir(follow_symlinks=False):
                     _allow(entry.path, os.R_OK | os.X_OK)
@@ -65,11 +66,16 @@ class Outputs:
                 elif not self._is_as_given(entry.path):
                     self._leave_out(entry.path)
 
+    def _is_private(self, path: str) -> bool:
+        return self._root == "/" and path.startswith(PRIVATE)  # a worker's folder may be anywhere
+
     def _is_output(self, path: str) -> bool:
         _allow(path, os.R_OK)
         # SQLite leaves these beside a database in WAL mode, even after only reading it.
         if path.endswith(("-shm", "-wal")) and os.path.lexists(path[:-4]):
-            return path.endswith("-wal") and _has_data(path) and not self._is_as_given(path)
+            size = os.path.getsize(path)
+            if size == 0 or (path.endswith("-shm") and size % SQLITE_SHM_UNIT == 0):
+                return False
         log = f"{path}-wal"  # holds changes to the database, and is of no use without it
         return not self._is_as_given(path) or (_has_data(log) and not self._is_as_given(log))
 
@@ -83,18 +89,6 @@ class Outputs:
 
     def _leave_out(self, path: str) -> None:
         self._left_out.append("/" + os.path.relpath(path, self._root))
-
-
-def _is_cache(folder: str, name: str) -> bool:
-    return (
-        name in CACHES
-        or (folder in layout.HOMES and name in HOME_CACHES)
-        or (folder == layout.SHARED_MEMORY and name.startswith(SHARED_MEMORY_OBJECTS))
-    )
-
-
-def _is_private(folder: str, name: str) -> bool:
-    return folder == layout.SHARED_MEMORY or (folder in layout.HOMES and name.startswith("."))
 
 
 def _has_data(path: str) -> bool:

@@ -109,14 +109,14 @@ def test_files_saved_at_home_are_returned_and_caches_are_not(jail):
     hooks = Hooks()
     body = """
         for path in ("~/a", "~/Documents/b", "/home/user/c", "/mnt/user-data/outputs/d",
-                     "~/.cache/no", "~/.config/matplotlib/no", "/home/user/.unknown/no"):
+                     "~/.cache/no", "/home/user/.unknown/no"):
             path = os.path.expanduser(path)
             os.makedirs(os.path.dirname(path), exist_ok=True)
             open(path, "w").close()
     """
     (warning,) = jail.call(body, hooks=hooks).warnings
     assert set(hooks.kept) == {"a", "Documents/b", "c", "d"}
-    assert "(1 in all): '/home/user/.unknown'." in warning
+    assert "(1 in all): '/home/user/.unknown/no'." in warning
 
 
 def test_a_write_outside_says_where_to_write(jail):

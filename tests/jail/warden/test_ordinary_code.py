@@ -169,7 +169,7 @@ def test_savefig_returns_the_figure_and_no_cache(library_jail, imports):
     body = "import matplotlib.pyplot as plt; plt.plot([1, 2]); plt.title('é'); plt.savefig('a.png')"
     for _ in range(2):
         hooks = Hooks()
-        library_jail.value(body, imports=imports, hooks=hooks)
+        assert library_jail.call(body, imports=imports, hooks=hooks).warnings == []
         assert {path: data[:4] for path, data in hooks.kept.items()} == {"a.png": b"\x89PNG"}
 
 
