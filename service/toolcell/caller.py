@@ -42,6 +42,10 @@ class Caller:
     bind: Mapping[str, Any] = field(default_factory=dict)  # a session's values, by TOOL.PARAMETER
     expires_at: int | None = None
 
+    @property
+    def full_name(self) -> str:
+        return f"{self.workspace}/{self.actor}"
+
     def require(self, right: Right) -> None:
         if right not in self.rights:
             raise ToolcellError("forbidden", f"This token may not {right} (role: {self.role}).")

@@ -5,6 +5,7 @@ import logging
 import resource
 import signal
 import socket
+import sys
 from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
 
@@ -12,8 +13,8 @@ import uvicorn
 import uvloop
 from fastapi import FastAPI
 
+from toolcell.api.admission import Admitting
 from toolcell.api.app import make_api
-from toolcell.api.body_limit import BodyLimit
 from toolcell.api.slow_clients import TimeoutProtocol, drop_deaf_peers
 from toolcell.console.site import mount_console
 from toolcell.errors import SetupError
@@ -54,6 +55,8 @@ async def _serve(settings: Settings, host: str, port: int, on_ready: OnReady, lo
             signal.signal(number, server.handle_exit)
         shown_host = f"[{host}]" if ":" in host else host
         on_ready(service, f"http://{shown_host}:{listener.getsockname()[1]}")
+        # A thread that is at work hands the event loop its turn this soon, and not after 5 ms.
+        sys.setswitchinterval(0.0002)
         gc.freeze()  # or every full collection would walk all that was imported, in some call
         await server.serve([listener])
 
@@ -61,7 +64,7 @@ async def _serve(settings: Settings, host: str, port: int, on_ready: OnReady, lo
 def _http_server(app: FastAPI, policy: Policy) -> uvicorn.Server:
     longest_call = policy.pool.queue_seconds + policy.limits.max_timeout_ms // 1000
     config = uvicorn.Config(
-        BodyLimit(app, policy.limits.request_mb),
+        Admitting(app, app.state.service),
         http=TimeoutProtocol,
         lifespan="off",
         ws="none",

@@ -3,11 +3,11 @@
 import asyncio
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from toolcell.admission import Admission, metering
 from toolcell.audit.call_stats import CallStats
 from toolcell.audit.reader import Entries
 from toolcell.audit.retention import Retention
@@ -67,6 +67,7 @@ class Service:
         self, policy: Policy, database: Database, jail: JailRunner, trusted: TrustedRunner
     ) -> None:
         self.policy = policy
+        self.admission = Admission(policy.pool)
         self.database = database
         self.jail = jail
         self.keys = Keys(database)
@@ -131,9 +132,7 @@ async def open_service(settings: Settings, *, background: bool = True) -> AsyncI
     """Raises SetupError, with the remedy, unless the database opens and the jail proves itself."""
     policy, data_dir = settings.policy, settings.data_dir.resolve()
     async with AsyncExitStack() as stack:
-        # Some work holds a thread for long, such as building an environment, and the default
-        # is only a few threads for each core.
-        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(256))
+        metering.install(asyncio.get_running_loop())
         database = Database(data_dir, settings.database_url)
         stack.callback(database.close)
         jail = await open_jail(policy, settings.jail, data_dir)

@@ -155,27 +155,3 @@ def test_a_costly_check_runs_apart_one_at_a_time_and_others_are_answered(server,
             os.kill(fork.pid, signal.SIGCONT)
     for call in calls:
         assert refused(call.result(), "resource_limit")["details"] == {"limit": "validation"}
-
-
-def has_bytes_on_their_way(server):
-    rows = [line.split() for line in Process.of(server.process.pid).read("net/tcp").splitlines()]
-    ours = [row for row in rows if f"0100007F:{server.port:04X}" in row and row[3] == "01"]
-    return any(row[4] != "00000000:00000000" for row in ours)
-
-
-def test_one_token_holds_only_a_few_large_bodies_at_once(start_server):
-    server = start_server(policy={"limits": {"request_mb": 1}})
-    greedy, other = server.user("agent"), server.user("agent")
-    greedy.add(ECHO)
-    large = {"text": "a" * 900_000}
-    unfinished = f"{CALL}Content-Length: 1000000\r\n\r\n" + " " * 999_999
-    held = [connect(server, unfinished, " " * n + greedy.token) for n in range(4)]
-    eventually(lambda: not has_bytes_on_their_way(server))
-    refused(greedy.call("echo", large), "overloaded")
-    assert greedy.post("/mcp", json=large).status_code == 429
-    ok(greedy.call("echo", {"text": "small"}))
-    ok(other.call("echo", large))
-    held.pop().close()
-    eventually(lambda: greedy.call("echo", large).is_success)
-    for connection in held:
-        connection.close()

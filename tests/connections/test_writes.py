@@ -158,6 +158,13 @@ def test_a_dry_run_contacts_nothing_and_reports_the_first_request(api, install, 
     assert api.seen == []
 
 
+def test_a_dry_run_never_quarantines(api, install, agent):
+    install(f"requests.get('{api.origin}/outside')")
+    for _ in range(2):
+        refused(call(agent, dry_run=True), "jail_violation")
+    assert api.seen == []
+
+
 def test_a_trusted_tool_has_no_connections(api, human):
     reply = human.submit("def use(): return 1", connections=["helpdesk"], mode="write")
     reply = human.call("use", key="k") if reply.is_success else reply

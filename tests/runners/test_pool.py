@@ -7,6 +7,7 @@ import pytest
 
 from toolcell.errors import ToolcellError
 from toolcell.policy import make_policy
+from toolcell.runners.fair_queue import FairQueue
 from toolcell.runners.pool import Pool
 
 
@@ -116,6 +117,24 @@ async def test_one_caller_cannot_hold_every_place():
     *greedy, other = await waiting(pool, *"aaaaab")
     await asyncio.wait_for(other, 5)
     assert [task.done() for task in greedy] == [True] * 3 + [False] * 2
+
+
+@in_a_loop
+async def test_busy_callers_leave_room_for_a_newcomer_and_for_another_workspace():
+    queue = FairQueue(8, make_policy().pool)
+    callers = [*["acme/a", "acme/b"] * 6, "acme/c", "acme/d", "globex/a"]
+    tasks = [asyncio.create_task(queue.take(caller)) for caller in callers]
+    await asyncio.sleep(0)
+    assert [task.done() for task in tasks] == [True] * 6 + [False] * 6 + [True, False, True]
+
+
+@in_a_loop
+async def test_a_free_place_goes_to_the_workspace_that_holds_the_fewest():
+    pool = make_pool(3)
+    *running, same, other = await waiting(pool, "x/a", "x/b", "x/c", "x/d", "y/a")
+    pool.release(running[0].result())
+    await asyncio.sleep(0.01)
+    assert (same.done(), other.done()) == (False, True)
 
 
 @in_a_loop

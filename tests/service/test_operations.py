@@ -92,12 +92,15 @@ def test_one_agents_backlog_does_not_starve_another(start_server):
 
 
 def test_a_rate_limit_holds_for_each_token(start_server):
-    server = start_server(policy={"pool": {"calls_per_minute": 2}})
+    server = start_server(policy={"pool": {"calls_per_minute": 4}})
     agent = server.user("agent")
     agent.add(ECHO)
+    agent.upload("a", b"a")
     replies = [agent.call("echo", {"text": "a"}) for _ in range(3)]
     assert [reply.status_code for reply in replies] == [200, 200, 429]
     assert int(replies[-1].headers["retry-after"]) > 1
+    refused(agent.submit(ECHO), "overloaded")
+    refused(agent.post("/files?name=a", content=b"a"), "overloaded")
     ok(server.user("agent").call("echo", {"text": "a"}))
 
 
@@ -136,3 +139,5 @@ def test_a_write_cut_off_by_kill_is_unknown_after_restart(
     server.start()
     refused(admin.call("send", {"to": "a"}, key="k"), "outcome_unknown")
     assert len(sent(outbox)) == 1
+    [lost] = ok(admin.get("/admin/inbox"))["unknown_outcomes"]
+    assert ok(admin.get(f"/calls/{lost['call_id']}"))["outcome"] == "outcome_unknown"

@@ -128,6 +128,17 @@ def test_egress_quarantines_the_version_until_an_admin_releases_it(agent, admin)
     assert ok(agent.call("dial", {"go": False}))["result"] == "quiet"
 
 
+def test_only_an_authors_real_call_quarantines_a_shared_tool(agent, host, admin):
+    with Listener() as listener, host.session() as session:
+        agent.add(dial(listener.server_port))
+        for caller in (session, host):
+            assert "quarantined" not in refused(caller.call("dial"), "jail_violation")["details"]
+        assert ok(agent.call("dial", {"go": False}))["result"] == "quiet"
+        assert [each["name"] for each in ok(admin.get("/admin/inbox"))["flagged"]] == ["dial"]
+        assert refused(admin.call("dial"), "jail_violation")["details"]["quarantined"]
+    assert listener.connections == 0
+
+
 def test_a_bad_path_quarantines_only_after_the_policys_count(agent, tmp_path):
     canary = tmp_path / "canary"
     agent.add("def write(path: str) -> int:\n    return open(path, 'w').write('x')")

@@ -22,7 +22,7 @@ from toolcell.api import (
     values,
 )
 from toolcell.api.responses import FAILURE_RESPONSES, answer_failure, handle_failures
-from toolcell.api.routing import authenticate
+from toolcell.api.routing import caller_of
 from toolcell.errors import ToolcellError
 from toolcell.models import View
 from toolcell.service import Service
@@ -51,7 +51,7 @@ class Api(FastAPI):
         scope.update(app=self, path_params={"tool": found[1]})
         request = Request(scope, receive)
         try:
-            scope["caller"] = await authenticate(request)
+            scope["caller"] = caller_of(request)
             response = await calls.call_tool(request)
         except Exception as error:
             await (await answer_failure(request, error))(scope, receive, send)

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 from fastapi import Query, Request, Response
 from fastapi.responses import StreamingResponse
@@ -20,6 +20,7 @@ from toolcell.models import EncodedReply
 
 router = guarded_router("calls")
 
+T = TypeVar("T")
 Start = Callable[[OnProgress | None], Awaitable[EncodedReply]]
 
 _WATCH_AFTER_SECONDS = 0.25  # most calls are over long before, and so never pay for a watcher
@@ -61,11 +62,12 @@ async def call_tool(request: Request) -> Response:
 async def wait_for_approval(
     service: ServiceDep,
     caller: CallerDep,
+    request: Request,
     approval_id: str,
     wait: Annotated[float, Query(ge=0, le=60)] = 0,
 ) -> ApprovalStatus:
     """An approval's state, after waiting up to `wait` seconds for it to be answered."""
-    return await service.approvals.wait(caller, approval_id, wait)
+    return await _until_hang_up(request, service.approvals.wait(caller, approval_id, wait))
 
 
 @router.post("/approvals/{approval_id}/resume", responses=_REPLIES)
@@ -92,7 +94,7 @@ async def _answer(request: Request, start: Start) -> Response:
     return respond(await _until_hang_up(request, start(None)))
 
 
-async def _until_hang_up(request: Request, call: Awaitable[EncodedReply]) -> EncodedReply:
+async def _until_hang_up(request: Request, work: Awaitable[T]) -> T:
     running = asyncio.current_task()
     assert running is not None
     watchers: list[asyncio.Task[None]] = []
@@ -106,7 +108,7 @@ async def _until_hang_up(request: Request, call: Awaitable[EncodedReply]) -> Enc
         _WATCH_AFTER_SECONDS, lambda: watchers.append(asyncio.create_task(watch()))
     )
     try:
-        return await call
+        return await work
     except asyncio.CancelledError:
         if not (watchers and watchers[0].done()):
             raise

@@ -1,12 +1,15 @@
 """What every API route shares: first the token is checked, then a bounded body is read."""
 
+import asyncio
+import inspect
 from collections.abc import Callable, Coroutine
+from functools import wraps
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Query, Request, Response
 from fastapi.routing import APIRoute
 
-from toolcell import jsontext
+from toolcell import admission, jsontext
 from toolcell.api.responses import FAILURE_RESPONSES
 from toolcell.caller import Caller
 from toolcell.errors import ToolcellError
@@ -24,11 +27,11 @@ def service_of(request: Request) -> Service:
     return service
 
 
-async def authenticate(request: Request) -> Caller:
-    scheme, _, token = request.headers.get("authorization", "").partition(" ")
-    if scheme.lower() != "bearer" or not token.strip():
-        raise ToolcellError("unauthorized", "Send the header `Authorization: Bearer TOKEN`.")
-    caller = await service_of(request).tokens.authenticate(token.strip())
+def caller_of(request: Request) -> Caller:
+    """Raises unless the request has a valid token."""
+    caller: Caller | ToolcellError = request.scope["token_holder"]
+    if isinstance(caller, ToolcellError):
+        raise caller
     # A client that holds a stronger token on behalf of a model lowers itself with this header.
     lowered = request.headers.get("toolcell-as")
     if lowered is None:
@@ -49,24 +52,45 @@ async def read_json(request: Request) -> Any:
         parts.append(part)
         size += len(part)
         _check_size(size, limit_mb)
+        await admission.hold(admission.COPIES * len(part))
+    text = b"".join(parts).removeprefix(b"\xef\xbb\xbf") or b"{}"
+    parts.clear()
+    await admission.hold(admission.memory_to_parse(text))
     try:
-        return jsontext.loads(b"".join(parts).removeprefix(b"\xef\xbb\xbf") or b"{}")
+        if admission.is_large():
+            return await admission.in_thread(jsontext.loads, text)
+        return jsontext.loads(text)
     except ValueError as error:
         message = f"The body is not usable JSON: {error}."
         raise ToolcellError("invalid_request", message, status=400) from error
 
 
 class GuardedRoute(APIRoute):
+    def __init__(self, path: str, endpoint: Callable[..., Any], **options: Any) -> None:
+        super().__init__(path, _metered(endpoint), **options)
+
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle = super().get_route_handler()
 
         async def guarded(request: Request) -> Response:
-            request.scope["caller"] = await authenticate(request)
+            request.scope["caller"] = caller_of(request)
             if self.body_field:
                 request = _ParsedRequest(request, await read_json(request))
             return await handle(request)
 
         return guarded
+
+
+def _metered(endpoint: Callable[..., Any]) -> Callable[..., Any]:
+    """FastAPI would run a blocking route in threads of its own, which admission does not see."""
+    if inspect.iscoroutinefunction(endpoint):
+        return endpoint
+
+    @wraps(endpoint)
+    async def in_thread(**arguments: Any) -> Any:
+        return await asyncio.to_thread(endpoint, **arguments)
+
+    return in_thread
 
 
 class _ParsedRequest(Request):

@@ -1,8 +1,10 @@
 """Gathering a call's arguments from literals, references and bindings, each with its labels."""
 
+from functools import partial
+
 from sqlalchemy import Connection
 
-from toolcell import jsontext
+from toolcell import admission, jsontext
 from toolcell.calls.call import Call
 from toolcell.errors import ToolcellError
 from toolcell.provenance import labels
@@ -18,7 +20,7 @@ async def resolve(call: Call, database: Database) -> None:
         call.arguments[name] = labels.literal(caller, value, marked_fluid=name in sent.fluid)
     if sent.refs:
         _check_references(call)
-        await database.query(lambda connection: _follow_references(connection, call))
+        await admission.with_room(lambda: database.query(partial(_follow_references, call=call)))
     if stray := [name for name in sent.fluid if name not in call.arguments]:
         # A misspelt name here would let an untrusted value pass as static.
         raise ToolcellError("invalid_request", f"`fluid` names {stray[0]!r}, which was not sent.")

@@ -70,7 +70,7 @@ class Call:
             version.program,
             self,
             version.contract.timeout_ms,
-            self.caller.actor,
+            self.caller.full_name,
             self.entry.arguments or b"{}",
             {
                 name: JobFile(file.id, file.name, file.size, file.digest)

@@ -1,6 +1,7 @@
 """The pipeline: authorize, resolve, validate, check slots, gate, run, check, label, record."""
 
 import asyncio
+import logging
 import re
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
@@ -8,20 +9,19 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from toolcell import jsontext
+from toolcell import admission, jsontext
 from toolcell.audit.writer import RecordWriter
 from toolcell.caller import Caller
 from toolcell.calls import arguments
 from toolcell.calls.call import Call
 from toolcell.calls.connection_requests import ConnectionRequests, DryRunEnded, egress_advice
 from toolcell.calls.progress import OnProgress
-from toolcell.calls.rate import RateLimit
 from toolcell.calls.recording import Recorder
 from toolcell.calls.request import CallRequest
 from toolcell.calls.settings import CallSettings
 from toolcell.calls.static_slots import check_slots, describe_arguments
 from toolcell.connections.registry import Connections
-from toolcell.errors import ToolcellError
+from toolcell.errors import ToolcellError, internal_error
 from toolcell.gate.approvals import Approvals
 from toolcell.gate.gate import Gate
 from toolcell.gate.types import Action, KeyedRequest
@@ -33,6 +33,8 @@ from toolcell.store.ids import new_id
 from toolcell.tools.access import check_may_call
 from toolcell.tools.catalog import Catalog
 from toolcell.tools.version import Version
+
+log = logging.getLogger("toolcell")
 
 _KEY = re.compile(r"[ -~]{1,255}")
 
@@ -56,7 +58,6 @@ class CallPipeline:
         self._runners = runners
         self._connections, self._settings_for = connections, settings_for
         self._check_dependencies = check_dependencies
-        self._rate = RateLimit(policy.pool.calls_per_minute)
         self._recorder = Recorder(record, policy)
         self._writes: set[asyncio.Task[EncodedReply]] = set()
 
@@ -76,7 +77,7 @@ class CallPipeline:
         `make_key` is for a model, which holds no key and resumes by the approval's id.
         """
         caller.require("call tools")
-        self._rate.check(caller)
+        admission.count_against_rate()
         keyed = None if key is None or request.dry_run else _keyed(caller, key, name, request)
         # First, so that a repeat gets its answer whatever has become of the tool since.
         if keyed and (replay := await asyncio.to_thread(self._gate.recall, keyed)):
@@ -90,6 +91,7 @@ class CallPipeline:
         if make_key:
             keyed = _keyed(caller, new_id("key"), name, request)
         write = asyncio.create_task(self._attend(call, keyed))
+        admission.keep_until_done(write)
         self._writes.add(write)
         write.add_done_callback(self._writes.discard)
         return await asyncio.shield(write)
@@ -98,7 +100,7 @@ class CallPipeline:
         self, caller: Caller, approval_id: str, on_progress: OnProgress | None = None
     ) -> EncodedReply:
         """Send the request behind an approval again. It passes every check again."""
-        keyed = await asyncio.to_thread(self._approvals.request_behind, caller, approval_id)
+        keyed = await self._approvals.request_behind(caller, approval_id)
         request = CallRequest.model_validate(keyed.request)
         return await self.call(caller, keyed.tool, request, keyed.key, on_progress)
 
@@ -107,7 +109,7 @@ class CallPipeline:
         request, runner = CallRequest(arguments=given), self._runners[draft.runner]
         call = Call(self._database, self._gate, replace(caller, bind={}), draft, runner, request)
         await arguments.resolve(call, self._database)
-        await cpu_limit.inline_or_thread(caller.actor, arguments.validate, call)
+        await cpu_limit.inline_or_thread(arguments.validate, call)
         return call
 
     def why_untestable(self, version: Version, given: dict[str, Any]) -> str | None:
@@ -130,7 +132,7 @@ class CallPipeline:
         assert self.why_untestable(call.version, call.sent.arguments) is None
         call.outcome = await call.runner.run(replace(call.job(), hooks=draft))
         with suppress(ToolcellError):  # it is the outcome's error too
-            await cpu_limit.inline_or_thread(call.caller.actor, _checked_result, call)
+            await cpu_limit.inline_or_thread(_checked_result, call)
         return call.outcome
 
     async def drain(self) -> None:
@@ -150,6 +152,11 @@ class CallPipeline:
                 if call.recorded or error.code == "store_unavailable":
                     raise
                 return await self._recorder.failure(call, error)
+            except Exception:
+                if call.recorded:
+                    raise
+                log.exception("The call %s met a fault in the service.", call.id)
+                return await self._recorder.failure(call, internal_error())
 
     async def _steps(self, call: Call, keyed: KeyedRequest | None) -> EncodedReply:
         caller, version, contract = call.caller, call.version, call.version.contract
@@ -157,7 +164,7 @@ class CallPipeline:
         await self._check_dependencies(version)
         grants = await self._connections.granted(version) if contract.connections else {}
         await arguments.resolve(call, self._database)
-        values = await cpu_limit.inline_or_thread(caller.actor, arguments.validate, call)
+        values = await cpu_limit.inline_or_thread(arguments.validate, call)
         rules = check_slots(call)
         if contract.settings:
             call.settings = await self._settings_for(version)
@@ -183,7 +190,7 @@ class CallPipeline:
         else:
             await call.effects.propose().run_tool(partial(self._run, call), call.runner.traits)
 
-        result = await cpu_limit.inline_or_thread(caller.actor, _checked_result, call)
+        result = await cpu_limit.inline_or_thread(_checked_result, call)
         if writes and not call.effects.claimed:  # it made no write request, yet it is a write call
             await call.effects.propose().claim()
         return await self._recorder.success(call, result)

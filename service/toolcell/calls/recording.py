@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from toolcell.audit.reader import entry_rows
 from toolcell.audit.writer import RecordWriter
 from toolcell.calls import replies
 from toolcell.calls.call import Call
@@ -14,6 +15,7 @@ from toolcell.provenance import labels
 from toolcell.provenance.files import File, add_outputs, new_file
 from toolcell.runners.record_outcome import note_outcome
 from toolcell.store import blobs
+from toolcell.store.ids import new_id
 from toolcell.tools.review import count_violation
 
 
@@ -73,15 +75,24 @@ class Recorder:
         def commit() -> EncodedReply:
             with self._record.transaction(synced=bool(effects)) as transaction:
                 connection = transaction.connection
+                if effects and entry_rows(connection, [call.id]):  # it had been given up for lost
+                    call.id = entry.id = new_id("call")
                 transaction.add(entry)
                 if outputs:
                     call.blob_writer.flush(connection)
                     add_outputs(connection, outputs, call.id)
                 if violation:
-                    count_violation(transaction, call.version, violation, self._quarantine)
+                    limits = self._quarantine if _may_quarantine(call) else None
+                    count_violation(transaction, call.version, violation, limits)
                 reply = make_reply()
                 for effect in effects:
                     effect.finish(connection, reply)
                 return reply
 
         return await asyncio.shield(asyncio.to_thread(commit))
+
+
+def _may_quarantine(call: Call) -> bool:
+    """An argument can cause a violation, and must not let one caller take a tool from the rest."""
+    caller = call.caller
+    return not call.sent.dry_run and (caller.actor == call.version.author or caller.role == "admin")

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, Final
 
-from toolcell import jsontext
+from toolcell import admission, jsontext
 from toolcell.errors import ToolcellError
 from toolcell.redaction import Redactor
 from toolcell.runners.job import Hooks, Job, JobFile, Outcome, Runner
@@ -34,7 +34,7 @@ class CallSettings:
             return await runner.run(job)
         masker = Redactor([self.values[name] for name in self.secret], MASK)
         outcome = await runner.run(replace(job, hooks=_MaskedHooks(job.hooks, masker)))
-        _mask(outcome, masker)
+        await admission.in_thread(_mask, outcome, masker)
         return outcome
 
 

@@ -1,19 +1,19 @@
 """Approvals as people see them: listing, answering, waiting, and settling an unknown outcome."""
 
-import asyncio
-import time
 from datetime import datetime
+from functools import partial
 from typing import Any
 
-from sqlalchemy import Connection, Row, select
+from sqlalchemy import Connection, Row, Text, select, type_coerce
 
-from toolcell import jsontext
+from toolcell import admission, jsontext
 from toolcell.audit.writer import Entry, RecordWriter
 from toolcell.caller import Caller
 from toolcell.enums import ApprovalState
 from toolcell.errors import ToolcellError
 from toolcell.gate.gate import Gate, move
 from toolcell.gate.types import KeyedRequest
+from toolcell.gate.waiters import Waiters
 from toolcell.models import Page, View, page_of
 from toolcell.provenance import labels
 from toolcell.provenance.values import provenance_json
@@ -22,7 +22,6 @@ from toolcell.store.tables import approvals
 from toolcell.tools.contract import Mode
 from toolcell.tools.version import version_column
 
-_POLL_SECONDS = 0.1
 _LARGE = ("request", "arguments", "outgoing", "reply")
 _WITH_CODE = select(
     *(column for column in approvals.c if column.name not in _LARGE),
@@ -73,6 +72,7 @@ class Approvals:
         self._record = record
         self._database = record.database
         self._gate = gate
+        self._waiters = Waiters(record.database)
 
     def page(
         self, caller: Caller, state: ApprovalState | None = None, after: str = "", limit: int = 100
@@ -102,23 +102,28 @@ class Approvals:
             row = _find(connection, caller, approval_id)
             return ApprovalStatus.model_validate(self._as_of_now(connection, row))
 
-        deadline = time.monotonic() + seconds
-        while True:
-            status = await self._database.query(look)
-            if status.state != "pending" or time.monotonic() >= deadline:
-                return status
-            await asyncio.sleep(_POLL_SECONDS)
+        status = await self._database.query(look)
+        if status.state == "pending" and seconds and await self._waiters.wait(approval_id, seconds):
+            return await self._database.query(look)
+        return status
 
-    def request_behind(self, caller: Caller, approval_id: str) -> KeyedRequest:
+    async def request_behind(self, caller: Caller, approval_id: str) -> KeyedRequest:
         """The request to send again in order to resume. Only whoever sent it may."""
-        with self._database.read() as connection:
-            row = _find(connection, caller, approval_id, "request")
+        load = partial(self._request_behind, caller=caller, approval_id=approval_id)
+        return await admission.with_room(lambda: self._database.query(load))
+
+    def _request_behind(
+        self, connection: Connection, caller: Caller, approval_id: str
+    ) -> KeyedRequest:
+        row = _find(connection, caller, approval_id)
+        as_text = type_coerce(approvals.c.request, Text)
+        request = connection.scalar(select(as_text).where(approvals.c.id == approval_id))
         if row.actor != caller.actor:
             raise ToolcellError("forbidden", "Only the caller who asked may resume a call.")
-        if row.key is None or row.request is None:
+        if row.key is None or request is None:
             message = "This approval was replaced by a newer one, or is past retention."
             raise ToolcellError("approval_expired", message, {"approval_id": approval_id})
-        return KeyedRequest(caller, row.key, row.tool, row.request)
+        return KeyedRequest(caller, row.key, row.tool, admission.parse_stored(request.encode()))
 
     def answer(
         self,

@@ -7,18 +7,22 @@ from typing import Any
 
 from sqlalchemy import Connection, Row, select, update
 
+from toolcell.audit.reader import entry_rows
 from toolcell.audit.writer import Entry, EntryKind, RecordWriter, Transaction
 from toolcell.enums import ApprovalState
 from toolcell.errors import ToolcellError
 from toolcell.gate.types import Action, KeyedRequest
 from toolcell.models import EncodedReply
 from toolcell.policy import Policy
+from toolcell.runners.job import Outcome
+from toolcell.runners.record_outcome import note_outcome
 from toolcell.store.database import upsert
 from toolcell.store.ids import new_id, now_ms
 from toolcell.store.liveness import Liveness
 from toolcell.store.tables import approvals
 
 _GRACE_MS = 120_000  # for starting a cell and recording the end, beyond the queue and the timeout
+_LARGE = ("request", "arguments")  # the gate needs only their digests
 REQUEST_CHANGED = (
     "Nothing was sent: the call or its write request differs from the one shown before. "
     "A tool must build the same request each time, with no clock or random id."
@@ -109,7 +113,15 @@ class Gate:
     def sweep(self) -> None:
         """Store those corrections, so that lists by state are right."""
         columns = approvals.c[
-            "id", "workspace", "tool", "state", "expires_at", "process", "call_id"
+            "id",
+            "workspace",
+            "actor",
+            "tool",
+            "version_id",
+            "state",
+            "expires_at",
+            "process",
+            "call_id",
         ]
         overdue = approvals.c.state.in_(("pending", "approved")) & (
             approvals.c.expires_at <= now_ms()
@@ -123,6 +135,8 @@ class Gate:
                 if move(transaction.connection, row.id, row.state, state):
                     detail = {"approval": row.id, "state": state}
                     transaction.add(Entry("approval", row.workspace, "gate", detail, row.tool))
+                    if state == "unknown":
+                        _record_lost_call(transaction, row)
 
     def _stored_reply(
         self, connection: Connection, row: Row[Any], keyed: KeyedRequest
@@ -161,7 +175,8 @@ class Gate:
             elif row.action_digest == action.digest:
                 return row
             else:  # the code, a bound value or the write request is not what the approver saw
-                move(connection, row.id, row.state, "expired", key=None)
+                if move(connection, row.id, row.state, "expired", key=None):
+                    transaction.add(_entry("approval", action, approval=row.id, state="replaced"))
 
     def _ask(self, transaction: Transaction, action: Action) -> None:
         keyed, version, caller = action.keyed, action.version, action.keyed.caller
@@ -209,6 +224,17 @@ def move(
     return connection.execute(change).rowcount == 1
 
 
+def _record_lost_call(transaction: Transaction, row: Row[Any]) -> None:
+    """The entry of a write whose process died, or lost the database, before it could record it."""
+    if not entry_rows(transaction.connection, [row.call_id]):
+        entry = Entry(
+            "call", row.workspace, row.actor, {"approval": row.id}, row.tool, row.version_id
+        )
+        entry.id = row.call_id
+        note_outcome(entry, Outcome(), outcome_unknown(row.id))
+        transaction.add(entry)
+
+
 def _approval_required(action: Action, approval_id: str) -> ToolcellError:
     return ToolcellError(
         "approval_required",
@@ -235,7 +261,8 @@ def outcome_unknown(approval_id: str) -> ToolcellError:
 def _by_key(connection: Connection, keyed: KeyedRequest) -> Row[Any] | None:
     caller = keyed.caller
     key = {"workspace": caller.workspace, "actor": caller.actor, "key": keyed.key}
-    return connection.execute(select(approvals).filter_by(**key)).first()
+    columns = (column for column in approvals.c if column.name not in _LARGE)
+    return connection.execute(select(*columns).filter_by(**key)).first()
 
 
 def _entry(kind: EntryKind, action: Action, **detail: Any) -> Entry:

@@ -82,7 +82,7 @@ class Dispatcher:
         await service.approvals.wait(caller, action.id, action.wait)
         await service.tokens.recheck(caller.token_id)  # much may have changed by now
         reply = await service.calls.resume(caller, action.id, self._on_progress)
-        keyed = await asyncio.to_thread(service.approvals.request_behind, caller, action.id)
+        keyed = await service.approvals.request_behind(caller, action.id)
         return from_reply(reply, unseen=keyed.request["only_reference"])
 
     @_perform.register

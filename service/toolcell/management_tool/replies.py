@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any, Final
 
+import msgspec
+
 from toolcell import jsontext
 from toolcell.discovery.definitions import MANAGEMENT_TOOL
 from toolcell.errors import ToolcellError
@@ -35,20 +37,19 @@ def failed(error: ToolcellError, tool_name: str) -> ModelReply:
 
 
 def from_reply(reply: EncodedReply, *, unseen: bool = False) -> ModelReply:
-    body = reply.json()
+    fields = msgspec.json.decode(reply.body, type=dict[str, msgspec.Raw])
+    large = fields.pop("result") if len(fields.get("result", b"")) > LARGEST_RESULT else None
+    body = {name: jsontext.loads_stored(bytes(text)) for name, text in fields.items()}
     if not body["ok"]:
         return ModelReply(reply.status, _advised(body))
     if "files" in body:
         body["files"] = [{k: file[k] for k in ("id", "path", "size")} for file in body["files"]]
-    if len(reply.body) > LARGEST_RESULT:
-        result = jsontext.dumps(body["result"])
-        if len(result) > LARGEST_RESULT:
-            del body["result"]
-            body["preview"] = result[:_PREVIEW].decode(errors="ignore")
-            body["note"] = (
-                f"The result is {len(result)} bytes, so this is only its start. With the "
-                f"{MANAGEMENT_TOOL} tool, pass its value_id to another tool in `refs`, or read it."
-            )
+    if large:
+        body["preview"] = bytes(memoryview(large)[:_PREVIEW]).decode(errors="ignore")
+        body["note"] = (
+            f"The result is {len(large)} bytes, so this is only its start. With the "
+            f"{MANAGEMENT_TOOL} tool, pass its value_id to another tool in `refs`, or read it."
+        )
     return ModelReply(reply.status, body, unseen)
 
 

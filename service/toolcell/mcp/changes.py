@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
 from typing import Final
 
+from toolcell import admission
 from toolcell.caller import Caller
 from toolcell.errors import ToolcellError
 from toolcell.service import Service
@@ -50,8 +51,9 @@ class Changes:
                 yield listing != before
                 await wake.wait()
                 wake.clear()
-                await self._service.tokens.recheck(caller.token_id)
-                before, listing = listing, await self._service.definitions.listing(caller)
+                async with admission.heavy_turn():  # one change can wake a thousand watchers
+                    await self._service.tokens.recheck(caller.token_id)
+                    before, listing = listing, await self._service.definitions.listing(caller)
         except ToolcellError:
             return
         finally:

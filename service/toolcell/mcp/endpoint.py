@@ -10,7 +10,7 @@ from fastapi import FastAPI, Request
 from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from toolcell.api.routing import authenticate
+from toolcell.api.routing import caller_of
 from toolcell.errors import ToolcellError
 from toolcell.service import Service
 
@@ -39,7 +39,7 @@ class _Endpoint:
         request = Request(scope)
         if "origin" in request.headers and not _is_own_origin(request):
             raise ToolcellError("forbidden", "A page of another origin may not use MCP.")
-        scope["caller"] = (await authenticate(request)).as_agent()
+        scope["caller"] = caller_of(request).as_agent()
         self._running = self._running or asyncio.create_task(self._run())
         await self._ready.wait()
         if self._transport is None:

@@ -9,6 +9,7 @@ from urllib.parse import unquote
 import mcp_types as types
 from mcp_types.version import is_version_at_least
 
+from toolcell import admission
 from toolcell.caller import Caller
 from toolcell.errors import ToolcellError
 from toolcell.management_tool.read import file_part, skills_by_id, text_of
@@ -72,6 +73,7 @@ async def read(service: Service, caller: Caller, uri: str) -> types.ReadResource
     if file.size > (limit_mb := service.policy.limits.result_mb) * MB:
         message = f"The file is over {limit_mb} MB. Download it from /files/{file.id}/content."
         raise ToolcellError("invalid_request", message)
+    await admission.hold(admission.COPIES * file.size)
     blob, kind = _base64(await _content(service, file)), _media_type(file.path)
     return types.ReadResourceResult(
         contents=[types.BlobResourceContents(uri=uri, blob=blob, mime_type=kind)],

@@ -5,6 +5,7 @@ from typing import Final
 
 from sqlalchemy import select
 
+from toolcell import admission
 from toolcell.audit.writer import RecordWriter, Transaction
 from toolcell.caller import Caller
 from toolcell.errors import ToolcellError
@@ -38,9 +39,10 @@ class Installer:
     async def push(self, caller: Caller, push: Push) -> PackageView:
         """Install a package, or replace the one of its name. A refusal changes nothing."""
         caller.require("submit tools")
+        admission.count_against_rate()
         if caller.session:
             raise ToolcellError("forbidden", "A package outlives a session, so none may push one.")
-        folder = await asyncio.to_thread(read_folder, push)
+        folder = await admission.in_thread(read_folder, push)
         await asyncio.to_thread(self._check_owner, caller, folder.manifest.name)
         turns, drafts = asyncio.Semaphore(_COMPILES_AT_ONCE), dict[str, Draft]()
 
@@ -52,7 +54,7 @@ class Installer:
                     )
                 drafts[draft.name] = draft
                 await cpu_limit.inline_or_thread(
-                    caller.actor, _check_fits_package, caller, folder.manifest, tool, draft
+                    _check_fits_package, caller, folder.manifest, tool, draft
                 )
             except ToolcellError as error:
                 raise _blaming(tool, error) from error

@@ -46,7 +46,9 @@ class Scheduler:
             )
         except ToolcellError as error:
             log.warning("Scheduled runs were put off: %s", error.message)
-            return []
+        except Exception:  # raised any further, it would cancel the runs in progress
+            log.exception("Scheduled runs were put off by a fault in the service.")
+        return []
 
     async def _attend(self, run: schedules.Run) -> None:
         call_id = None
@@ -57,6 +59,8 @@ class Scheduler:
                 await asyncio.to_thread(schedules.finish, self._database, run, call_id)
         except ToolcellError as error:
             log.warning("The scheduled run of %s was put off: %s", run.tool, error.message)
+        except Exception:  # raised any further, it would cancel the other runs
+            log.exception("The scheduled run of %s met a fault in the service.", run.tool)
 
     async def _call(self, run: schedules.Run) -> str:
         owner = await self._tokens.recheck(run.token_id)

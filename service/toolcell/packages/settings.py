@@ -79,7 +79,7 @@ class PackageSettings:
         try:
             values = {name: each.value for name, each in held.items()}
             check = partial(version.settings_validator.arguments, opaque=values)
-            await cpu_limit.inline_or_thread(version.owner, check, values)
+            await cpu_limit.inline_or_thread(check, values)
         except ToolcellError as error:
             if error.code != "invalid_input":
                 raise

@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from sqlalchemy import Connection, Select, func, insert, select
 
+from toolcell import admission
 from toolcell.audit.writer import Entry, RecordWriter
 from toolcell.caller import Caller
 from toolcell.errors import ToolcellError
@@ -147,6 +148,7 @@ class Files:
         stated_size: int = 0,
     ) -> File:
         caller.require("call tools")
+        admission.count_against_rate()
         if name in ("", ".", "..") or len(name.encode()) > 255 or set(name) & set("/\\\0\r\n"):
             raise ToolcellError(
                 "invalid_request", "`name` must be a file name of up to 255 bytes, with no folder."

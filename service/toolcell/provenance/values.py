@@ -4,7 +4,7 @@ from typing import Any
 
 from sqlalchemy import Connection, Row
 
-from toolcell import jsontext
+from toolcell import admission, jsontext
 from toolcell.audit.reader import entry_rows
 from toolcell.audit.writer import Entry, RecordWriter
 from toolcell.caller import Caller
@@ -59,7 +59,7 @@ def find_value(
     endorsed_for = jsontext.loads_stored(row.detail).get("slot")
     own = labels.of_endorsed(labels.from_text(row.labels), endorsed_for, offered_to)
     current = graph.Marks(connection, caller.workspace).apply(value_id, own)
-    return labels.referenced(jsontext.loads_stored(row.result), current, value_id)
+    return labels.referenced(admission.parse_stored(row.result), current, value_id)
 
 
 def labels_of(connection: Connection, caller: Caller, node_id: str) -> Labels:

@@ -1,4 +1,4 @@
-"""The queue in front of a pool: bounded, and fair between callers."""
+"""The queue in front of a pool: bounded, and fair between workspaces, then between callers."""
 
 import asyncio
 from collections import Counter, deque
@@ -8,14 +8,16 @@ from toolcell.errors import ToolcellError
 
 
 class FairQueue:
-    """Who may run now. A free place goes to the waiting caller who holds the fewest."""
+    """Who may run now. A caller is named WORKSPACE/ACTOR.
+
+    A running job is never interrupted. So the last quarter of the places go only to callers who
+    hold none, and the last eighth only to workspaces that hold none.
+    """
 
     def __init__(self, limit: int, settings: policy.Pool) -> None:
         self._limit = limit
-        # Running jobs are never interrupted, so a quarter of the places stay out of one's reach.
-        self._share = limit - limit // 4
         self._settings = settings
-        self._held: Counter[str] = Counter()
+        self._held: Counter[str] = Counter()  # by caller, and by workspace
         self._queues: dict[str, deque[asyncio.Future[bool]]] = {}
         self.busy = 0
 
@@ -24,8 +26,8 @@ class FairQueue:
         return sum(map(len, self._queues.values()))
 
     async def take(self, caller: str) -> None:
-        if self.busy < self._limit and self._held[caller] < self._share:
-            self._grant(caller)
+        if self._has_room_for(caller):
+            self._count(caller, 1)
             return
         if self.waiting >= self._settings.queue:
             self._make_room(caller)
@@ -46,19 +48,24 @@ class FairQueue:
             raise _overloaded()
 
     def give_back(self, caller: str) -> None:
-        self.busy -= 1
-        self._held[caller] -= 1
-        if not self._held[caller]:
-            del self._held[caller]
-        if self._queues:
-            neediest = min(self._queues, key=self._held.__getitem__)
-            if self._held[neediest] < self._share:
-                self._grant(neediest)
-                self._answer(neediest, self._queues[neediest][0], True)
+        self._count(caller, -1)
+        while able := list(filter(self._has_room_for, self._queues)):
+            neediest = min(able, key=lambda each: (self._held[_workspace(each)], self._held[each]))
+            self._count(neediest, 1)
+            self._answer(neediest, self._queues[neediest][0], True)
 
-    def _grant(self, caller: str) -> None:
-        self.busy += 1
-        self._held[caller] += 1
+    def _has_room_for(self, caller: str) -> bool:
+        reserved = 0
+        if self._held[_workspace(caller)]:
+            reserved = self._limit // (4 if self._held[caller] else 8)
+        return self.busy < self._limit - reserved
+
+    def _count(self, caller: str, change: int) -> None:
+        self.busy += change
+        for holder in (caller, _workspace(caller)):
+            self._held[holder] += change
+            if not self._held[holder]:
+                del self._held[holder]
 
     def _answer(self, caller: str, turn: asyncio.Future[bool], granted: bool) -> None:
         if turn.done():
@@ -70,11 +77,18 @@ class FairQueue:
             self._queues[caller] = queue  # now last among equals
 
     def _make_room(self, caller: str) -> None:
-        """Turn away the newest job of whoever fills most of the queue."""
-        greediest = max(self._queues, key=lambda name: len(self._queues[name]), default=caller)
-        if len(self._queues.get(greediest, ())) <= len(self._queues.get(caller, ())) + 1:
+        """Turn away the newest job of the greediest caller in the greediest workspace."""
+        queued = Counter({caller: 1, _workspace(caller): 1})  # with the new job
+        for name, queue in self._queues.items():
+            queued.update({name: len(queue), _workspace(name): len(queue)})
+        greediest = max((caller, *self._queues), key=lambda n: (queued[_workspace(n)], queued[n]))
+        if greediest == caller:
             raise _overloaded()
         self._answer(greediest, self._queues[greediest][-1], False)
+
+
+def _workspace(caller: str) -> str:
+    return caller.partition("/")[0] + "/"
 
 
 def _overloaded() -> ToolcellError:

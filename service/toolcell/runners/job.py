@@ -54,7 +54,7 @@ class Job:
     program: Program
     hooks: Hooks
     timeout_ms: int
-    caller: str = ""  # whose turn it takes in the queue
+    caller: str = ""  # `Caller.full_name`: whose turn it takes in the queue
     arguments: bytes = b"{}"
     inputs: Mapping[str, JobFile] = field(default_factory=dict)  # by parameter
     connections: Mapping[str, str] = field(default_factory=dict)  # name -> base URL

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from msgspec.structs import replace
 
-from toolcell import jsontext
+from toolcell import admission, jsontext
 from toolcell.audit.writer import RecordWriter
 from toolcell.caller import Caller
 from toolcell.calls.pipeline import CallPipeline
@@ -14,7 +14,6 @@ from toolcell.errors import ToolcellError
 from toolcell.policy import Policy
 from toolcell.runners.job import Job, JobFile, Outcome, Program, Runner
 from toolcell.runners.record_outcome import note_outcome
-from toolcell.schema import cpu_limit
 from toolcell.store.ids import new_id
 from toolcell.submit import authorship
 from toolcell.submit.build_contract import PackageOptions, make_contract, timeout_for
@@ -53,6 +52,7 @@ class SubmitPipeline:
 
     async def submit(self, caller: Caller, submission: Submission) -> tuple[Version, bool]:
         """The version that is now current, and whether it was not already."""
+        admission.count_against_rate()
         draft = await self.prepare(caller, submission, PackageOptions(submission.name))
         try:
             return await asyncio.to_thread(self._register, draft)
@@ -66,11 +66,11 @@ class SubmitPipeline:
         """Every step but the last, which a package takes for all of its tools at once."""
         caller.require("submit tools")
         started, draft = time.perf_counter_ns(), Draft(caller, submission, options)
-        await cpu_limit.in_thread(caller.actor, self._read, draft)
+        await admission.in_thread(self._read, draft)
         try:
             await self._pin(draft)
             await self._compile(draft)
-            await cpu_limit.in_thread(caller.actor, _make_contract, draft)
+            await admission.in_thread(_make_contract, draft)
             if draft.manifest:
                 await run_tests(draft, draft.manifest, self._calls, self._limits.max_timeout_ms)
         except ToolcellError as error:
@@ -126,7 +126,7 @@ class SubmitPipeline:
             build.function, new_id("draft"), own.content, beside, build.imports, build.requirements
         )
         limit_ms = max(draft.timeout_ms, _LEAST_COMPILE_MS)
-        job = Job("compile", program, draft, limit_ms, draft.caller.actor)
+        job = Job("compile", program, draft, limit_ms, draft.caller.full_name)
         draft.outcome = await runner.run(job)
         if draft.outcome.error:
             raise draft.outcome.error

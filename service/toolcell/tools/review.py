@@ -130,6 +130,7 @@ class Review:
         with self._record.transaction() as transaction:
             _change_review(transaction.connection, version, **changes)
             _flag(transaction.connection, version, flagged=kind == "quarantine")
+            invalidate(transaction.connection)
             transaction.add(
                 Entry(kind, caller.workspace, caller.actor, detail, version.name, version.id)
             )
@@ -145,14 +146,17 @@ def as_seen(version: Version, digest: str) -> Version:
 
 
 def count_violation(
-    transaction: Transaction, version: Version, violation: ToolcellError, policy: Quarantine
+    transaction: Transaction, version: Version, violation: ToolcellError, policy: Quarantine | None
 ) -> None:
-    """Flag the tool, and quarantine the version once it has had its chances."""
+    """Flag the tool. With a `policy`, quarantine the version once it has had its chances."""
     connection, kind = transaction.connection, violation.details["kind"]
-    count = _change_review(connection, version, violations=reviews.c.violations + 1)
     _flag(connection, version, flagged=True)
+    if policy is None:
+        return
+    count = _change_review(connection, version, violations=reviews.c.violations + 1)
     if count >= {"folder_escape": policy.folder_escape, "exec": policy.exec}.get(kind, 1):
         _change_review(connection, version, quarantine_reason=violation.message)
+        invalidate(connection)
         violation.details["quarantined"] = True
         detail = {"digest": version.digest, "reason": violation.message}
         transaction.add(
@@ -175,5 +179,8 @@ def _change_review(connection: Connection, version: Version, **changes: Any) -> 
 
 
 def _flag(connection: Connection, version: Version, *, flagged: bool) -> None:
-    connection.execute(update(tools).where(tools.c.id == version.tool_id).values(flagged=flagged))
-    invalidate(connection)
+    change = (
+        update(tools).filter_by(id=version.tool_id, flagged=not flagged).values(flagged=flagged)
+    )
+    if connection.execute(change).rowcount:  # or each violation would empty every cache
+        invalidate(connection)

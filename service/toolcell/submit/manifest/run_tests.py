@@ -40,7 +40,7 @@ async def _run_test(
     if test.has_mock:
         mock = jsontext.dumps(test.mock_output)
         try:
-            await cpu_limit.inline_or_thread(draft.caller.actor, version.validator.result, mock)
+            await cpu_limit.inline_or_thread(version.validator.result, mock)
         except ToolcellError as error:
             raise _failed(test, "its mock_output does not fit result.schema", error) from error
     try:

@@ -1,8 +1,7 @@
-"""The optional limit on calls for each token."""
+"""The optional limit on calls, submits and uploads for each token."""
 
 import time
 
-from toolcell.caller import Caller
 from toolcell.errors import ToolcellError
 
 
@@ -14,15 +13,16 @@ class RateLimit:
         self._window_ends = 0.0
         self._counts: dict[str, int] = {}
 
-    def check(self, caller: Caller) -> None:
+    def count(self, token_id: str) -> None:
         if not self._limit:
             return
         if (now := time.monotonic()) >= self._window_ends:
             self._window_ends, self._counts = now + 60, {}
-        count = self._counts[caller.token_id] = self._counts.get(caller.token_id, 0) + 1
+        count = self._counts[token_id] = self._counts.get(token_id, 0) + 1
         if count > self._limit:
             raise ToolcellError(
                 "overloaded",
-                f"This token has passed its limit of {self._limit} calls a minute.",
+                f"This token has passed its limit of {self._limit} calls a minute, "
+                "which counts submits and uploads too.",
                 {"retry_after": int(self._window_ends - now) + 1},
             )

@@ -1,0 +1,98 @@
+"""Admission: every request is held to its caller's share of the service's time and memory.
+
+A request gets a `Ticket` in its caller's `Lane` before any route sees it. The functions here act
+on the ticket of the request that the code is serving. For the service's own background work there
+is none, and they do nothing.
+"""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, nullcontext
+from typing import Any, TypeVar
+
+from toolcell import jsontext
+from toolcell.admission.lanes import Admission, Ticket, current
+from toolcell.admission.memory import COPIES, SHARE, memory_to_parse
+from toolcell.errors import ToolcellError
+from toolcell.policy import MB
+
+__all__ = ["COPIES", "Admission", "Ticket", "memory_to_parse"]
+
+T = TypeVar("T")
+
+
+async def take_turn() -> None:
+    """Pause between two pieces of long work, for as long as the caller is over its share."""
+    ticket = current.get()
+    await asyncio.sleep(ticket.lane.rest() if ticket else 0)
+
+
+@asynccontextmanager
+async def heavy_turn() -> AsyncIterator[None]:
+    """A caller does one piece of heavy work at a time, and rests between them."""
+    ticket = current.get()
+    async with ticket.lane.heavy_work if ticket else nullcontext():
+        await take_turn()
+        yield
+
+
+async def in_thread(work: Callable[..., T], *arguments: Any) -> T:
+    """Do heavy work off the event loop."""
+    async with heavy_turn():
+        working = asyncio.ensure_future(asyncio.to_thread(work, *arguments))
+        try:
+            return await asyncio.shield(working)
+        except asyncio.CancelledError:  # hanging up does not buy another turn
+            await asyncio.gather(working, return_exceptions=True)
+            raise
+
+
+async def hold(size: int, *, patient: bool = False) -> None:
+    """Wait for room for this many more bytes, which the request keeps until it ends.
+
+    Raises `overloaded` after `pool.queue_seconds`, unless `patient`.
+    """
+    if (ticket := current.get()) and not ticket.take(size):
+        await ticket.wait_for_room(size, patient=patient)
+
+
+def parse_stored(text: bytes) -> Any:
+    """Parse stored JSON that a caller chose the size of. Raises `NoRoom` rather than wait."""
+    size = COPIES * len(text) + memory_to_parse(text)
+    if (ticket := current.get()) and not ticket.take(size):
+        raise NoRoom
+    return jsontext.loads_stored(text)
+
+
+async def with_room(work: Callable[[], Awaitable[T]]) -> T:
+    """Do work that is safe to repeat. If it finds no room, wait for an overdraft and start over."""
+    try:
+        return await work()
+    except NoRoom:
+        await hold(SHARE + 1)
+    return await work()
+
+
+def is_large() -> bool:
+    """Whether the request holds so much that work on it belongs `in_thread`."""
+    ticket = current.get()
+    return ticket is not None and ticket.holding.size > 2 * MB
+
+
+class NoRoom(ToolcellError):
+    def __init__(self) -> None:
+        message = "Large requests fill this caller's share of memory. Try again shortly."
+        super().__init__("overloaded", message)
+
+
+def count_against_rate() -> None:
+    """Raises `overloaded` past `pool.calls_per_minute`. For calls, submits and uploads."""
+    if ticket := current.get():
+        ticket.lane.admission.rate.count(ticket.token_id)
+
+
+def keep_until_done(task: asyncio.Future[Any]) -> None:
+    """Work that may outlive its request still counts as its caller's."""
+    if ticket := current.get():
+        ticket.users += 1
+        task.add_done_callback(lambda _: ticket.release())

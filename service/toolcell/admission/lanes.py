@@ -1,0 +1,171 @@
+"""Sharing the service's own time: each caller's requests start in a lane of their own.
+
+Python does one thing at a time, and cannot interrupt a large parse. So time is shared after the
+fact. While other callers are active, a caller rests after its work, in proportion to that work.
+"""
+
+import asyncio
+import os
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from contextvars import ContextVar
+from typing import Final
+from weakref import WeakValueDictionary
+
+from cachetools import LRUCache
+
+from toolcell import policy
+from toolcell.admission.memory import Holding, Memory, Share
+from toolcell.admission.rate import RateLimit
+from toolcell.caller import Caller
+from toolcell.errors import ToolcellError
+
+ACTIVE_SECONDS: Final = 5  # how long after a request its caller counts as active
+HEAVY_SECONDS: Final = 0.002  # of the service's time; a plain call takes a fifth of this
+LIGHT_SHARE: Final = 1 / 2  # of the service's time, for one caller beside others
+HEAVY_SHARE: Final = 1 / 5
+CREDIT_SECONDS: Final = 1  # of rest that a caller is spared, so that a short burst costs nothing
+LONGEST_REST_SECONDS: Final = 10
+# A request counts as starting until it ends or has waited this long, such as for its tool.
+STARTING_SECONDS: Final = 0.02
+STARTING_BESIDE_OTHERS: Final = max((os.cpu_count() or 1) // 2, 2)
+STARTING_ALONE: Final = 2 * STARTING_BESIDE_OTHERS
+OPEN_REQUESTS: Final = 2000  # of one caller
+UNREAD_BYTES: Final = 64 * policy.MB  # of replies to one caller
+
+current: Final[ContextVar["Ticket | None"]] = ContextVar("ticket", default=None)
+
+
+class Admission:
+    def __init__(self, settings: policy.Pool) -> None:
+        self.memory = Memory()
+        self.rate = RateLimit(settings.calls_per_minute)
+        self._queue_seconds = settings.queue_seconds
+        self._lanes: WeakValueDictionary[str, Lane] = WeakValueDictionary()
+        self._recent: LRUCache[str, Lane] = LRUCache(1000)  # keeps a debt between two requests
+        # The last two callers who started a request within their share, and when.
+        self._active: list[tuple[Lane | None, float]] = [(None, 0), (None, 0)]
+
+    async def admit(self, caller: Caller | None, weight: int = 1) -> "Ticket":
+        """Wait for the caller's turn, or raise `overloaded`. Always `release` the ticket.
+
+        Requests without a valid token share one lane. One counts as `weight` open requests.
+        """
+        name = caller.full_name if caller else ""
+        if (lane := self._recent.get(name)) is None:
+            lane = self._recent[name] = self._lanes.setdefault(name, Lane(self))
+        if lane.open + weight > OPEN_REQUESTS:
+            raise ToolcellError("overloaded", "This caller has too many requests open.")
+        ticket = Ticket(lane, caller.token_id if caller else "", weight)
+        if lane.waiting or lane.delay():
+            try:
+                await lane.wait()
+            except BaseException:
+                ticket.release()
+                raise
+        ticket.started_at = now = time.monotonic()
+        lane.starting.append(ticket)
+        if caller and lane.rested_at <= now:
+            latest, before = self._active
+            self._active = [(lane, now), before if latest[0] is lane else latest]
+        return ticket
+
+    def has_others(self, lane: "Lane") -> bool:
+        latest, before = self._active
+        other, seen_at = before if latest[0] is lane else latest
+        return other is not None and time.monotonic() - seen_at < ACTIVE_SECONDS
+
+    @asynccontextmanager
+    async def queueing(self) -> AsyncIterator[None]:
+        try:
+            async with asyncio.timeout(self._queue_seconds):
+                yield
+        except TimeoutError:
+            message = "This caller's earlier requests are using its whole share. Try again shortly."
+            raise ToolcellError("overloaded", message) from None
+
+
+class Lane:
+    def __init__(self, admission: Admission) -> None:
+        self.admission = admission
+        self.share = Share()
+        self.heavy_work = asyncio.Lock()
+        self.open = self.waiting = self.unread = 0
+        self.starting: list[Ticket] = []
+        self.rested_at = 0.0
+        self.changed = asyncio.Event()
+        self._first_in_line = asyncio.Lock()
+
+    def charge(self, seconds: float, share: float) -> None:
+        now = time.monotonic()
+        rested_at = max(self.rested_at, now - CREDIT_SECONDS) + seconds / share
+        if rested_at > now and not self.admission.has_others(self):
+            rested_at = min(rested_at, now + STARTING_SECONDS)  # it has kept nobody waiting
+        self.rested_at = min(rested_at, now + LONGEST_REST_SECONDS)
+
+    def rest(self) -> float:
+        """The seconds that it must still leave to the others."""
+        left = self.rested_at - time.monotonic()
+        return left if left > 0 and self.admission.has_others(self) else 0
+
+    def delay(self) -> float:
+        """The seconds before it is worth asking again whether a request may start; 0 if it may."""
+        if self.starting:
+            now = time.monotonic()
+            self.starting = [ticket for ticket in self.starting if ticket.is_starting(now)]
+            most = STARTING_BESIDE_OTHERS if self.admission.has_others(self) else STARTING_ALONE
+            if len(self.starting) >= most:
+                return STARTING_SECONDS / 4
+        return STARTING_SECONDS if self.unread > UNREAD_BYTES else self.rest()
+
+    async def wait(self) -> None:
+        self.waiting += 1
+        try:
+            async with self.admission.queueing(), self._first_in_line:
+                while seconds := self.delay():
+                    self.changed.clear()
+                    with suppress(TimeoutError):
+                        async with asyncio.timeout(max(seconds, 0.001)):
+                            await self.changed.wait()
+        finally:
+            self.waiting -= 1
+
+
+class Ticket:
+    """One request's place in its lane, and what it has used."""
+
+    def __init__(self, lane: Lane, token_id: str, weight: int) -> None:
+        self.lane, self.token_id = lane, token_id
+        self.users = 1  # the request, and any work of its that is still going on
+        self.threads = 0
+        self.started_at = self._seconds = 0.0
+        self._weight = weight
+        self.holding = Holding(lane.share)
+        lane.open += weight
+
+    def is_starting(self, now: float) -> bool:
+        return self.users > 0 and now - self.started_at < (1 if self.threads else STARTING_SECONDS)
+
+    def charge(self, seconds: float) -> None:
+        if self.users:
+            self._seconds += seconds
+            self.lane.charge(seconds, HEAVY_SHARE if self._seconds > HEAVY_SECONDS else LIGHT_SHARE)
+
+    def take(self, size: int) -> bool:
+        return not self.users or self.lane.admission.memory.take(self.holding, size)
+
+    async def wait_for_room(self, size: int, *, patient: bool) -> None:
+        admission = self.lane.admission
+        if patient:
+            return await admission.memory.wait(self.holding, size)
+        async with admission.queueing():
+            return await admission.memory.wait(self.holding, size)
+
+    def release(self) -> None:
+        self.users -= 1
+        if not self.users:
+            self.lane.open -= self._weight
+            self._weight = 0
+            self.lane.admission.memory.give_back(self.holding)
+            self.lane.changed.set()

@@ -1,0 +1,105 @@
+"""The memory that requests may hold, by estimates made before it is allocated.
+
+One legal request can be larger than a caller's whole share. So each caller may also overdraw with
+one request at a time, which never waits again. That also rules out a deadlock between requests
+that each hold some memory and need more.
+"""
+
+import asyncio
+import threading
+import time
+from dataclasses import dataclass
+from typing import Final
+
+from toolcell.policy import KB, MB
+
+UNCOUNTED: Final = 64 * KB  # for each request
+GUARANTEED: Final = 4 * MB  # for each caller, however much the others hold
+SHARE: Final = 96 * MB  # for each caller
+TOTAL: Final = 384 * MB  # of all shares
+OVERDRAFTS: Final = 2  # at once, so that one caller can never hold them all
+
+COPIES: Final = 6  # of a large body or result, on its way through the service and into the record
+
+
+def memory_to_parse(text: bytes) -> int:
+    """An upper estimate for the objects in a JSON text, beyond the copies of the text itself."""
+    return 120 * text.count(b",") + 200 * text.count(b"{") + 80 * text.count(b"[")
+
+
+@dataclass(eq=False, slots=True)
+class Share:
+    held: int = 0
+    overdrawn: bool = False
+    overdrew_at: float = 0
+
+
+@dataclass(eq=False, slots=True)
+class Holding:
+    """What one request holds."""
+
+    share: Share
+    size: int = 0
+    counted: int = 0  # in its caller's share
+    overdraws: bool = False
+
+
+class Memory:
+    def __init__(self) -> None:
+        self._total = 0
+        self._overdrafts = 0
+        self._waiting: dict[asyncio.Future[None], tuple[Holding, int]] = {}
+        self._lock = threading.Lock()  # threads take, too
+
+    def take(self, holding: Holding, size: int) -> bool:
+        if holding.size + size > UNCOUNTED and not holding.overdraws:
+            with self._lock:
+                if not (self._count(holding, size) or self._overdraw(holding)):
+                    return False
+        holding.size += size
+        return True
+
+    async def wait(self, holding: Holding, size: int) -> None:
+        granted = asyncio.get_running_loop().create_future()
+        self._waiting[granted] = holding, size
+        try:
+            await granted
+        finally:
+            del self._waiting[granted]
+
+    def give_back(self, holding: Holding) -> None:
+        if not (holding.counted or holding.overdraws):
+            return
+        with self._lock:
+            self._uncount(holding)
+            if holding.overdraws:
+                self._overdrafts -= 1
+                holding.overdraws = holding.share.overdrawn = False
+        # Callers take turns at overdrawing.
+        for granted in sorted(
+            self._waiting, key=lambda each: self._waiting[each][0].share.overdrew_at
+        ):
+            if not granted.done() and self.take(*self._waiting[granted]):
+                granted.set_result(None)
+
+    def _count(self, holding: Holding, size: int) -> bool:
+        held = holding.share.held + size
+        if held > SHARE or (held > GUARANTEED and self._total + size > TOTAL):
+            return False
+        holding.counted += size
+        holding.share.held += size
+        self._total += size
+        return True
+
+    def _overdraw(self, holding: Holding) -> bool:
+        if holding.share.overdrawn or self._overdrafts == OVERDRAFTS:
+            return False
+        self._overdrafts += 1
+        holding.overdraws = holding.share.overdrawn = True
+        holding.share.overdrew_at = time.monotonic()
+        return True
+
+    def _uncount(self, holding: Holding) -> None:
+        holding.share.held -= holding.counted
+        self._total -= holding.counted
+        holding.counted = 0
