@@ -3,6 +3,9 @@ import shutil
 import pytest
 from playwright.sync_api import sync_playwright
 
+# The first has no windows of its own to draw, and so needs much less processor time.
+PROGRAMS = ["chromium-headless-shell", "chromium", "chromium-browser"]
+
 # Without these, Chromium calls home in the background.
 QUIET = [
     "--disable-gpu",
@@ -17,7 +20,7 @@ QUIET = [
 # For one module at a time: while Playwright runs, it holds this thread's event loop.
 @pytest.fixture(scope="module")
 def browser():
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
+    chromium = next(filter(None, map(shutil.which, PROGRAMS)), None)
     assert chromium, "The console's tests need Chromium on the PATH."
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=chromium, args=QUIET)

@@ -14,7 +14,8 @@ class Console(httpx.Client):
     """A signed-in client that sends forms as a browser would, without being one."""
 
     def __init__(self, user):
-        super().__init__(base_url=user.base_url.join("/console"), trust_env=False, timeout=60)
+        url = user.base_url.join("/console")
+        super().__init__(base_url=url, trust_env=False, verify=False, timeout=60)
         self.signing_in = self.post("/sign-in", data={"token": user.token})
 
     @property

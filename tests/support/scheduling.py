@@ -1,5 +1,6 @@
 """How `make test` shares the tests among processes."""
 
+import gc
 import os
 
 import pytest
@@ -24,6 +25,17 @@ LONGEST_GROUPS = [
 def pytest_xdist_auto_num_workers():
     """Two more than there are cores, since many tests wait for a timer or a container."""
     return min(len(os.sched_getaffinity(0)) + 2, 8)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Keep the garbage collector from walking all that the tests import, now or during a test."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @pytest.hookimpl(wrapper=True)
