@@ -24,6 +24,7 @@ RESPONSE = 2  # answers a REQUEST
 BYTECODE = 16  # first, before any tool code runs, when the job's code was source
 PROGRESS = 17  # head: "message", "percent"
 REQUEST = 18  # an HTTP request for the service to make through a connection
+# A worker adds "last" to the head of its answer if it can do no more jobs.
 RESULT = 19  # head: "warnings"; body: the result, or the signature, as JSON
 FAILURE = 20  # head: "code", "message", "details", "trace"
 

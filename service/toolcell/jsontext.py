@@ -1,7 +1,9 @@
-"""JSON as the service reads and writes it: exact integers, no NaN, and bounded nesting."""
+"""JSON as the service reads and writes it: exact numbers, no NaN, and bounded nesting."""
 
 import gc
 import hashlib
+import math
+from decimal import Decimal
 from typing import Any, Final
 
 import msgspec
@@ -9,21 +11,71 @@ import msgspec
 MAX_DEPTH: Final = 100
 MAX_CONTAINERS: Final = 2_000_000  # each takes 30 times the memory of its two brackets
 
-_decode = msgspec.json.Decoder().decode
-dumps = msgspec.json.Encoder().encode
-canonical = msgspec.json.Encoder(order="sorted").encode
+
+class Number(float):
+    """A number that its float would write differently, such as 19.90 or 12345678901234567.89.
+
+    It acts as that float, and `dumps` writes it as it came, so a `Decimal` gets every digit.
+    """
+
+    __slots__ = ("text",)
+    text: str
+
+    def shortest(self) -> float | str:
+        """The plain float, if that has the same value."""
+        plain = float(self)
+        return plain if Decimal(self.text) == Decimal(repr(plain)) else self.text
+
+    @property
+    def __pydantic_serializer__(self) -> Any:
+        """pydantic cannot write a long number, so a view shows its text and not a rounded one."""
+        from pydantic_core import SchemaSerializer, core_schema
+
+        form = core_schema.plain_serializer_function_ser_schema(Number.shortest)
+        return SchemaSerializer(core_schema.any_schema(serialization=form))
+
+
+def _read_number(text: str) -> float:
+    plain = float(text)
+    if dumps(plain).decode() == text or repr(plain) == text:
+        return plain
+    if math.isinf(plain) or len(text.lower().partition("e")[2]) > 10:
+        raise ValueError("Number out of range")
+    number = Number(plain)
+    number.text = text
+    return number
+
+
+def _as_it_came(value: Any) -> msgspec.Raw:
+    if not isinstance(value, Number):
+        raise TypeError(f"{type(value).__name__} has no JSON form")
+    return msgspec.Raw(value.text)
+
+
+def _by_value(value: Any) -> Any:
+    raw = _as_it_came(value)
+    return raw if isinstance(shortest := value.shortest(), str) else shortest
+
+
+_decode = msgspec.json.Decoder(float_hook=_read_number).decode
+_decode_rounded = msgspec.json.Decoder().decode
+dumps = msgspec.json.Encoder(enc_hook=_as_it_came).encode
+canonical = msgspec.json.Encoder(enc_hook=_by_value, order="sorted").encode
 
 _BRACES_AS_BRACKETS = bytes.maketrans(b"{}", b"[]")
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
 
 
-def loads(text: bytes) -> Any:
-    """Parse untrusted JSON. Raises ValueError with the cause."""
+def loads(text: bytes, *, exact: bool = True) -> Any:
+    """Parse untrusted JSON. Raises ValueError with the cause.
+
+    Without `exact` there is no `Number`. That is faster, and loses nothing of what Python wrote.
+    """
     if len(text) > MAX_DEPTH:
         _check_shape(text)
     gc.disable()  # parsing makes no garbage, and looking for some would take ten times as long
     try:
-        return _decode(text)
+        return _decode(text) if exact else _decode_rounded(text)
     except (msgspec.DecodeError, RecursionError) as error:
         raise ValueError(str(error)) from error
     finally:
@@ -33,6 +85,11 @@ def loads(text: bytes) -> Any:
 def loads_stored(text: bytes | str) -> Any:
     """Parse JSON that the service itself wrote."""
     return _decode(text)
+
+
+def rounded(value: Any) -> Any:
+    """The value with a plain float for each `Number`, for a library that takes no other."""
+    return _decode_rounded(dumps(value))
 
 
 def digest(data: bytes) -> str:

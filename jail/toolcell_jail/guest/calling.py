@@ -5,6 +5,7 @@ pass by position), "shapes" (see `convert`), "adapted" (the parameters that pyda
 "fields" (those whose default is a pydantic `Field`).
 """
 
+import sys
 from typing import Any
 
 from toolcell_jail import protocol
@@ -36,7 +37,12 @@ def call(
 ) -> tuple[bytes, list[str]]:
     """The result as JSON, and the warnings that go with it."""
     plan = head["plan"]
-    arguments = protocol.parse(text.decode())[0]
+    # Only pydantic makes the types that hold more digits than a float.
+    if plan["adapted"] or ("pydantic" in sys.modules and convert.models_in(plan["shapes"])):
+        arguments = tool.numbers.parse(text.decode())
+        plan = _with_careful_models(tool, plan)
+    else:
+        arguments = protocol.parse(text.decode())[0]
     if head.get("inputs"):
         arguments.update(head["inputs"])
     _convert(tool, plan, arguments)
@@ -51,6 +57,20 @@ def call(
 
         value = asyncio.run(_await_result(value, encoder))
     return encoder.encode(value), encoder.warnings
+
+
+def _with_careful_models(tool: Tool, plan: dict[str, Any]) -> dict[str, Any]:
+    """The plan, with an adapter wherever a model's own validator could change a value.
+
+    A plan is stored for good, so the one that an earlier release made is checked here as well.
+    """
+    shapes, scope = {}, tool.module.__dict__
+    for name, shape in plan["shapes"].items():
+        models = [scope[model] for model in convert.models_in(shape)]
+        if not (models and tool.numbers.has_huge) and all(map(convert.reads_json_well, models)):
+            shapes[name] = shape
+    adapted = [*plan["adapted"], *(name for name in plan["shapes"] if name not in shapes)]
+    return {**plan, "shapes": shapes, "adapted": adapted}
 
 
 def _convert(tool: Tool, plan: dict[str, Any], arguments: dict[str, Any]) -> None:

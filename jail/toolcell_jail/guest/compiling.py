@@ -31,6 +31,9 @@ def compile_tool(tool: Tool) -> bytes:
     signature = hints.signature_of(function)
     parameters = {n: p for n, p in signature.parameters.items() if not _is_context(tool, p)}
     types = {name: _parameter_type(tool, parameter) for name, parameter in parameters.items()}
+    unsendable = [n for n, p in parameters.items() if _keeps_its_default(tool, p, types[n])]
+    for name in unsendable:
+        del parameters[name], types[name]
     input_schema = _input_schema(tool, parameters, types)
     plan = _plan(tool, signature, types)
     needs = {"pydantic": plan["adapted"] or plan["fields"], "asyncio": _is_async(function)}
@@ -41,7 +44,7 @@ def compile_tool(tool: Tool) -> bytes:
         "static_params": [name for name, hint in types.items() if _is_static(hint)],
         "path_params": [name for name, hint in types.items() if _takes_path(hint)],
         "needs": [module for module, needed in needs.items() if needed],
-        "warnings": _warnings(parameters, signature),
+        "warnings": _warnings(parameters, signature, unsendable),
         "plan": plan,
     }
     return well_formed(json.dumps(described, ensure_ascii=False, allow_nan=False)).encode()
@@ -66,9 +69,27 @@ def _parameter_type(tool: Tool, parameter: inspect.Parameter) -> Any:
         advice = f"Name each parameter, or take a dict: `{name}: dict[str, str]`."
         raise _refuse(tool, f"**{name} has no schema. {advice}")
     try:
-        return hints.hint_of(tool, parameter)
+        hint = hints.hint_of(tool, parameter)
     except Exception as error:
         raise _unusable(tool, f"parameter `{name}`", error) from error
+    # pydantic would take either for `Any`, and the function would get plain JSON.
+    for part in hints.members_of(hint):
+        if inspect.ismodule(part) or (inspect.isroutine(part) and part is not any):
+            kind = "module" if inspect.ismodule(part) else "function"
+            cause = f"`{part.__name__}` is a {kind}. Name a class, as in `datetime.date`."
+            raise _unusable(tool, f"parameter `{name}`", TypeError(cause))
+    return hint
+
+
+def _keeps_its_default(tool: Tool, parameter: inspect.Parameter, hint: Any) -> bool:
+    """Whether it is optional and no caller could send it, as with a callback."""
+    if parameter.default is hints.EMPTY or isinstance(parameter.default, FieldInfo):
+        return False
+    try:
+        schemas_of({parameter.name: adapter_for(tool, hint)}, "validation")
+    except Exception as error:  # any other is reported with the whole schema
+        return isinstance(error, NoJsonForm)
+    return False
 
 
 def _input_schema(
@@ -133,7 +154,7 @@ def _plan(tool: Tool, signature: inspect.Signature, types: dict[str, Any]) -> di
     shapes = {name: shape_of(hint, vars(tool.module)) for name, hint in types.items()}
     return {
         "helpers": tool.helpers,
-        "context": CONTEXT in parameters and CONTEXT not in types,
+        "context": CONTEXT in parameters and _is_context(tool, parameters[CONTEXT]),
         "positional": _positional(tool, signature),
         "shapes": {name: shape for name, shape in shapes.items() if shape},
         "adapted": [name for name, shape in shapes.items() if shape is None],
@@ -156,11 +177,17 @@ def _positional(tool: Tool, signature: inspect.Signature) -> list[str]:
     return by_position
 
 
-def _warnings(parameters: dict[str, inspect.Parameter], signature: inspect.Signature) -> list[str]:
+def _warnings(
+    parameters: dict[str, inspect.Parameter], signature: inspect.Signature, unsendable: list[str]
+) -> list[str]:
     warnings = [
         f"Parameter `{name}` has no annotation, so it takes any JSON value."
         for name, parameter in parameters.items()
         if parameter.annotation is hints.EMPTY
+    ]
+    warnings += [
+        f"Parameter `{name}` has a type with no JSON form, so it always gets its default."
+        for name in unsendable
     ]
     if signature.return_annotation is hints.EMPTY:
         warnings.append("The result has no annotation, so it may be any JSON value.")
@@ -191,7 +218,7 @@ def _unusable(tool: Tool, what: str, error: Exception) -> Refusal:
         return _refuse(
             tool,
             f"The type {error} of {what} has no JSON form. Use str, int, float, bool, list, dict, "
-            "a dataclass or a pydantic model; for a table `list[dict]`, and for a file `Path`.",
+            "a dataclass or a pydantic model; for a table `pd.DataFrame`, and for a file `Path`.",
         )
     if isinstance(error, NameError | PydanticUndefinedAnnotation):
         cause = f"{error.name} is not defined. Import or define it at the top level."

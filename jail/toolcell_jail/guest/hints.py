@@ -9,6 +9,7 @@ from typing import Annotated, Any
 
 from pydantic.fields import FieldInfo
 
+from toolcell_jail.guest.arguments.arrays import as_types
 from toolcell_jail.guest.loading import Tool
 
 EMPTY: Any = inspect.Parameter.empty
@@ -51,7 +52,7 @@ def resolve(tool: Tool, annotation: Any) -> Any:
 
 
 def hint_of(tool: Tool, parameter: inspect.Parameter) -> Any:
-    hint, default = resolve(tool, parameter.annotation), parameter.default
+    hint, default = as_types(resolve(tool, parameter.annotation)), parameter.default
     if isinstance(default, FieldInfo):
         hint, default = Annotated[hint, default], default.default
     if default is None and hint is not Any:

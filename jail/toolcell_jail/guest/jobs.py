@@ -1,12 +1,15 @@
 """One job, from its JOB frame to its RESULT or FAILURE."""
 
+import atexit
 import marshal
 import sys
+from collections.abc import Callable
 from typing import Any
 
 from toolcell_jail import protocol
-from toolcell_jail.guest import calling, failures, loading
+from toolcell_jail.guest import calling, failures, loading, shutdown
 from toolcell_jail.guest.channel import Channel, JobChannel
+from toolcell_jail.guest.results import pictures
 
 
 def run(
@@ -14,15 +17,33 @@ def run(
     body: bytes,
     channel: Channel,
     tool_cache: loading.LoadedToolCache | None = None,
+    settle: Callable[[loading.Tool | None], bool] | None = None,
 ) -> None:
-    """Do one job. A guest that does many keeps its tools loaded in a cache."""
-    job_channel = JobChannel(channel)
+    """Do one job. A guest that does many keeps its tools loaded in a cache.
+
+    A worker also has `settle` (see `leftovers`), which says whether the job must be its last.
+    """
+    job_channel, exit_functions = JobChannel(channel), atexit._ncallbacks()
+    kind = protocol.RESULT
+    reply: protocol.Head = {}
     try:
-        result, warnings = _work(head, body, job_channel, tool_cache)
+        try:
+            result, warnings = _work(head, body, job_channel, tool_cache)
+        finally:
+            if tool_cache and settle and settle(tool_cache.peek(head)):
+                reply["last"] = True
+                tool_cache.forget()
+                shutdown.shut_down()
+        if tool_cache is None and head["do"] == "call":
+            needed = shutdown.is_needed("tool_" + head["name"], exit_functions)
+            if needed and "warm_up" not in head:
+                shutdown.shut_down()
     except BaseException as error:
-        job_channel.answer(protocol.FAILURE, failures.describe(error, head), b"")
-    else:
-        job_channel.answer(protocol.RESULT, {"warnings": warnings} if warnings else {}, result)
+        kind, result, warnings = protocol.FAILURE, b"", []
+        reply |= failures.describe(error, head)
+    if warnings := warnings + pictures.end_job():
+        reply["warnings"] = warnings
+    job_channel.answer(kind, reply, result)
 
 
 def _work(

@@ -11,19 +11,27 @@ from collections.abc import Callable
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
+from toolcell_jail.guest.arguments.numbers import Numbers
 from toolcell_jail.guest.failures import LoadFailed, Refusal
+from toolcell_jail.guest.frameworks import undecorated
 from toolcell_jail.guest.importing import attach_helpers, compile_source
+
+_packages: set[str] = set()  # the names of the tools' modules
 
 
 class Tool:
     """A loaded tool."""
 
-    def __init__(self, name: str, module: ModuleType, helpers: list[str]) -> None:
+    def __init__(
+        self, name: str, module: ModuleType, helpers: list[str], function: Callable[..., Any]
+    ) -> None:
         self.name = name
         self.module = module
         self.helpers = helpers
-        self.function: Callable[..., Any] = module.__dict__[name]
+        self.function = function
         self.adapters: dict[str, Callable[[Any], Any]] = {}  # by parameter, built on first use
+        self.numbers = Numbers()
+        self.loads_a_figure = False  # whether its top-level code left one open
 
 
 class LoadedToolCache:
@@ -39,10 +47,19 @@ class LoadedToolCache:
         if tool is None:
             package = f"tool_{head['name']}_{os.urandom(6).hex()}"
             tool = load(head, to_code(head, source), helpers_of(head), package)
+            pyplot = sys.modules.get("matplotlib.pyplot")
+            tool.loads_a_figure = bool(pyplot and pyplot.get_fignums())
             if len(self._tools) >= self.SIZE:
                 _unload(self._tools.pop(next(iter(self._tools))).module.__name__)
         self._tools[head["folder"]] = tool
         return tool
+
+    def peek(self, head: dict[str, Any]) -> Tool | None:
+        return self._tools.get(head["folder"])
+
+    def forget(self) -> None:
+        """Let go of the tools, but leave their modules for a shutdown to finish."""
+        self._tools.clear()
 
     def close(self) -> None:
         while self._tools:
@@ -73,6 +90,7 @@ def helpers_of(head: dict[str, Any]) -> list[str]:
 def load(head: dict[str, Any], code: CodeType, helpers: list[str], package: str) -> Tool:
     name = head["name"]
     module = sys.modules[package] = ModuleType(package)
+    _packages.add(package)
     module.__file__ = _file_of(head)
     if helpers:
         attach_helpers(module, head["folder"], helpers)
@@ -83,10 +101,17 @@ def load(head: dict[str, Any], code: CodeType, helpers: list[str], package: str)
     except BaseException as error:
         _unload(package)
         raise LoadFailed from error
-    if not callable(module.__dict__.get(name)):
+    function = module.__dict__.get(name)
+    if type(function) is not FunctionType and function is not None:
+        function = undecorated(function, name, package)
+    if not callable(function):
         _unload(package)
         raise _no_function(name, module)
-    return Tool(name, module, helpers)
+    return Tool(name, module, helpers, function)
+
+
+def is_tool_module(name: str) -> bool:
+    return name.partition(".")[0] in _packages
 
 
 def _file_of(head: dict[str, Any]) -> str:
@@ -94,6 +119,7 @@ def _file_of(head: dict[str, Any]) -> str:
 
 
 def _unload(package: str) -> None:
+    _packages.discard(package)
     for name in list(sys.modules):
         if name.partition(".")[0] == package:
             sys.modules.pop(name, None)
@@ -105,10 +131,18 @@ def _no_function(name: str, module: ModuleType) -> Refusal:
         for key, value in module.__dict__.items()
         if isinstance(value, FunctionType) and value.__module__ == module.__name__
     }
+    message = (
+        f"{name}.py has no top-level function named {name}. It defines: "
+        f"{', '.join(defined) or 'no functions'}. Give the function and the tool the same name."
+    )
+    if name in module.__dict__:
+        message = (
+            f"{name} in {name}.py is a {type(module.__dict__[name]).__name__}, not a function. "
+            "If a decorator such as `@tool` made it, remove that: a plain function is a tool."
+        )
     return Refusal(
         "definition_load_error",
-        f"{name}.py has no top-level function named {name}. It defines: "
-        f"{', '.join(defined) or 'no functions'}. Give the function and the tool the same name.",
+        message,
         file=f"{name}.py",
         line=min(defined.values(), default=1),
         functions=list(defined),

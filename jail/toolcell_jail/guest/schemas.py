@@ -8,12 +8,14 @@ from pydantic import TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaMode
 from pydantic_core import PydanticSerializationError
 
+from toolcell_jail.guest.arguments import arrays
 from toolcell_jail.guest.failures import NoJsonForm, Refusal
 from toolcell_jail.guest.results.encoding import Encoder
 
 Schema = dict[str, Any]
 
 _MAX_DEFAULT = 2000  # bytes of JSON; a longer default would cost a model more than it tells it
+_PNG = {"type": "string", "description": "The name of a PNG among the files of the reply."}
 _RESULT_TYPES: dict[tuple[str, str], Schema] = {
     ("pandas", "DataFrame"): {"type": "array", "items": {"type": "object"}},
     ("pandas", "Series"): {"type": "object"},
@@ -25,6 +27,9 @@ _RESULT_TYPES: dict[tuple[str, str], Schema] = {
     ("numpy", "bool_"): {"type": "boolean"},
     ("numpy", "integer"): {"type": "integer"},
     ("numpy", "number"): {"type": "number"},
+    ("matplotlib.artist", "Artist"): _PNG,
+    ("seaborn.axisgrid", "_BaseGrid"): _PNG,
+    ("PIL.Image", "Image"): _PNG,
     ("builtins", "range"): {"type": "array", "items": {"type": "integer"}},
     ("builtins", "bytearray"): {"type": "string", "contentEncoding": "base64"},
 }
@@ -100,7 +105,16 @@ class _Generator(GenerateJsonSchema):
             for (module, name), described in _RESULT_TYPES.items():
                 if issubclass(schema["cls"], getattr(sys.modules.get(module), name, ())):
                     return dict(described)
+        elif taken := arrays.schema_for(schema["cls"]):
+            return taken
         raise NoJsonForm(schema["cls"].__name__)
+
+    def union_schema(self, schema: Any) -> Schema:
+        """A caller can send the `str` of `str | Callable`."""
+        sendable = [
+            c for c in schema["choices"] if not isinstance(c, dict) or c["type"] != "callable"
+        ]
+        return super().union_schema(schema | {"choices": sendable or schema["choices"]})
 
     def is_subclass_schema(self, schema: Any) -> Schema:
         raise NoJsonForm("type")

@@ -1,12 +1,14 @@
 """Preparing a zygote, so that its forks find the guest's paths imported and already run."""
 
+import gc
 import json
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from toolcell_jail import protocol
+from toolcell_jail import layout, protocol
 from toolcell_jail.guest import jobs
+from toolcell_jail.guest.results import pictures
 
 _ROUNDS = 10  # enough for the interpreter to specialize the code, which writes to it
 
@@ -75,6 +77,9 @@ class _BytecodeChannel:
 
 def warm_zygote(preloaded: Sequence[str]) -> None:
     """Run a fixed, trusted workload over the libraries that are loaded."""
+    pictures.install(layout.WORK)
+    gc.collect()
+    gc.freeze()  # as in a fork, where a job looks through the objects that it made
     _warm_up([_PLAIN], _PLAIN_PLAN, {"text": " A ", "counts": [1, 2]})
     if "pydantic" in preloaded:
         for source in (_PLAIN, _MODEL):
@@ -113,7 +118,7 @@ def _warm_up(sources: list[str], plan: dict[str, Any], arguments: dict[str, Any]
 
 def _run(code: bytes, arguments: bytes, head: dict[str, Any]) -> bytes:
     channel = _BytecodeChannel()
-    fixed = {"name": "sample", "folder": "/nonexistent", "max_result": 1 << 20}
+    fixed = {"name": "sample", "warm_up": True, "folder": "/nonexistent", "max_result": 1 << 20}
     jobs.run({**fixed, "code_size": len(code), **head}, code + arguments, channel)
     del sys.modules["tool_sample"]
     return channel.bytecode

@@ -52,6 +52,8 @@ def call(
     save: Save = None,
 ) -> None:
     """Call a tool, and print its result as JSON."""
+    from toolcell import jsontext
+
     schema = remote.get(route("/tools/{}", name))["tool"]["input_schema"] if arguments else None
     values = (inputs.read_object(input_file) if input_file else {}) | inputs.values(
         arguments, schema
@@ -66,7 +68,7 @@ def call(
     def start(**following: Any) -> "Reply":
         return remote.client.call(
             name,
-            values,
+            jsontext.dumps(values).decode(),  # which keeps every digit of a number
             refs=refs,
             fluid=sorted(marked - uploads.keys()),
             only_reference=only_reference,

@@ -73,8 +73,9 @@ class Handlers:
         caller = _caller(context)
         progress = Progress() if "progress_token" in (context.meta or ()) else None
         dispatcher = Dispatcher(self._service, caller, progress.note if progress else None)
+        arguments = _request(context).scope.get("arguments", {})  # see the transport
         # A task of its own is cancelled just once, and so can still clean up and record the call.
-        task = asyncio.create_task(dispatcher.run(params.name, params.arguments or {}))
+        task = asyncio.create_task(dispatcher.run(params.name, arguments))
         self._calls[task] = _address(_request(context), context.request_id)
         task.add_done_callback(self._calls.pop)
         try:

@@ -1,9 +1,11 @@
 """MCP over stdio: each message is passed to a running service's `/mcp`, and each reply back."""
 
 import asyncio
+import sys
+from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
-from typing import Any, Final
+from typing import Any, Final, cast
 
 import httpx2
 import mcp_types as types
@@ -39,11 +41,19 @@ async def _serve(url: str, token: str) -> None:
         limits=httpx2.Limits(max_connections=None),
         trust_env=httpx2.URL(url).host not in ("localhost", "127.0.0.1", "::1"),
     )
-    async with client, stdio_server() as (incoming, outgoing), outgoing:
+    lines: deque[str] = deque()  # passed on as they came: the SDK reads each number into a float
+
+    async def read_lines() -> AsyncIterator[str]:
+        while line := await asyncio.to_thread(sys.stdin.buffer.readline):
+            lines.append(line.decode(errors="replace"))
+            yield lines[-1]
+
+    async with client, stdio_server(cast(Any, read_lines())) as (incoming, outgoing), outgoing:
         bridge = _Bridge(client, url, lambda message: outgoing.send(SessionMessage(message)))
         async for item in incoming:
+            line = lines.popleft()
             if isinstance(item, SessionMessage):
-                bridge.accept(item.message)
+                bridge.accept(item.message, line)
             else:  # or the client would wait for ever
                 await outgoing.send(SessionMessage(_UNREADABLE))
         await bridge.finish()
@@ -60,10 +70,10 @@ class _Bridge:
         self._requests: dict[asyncio.Task[None], types.RequestId] = {}
         self._notifications: asyncio.Task[None] | None = None
 
-    def accept(self, message: types.JSONRPCMessage) -> None:
+    def accept(self, message: types.JSONRPCMessage, line: str) -> None:
         match message:
             case types.JSONRPCRequest():
-                task = asyncio.create_task(self._forward(message))
+                task = asyncio.create_task(self._forward(message, line))
                 self._requests[task] = message.id
                 task.add_done_callback(self._requests.pop)
             case types.JSONRPCNotification(method="notifications/cancelled", params=dict(params)):
@@ -81,8 +91,7 @@ class _Bridge:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
 
-    async def _forward(self, request: types.JSONRPCRequest) -> None:
-        body = request.model_dump_json(by_alias=True, exclude_unset=True)
+    async def _forward(self, request: types.JSONRPCRequest, body: str) -> None:
         try:
             async for message in self._exchange("POST", content=body, headers=_routing(request)):
                 if isinstance(message, types.JSONRPCError):

@@ -83,13 +83,17 @@ class McpTransport:
         return await serve_batch(request, body, send, partial(self._serve, request, older))
 
     async def _serve(self, request: Request, older: bool, message: Any, send: Send) -> None:
+        scope = request.scope
         match message:
+            case {"method": "tools/call", "params": {"arguments": dict(arguments)}}:
+                # They go round the SDK, which would read each number into a float.
+                scope, message["params"]["arguments"] = {**scope, "arguments": arguments}, {}
             case {"method": "initialize"} if older:
                 send = _naming_a_session(send)
             case {"method": "notifications/cancelled", "params": {"requestId": str() | int()}}:
                 self._handlers.cancel(request, message["params"]["requestId"])
         receive = _replaying(jsontext.dumps(message), request.receive)
-        await self._sdk.handle_request(request.scope, receive, send)
+        await self._sdk.handle_request(scope, receive, send)
 
     async def _notifications(self, caller: Caller) -> AsyncIterator[bytes]:
         async for changed in self._changes.watch(caller):

@@ -70,7 +70,7 @@ class FrameStream:
 
 def _parse_head(text: bytes) -> dict[str, Any]:
     try:
-        head = jsontext.loads(text)
+        head = jsontext.loads(text, exact=False)
     except ValueError as error:
         raise BadFrame(f"a frame's head cannot be read: {error}") from error
     if not isinstance(head, dict):

@@ -13,6 +13,8 @@ from urllib.parse import quote, unquote
 
 import jsonschema_rs
 
+from toolcell import jsontext
+
 _PLAIN_BYTES: Final = 8 << 10
 _URI: Final = "urn:toolcell:schema"
 # Where keywords keep subschemas, for the value itself, and for its items or entries.
@@ -25,6 +27,7 @@ _KINDS: Final = {
     str: "string",
     int: "integer",
     float: "number",
+    jsontext.Number: "number",
     bool: "boolean",
     list: "array",
     dict: "object",
@@ -90,7 +93,7 @@ class Schema:
 
     def checker(self, document: Any, registry: Any = None) -> Callable[[Any], bool]:
         # Only `is_valid` is used: it remembers recursive references, and listing errors does not.
-        return jsonschema_rs.Draft202012Validator(
+        is_valid = jsonschema_rs.Draft202012Validator(
             document,
             formats=_FORMATS,
             validate_formats=self._formats,
@@ -98,6 +101,14 @@ class Schema:
             registry=registry,
             offline=True,
         ).is_valid
+
+        def fits(value: Any) -> bool:
+            try:
+                return is_valid(value)
+            except ValueError:  # it holds a `jsontext.Number`
+                return is_valid(jsontext.rounded(value))
+
+        return fits
 
     def part_checker(self, pointer: str) -> Callable[[Any], bool]:
         if self._registry is None:

@@ -47,7 +47,7 @@ class Validator:
 
     def result(self, raw: bytes) -> Any:
         try:
-            value = jsontext.loads(raw)
+            value = jsontext.loads(raw, exact=False)
         except ValueError as error:
             message = f"The result is not usable JSON: {error}."
             raise ToolcellError("invalid_output", message, {"path": "result"}) from error

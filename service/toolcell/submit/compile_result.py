@@ -69,7 +69,7 @@ def _parse(raw: bytes) -> _Compiled:
     if len(raw) > MAX_BYTES:
         raise _refusal(f"with its docstring it is larger than the limit of {MAX_BYTES >> 10} KB")
     try:
-        compiled = msgspec.convert(jsontext.loads(raw), _Compiled)
+        compiled = msgspec.convert(jsontext.loads(raw, exact=False), _Compiled)
     except (ValueError, msgspec.ValidationError) as error:
         raise _refusal(str(error)[:300]) from error
     if len(jsontext.dumps(compiled.plan)) > MAX_PLAN_BYTES:

@@ -8,12 +8,16 @@ The service has already checked the arguments against the schema.
 import sys
 from typing import Any
 
+from toolcell_jail.guest.arguments import numbers
 from toolcell_jail.guest.failures import Refusal, well_formed
+from toolcell_jail.guest.results.models import core_nodes
 
 Shape = dict[str, Any]
 
 COLLECTIONS = {"list": list, "tuple": tuple, "set": set, "frozenset": frozenset}
 ADAPTER_TITLE = "toolcell argument"  # marks errors whose path starts with the adapter's wrapping
+# The kinds of pydantic node that `core_schemas` corrects.
+_MISREAD = frozenset({"bytes", "date", "datetime", "timedelta", "decimal", "union", "is-instance"})
 
 
 class ItemError(Exception):
@@ -30,9 +34,9 @@ def convert(shape: Shape, value: Any, scope: dict[str, Any]) -> Any:
         return value
     action = step[0]
     if action == "int":
-        return int(value)
+        return numbers.to_int(value)
     if action == "float":
-        return float(value)
+        return numbers.to_float(value)
     if action == "model":  # from JSON text, so that a strict model takes a date as a string
         text = sys.modules["pydantic_core"].to_json(value)
         return scope[step[1]].__pydantic_validator__.validate_json(text)
@@ -57,6 +61,19 @@ def convert(shape: Shape, value: Any, scope: dict[str, Any]) -> Any:
     return value if action in ("dict", "list") else COLLECTIONS[action](value)
 
 
+def models_in(step: Any) -> list[str]:
+    """The names of the models that a shape, or any part of one, converts to."""
+    if isinstance(step, list) and step and step[0] == "model":
+        return [step[1]]
+    parts = step.values() if isinstance(step, dict) else step if isinstance(step, list) else ()
+    return [name for part in parts for name in models_in(part)]
+
+
+def reads_json_well(model: Any) -> bool:
+    """Whether a model's own validator will do, which saves building one."""
+    return _MISREAD.isdisjoint(node["type"] for node in core_nodes(model.__pydantic_core_schema__))
+
+
 def _item(shape: Shape, holder: Any, key: str | int, scope: dict[str, Any]) -> Any:
     try:
         return convert(shape, holder[key], scope)
@@ -72,8 +89,10 @@ def refusal(name: str, error: BaseException) -> Refusal:
         error = error.__cause__
     cause = str(error)
     if hasattr(error, "errors"):  # pydantic's own text quotes the value, which may be a bound one
-        first = error.errors(include_url=False)[0]
+        # Of a union's members, one that takes this type of value.
+        first = min(error.errors(include_url=False), key=lambda e: e["type"].endswith("_type"))
         path += first["loc"][getattr(error, "title", "") == ADAPTER_TITLE :]
+        path = [step for step in path if not str(step).startswith("function-")]  # a union's member
         cause = first["msg"]
     where = format_path(path)
     return Refusal("invalid_input", f"{where}: {cause}", path=where)

@@ -11,8 +11,7 @@ from pydantic import BaseModel, RootModel
 from pydantic.fields import FieldInfo
 
 from toolcell_jail.guest import hints
-from toolcell_jail.guest.arguments.convert import COLLECTIONS
-from toolcell_jail.guest.arguments.pydantic_adapters import holds_bytes
+from toolcell_jail.guest.arguments.convert import COLLECTIONS, reads_json_well
 
 Shape = dict[str, Any]
 
@@ -118,5 +117,5 @@ def _is_plain_model(hint: Any) -> bool:
         isinstance(hint, type)
         and issubclass(hint, BaseModel)
         and not issubclass(hint, RootModel)
-        and not holds_bytes(hint.__pydantic_core_schema__)
+        and reads_json_well(hint)
     )

@@ -1,6 +1,5 @@
 """pydantic adapters, for schemas and for the arguments that no shape can convert."""
 
-import base64
 import sys
 import warnings
 from collections.abc import Callable
@@ -8,12 +7,13 @@ from typing import Any
 
 from pydantic import ConfigDict, TypeAdapter
 from pydantic._internal import _generate_schema
-from pydantic_core import SchemaValidator, core_schema, to_json
+from pydantic_core import SchemaValidator
 
 from toolcell_jail.guest import hints
+from toolcell_jail.guest.arguments import core_schemas
 from toolcell_jail.guest.arguments.convert import ADAPTER_TITLE
 from toolcell_jail.guest.loading import Tool
-from toolcell_jail.guest.results.models import core_nodes, node_kind
+from toolcell_jail.guest.results.models import core_nodes
 
 if sys.version_info < (3, 12):
     # pydantic refuses 3.11's own TypedDict only because it cannot inherit a pydantic config.
@@ -30,33 +30,10 @@ def adapter_for(tool: Tool, hint: Any) -> TypeAdapter[Any]:
     return adapter
 
 
-def holds_bytes(schema: Any) -> bool:
-    return any(node_kind(node) == "bytes" for node in core_nodes(schema))
-
-
 def converter(tool: Tool, name: str) -> Callable[[Any], Any]:
-    adapter = adapter_for(tool, hints.hint_of(tool, hints.parameter_of(tool, name)))
-    validator = adapter.validator
-    if holds_bytes(adapter.core_schema):
-        validator = _reading_base64(adapter.core_schema)
-    return lambda value: validator.validate_json(to_json([value]))[0]
-
-
-def _reading_base64(schema: Any) -> SchemaValidator:
-    """pydantic reads bytes as UTF-8, by a setting that each model has for itself."""
-    schema = _copy(schema)
-    for node in [node for node in core_nodes(schema) if node_kind(node) == "bytes"]:
-        decoding = core_schema.no_info_before_validator_function(_from_base64, node.copy())
-        node.clear()
-        node.update(decoding)
-    return SchemaValidator(schema, {"title": ADAPTER_TITLE}, _use_prebuilt=False)
-
-
-def _from_base64(value: Any) -> Any:
-    return base64.b64decode(value, validate=True) if isinstance(value, str) else value
-
-
-def _copy(part: Any) -> Any:
-    if type(part) is dict:
-        return {key: _copy(inner) for key, inner in part.items()}
-    return type(part)(map(_copy, part)) if type(part) in (list, tuple) else part
+    schema = adapter_for(tool, hints.hint_of(tool, hints.parameter_of(tool, name))).core_schema
+    has_union = any(node["type"] == "union" for node in core_nodes(schema))
+    schema = core_schemas.rewrite(schema, tool.numbers, has_union)
+    validator = SchemaValidator(schema, {"title": ADAPTER_TITLE}, _use_prebuilt=False)
+    # The service has checked the JSON types, and a strict model must take a date as text.
+    return lambda value: validator.validate_python([value], strict=False)[0]

@@ -49,15 +49,23 @@ def _rows(frame: Any, to_key: ToKey) -> list[dict[str, Any]]:
     index = frame.index
     for level in reversed(range(index.nlevels)):
         labels = index.get_level_values(level)
-        if labels.name is None and index.nlevels == 1 and labels.dtype.kind in "iu":
-            continue  # mere row numbers
+        if labels.name is None and _is_row_numbers(index):
+            continue
         unnamed = "index" if index.nlevels == 1 else f"level_{level}"
         name = unnamed if labels.name is None else _column_name(labels.name, to_key)
         names.insert(0, f"{name}_index" if name in names else name)
         columns.insert(0, labels.tolist())
     if len(set(names)) < len(names):
         raise NoJsonForm("two columns of the DataFrame have the same name. Rename one.")
-    return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
+    rows = zip(*columns, strict=True) if columns else [()] * len(frame)
+    return [dict(zip(names, row, strict=True)) for row in rows]
+
+
+def _is_row_numbers(index: Any) -> bool:
+    """Any other integers could be labels, such as years, even if a filter or a sort made them."""
+    return isinstance(index, sys.modules["pandas"].RangeIndex) and index.equals(
+        type(index)(len(index))
+    )
 
 
 def _column_name(label: Any, to_key: ToKey) -> str:

@@ -9,7 +9,7 @@ from typing import Any
 
 from toolcell_jail.guest.arguments.convert import format_path
 from toolcell_jail.guest.failures import NoJsonForm, Refusal, well_formed
-from toolcell_jail.guest.results import dataframes, models, scalars
+from toolcell_jail.guest.results import dataframes, models, pictures, scalars
 
 MAX_DEPTH = 100
 _INFINITY = float("inf")
@@ -27,6 +27,7 @@ class Encoder:
         self.warnings: list[str] = []
         self.path: list[str | int] = ["result"]
         self._modes: dict[type, str] = {}  # how pydantic is to dump each class of model
+        self._drawn: dict[Any, str] = {}  # the file of each figure
         self._parents: list[int] = []  # the ids of the values that the current one is inside
         self._missing = 0
         self._first_missing = ""
@@ -118,6 +119,8 @@ class Encoder:
             return self.plain(value.value)
         if (simpler := dataframes.simplify(value, self.key)) is not value:
             return self.plain(simpler)
+        if name := pictures.save(value, self._drawn):
+            return name
         if isinstance(value, str | int | float | bytes | bytearray | memoryview):
             return self.plain(scalars.simplify(value))
         if hasattr(kind, "__dataclass_fields__"):

@@ -12,7 +12,8 @@ def dump(model: Any, modes: dict[type, str], fallback: Callable[[Any], Any]) -> 
     if mode is None:
         # pydantic's JSON mode writes bytes as UTF-8 and hides NaN, so it is used only for a model
         # that has serializers of its own, which may run in that mode alone.
-        kinds = {node_kind(node) for node in core_nodes(type(model).__pydantic_core_schema__)}
+        nodes = core_nodes(type(model).__pydantic_core_schema__, dumped=True)
+        kinds = set(map(_node_kind, nodes))
         mode = "json" if "custom" in kinds and "bytes" not in kinds else "python"
         modes[type(model)] = mode
     try:
@@ -27,24 +28,24 @@ def dump(model: Any, modes: dict[type, str], fallback: Callable[[Any], Any]) -> 
         raise NoJsonForm(f"the {type(model).__name__} cannot be serialized: {error}") from error
 
 
-def node_kind(node: dict[str, Any]) -> Any:
+def _node_kind(node: dict[str, Any]) -> Any:
     custom = isinstance(node.get("serialization"), dict) and "function" in node["serialization"]
     return "custom" if custom else node["type"]
 
 
-def core_nodes(schema: Any) -> Iterator[dict[str, Any]]:
-    """The nodes of a pydantic core schema, but not those beneath one with its own serializer."""
+def core_nodes(schema: Any, dumped: bool = False) -> Iterator[dict[str, Any]]:
+    """The nodes of a pydantic core schema. With `dumped`, none beneath a custom serializer."""
     if isinstance(schema, dict):
         if isinstance(schema.get("type"), str):
             yield schema
-            if node_kind(schema) == "custom":
+            if dumped and _node_kind(schema) == "custom":
                 return
-            schema = {key: part for key, part in schema.items() if key not in _NOT_SCHEMAS}
+            schema = {key: part for key, part in schema.items() if key not in NOT_SCHEMAS}
         schema = list(schema.values())
     if isinstance(schema, list | tuple):
         for part in schema:
             if isinstance(part, dict | list | tuple):
-                yield from core_nodes(part)
+                yield from core_nodes(part, dumped)
 
 
-_NOT_SCHEMAS = frozenset({"metadata", "default", "config"})
+NOT_SCHEMAS = frozenset({"metadata", "default", "config"})

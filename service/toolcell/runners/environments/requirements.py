@@ -25,6 +25,10 @@ DEVELOPER_EXTRAS: Final = re.compile("|".join(_MODULES["developer_extras"]))
 # Narrower than PEP 508, so that uv cannot read a line as an option, a path or a variable.
 _PLAIN: Final = re.compile(r"""(?!.*--)[\w .,;<>=!~*+\[\]()'"-]{1,200}""", re.ASCII)
 _ARCHIVE_NAME: Final = re.compile(r"\.(whl|zip|tgz|tar(\.\w+)?)$", re.IGNORECASE)
+_AGENT_FRAMEWORKS = {
+    *("agents", "agno", "claude_agent_sdk", "crewai", "fastmcp", "haystack", "langchain"),
+    *("langchain_core", "llama_index", "mcp", "semantic_kernel", "smolagents", "strands"),
+}
 
 
 def parse_requirement(text: str) -> Requirement:
@@ -60,6 +64,8 @@ def missing_module_advice(module: str) -> str:
         lead = f"It is in the package {package}. Declare that"
     else:
         lead = "Send it in `files` if it is a helper. If it is a package, declare it"
+    if top in _AGENT_FRAMEWORKS:
+        lead = f"If it only provides `@tool`, remove both: a plain function is a tool. {lead}"
     return (
         f". {lead} at the top of the source, in PEP 723 inline metadata:\n"
         f'# /// script\n# dependencies = ["{package or "PACKAGE"}"]\n# ///'

@@ -46,6 +46,7 @@ class Worker(ABC):
         self.home = Path(tempfile.mkdtemp(prefix="toolcell-worker-")).resolve()
         self.logs = Logs(policy)
         self.sound = True
+        self._has_shut_down = False  # to finish what its last tool left open
         self._folders: dict[str, str] = {}  # by Program.key, least recently used first
 
     @property
@@ -77,7 +78,7 @@ class Worker(ABC):
         self.logs.attach_to(outcome)
         if inputs:
             await remove(self.home / "inputs")
-        self.sound = outcome.finished
+        self.sound = outcome.finished and not self._has_shut_down
         return outcome
 
     async def exchange_frames(self, job: Job, folder: str, inputs: dict[str, str]) -> Outcome:
@@ -87,7 +88,9 @@ class Worker(ABC):
         try:
             async with asyncio.timeout(job.timeout_ms / 1000):
                 while exchange.outcome is None:
-                    if answer := await exchange.accept(*await self.receive()):
+                    kind, head, body = await self.receive()
+                    self._has_shut_down = "last" in head
+                    if answer := await exchange.accept(kind, head, body):
                         self.send(answer)
         except TimeoutError:
             return stopped(timed_out(job))

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import TextIO
 
 from toolcell_jail import guest, landlock, protocol
+from toolcell_jail.guest.leftovers import Leftovers
 
 _CLONE_NEWNS, _CLONE_NEWUSER = 0x20000, 0x10000000
 _MS_RDONLY, _MS_REMOUNT, _MS_BIND, _MS_REC, _MS_SLAVE = 1, 1 << 5, 1 << 12, 1 << 14, 1 << 19
@@ -34,6 +35,7 @@ def main(channel_fd: int, working_dir: str, environment: str, hidden: list[Path]
     os.register_at_fork(after_in_child=lambda: os.dup2(null, channel_fd, inheritable=False))
 
     channel, tool_cache = protocol.Channel(channel_fd), guest.LoadedToolCache()
+    leftovers = Leftovers(working_dir)
     streams: dict[int, TextIO] = {}
     channel.send(protocol.READY, {})
     with contextlib.suppress(EOFError):
@@ -42,7 +44,7 @@ def main(channel_fd: int, working_dir: str, environment: str, hidden: list[Path]
             if kind == protocol.JOB:  # and not a late answer to the last job's request
                 os.chdir(working_dir)
                 _restore_streams(streams)
-                guest.run(head, body, channel, tool_cache)
+                guest.run(head, body, channel, tool_cache, leftovers.settle)
 
 
 def _restore_streams(streams: dict[int, TextIO]) -> None:

@@ -139,7 +139,7 @@ def read_manifest(document: dict[str, Any]) -> Manifest:
         raise ToolcellError("invalid_request", message, status=413)
     refuse_credentials(text, "The manifest")
     try:
-        return Manifest.model_validate(document)
+        return Manifest.model_validate(jsontext.rounded(document))
     except ValidationError as error:
         raise refusal_of("manifest", error) from error
 

@@ -1,0 +1,69 @@
+"""numpy and pandas parameters: what a caller sends for each, and how that is converted."""
+
+import sys
+import types
+import typing
+from collections.abc import Callable
+from functools import partial
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator
+
+_ROWS = {"type": "array", "items": {"type": "object"}}
+_ARRAY = {"type": "array", "items": {}}
+_SCHEMAS: dict[tuple[str, str], dict[str, Any]] = {
+    ("numpy", "ndarray"): _ARRAY,
+    ("pandas", "DataFrame"): _ROWS,
+    ("pandas", "Series"): {"anyOf": [_ARRAY, {"type": "object"}]},
+}
+_ITEM_TYPES = {"b": (bool,), "i": (int, float), "u": (int, float), "f": (int, float, type(None))}
+
+
+def schema_for(kind: type) -> dict[str, Any] | None:
+    for (module, name), schema in _SCHEMAS.items():
+        if kind is getattr(sys.modules.get(module), name, None):
+            return dict(schema)
+    return None
+
+
+def reader_for(kind: type) -> Callable[[Any], Any] | None:
+    if not schema_for(kind):
+        return None
+    if kind.__name__ == "ndarray":
+        return partial(_array, None)
+    return lambda value: kind(value) if isinstance(value, list | dict) else value
+
+
+def as_types(hint: Any) -> Any:
+    """The hint with `np.array` as the type that it makes, and `NDArray` keeping to its dtype."""
+    numpy = sys.modules.get("numpy")
+    if numpy is None:
+        return hint
+    if hint is numpy.array:
+        return numpy.ndarray
+    if hint is getattr(sys.modules.get("numpy.typing"), "ArrayLike", ...):
+        return numpy.ndarray | float
+    origin, parts = typing.get_origin(hint), typing.get_args(hint)
+    if origin is numpy.ndarray or getattr(origin, "__name__", "") == "NDArray":
+        scalar = (typing.get_args(parts[-1]) or parts[-1:])[0]
+        if scalar in numpy.sctypeDict.values():
+            return Annotated[numpy.ndarray, BeforeValidator(partial(_array, scalar))]
+        return numpy.ndarray
+    changed = tuple(map(as_types, parts))
+    if all(new is old for new, old in zip(changed, parts, strict=True)):
+        return hint
+    return (typing.Union if origin is types.UnionType else origin)[changed]
+
+
+def _array(scalar: Any, value: Any) -> Any:
+    if not isinstance(value, list):
+        return value
+    numpy = sys.modules["numpy"]
+    if scalar is None or not (wanted := _ITEM_TYPES.get(numpy.dtype(scalar).kind)):
+        return numpy.array(value, scalar)
+    items = numpy.array(value, object)
+    if set(map(type, items.flat)).issubset(wanted):
+        array = numpy.array(value, scalar)
+        if array.dtype.kind == "f" or array.tolist() == value:
+            return array
+    raise ValueError(f"it must be a rectangular array of values that {scalar.__name__} can hold")

@@ -1,0 +1,135 @@
+"""What Python does at a normal exit, for a process that is killed as soon as it has answered.
+
+Without it, a file that the tool never closed would come back cut short.
+"""
+
+import _thread
+import atexit
+import errno
+import gc
+import io
+import os
+import stat
+import sys
+import types
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any
+
+from toolcell_jail.guest import loading
+
+# An object with one of these may have work left: a file, a log handler, a `weakref.finalize`.
+_SIGNS = ("__del__", "close", "atexit")
+_ORDINARY = {
+    *(dict, list, tuple, set, frozenset, type, str, int, float, bool, type(None)),
+    *(types.FunctionType, types.BuiltinFunctionType, types.MethodType, types.ModuleType),
+    *(types.CellType, types.GenericAlias),
+}
+# Outermost first, so that each layer can still write to the one beneath it.
+_LAYERS = (io.TextIOBase, io.BufferedIOBase, io.BufferedWriter | io.BufferedRandom, io.RawIOBase)
+
+
+def is_needed(module: str, exit_functions: int) -> bool:
+    """`exit_functions` is how many there were before the job.
+
+    The zygote's objects are frozen, so this sees only the few that the job made.
+    """
+    if _thread._count() or atexit._ncallbacks() != exit_functions:
+        return True
+    scope = getattr(sys.modules.get(module), "__dict__", {})  # for those that gc does not track
+    kinds = {*map(type, gc.get_objects()), *map(type, scope.values())} - _ORDINARY
+    return any(sign in vars(base) for kind in kinds for base in kind.__mro__ for sign in _SIGNS)
+
+
+def shut_down() -> None:
+    """The caller must hold no tool, and the process can run no other."""
+    if threading := sys.modules.get("threading"):
+        threads_at_work()
+        threading._shutdown()
+        vars(threading)["excepthook"] = lambda _: None  # daemon threads lose their globals next
+    atexit._run_exitfuncs()
+    # Held meanwhile: the collector might close a file before the archive that writes to it.
+    files = open_files()
+    _drop_modules()
+    _finalize_survivors()
+    flush(files)
+    files.sort(key=_layer, reverse=True)
+    while files:
+        _finish(files.pop().close)
+
+
+def threads_at_work() -> list[Any]:
+    """The threads that an exit waits for. The logs name them, in case the call then times out."""
+    threading = sys.modules["threading"]
+    exempt = {threading.current_thread(), threading.main_thread()}
+    for module, pools in (("thread", "_threads_queues"), ("process", "_threads_wakeups")):
+        exempt.update(getattr(sys.modules.get(f"concurrent.futures.{module}"), pools, ()))
+    threads = [each for each in threading.enumerate() if not each.daemon and each not in exempt]
+    for thread in threads:
+        with suppress(Exception):  # the tool closed the stream
+            print(f"Waiting for the non-daemon thread {thread.name}.", file=sys.stderr)
+    return threads
+
+
+def open_files() -> list[Any]:
+    """The file objects that are open for writing, without pipes and sockets, which may block."""
+    objects = gc.get_objects()
+    kinds = {kind for kind in set(map(type, objects)) if issubclass(kind, io.IOBase)}
+    return [each for each in objects if type(each) in kinds and _is_written(each)]
+
+
+def flush(files: Iterable[Any]) -> None:
+    for file in sorted(files, key=_layer):
+        _finish(file.flush)
+
+
+def _is_written(file: Any) -> bool:
+    try:
+        return not file.closed and file.writable() and stat.S_ISREG(os.fstat(file.fileno()).st_mode)
+    except io.UnsupportedOperation:  # no descriptor of its own, as with a member of an archive
+        return True
+    except Exception:
+        return False
+
+
+def _layer(file: Any) -> int:
+    return max((n for n, layer in enumerate(_LAYERS) if isinstance(file, layer)), default=1)
+
+
+def _finish(step: Any) -> None:
+    try:
+        step()
+    except Exception as error:  # Python ignores these at exit, but a full disk must fail the call
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EFBIG):
+            raise
+
+
+class _Globals:
+    """Lives in a module's globals, to tell whether they outlast the module."""
+
+    def __init__(self, scope: dict[str, Any]) -> None:
+        self.scope = scope
+        scope["__globals_of_tool__"] = self
+
+
+def _drop_modules() -> None:
+    import weakref
+
+    names = [name for name in list(sys.modules) if loading.is_tool_module(name)]
+    dropped = [weakref.ref(_Globals(vars(sys.modules.pop(name)))) for name in names]
+    gc.collect()
+    for survivor in filter(None, (each() for each in dropped)):
+        scope = survivor.scope  # held by something else, such as a cache in `typing`
+        for name in reversed(list(scope)):
+            scope.pop(name, None)
+        gc.collect()
+
+
+def _finalize_survivors() -> None:
+    """An exit would go on to drop the libraries, and so all that they hold."""
+    objects = gc.get_objects()
+    finalizers = {kind: getattr(kind, "__del__", None) for kind in set(map(type, objects))}
+    for each in objects:
+        finalizer = finalizers[type(each)]
+        if isinstance(finalizer, types.FunctionType) and not isinstance(each, io.IOBase):
+            _finish(types.MethodType(finalizer, each))
