@@ -54,13 +54,13 @@ class CallMonitor:
     def run(self, start: dict[str, Any], job: bytes) -> bool:
         """Run the job and reply. Returns whether the cell may serve another."""
         abort: CallAborted | None = None
-        self._files.lay_out(start["files"])
+        self._files.make_placeholders(start["files"])
         self._relay.send(job)
-        self._cell.forks.order(warm_fork=start["warm_fork"])
+        self._cell.forks.request_fork(warm_fork=start["warm_fork"])
         try:
             self._watch(start["timeout_ms"])
-        except CallAborted as early:
-            abort = early
+        except CallAborted as error:
+            abort = error
         abort = self._stop(abort)
         retire = isinstance(abort, Violation) or self._state.sent_message
         self._reply(abort, start["keep"], retire)
@@ -87,7 +87,7 @@ class CallMonitor:
         ready = dict(self._poll.poll(0 if processes.backlog else seconds * 1000))
         if self._cell.events in ready or processes.backlog:
             for tid in processes.attempts():
-                dispatch.carry_out(tid, dispatch.judge(tid, self._state), self._state)
+                dispatch.apply(tid, dispatch.judge(tid, self._state), self._state)
         if self._cell.from_service.fd in ready:
             self._read_from_service()
         if fork.logs in ready and relay.read_logs() is False:
@@ -106,7 +106,7 @@ class CallMonitor:
         return self._processes.exit_code is not None
 
     def _service_is_busy(self) -> bool:
-        # The guest's frames wait meanwhile: writing them could block the warden, and its clock.
+        # The guest's frames wait meanwhile: a blocked write would keep the warden from timing out.
         return self._relay.requesting or bool(self._files.arriving)
 
     def _listen_to_guest(self) -> None:
@@ -130,7 +130,7 @@ class CallMonitor:
 
     def _measure(self) -> None:
         self._processes.count_zombies()
-        self._processes.share_processors()
+        self._processes.limit_cpu_share()
         self._state.memory.check(self._processes.living)
         if self._state.wrote:
             scratch.check(self._cell.limits["scratch_mb"], self._files.space())
@@ -144,8 +144,8 @@ class CallMonitor:
             abort = abort if isinstance(abort, Violation) else late
         self._processes.kill()
         # A lone process that was sent SIGKILL can do no more, so the reply need not wait for it.
-        if abort or self._state.wrote or len(self._processes.ever) > 1:
-            self._processes.sweep(self._cell.forks.residents())
+        if abort or self._state.wrote or len(self._processes.started) > 1:
+            self._processes.kill_and_wait(self._cell.forks.cell_pids())
         while self._relay.read_logs():
             pass
         return abort
@@ -190,7 +190,7 @@ class CallMonitor:
         return found.warnings
 
     def _clean_up(self) -> None:
-        self._processes.sweep(self._cell.forks.residents())
+        self._processes.kill_and_wait(self._cell.forks.cell_pids())
         self._fork.close()
         self._files.close()
         if self._state.wrote or self._files.has_folders:

@@ -35,9 +35,9 @@ class Forks:
         theirs.close()
         if not self._receive_pid():
             raise SystemExit("The zygote did not start.")
-        self.order(warm_fork=False)
+        self.request_fork(warm_fork=False)
 
-    def order(self, warm_fork: bool) -> None:
+    def request_fork(self, warm_fork: bool) -> None:
         """Ask for the next fork, without waiting for it."""
         ours, theirs = _socket.socketpair()
         logs, log_writer = os.pipe()
@@ -53,14 +53,14 @@ class Forks:
         os.close(stdin)
         os.close(log_writer)
 
-    def residents(self) -> set[int]:
+    def cell_pids(self) -> set[int]:
         """The processes that belong to the cell and not to a call."""
         self._spare.pid = self._spare.pid or self._receive_pid()
         return {1, self._zygote, self._spare.pid}
 
     def take(self) -> Fork:
         """The waiting fork, traced from now on. Every process of the last call must be gone."""
-        if 0 in self.residents():
+        if 0 in self.cell_pids():
             raise SystemExit("The zygote died.")
         kernel.seize(self._spare.pid)
         os.fchmod(self._spare.logs, 0o600)  # so that /dev/stdout can be opened

@@ -30,7 +30,7 @@ class GivenFiles:
         self._digests: dict[str, str] = {}  # of the files that were fetched
         self._writer: int | None = None
 
-    def lay_out(self, sizes: dict[str, int]) -> None:
+    def make_placeholders(self, sizes: dict[str, int]) -> None:
         for path, size in sizes.items():
             _, top, relative = path.split("/", 2)
             self._make_parent(path, relative)

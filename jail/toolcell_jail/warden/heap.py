@@ -12,7 +12,7 @@ FRESH_RUN = 32 << 10  # this many bytes in a row come from the end of the heap, 
 MAX_PLUGS = 100_000
 
 
-def settle() -> None:
+def prepare_for_forks() -> None:
     gc.freeze()  # or a fork's first collection would write to every object
     libc = ctypes.CDLL(None)
     libc.malloc.restype = ctypes.c_size_t

@@ -1,4 +1,4 @@
-"""The warden's life: set up the cell, then serve one call at a time until the service goes away."""
+"""The warden's main loop: set up the cell, then serve one call at a time."""
 
 import contextlib
 import os
@@ -18,7 +18,7 @@ def main() -> None:
     _check_isolation()
     with contextlib.suppress(EOFError, ConnectionError):
         _serve(*_set_up())
-        # Leaving first could fail a write of the service's, and cost it the last report.
+        # If the warden exited first, a write by the service could fail before it read the report.
         while os.read(0, protocol.CHUNK_SIZE):
             pass
     os._exit(0)
@@ -70,7 +70,7 @@ def _serve(cell: CellState, fork: Fork) -> None:
 
 
 def _wait_for_start(cell: CellState, fork: Fork) -> dict[str, Any] | None:
-    """None if the zygote or the waiting fork dies first: neither has anything else to say."""
+    """None if the zygote or the waiting fork dies first: only then are their sockets readable."""
     service = cell.from_service
     watched = [service.fd, cell.forks.control.fileno(), fork.channel]
     while select.select(watched, [], [])[0] == [service.fd]:

@@ -15,7 +15,7 @@ class Probes:
         self._policy = policy
         self.notes: list[str] = []
 
-    def excuses(self, action: str, target: str) -> bool:
+    def is_harmless(self, action: str, target: str) -> bool:
         """`action` is "read", "write", "connect", "run" or "syscall"."""
         for probe in self._policy:
             if any(fnmatchcase(target, pattern) for pattern in probe.get(action, ())):

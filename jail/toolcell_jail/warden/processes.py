@@ -11,9 +11,9 @@ from collections.abc import Iterator
 from toolcell_jail.warden import kernel
 from toolcell_jail.warden.errors import CallAborted, over_limit
 
-_BIRTHS = (kernel.EVENT_FORK, kernel.EVENT_VFORK, kernel.EVENT_CLONE)
-_TURN_SECONDS = 0.005  # a storm of signals or attempts must not keep the warden from its clock
-_FULL_SHARES = 8  # a call's busy threads together weigh no more with the scheduler than this many
+_STARTS = (kernel.EVENT_FORK, kernel.EVENT_VFORK, kernel.EVENT_CLONE)
+_TURN_SECONDS = 0.005  # so that the warden checks the time limit even in a flood of signals
+_FULL_SHARES = 8  # a call gets at most the CPU share of this many threads
 _NICE_STEP = 1.25  # by which each step of niceness divides a thread's weight
 
 
@@ -23,7 +23,7 @@ class Processes:
         self._limit = limit
         self._events = events
         self.living = {first}
-        self.ever = {first}
+        self.started = {first}  # including those that have ended
         self.exit_code: int | None = None  # of the first process
         self.backlog = False
 
@@ -39,14 +39,14 @@ class Processes:
             if not os.WIFSTOPPED(status):
                 self._ended(tid, status)
                 continue
-            self._add(tid)  # a newborn may report before its parent does
+            self._add(tid)  # a new thread may report before its parent does
             event = status >> 16
             if event == kernel.EVENT_SECCOMP:
                 yield tid
                 continue
-            if event in _BIRTHS:
+            if event in _STARTS:
                 with contextlib.suppress(ProcessLookupError):
-                    self._born(kernel.new_thread(tid))
+                    self._note_start(kernel.new_thread(tid))
             kernel.resume(tid, 0 if event else os.WSTOPSIG(status))
 
     def last_attempts(self) -> Iterator[int]:
@@ -59,12 +59,12 @@ class Processes:
                 yield tid
 
     def count_zombies(self) -> None:
-        """A process that has ended holds its id until its parent asks how."""
-        if len(self.ever) > self._limit and len(_listed() & self.ever) > self._limit:
+        """A process that has ended keeps its id until its parent waits for it."""
+        if len(self.started) > self._limit and len(_listed() & self.started) > self._limit:
             raise self._too_many()
 
-    def share_processors(self) -> None:
-        """Keep a crowd of busy threads from starving other calls, the service and the warden."""
+    def limit_cpu_share(self) -> None:
+        """Lower the priority of many busy threads, which would starve other calls."""
         if len(self.living) <= _FULL_SHARES:
             return
         busy = [tid for tid in self.living if _is_busy(tid)]
@@ -78,13 +78,13 @@ class Processes:
     def kill(self) -> None:
         _kill(self.living)
 
-    def sweep(self, residents: set[int]) -> None:
-        """Wait until only `residents` are left, killing any process that was still being born."""
-        if self.living == self.ever == {self._first}:  # the usual case, which needs no polling
+    def kill_and_wait(self, cell_pids: set[int]) -> None:
+        """Wait until only `cell_pids` are left, killing any process that was still starting."""
+        if self.living == self.started == {self._first}:  # the usual case, which needs no polling
             self.kill()
-            os.waitpid(-1, kernel.WAIT_ALL)  # any: a thread being born would end first
-        while strays := _listed() - residents:
-            _kill(strays)
+            os.waitpid(-1, kernel.WAIT_ALL)  # any: a thread that is starting would end first
+        while left := _listed() - cell_pids:
+            _kill(left)
             select.select([self._events], [], [], 0.01)
             self._clear_events()
             with contextlib.suppress(ChildProcessError):
@@ -92,13 +92,13 @@ class Processes:
                     pass
         self.living.clear()
 
-    def _born(self, tid: int) -> None:
-        if tid not in self.ever:  # or it has reported already, and may even be gone
+    def _note_start(self, tid: int) -> None:
+        if tid not in self.started:  # or it has reported already, and may even be gone
             self._add(tid)
 
     def _add(self, tid: int) -> None:
         self.living.add(tid)
-        self.ever.add(tid)
+        self.started.add(tid)
         if len(self.living) > self._limit:
             raise self._too_many()
 

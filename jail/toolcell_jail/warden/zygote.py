@@ -45,7 +45,7 @@ def main(control_fd: int, setup: dict[str, Any]) -> NoReturn:
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # the warden collects exit statuses
     control = _socket.socket(fileno=CHANNEL_FD)
     seccomp.install(setup["syscalls"])
-    heap.settle()
+    heap.prepare_for_forks()
     _serve(control)
 
 

@@ -160,7 +160,7 @@ def test_many_processes_get_little_more_of_the_processor_than_a_few(jail):
     assert sum(1.25**-nice for nice in jail.value(body)) < 10  # the scheduler's weights
 
 
-def test_a_crash_is_never_handed_to_the_host_s_core_collector(jail):
+def test_a_crash_never_reaches_the_host_s_core_collector(jail):
     # The kernel pipes a core to a collector under any limit but this one.
     body = """
         import resource

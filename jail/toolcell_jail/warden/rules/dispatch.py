@@ -18,7 +18,7 @@ def judge(tid: int, call: CallState) -> Verdict:
             call.probes.note(f"syscall {attempt.number}")
             return -errno.ENOSYS
         if attempt.name not in RULES:
-            if call.probes.excuses("syscall", attempt.name):
+            if call.probes.is_harmless("syscall", attempt.name):
                 return -errno.ENOSYS
             raise forbidden_syscall(attempt.name)
         return RULES[attempt.name](attempt, call)
@@ -26,7 +26,7 @@ def judge(tid: int, call: CallState) -> Verdict:
         return -(error.errno or errno.EINVAL)
 
 
-def carry_out(tid: int, verdict: Verdict, call: CallState) -> None:
+def apply(tid: int, verdict: Verdict, call: CallState) -> None:
     if isinstance(verdict, Fetch):
         call.files.fetch(verdict.paths, tid)
         return

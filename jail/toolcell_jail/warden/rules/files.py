@@ -38,9 +38,9 @@ def _locate(attempt: StoppedSyscall, place: Place, follow: bool) -> str:
 
 def _deny(action: str, target: str, call: CallState) -> int:
     process = re.match(r"/proc/(\d+)", target)
-    if process and int(process[1]) in call.processes.ever:
+    if process and int(process[1]) in call.processes.started:
         target = "/proc/self" + target[process.end() :]
-    if call.probes.excuses(action, target):
+    if call.probes.is_harmless(action, target):
         return -errno.ENOENT if action == "read" else -errno.EACCES
     if action == "read":
         raise Violation("folder_escape", "read", target)
@@ -48,7 +48,7 @@ def _deny(action: str, target: str, call: CallState) -> int:
 
 
 def _may_change(target: str) -> bool:
-    """A tool that rewrites its own code means to outlast the call, though it has only a copy."""
+    """Rewriting the tool's own code is reported, although it would change only a copy."""
     is_code = target.startswith(f"{layout.TOOL}/") and target.endswith(".py")
     return f"{target}/".startswith(IN_SCRATCH) and not is_code
 
@@ -114,7 +114,9 @@ def _change(place: Place, attempt: StoppedSyscall, call: CallState) -> Verdict:
 
 
 def _rename(old: Place, new: Place, attempt: StoppedSyscall, call: CallState) -> Verdict:
-    return _give_name(_locate(attempt, old, False), _locate(attempt, new, False), attempt, call)
+    return _judge_new_name(
+        _locate(attempt, old, False), _locate(attempt, new, False), attempt, call
+    )
 
 
 def _link(old: Place, new: Place, attempt: StoppedSyscall, call: CallState) -> Verdict:
@@ -122,10 +124,10 @@ def _link(old: Place, new: Place, attempt: StoppedSyscall, call: CallState) -> V
     original = _locate(attempt, old, follow)
     if original.startswith(IN_LIBRARIES + IN_GIVEN) and not _may_change(original):
         return -errno.EXDEV  # as the kernel would say; callers fall back to copying
-    return _give_name(original, _locate(attempt, new, False), attempt, call)
+    return _judge_new_name(original, _locate(attempt, new, False), attempt, call)
 
 
-def _give_name(old: str, new: str, attempt: StoppedSyscall, call: CallState) -> Verdict:
+def _judge_new_name(old: str, new: str, attempt: StoppedSyscall, call: CallState) -> Verdict:
     for target in (old, new):
         if not _may_change(target):
             return _deny("write", target, call)

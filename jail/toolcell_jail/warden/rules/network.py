@@ -60,7 +60,7 @@ def _connect(attempt: StoppedSyscall, call: CallState) -> Verdict:
     target = _address(attempt, attempt.arguments[1], attempt.integer(2))
     if target.startswith(IN_SCRATCH):
         return None  # only this call can have made it, as multiprocessing's managers do
-    if call.probes.excuses("connect", target):
+    if call.probes.is_harmless("connect", target):
         return -errno.ENOENT
     if target.endswith(DNS_PORT) and (host := _host_in_question(attempt)):
         raise Violation("egress", "look up the host", host)

@@ -32,14 +32,14 @@ def _execute(path_at: int, attempt: StoppedSyscall, call: CallState) -> Verdict:
     if words and os.path.basename(words[0]) == os.path.basename(program):
         program = words[0]  # as the tool spelt it, before any search of PATH
     command = " ".join(repr(word) if " " in word else word for word in (program, *words[1:]))
-    if call.probes.excuses("run", command):
+    if call.probes.is_harmless("run", command):
         return -errno.ENOENT
     raise Violation("exec", "run", command)
 
 
 def _own(pid: int, attempt: StoppedSyscall, call: CallState) -> Verdict:
     """`pid` may name a process group, as a negative number; those bear their leader's id."""
-    if pid == 0 or abs(pid) in call.processes.ever:
+    if pid == 0 or abs(pid) in call.processes.started:
         return None
     raise forbidden_syscall(f"{attempt.name} on a process that is not its own")
 
@@ -50,7 +50,7 @@ def _on_process(pid_at: int, attempt: StoppedSyscall, call: CallState) -> Verdic
 
 def _signal(signal_at: int, attempt: StoppedSyscall, call: CallState) -> Verdict:
     pid = attempt.integer(0)
-    if attempt.integer(signal_at) == 0 and pid and abs(pid) not in call.processes.ever:
+    if attempt.integer(signal_at) == 0 and pid and abs(pid) not in call.processes.started:
         return -errno.ESRCH  # only asks whether it exists
     if attempt.integer(signal_at) >= FIRST_QUEUED_SIGNAL:
         call.quotas.spend(quotas.SIGNALS, 1 if pid > 0 else len(call.processes.living))
