@@ -140,9 +140,11 @@ def test_the_standard_library_works(jail, name):
 
 
 def test_path_copy_works(jail):
-    if jail.value("return sys.version_info < (3, 14)"):
-        pytest.skip("new in Python 3.14")
-    body = "from pathlib import Path; return Path('a').copy('b').read_text()"
+    body = """
+        import pathlib, shutil
+        copy = getattr(pathlib.Path, "copy", shutil.copy)  # Path.copy is new in Python 3.14
+        return copy(pathlib.Path("a"), pathlib.Path("b")).read_text()
+    """
     assert jail.value(body, files={"a": b"alpha"}) == "alpha"
 
 
