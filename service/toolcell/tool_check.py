@@ -115,7 +115,7 @@ class _Trial:
     async def _valid_call(self) -> tuple[CheckStatus, str, str | None]:
         example = self._example
         if example is None:
-            return "open", "no arguments could be made up; add a manifest with a valid test", None
+            return "open", "no arguments could be made up; add `Field(examples=[...])`", None
         mode = self._contract.rules_for(example.get("action")).mode
         reason = self._calls.why_untestable(self._version, example)
         if mode != "read_only":

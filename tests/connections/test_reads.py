@@ -34,6 +34,7 @@ def elsewhere():
     [
         ("requests", "return requests.get(API + '/t', params={'q': 'é 1'}).json()"),
         ("requests", "with requests.Session() as s: return s.get(URL, stream=True).json()"),
+        ("urllib3", "return urllib3.request('GET', URL).json()"),
         ("httpx", "return httpx.get(URL).raise_for_status().json()"),
         ("httpx, asyncio", "return asyncio.run(httpx.AsyncClient().get(URL)).json()"),
         ("json, urllib.request", "return json.load(urllib.request.urlopen(URL))"),
@@ -101,6 +102,52 @@ def test_each_library_raises_its_own_errors(api, admin, agent):
         *("ReadTimeout", "ConnectError", "HTTPStatusError"),
         *("TimeoutError", "URLError", "HTTPError"),
     ]
+
+
+@pytest.mark.parametrize(
+    "get",
+    [
+        "s = requests.Session(); s.mount(API, requests.adapters.HTTPAdapter(max_retries=retry))\n"
+        "return s.get(API + '/busy').status_code",
+        "return urllib3.PoolManager(retries=retry).request('GET', API + '/busy').status",
+        "return urllib3.connection_from_url(API).urlopen('GET', '/v1/moved', retries=retry).status",
+    ],
+)
+def test_a_read_is_retried_as_the_tool_asks(api, admin, agent, get):
+    answers = [as_json(429, {}), None, as_json(200, {})]
+    api.routes["/v1/busy"] = lambda seen: answers.pop(0) if answers else as_json(429, {})
+    api.routes["/v1/moved"] = lambda seen: (302, {"Location": "/v1/busy"}, b"")
+    api.connect(admin)
+    body = f"retry = urllib3.Retry(3, status_forcelist=[429])\n{get}"
+    api.add_tool(agent, body, imports="requests, urllib3")
+    assert ok(agent.call("use"))["result"] == 200
+    api.seen.clear()
+    assert "too many 429" in refused(agent.call("use"), "execution_failed")["message"]
+    assert len(api.seen) == 4
+
+
+def test_a_header_is_sent_or_dropped_or_fails_the_call(api, admin, agent):
+    api.connect(admin, auth={"type": "header", "name": "X-Api-Key", "value": TOKEN})
+    api.add_tool(agent, "requests.get(API + '/t', headers=headers)", takes="headers")
+    usual = {"anthropic-version": "2023-06-01", "X-Api-Key": "unused", "X-Stainless-OS": "Linux"}
+    assert not ok(agent.call("use", {"headers": usual})).get("warnings")
+    assert [api.seen[0].headers[name] for name in usual] == ["2023-06-01", TOKEN, None]
+
+    account = {"headers": {"Stripe-Account": "acct_42"}}
+    message = refused(agent.call("use", account), "forbidden")["message"]
+    assert "stripe-account" in message and "`headers`" in message and len(api.seen) == 1
+    api.connect(admin, auth=None, headers=["Stripe-Account"])
+    ok(agent.call("use", account))
+    assert api.seen[1].headers["stripe-account"] == "acct_42"
+
+
+@pytest.mark.parametrize("padding", [0, 5000])  # a large request is examined in another process
+def test_a_read_only_tool_sends_a_graphql_query_and_no_mutation(api, admin, agent, padding):
+    api.connect(admin, reads=["POST /graphql"])
+    api.add_tool(agent, "requests.post(API + '/graphql', json={'query': text})", takes="text")
+    ok(agent.call("use", {"text": "{ viewer { id } }" + " " * padding}))
+    reply = agent.call("use", {"text": " " * padding + "mutation { wipe }"})
+    assert "mutation" in refused(reply, "forbidden")["message"] and len(api.seen) == 1
 
 
 def test_a_response_is_fluid_and_its_request_is_in_the_record_and_lineage(api, admin, agent, host):
@@ -183,12 +230,12 @@ def test_forged_frames_reach_nothing_outside_the_routes(api, elsewhere, admin, a
         refused(forge(path=path), "forbidden")
     refused(forge(path="/tickets", method="DELETE"), "forbidden")
     refused(forge(path="/tickets", connection="other"), "grant_required")
+    for headers in ({"Host": "other.invalid"}, {"X-HTTP-Method-Override": "DELETE"}):
+        refused(forge(path="/tickets", headers=headers), "forbidden")
     refused(forge(path=["/tickets"]), "execution_failed")
     assert api.seen == []
 
-    headers = {"Host": other, "Authorization": "mine", "X-HTTP-Method-Override": "DELETE"}
-    reply = ok(forge(path="/tickets", headers=headers))
-    assert reply["result"] == 200 and "x-http-method-override" in reply["warnings"][0]
+    assert ok(forge(path="/tickets", headers={"Authorization": "mine"}))["result"] == 200
     assert {name.lower(): value for name, value in api.seen[0].headers.items()} == {
         "host": api.origin.removeprefix("http://"),
         "authorization": f"Bearer {TOKEN}",

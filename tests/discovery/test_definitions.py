@@ -92,6 +92,39 @@ def test_what_strict_mode_cannot_say_is_exported_loose_with_a_warning(agent, ann
     assert export["warnings"][0].startswith("free is not strict: it takes")
 
 
+@pytest.mark.parametrize("choice", ["\n", '"', "\t"])
+def test_a_choice_that_json_escapes_is_not_strict(agent, choice):
+    agent.add(f"from typing import Literal\ndef split(on: list[Literal[',', {choice!r}]]): ...")
+    export = exported(agent, "openai", "split")
+    assert export["tools"][0]["strict"] is False and "quote" in export["warnings"][0]
+    parameter = export["tools"][0]["parameters"]["properties"]["on"]
+    assert parameter["items"]["enum"] == [",", choice]
+
+
+@pytest.mark.parametrize(
+    "array",
+    [
+        {"type": "array", "prefixItems": [{"type": "integer"}], "maxItems": 1},
+        {"type": "array", "prefixItems": [{"type": "integer"}], "items": False},
+        {"type": ["array", "null"], "items": True},
+    ],
+)
+def test_every_array_has_items_and_takes_the_same_values(array):
+    schema = {"type": "object", "properties": {"a": array}}
+    for narrow in (dialects.plain, dialects.for_gemini, lambda each: dialects.nested(each, "#")):
+        assert narrow(schema)["properties"]["a"]["items"] == {}
+    for value in ({"a": [1]}, {"a": ["b"]}, {"a": [1, 2]}):
+        fits = jsonschema_rs.is_valid(schema, value)
+        assert jsonschema_rs.is_valid(dialects.plain(schema), value) == fits
+
+
+def test_nested_constraints_do_not_multiply_in_a_description():
+    schema = {"type": "string"}
+    for _ in range(22):
+        schema = {"not": schema}
+    assert len(json.dumps(dialects.nested(schema, "#"))) < 10_000
+
+
 def test_openais_size_limits_are_kept():
     def wrapped(levels):
         inner = wrapped(levels - 1) if levels > 1 else {"type": "string"}
@@ -121,6 +154,7 @@ def test_anthropic_gets_the_exact_schema_of_each_tool_that_it_can_take(agent):
     tool = agent.add(RICH)
     agent.add("def odd(größe: int) -> int:\n    return größe\n")
     export = exported(agent, "anthropic", "plan", "odd")
+    tool["input_schema"]["properties"]["span"]["items"] = {}
     assert export["tools"] == [
         {"name": "plan", "description": "Plan the work.", "input_schema": tool["input_schema"]}
     ]

@@ -4,7 +4,7 @@ This is a convenience and no boundary. The service checks each request itself, a
 anywhere else goes on to a real socket, where the warden sees it.
 
 REQUEST head: "connection", "method", "path" (what follows the base URL), "headers", "timeout".
-RESPONSE head: "status" and "headers" (pairs), or "error" and "timed_out".
+RESPONSE head: "status", "headers" (pairs) and "write", or "error", "timed_out" and "sent".
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from toolcell_jail.guest.channel import JobChannel
 
     Origin = tuple[str, str | None, int | None]
-    Answer = tuple[int, list[tuple[str, str]], bytes]
+    Response = tuple[int, list[tuple[str, str]], bytes, bool]  # the last: whether it was a write
 
 
 class Carrier:
@@ -39,7 +39,7 @@ class Carrier:
 
     def send(
         self, method: str, url: str, headers: Iterable[tuple[Any, Any]], body: Any, timeout: Any
-    ) -> Answer:
+    ) -> Response:
         """Raises TimeoutError or ConnectionError if no response came."""
         if (located := self._locate(url)) is None:
             raise ConnectionError(f"The redirect to {url} leaves the tool's connections.")
@@ -47,20 +47,21 @@ class Carrier:
             "connection": located[0],
             "method": method.upper(),
             "path": located[1],
-            "headers": {_text(name): _text(value) for name, value in headers},
+            "headers": _joined(headers),
             "timeout": timeout if isinstance(timeout, int | float) and timeout > 0 else None,
         }
-        content = _bytes(body)
+        content = as_bytes(body)
         with self._turn:
             self._channel.send(protocol.REQUEST, head, content)
             _, answer, content = self._channel.receive()
         if "error" in answer:
-            raise (TimeoutError if answer["timed_out"] else ConnectionError)(answer["error"])
+            broken = ConnectionError if answer["sent"] else ConnectionRefusedError
+            raise (TimeoutError if answer["timed_out"] else broken)(answer["error"])
         pairs = [(name, value) for name, value in answer["headers"]]
         for name, value in pairs:
             if name.lower() == "location" and 300 <= answer["status"] < 400:
                 self._redirected_to.add(_split(urljoin(url, value))[0])
-        return answer["status"], pairs, content
+        return answer["status"], pairs, content, answer["write"]
 
     def _locate(self, url: str) -> tuple[str, str] | None:
         origin, path = _split(url)
@@ -71,6 +72,12 @@ class Carrier:
         return None
 
 
+def reason_for(status: int) -> str:
+    from http.client import responses
+
+    return responses.get(status, "")
+
+
 def _split(url: str) -> tuple[Origin, str]:
     parts = urlsplit(url)
     port = parts.port or {"http": 80, "https": 443}.get(parts.scheme)
@@ -78,11 +85,18 @@ def _split(url: str) -> tuple[Origin, str]:
     return (parts.scheme, parts.hostname, port), path
 
 
+def _joined(headers: Iterable[tuple[Any, Any]]) -> dict[str, str]:
+    values: dict[str, list[str]] = {}
+    for name, value in headers:
+        values.setdefault(_text(name).lower(), []).append(_text(value))
+    return {name: ", ".join(each) for name, each in values.items()}
+
+
 def _text(value: object) -> str:
     return value.decode("latin-1") if isinstance(value, bytes) else str(value)
 
 
-def _bytes(body: Any) -> bytes:
+def as_bytes(body: Any) -> bytes:
     """From any of the forms in which the libraries hold a body."""
     if hasattr(body, "read"):
         body = body.read()
@@ -90,4 +104,4 @@ def _bytes(body: Any) -> bytes:
         return body.encode()
     if isinstance(body, bytes | bytearray | memoryview):
         return bytes(body)
-    return b"".join(map(_bytes, body or ()))
+    return b"".join(map(as_bytes, body or ()))

@@ -8,7 +8,8 @@ from __future__ import annotations
 import io
 import sys
 
-from toolcell_jail.guest.http import Carrier
+from toolcell_jail.guest.http import Carrier, reason_for
+from toolcell_jail.guest.http_urllib3 import patch_urllib3
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -51,40 +52,6 @@ class _PatchOnImport:
         return spec
 
 
-def _patch_requests(adapters: Any, carrier: Carrier) -> None:
-    from requests import exceptions
-    from urllib3 import HTTPResponse
-
-    on_socket = adapters.HTTPAdapter.send
-
-    def send(
-        self: Any, request: Any, stream: bool = False, timeout: Any = None, *more: Any, **rest: Any
-    ) -> Any:
-        if not carrier.takes(request.url):
-            return on_socket(self, request, stream, timeout, *more, **rest)
-        patience = timeout[-1] if isinstance(timeout, tuple) else timeout
-        try:
-            status, headers, body = carrier.send(
-                request.method, request.url, request.headers.items(), request.body, patience
-            )
-        except TimeoutError as error:
-            raise exceptions.ReadTimeout(error, request=request) from None
-        except ConnectionError as error:
-            raise exceptions.ConnectionError(error, request=request) from None
-        raw = HTTPResponse(
-            io.BytesIO(body),
-            headers,  # type: ignore[arg-type]
-            status,
-            version=11,
-            reason=_reason(status),
-            preload_content=False,
-            request_method=request.method,
-        )
-        return self.build_response(request, raw)
-
-    adapters.HTTPAdapter.send = send
-
-
 def _patch_urllib(urllib_request: Any, carrier: Carrier) -> None:
     from http.client import HTTPMessage
     from urllib.error import URLError
@@ -97,7 +64,7 @@ def _patch_urllib(urllib_request: Any, carrier: Carrier) -> None:
         if not carrier.takes(url):
             return on_socket(self, http_class, request, **options)
         try:
-            status, headers, body = carrier.send(
+            status, headers, body, _ = carrier.send(
                 request.get_method(), url, request.header_items(), request.data, request.timeout
             )
         except ConnectionError as error:
@@ -106,7 +73,7 @@ def _patch_urllib(urllib_request: Any, carrier: Carrier) -> None:
         for name, value in headers:
             message[name] = value
         response: Any = addinfourl(io.BytesIO(body), message, url, status)
-        response.msg = response.reason = _reason(status)
+        response.msg = response.reason = reason_for(status)
         response.getheader, response.getheaders = message.get, message.items
         return response
 
@@ -117,7 +84,7 @@ def _patch_httpx(httpx: Any, carrier: Carrier) -> None:
     def carried(request: Any) -> Any:
         patience = request.extensions.get("timeout", {}).get("read")
         try:
-            status, headers, body = carrier.send(
+            status, headers, body, _ = carrier.send(
                 request.method, str(request.url), request.headers.raw, request.content, patience
             )
         except TimeoutError as error:
@@ -162,14 +129,8 @@ def _patch_httpx(httpx: Any, carrier: Carrier) -> None:
     asynchronous.__aexit__ = asynchronous.aclose = nothing
 
 
-def _reason(status: int) -> str:
-    from http.client import responses
-
-    return responses.get(status, "")
-
-
 PATCHES: dict[str, Callable[[Any, Carrier], None]] = {
-    "requests.adapters": _patch_requests,
+    "urllib3.connectionpool": patch_urllib3,
     "urllib.request": _patch_urllib,
     "httpx": _patch_httpx,
     "httpx2": _patch_httpx,

@@ -13,6 +13,7 @@ from toolcell.connections.transport import NoResponse, Response
 from toolcell.errors import ToolcellError
 from toolcell.policy import KB, MB
 from toolcell.provenance import labels
+from toolcell.schema import cpu_limit
 
 
 class DryRunEnded(ToolcellError):
@@ -45,16 +46,12 @@ class ConnectionRequests:
         self._check_limits(body)
         if (granted := self._grants.get(wanted.connection)) is None:
             raise ToolcellError("grant_required", "The tool asked for a connection it never named.")
-        request = admit(wanted, body, granted.stored.definition)
+        rules = granted.stored.definition, granted.stored.credential.headers
+        request = await cpu_limit.inline_or_thread(admit, wanted, body, *rules)
         if request.writes:
             await self._check_write(granted, request)
         if self._call.sent.dry_run:
             raise DryRunEnded("cancelled", "A dry run sends nothing.", self._preview(request))
-        if request.dropped_headers:
-            self._call.warnings[
-                f"The connection {request.connection!r} does not pass on these headers: "
-                + ", ".join(request.dropped_headers)
-            ] = None
         try:
             if request.writes:
                 response = await self._write(granted, request)
@@ -64,9 +61,10 @@ class ConnectionRequests:
             message = f"The connection {request.connection!r} gave no response: {error}."
             if request.writes:  # not the tool's to retry
                 raise ToolcellError("execution_failed", message, retryable=True) from error
-            return {"error": message, "timed_out": error.timed_out}, b""
+            return {"error": message, "timed_out": error.timed_out, "sent": error.sent}, b""
         headers = [[part.decode("latin-1") for part in pair] for pair in response.headers]
-        return {"status": response.status, "headers": headers}, response.body
+        reply = {"status": response.status, "headers": headers, "write": bool(request.writes)}
+        return reply, response.body
 
     def _check_limits(self, body: bytes) -> None:
         limits = self._limits

@@ -6,15 +6,9 @@ from typing import Annotated, Literal, Self
 import httpx
 from pydantic import AfterValidator, Field, StringConstraints, model_validator
 
+from toolcell.connections.headers import is_reserved
 from toolcell.connections.routes import parse_route, segments_of
 from toolcell.models import Name, Request, View
-
-# These choose the host, frame the message or change its method, whoever lists them.
-_RESERVED_HEADERS = (
-    *("host", "forwarded", "x-forwarded-", "x-original-", "x-rewrite-", "proxy-", "connection"),
-    *("content-length", "content-encoding", "transfer-encoding", "upgrade", "expect", "trailer"),
-    *("accept-encoding", "range", "x-http-method", "x-method-override", "idempotency-key"),
-)
 
 
 def _endpoint(text: str) -> str:
@@ -43,7 +37,7 @@ def _route(text: str) -> str:
 
 
 def _header_name(name: str) -> str:
-    if name.lower().replace("_", "-").startswith(_RESERVED_HEADERS):
+    if is_reserved(name):
         raise ValueError(f"only the service sets {name}")
     return name.lower()
 

@@ -1,37 +1,27 @@
-"""A tool's request, cut down to what its connection allows. The frame may have been forged."""
+"""A tool's request, held to what its connection allows. The frame may have been forged."""
 
 import base64
 import re
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Final
-from urllib.parse import parse_qsl
 
 import httpx
 import msgspec
 
 from toolcell import jsontext
+from toolcell.connections import graphql
+from toolcell.connections.content import examine
 from toolcell.connections.definition import ConnectionSpec, Write
+from toolcell.connections.headers import headers_to_send
 from toolcell.connections.routes import parse_route, segments_of
 from toolcell.errors import ToolcellError
 
-_ORDINARY_HEADERS: Final = (
-    *("accept", "accept-language", "content-type", "user-agent", "cache-control"),
-    *("if-match", "if-none-match", "if-modified-since", "if-unmodified-since"),
-)
-# Libraries add these unasked, and the service sets its own, so dropping them is not news.
-_ROUTINE_HEADERS: Final = frozenset(
-    (
-        "host",
-        "connection",
-        "accept-encoding",
-        "content-length",
-        "transfer-encoding",
-        "authorization",
-    )
-)
-_METHOD_OVERRIDE: Final = re.compile(r"[ ._]method|\$httpmethod|x-(http-)?method(-override)?", re.I)
+# Every write rule that a request matches, with the fields of its path. A read has none.
+Writes = list[tuple[Write, list[tuple[str, str]]]]
+
+_IF_A_READ: Final = "If it is a read, an admin can list its exact route in `reads`"
 _BOUNDARY: Final = re.compile(r"multipart/form-data; boundary=([0-9a-f]{32})")
-_HEADER_VALUE: Final = re.compile(r"[ -~]{0,8000}")
 
 
 class RequestHead(msgspec.Struct, forbid_unknown_fields=True):
@@ -53,10 +43,8 @@ class CheckedRequest:
     url: httpx.URL
     headers: dict[str, str]
     body: bytes
-    route: str
-    # Every write rule that it matches, with the fields of its path. A read has none.
-    writes: list[tuple[Write, list[tuple[str, str]]]]
-    dropped_headers: list[str]
+    route: str = ""
+    writes: Writes = field(default_factory=list)
     targets: dict[str, list[Any]] = field(default_factory=dict)
 
     def shown(self) -> dict[str, Any]:
@@ -77,19 +65,29 @@ def read_head(fields: dict[str, Any]) -> RequestHead:
         raise ToolcellError("execution_failed", message) from error
 
 
-def admit(head: RequestHead, body: bytes, definition: ConnectionSpec) -> CheckedRequest:
-    """Raises `forbidden` unless the connection has a route for the request."""
+def admit(
+    head: RequestHead,
+    body: bytes,
+    definition: ConnectionSpec,
+    credential: Collection[str] = (),
+) -> CheckedRequest:
+    """Raises `forbidden` unless the connection has a route for the request.
+
+    `credential` names the headers that the service will add.
+
+    A large request blocks, so async code calls this through `cpu_limit.inline_or_thread`.
+    """
     try:
         url, segments = _locate(head.path, definition.base_url)
-        headers, dropped = _headers(head.headers, definition)
-        _check_method(head.method, url, headers, body)
-        route, writes = _route(head.method, segments, definition)
+        headers = headers_to_send(head.headers, url, definition.headers, credential)
+        request = CheckedRequest(head.connection, head.method, url, headers, body)
+        request.route, request.writes = _route(request, segments, definition)
     except (ValueError, httpx.InvalidURL) as error:
-        request = f"{head.method} {head.path.partition('?')[0][:200]}"
-        message = f"The connection {head.connection!r} refuses {request!r}: {error}."
+        line = f"{head.method} {head.path.partition('?')[0][:200]}"
+        message = f"The connection {head.connection!r} refuses {line!r}: {error}."
         raise ToolcellError("forbidden", message, {"connection": head.connection}) from error
-    body = _with_steady_boundary(headers, body)
-    return CheckedRequest(head.connection, head.method, url, headers, body, route, writes, dropped)
+    request.body = _with_steady_boundary(headers, body)
+    return request
 
 
 def _locate(path: str, base_url: str) -> tuple[httpx.URL, tuple[str, ...]]:
@@ -99,30 +97,46 @@ def _locate(path: str, base_url: str) -> tuple[httpx.URL, tuple[str, ...]]:
     return httpx.URL(base_url + path), segments
 
 
-def _headers(sent: dict[str, str], definition: ConnectionSpec) -> tuple[dict[str, str], list[str]]:
-    given = {name.lower(): value.strip(" ") for name, value in sent.items()}
-    names = given.keys() & {*_ORDINARY_HEADERS, *definition.headers}
-    for name in names:
-        if not _HEADER_VALUE.fullmatch(given[name]):
-            raise ValueError(f"the header {name} is too long, or not printable ASCII")
-    dropped = sorted(name[:100] for name in given.keys() - names - _ROUTINE_HEADERS)
-    return {name: given[name] for name in sorted(names)}, dropped
-
-
-def _check_method(method: str, url: httpx.URL, headers: dict[str, str], body: bytes) -> None:
+def _route(
+    request: CheckedRequest, segments: tuple[str, ...], definition: ConnectionSpec
+) -> tuple[str, Writes]:
+    method, url, body = request.method, request.url, request.body
     if body and method in ("GET", "HEAD"):
         raise ValueError(f"a {method} request has no body")
-    is_form = "x-www-form-urlencoded" in headers.get("content-type", "").lower()
-    for form in (url.query, body if is_form else b""):
-        pairs = parse_qsl(form.decode("latin-1").replace(";", "&"), max_num_fields=10_000)
-        if any(_METHOD_OVERRIDE.fullmatch(name) for name, _ in pairs):
-            raise ValueError("a parameter may not override the method")
+    reads = [
+        each for each in definition.reads if parse_route(each).match(method, segments) is not None
+    ]
+    writes = _writes(method, segments, definition)
+    if not reads and not writes:
+        readable = ", ".join(definition.reads[:20]) or "none"
+        writable = ", ".join(write.route for write in definition.writes[:20]) or "none"
+        raise ValueError(f"it has no such route. Reads: {readable}. Writes: {writable}")
+
+    # A write wins, so that an API which acts on GET can be marked out of `GET /**`. But GraphQL
+    # has one route for both, so where that is listed as both, the operation decides.
+    endpoint = graphql.is_endpoint(url.host, url.path, bool(body))
+    may_read = not writes or (endpoint and bool(body) and all(w.route in reads for w, _ in writes))
+    lookalikes = _targets_under_other_methods(segments, reads, definition) if not writes else {}
+    kind, query = request.headers.get("content-type", ""), url.query.decode()
+    content = examine(method, query, kind, body, list(lookalikes), endpoint if may_read else None)
+    if content.unreadable or content.overrides_method:
+        raise ValueError(content.unreadable or "a parameter may not override the method")
+    if content.other_method and all(parse_route(read).open_ended for read in reads):
+        raise ValueError(f"a parameter may turn it into a {content.other_method}. {_IF_A_READ}")
+    if writes and (not may_read or content.not_a_query):
+        return writes[0][0].route, writes
+    if content.not_a_query:
+        raise ValueError(
+            f"{content.not_a_query}, and its route is not in the connection's `writes`"
+        )
+    if content.targets:
+        target = content.targets[0]
+        why = f"it has the path of {lookalikes[target]} and its target {target!r}"
+        raise ValueError(f"{why}. {_IF_A_READ}")
+    return reads[0], []
 
 
-def _route(
-    method: str, segments: tuple[str, ...], definition: ConnectionSpec
-) -> tuple[str, list[tuple[Write, list[tuple[str, str]]]]]:
-    # A write wins, so that an API which acts on GET can be marked out of `GET /**`.
+def _writes(method: str, segments: tuple[str, ...], definition: ConnectionSpec) -> Writes:
     writes = []
     for write in definition.writes:
         route = parse_route(write.route)
@@ -130,14 +144,20 @@ def _route(
             writes.append((write, fields))
         elif route.resembles(method, segments):  # else a broader route would let it go unchecked
             raise ValueError(f"it could be taken for {write.route}, so spell it that way")
-    if writes:
-        return writes[0][0].route, writes
-    for read in definition.reads:
-        if parse_route(read).match(method, segments) is not None:
-            return read, []
-    reads = ", ".join(definition.reads[:20]) or "none"
-    allowed = ", ".join(write.route for write in definition.writes[:20]) or "none"
-    raise ValueError(f"it has no such route. Reads: {reads}. Writes: {allowed}")
+    return writes
+
+
+def _targets_under_other_methods(
+    segments: tuple[str, ...], reads: list[str], definition: ConnectionSpec
+) -> dict[str, str]:
+    """Each with its write's route. Some APIs, such as Slack's, act whatever the method."""
+    found: dict[str, str] = {}
+    for write in definition.writes:
+        route = parse_route(write.route)
+        named = any(parse_route(read).names(route) for read in reads)
+        if not named and route.resembles(route.method, segments):
+            found |= {target.removesuffix("?"): write.route for target in write.targets}
+    return found
 
 
 def _with_steady_boundary(headers: dict[str, str], body: bytes) -> bytes:

@@ -4,6 +4,7 @@ import re
 import unicodedata
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import islice
 from typing import Final
 from urllib.parse import unquote
 
@@ -55,9 +56,20 @@ class Route:
         """Whether it is this route to a server that ignores case, `.json` or HEAD versus GET."""
         lax = Route(self.method, tuple(map(str.casefold, self.parts)), self.open_ended)
         folded = tuple(map(str.casefold, segments))
-        bare = folded[:-1] + tuple(last.partition(".")[0] for last in folded[-1:])
-        method = "GET" if method == "HEAD" else method
-        return any(lax.match(method, each) is not None for each in (folded, bare))
+        last = "".join(folded[-1:])
+        bare = {(*folded[:-1], last[: dot.start()]) for dot in islice(re.finditer(r"\.", last), 20)}
+        method = "GET" if method == "HEAD" != self.method else method
+        return any(lax.match(method, each) is not None for each in (folded, *bare))
+
+    def names(self, other: "Route") -> bool:
+        """Of two routes that share a path, whether this one spells out all that the other does."""
+        pairs = zip(self.parts, other.parts, strict=False)
+        vaguer = any(_is_wild(ours) and not _is_wild(theirs) for ours, theirs in pairs)
+        return not self.open_ended and not vaguer
+
+
+def _is_wild(part: str) -> bool:
+    return part == "*" or bool(_FIELD.fullmatch(part))
 
 
 @lru_cache(maxsize=4096)

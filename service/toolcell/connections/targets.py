@@ -6,17 +6,15 @@ Servers differ in how they read a request: some merge the query with the body, i
 
 import json
 import re
-import unicodedata
 from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Any, Final, NamedTuple
 from urllib.parse import parse_qsl
 
 from toolcell import jsontext
+from toolcell.connections.fields import Steps, overlap, spellings_of, steps_of
 from toolcell.connections.request import CheckedRequest
 from toolcell.errors import ToolcellError
-
-Steps = tuple[str, ...]
 
 _UTF8: Final = r"(; ?charset=utf-8)?"
 _JSON: Final = re.compile(r"application/([\w.-]+\+)?json" + _UTF8, re.I)
@@ -40,7 +38,7 @@ def check_targets(request: CheckedRequest, slots: Iterable[Any]) -> dict[str, li
     for write, path_fields in request.writes:
         if not write.targets:
             continue
-        wanted = [_steps(target) for target in write.targets]
+        wanted = [steps_of(target) for target in write.targets]
         try:
             fields = [*_texts(path_fields), *_form(request.url.query), *_body(request, wanted)]
         except ValueError as error:
@@ -57,12 +55,12 @@ def check_targets(request: CheckedRequest, slots: Iterable[Any]) -> dict[str, li
 def _values_of(
     request: CheckedRequest, name: str, fields: list[_Field], permitted: list[Any]
 ) -> list[Any]:
-    wanted, values = _steps(name), []
+    wanted, values = steps_of(name), []
     exact = {jsontext.canonical(each) for each in permitted}
     spelt = {str(each) for each in permitted if type(each) in (str, int)}
     for steps, value, is_text in fields:
         named = tuple(filter(None, steps))
-        if not _overlap(named, wanted) or (value is None and named <= wanted):
+        if not overlap(named, wanted) or (value is None and named <= wanted):
             continue
         if named != wanted or steps[-1] == _NAMELESS:
             raise _refusal(request, name, f"its target {name!r} is not a plain value or a list")
@@ -76,23 +74,10 @@ def _values_of(
     return values
 
 
-def _overlap(one: Steps, other: Steps) -> bool:
-    """Whether they are the same field, or one lies within the other."""
-    return one[: len(other)] == other[: len(one)]
-
-
-def _steps(name: str) -> Steps:
-    """`Message[Reply_To][0]` and `message.replyTo` are both ("message", "replyto")."""
-    folded = unicodedata.normalize("NFKD", name.partition("\0")[0]).upper().casefold()
-    steps = (re.sub(r"[\W_]", "", step) for step in re.split(r"[.\[\]]", folded))
-    return tuple(step for step in steps if step and not step.isdigit())
-
-
 def _texts(pairs: Iterable[tuple[str, str]]) -> Iterator[_Field]:
     for name, value in pairs:
-        yield _Field(_steps(name) or (name,), value, True)
-        if "." in name:  # PHP reads `reply.to` as `reply_to`
-            yield _Field(_steps(name.replace(".", "_")) or (name,), value, True)
+        for steps in sorted(spellings_of(name)):
+            yield _Field(steps or (name,), value, True)
 
 
 def _form(text: bytes) -> Iterator[_Field]:
@@ -127,11 +112,11 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def _leaves(steps: Steps, value: Any, wanted: list[Steps]) -> Iterator[_Field]:
-    if not any(_overlap(tuple(filter(None, steps)), target) for target in wanted):
+    if not any(overlap(tuple(filter(None, steps)), target) for target in wanted):
         yield _Field(steps, None, False)  # no target lies this way
     elif isinstance(value, dict) and value:
         for key, member in value.items():
-            yield from _leaves(steps + (_steps(key) or (_NAMELESS,)), member, wanted)
+            yield from _leaves(steps + (steps_of(key) or (_NAMELESS,)), member, wanted)
     elif isinstance(value, list) and value:
         for member in value:
             yield from _leaves(steps, member, wanted)

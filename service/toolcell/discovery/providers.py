@@ -49,10 +49,4 @@ def _openai(definition: Definition, warnings: list[str]) -> dict[str, Any]:
         return {"parameters": dialects.for_openai_strict(definition.input_schema), "strict": True}
     except dialects.NotStrict as reason:
         warnings.append(f"{definition.name} is not strict: {reason}.")
-    loose = dialects.rewrite(dialects.plain(definition.input_schema), _with_items)
-    return {"parameters": loose, "strict": False}
-
-
-def _with_items(node: dialects.Node) -> dialects.Node:
-    """Even outside strict mode, OpenAI refuses a list that has no `items`."""
-    return {"items": {}} | node if node.get("type") == "array" else node
+    return {"parameters": dialects.plain(definition.input_schema), "strict": False}

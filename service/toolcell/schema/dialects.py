@@ -22,6 +22,7 @@ _OPENAI_FORMATS: Final = frozenset(
     {"date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid"}
 )
 _SAYS_NOTHING: Final = frozenset({"title", "discriminator", "$schema", "$id", "$comment"})
+_LONGEST_NOTE: Final = 2000  # notes nest, and each level doubles the escapes of the one within
 _DEFS: Final = "#/$defs/"
 _STABLE_REFERENCE = re.compile(r"#(/\$defs/[\w.-]+)?", re.ASCII)  # any other target may be dropped
 
@@ -47,7 +48,12 @@ def rewrite(schema: Any, change: Callable[[Node], Node]) -> Node:
 
 
 def plain(schema: Node) -> Node:
-    """An input schema with no combination at its root, which no provider takes, or extension."""
+    """An input schema that means the same, in a form that every client and provider takes."""
+    return rewrite(_bare(schema), _with_items)
+
+
+def _bare(schema: Node) -> Node:
+    """With no extension, and no combination at its root."""
     bare = rewrite(schema, lambda node: {k: v for k, v in node.items() if not k.startswith("x-")})
     root = _keep(bare, bare.keys() - {"anyOf", "oneOf", "allOf", "not", "enum"})
     return {"properties": {}} | root | {"type": "object"}
@@ -68,7 +74,7 @@ def nested(schema: Node, pointer: str) -> Node:
         if "oneOf" in node:  # without their patterns, several branches may match
             node["anyOf"] = node.pop("oneOf")
         # Clients differ on patterns and formats, and would reject a result that the service passed.
-        return _keep(node, (_GEMINI | {"const", "allOf"}) - {"format"})
+        return _keep(_with_items(node), (_GEMINI | {"const", "allOf"}) - {"format"})
 
     return rewrite(schema, move)
 
@@ -84,7 +90,7 @@ def for_gemini(schema: Node) -> Node:
 
 def for_openai_strict(schema: Node) -> Node:
     """Every property is required, and null stands for a parameter that is left out."""
-    root: Node = plain(schema) | {"additionalProperties": False}
+    root: Node = _bare(schema) | {"additionalProperties": False}
     strict = rewrite(root, _strict)
     for name, parameter in strict["properties"].items():
         if name not in root.get("required", ()):
@@ -100,6 +106,8 @@ def _strict(node: Node) -> Node:
         raise NotStrict("it takes a value of no stated type")
     if not node.get("$ref", _DEFS).startswith(_DEFS):
         raise NotStrict("it has a reference outside $defs")
+    if "\\" in json.dumps([*node.get("enum", ()), *node.get("properties", ())], ensure_ascii=False):
+        raise NotStrict("a choice or a name has a quote, a backslash or a control character")
     if "object" in kinds:
         if node.get("additionalProperties", "properties" not in node) is not False:
             raise NotStrict("it takes an object with free keys")
@@ -171,6 +179,16 @@ def _without_cycles(schema: Node) -> Node:
     return rewrite(body, lambda node: cut(node, ())) | ({"$defs": kept} if kept else {})
 
 
+def _with_items(node: Node) -> Node:
+    """VS Code and OpenAI refuse a whole listing over one array with no `items`, even a tuple."""
+    if "array" not in node.get("type", ()) or isinstance(node.get("items"), dict):
+        return node
+    if node.get("items") is False:
+        most = len(node.get("prefixItems", ()))
+        node["maxItems"] = min(most, node.get("maxItems", most))
+    return node | {"items": {}}
+
+
 def _common_form(node: Node) -> Node:
     if "const" in node:
         node["enum"] = [node.pop("const")]
@@ -190,7 +208,7 @@ def _lone_reference(node: Node) -> Node:
 def _keep(node: Node, keywords: Collection[str]) -> Node:
     kept = {keyword: value for keyword, value in node.items() if keyword in keywords}
     notes = [
-        f"{keyword}: {json.dumps(value, ensure_ascii=False)}"
+        f"{keyword}: {json.dumps(value, ensure_ascii=False)[:_LONGEST_NOTE]}"
         for keyword, value in node.items()
         if keyword not in kept and keyword not in _SAYS_NOTHING and value is not None
     ]

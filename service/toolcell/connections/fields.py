@@ -1,0 +1,89 @@
+"""The fields of a request, read in each way that some server would read them."""
+
+import json
+import re
+import unicodedata
+from contextlib import suppress
+from functools import lru_cache
+from typing import Any, Final, Literal, NamedTuple
+from urllib.parse import parse_qsl
+
+from python_multipart.multipart import FormParser, parse_options_header
+
+Steps = tuple[str, ...]
+Fields = tuple[tuple[str, Any], ...]  # pairs, since a name may be repeated
+
+_LENIENT_JSON: Final = json.JSONDecoder(object_pairs_hook=tuple, parse_int=float, strict=False)
+
+
+class Reading(NamedTuple):
+    kind: Literal["query", "form", "multipart", "json", "text"]
+    fields: Fields  # only those at the top level
+    whole: bool = True  # whether it accounts for all the text
+
+
+def readings_of(query: str, content_type: str, body: bytes) -> list[Reading]:
+    """The query's comes first. Raises ValueError for multipart that is broken."""
+    readings = [Reading("query", _form(query))]
+    kind = content_type.lower()
+    if body and ("x-www-form-urlencoded" in kind or not kind):
+        readings.append(Reading("form", _form(body.decode(errors="replace"))))
+    if body and "multipart/" in kind:
+        readings.append(Reading("multipart", _multipart(content_type, body)))
+    return readings + _json(body)  # many servers take JSON under any content type
+
+
+@lru_cache(maxsize=1024)
+def steps_of(name: str) -> Steps:
+    """`Message[Reply_To][0]` and `message.replyTo` are both ("message", "replyto")."""
+    folded = unicodedata.normalize("NFKD", name.partition("\0")[0]).upper().casefold()
+    steps = (re.sub(r"[\W_]", "", step) for step in re.split(r"[.\[\]]", folded))
+    return tuple(step for step in steps if step and not step.isdigit())
+
+
+def spellings_of(name: str) -> set[Steps]:
+    return {steps_of(name), steps_of(name.replace(".", "_"))}  # PHP reads `reply.to` as `reply_to`
+
+
+def overlap(one: Steps, other: Steps) -> bool:
+    """Whether they are the same field, or one lies within the other."""
+    return one[: len(other)] == other[: len(one)]
+
+
+def _form(text: str) -> Fields:
+    pairs = parse_qsl(text, keep_blank_values=True)
+    if ";" in text:  # some servers split there too
+        pairs += parse_qsl(text.replace(";", "&"), keep_blank_values=True)
+    return tuple(pairs)
+
+
+def _json(body: bytes) -> list[Reading]:
+    """One reading for an object, and one for each member of a list."""
+    text = body.decode(json.detect_encoding(body), "replace").strip()
+    with suppress(ValueError):
+        if text[:1] in ("{", "["):
+            value, end = _LENIENT_JSON.raw_decode(text)
+            members = value if isinstance(value, list) else [value]
+            return [
+                Reading("json", each if isinstance(each, tuple) else (), end == len(text))
+                for each in members
+            ]
+    return []
+
+
+def _multipart(content_type: str, body: bytes) -> Fields:
+    parts: list[tuple[bytes | None, bytes]] = []
+    parser = FormParser(
+        "multipart/form-data",
+        on_field=lambda field: parts.append((field.field_name, field.value or b"")),
+        on_file=lambda file: parts.append((file.field_name, _content(file.file_object))),
+        boundary=parse_options_header(content_type)[1].get(b"boundary"),
+        config={"MAX_MEMORY_FILE_SIZE": len(body)},
+    )
+    parser.write(body)
+    parser.finalize()
+    return tuple(((name or b"").decode("latin-1"), data.decode("latin-1")) for name, data in parts)
+
+
+def _content(file: Any) -> bytes:
+    return bytes(file.getvalue())
