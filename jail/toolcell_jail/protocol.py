@@ -29,7 +29,7 @@ RESULT = 19  # head: "warnings"; body: the result, or the signature, as JSON
 FAILURE = 20  # head: "code", "message", "details", "trace"
 
 # Between the service and the warden, which relays no frame of these kinds from the guest.
-SETUP = 32  # to the warden, once; head: "limits", "syscalls", "probes", "preload"
+SETUP = 32  # to the warden, once; head: "limits", "syscalls", "probes", "preload", "hidden_modules"
 READY = 33  # answers SETUP
 # START head: "timeout_ms", "files" (path -> size), "keep" (whether to return what the tool
 # writes), "warm_fork" (whether the next fork should warm up while it waits).

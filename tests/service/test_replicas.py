@@ -38,6 +38,10 @@ def test_a_change_on_one_replica_holds_on_the_other_at_its_next_request(replicas
     here, there = on_both(replicas, "agent")
     here.add(ECHO)
     assert ok(there.call("echo", {"text": "a"}))["result"] == "a"
+    here.add("import idna\n" + ECHO)
+    ok(there.call("echo", {"text": "a"}))
+    ok(admin.post("/admin/dependencies/idna/deny"))
+    refused(there.call("echo", {"text": "a"}), "approval_denied")
     version = here.add(ECHO.replace("return text", "return open(text).read()"))
     file = here.upload("a.txt", b"shared")
     assert ok(there.call("echo", refs={"text": file["id"]}))["result"] == "shared"

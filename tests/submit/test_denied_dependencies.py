@@ -1,10 +1,17 @@
 """An admin denies a library that tools already use."""
 
+import asyncio
+
 import pytest
+from sqlalchemy import event
 
 from support.cli import Shell
 from support.packages import push
 from support.server import eventually, ok, refused
+from toolcell.caller import operator
+from toolcell.policy import make_policy
+from toolcell.service import Settings, open_service
+from toolcell.submit.request import Submission
 
 PINNED = '# /// script\n# dependencies = ["six==1.16.0"]\n# ///\ndef pinned() -> int: return 1'
 DIRECT = "import idna\ndef direct() -> int: return 1"
@@ -47,6 +54,22 @@ def test_a_pinned_package_on_the_policys_list_can_be_denied(agent, admin):
     assert ok(agent.call("pinned"))["result"] == 2
 
 
+def test_a_plain_call_asks_the_database_nothing_about_packages(tmp_path):
+    async def queries_of_a_second_check():
+        async with open_service(Settings(tmp_path, make_policy()), background=False) as service:
+            caller = operator("default")
+            service.dependencies.decide(caller, "idna", allow=False)
+            submission = Submission(name="plain", source="def plain(): ...", authored_by="agent")
+            version, _ = await service.submitter.submit(caller, submission)
+            await service.dependencies.check(version)
+            seen = []
+            event.listen(service.database.engine, "engine_connect", seen.append)
+            assert await service.dependencies.check(version) == ("idna",)
+            return list(seen)
+
+    assert asyncio.run(queries_of_a_second_check()) == []
+
+
 def test_the_command_names_the_tools(server, agent, admin, tmp_path):
     agent.add(INDIRECT)
     shell = Shell(tmp_path, TOOLCELL_URL=server.url, TOOLCELL_TOKEN=admin.token)
@@ -78,3 +101,27 @@ def test_a_scheduled_tool_stops(agent, admin):
         eventually(lambda: "approval_denied" in outcomes())
     finally:
         admin.delete("/packages/shop")
+
+
+def test_a_cell_hides_it_from_imports_that_no_scan_could_see(agent, admin):
+    agent.add("def load(name: str) -> str: return __import__(name).__name__")
+    ok(agent.call("load", {"name": "idna"}))
+    assert decide(admin, "idna", "deny") == []
+    refused(agent.call("load", {"name": "idna"}), "execution_failed")
+    decide(admin, "requests", "deny")  # which is preloaded with urllib3
+    agent.add("import urllib3\ndef host(url: str): return urllib3.util.parse_url(url).host")
+    assert ok(agent.call("host", {"url": "https://a.invalid"}))["result"] == "a.invalid"
+    decide(admin, "idna", "allow")
+    ok(agent.call("load", {"name": "idna"}))
+
+
+def test_a_tool_that_had_it_only_as_an_option_can_be_submitted_without_it(agent, admin):
+    source = """
+        import importlib.util, PIL.Image
+        def has_it() -> bool: return importlib.util.find_spec("defusedxml") is not None
+    """
+    agent.add(source)
+    assert ok(agent.call("has_it"))["result"] is True
+    assert decide(admin, "defusedxml", "deny") == ["has_it"]
+    agent.add(source)
+    assert ok(agent.call("has_it"))["result"] is False

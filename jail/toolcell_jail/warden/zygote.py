@@ -38,6 +38,8 @@ def main(control_fd: int, setup: dict[str, Any]) -> NoReturn:
         score.write("1000")  # short of memory, the kernel should end a tool and not the service
     with open("/proc/self/statm", "rb", buffering=0) as memory:
         allowed_paths.enforce()
+        if setup["hidden_modules"]:
+            _hide(setup["hidden_modules"])
         _warm_up(setup["preload"])
         data_pages = int(memory.read().split()[5])
     _limit(setup["limits"], data_pages * resource.getpagesize())
@@ -47,6 +49,18 @@ def main(control_fd: int, setup: dict[str, Any]) -> NoReturn:
     seccomp.install(setup["syscalls"])
     heap.prepare_for_forks()
     _serve(control)
+
+
+def _hide(modules: list[str]) -> None:
+    """Make these look as if they were not installed, so that libraries do without them."""
+    from importlib.machinery import PathFinder
+
+    class Finder(PathFinder):
+        @classmethod
+        def find_spec(cls, name: str, path: Any = None, target: Any = None) -> Any:
+            return None if name in modules else super().find_spec(name, path, target)
+
+    sys.meta_path[sys.meta_path.index(PathFinder)] = Finder
 
 
 def _warm_up(preload: list[str]) -> None:

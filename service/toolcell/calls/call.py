@@ -47,6 +47,7 @@ class Call:
         self.blob_writer = blobs.Writer(database)
         self.effects = Effects(gate, self.id)
         self.base_urls: dict[str, str] = {}  # of its connections
+        self.hidden_modules: tuple[str, ...] = ()
         self.settings = NO_SETTINGS
         self.on_request: Callable[[dict[str, Any], bytes], Awaitable[Message]] | None = None
         self.warnings: dict[str, None] = {}  # the service's own; an ordered set
@@ -77,6 +78,7 @@ class Call:
                 for name, file in self.inputs.items()
             },
             self.base_urls,
+            self.hidden_modules,
         )
 
     def draw_on(self, node_id: str, node_labels: Labels) -> None:

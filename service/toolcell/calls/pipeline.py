@@ -50,7 +50,7 @@ class CallPipeline:
         runners: Mapping[str, Runner],
         connections: Connections,
         settings_for: Callable[[Version], Awaitable[CallSettings]],
-        check_dependencies: Callable[[Version], Awaitable[None]],
+        check_dependencies: Callable[[Version], Awaitable[tuple[str, ...]]],
     ) -> None:
         self._database = record.database
         self._catalog = catalog
@@ -108,6 +108,7 @@ class CallPipeline:
         """The first half of a manifest's test: raises if a call would refuse these arguments."""
         request, runner = CallRequest(arguments=given), self._runners[draft.runner]
         call = Call(self._database, self._gate, replace(caller, bind={}), draft, runner, request)
+        call.hidden_modules = await self._check_dependencies(draft)
         await arguments.resolve(call, self._database)
         await cpu_limit.inline_or_thread(arguments.validate, call)
         return call
@@ -161,7 +162,7 @@ class CallPipeline:
     async def _steps(self, call: Call, keyed: KeyedRequest | None) -> EncodedReply:
         caller, version, contract = call.caller, call.version, call.version.contract
         check_may_call(caller, version)
-        await self._check_dependencies(version)
+        call.hidden_modules = await self._check_dependencies(version)
         grants = await self._connections.granted(version) if contract.connections else {}
         await arguments.resolve(call, self._database)
         values = await cpu_limit.inline_or_thread(arguments.validate, call)

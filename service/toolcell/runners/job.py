@@ -58,6 +58,7 @@ class Job:
     arguments: bytes = b"{}"
     inputs: Mapping[str, JobFile] = field(default_factory=dict)  # by parameter
     connections: Mapping[str, str] = field(default_factory=dict)  # name -> base URL
+    hidden_modules: tuple[str, ...] = ()  # of denied packages; a cell lets no import find them
 
 
 @dataclass(slots=True)

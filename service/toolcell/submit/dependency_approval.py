@@ -25,7 +25,7 @@ from toolcell.store.database import invalidate, upsert
 from toolcell.store.ids import now_ms
 from toolcell.store.tables import dependencies
 from toolcell.submit.inline_metadata import declared_requirements
-from toolcell.submit.pinning import Permitted, Pinner, packages_used, refuse_denied
+from toolcell.submit.pinning import GUEST_PACKAGES, Permitted, Pinner, packages_used, refuse_denied
 from toolcell.tools.catalog import current_builds
 from toolcell.tools.version import Build, Version
 
@@ -77,8 +77,8 @@ class DependencyApprovals:
             if not declared:
                 return None if pinner.needs_nothing(imports, permitted) else []
             # A person's tool may name a private package that was installed beside the service.
-            met = trusted and not missing and all(map(installed.meets, declared))
-            return None if met else declared
+            met = trusted and all(map(installed.meets, declared))
+            return None if met and permitted.allowed.isdisjoint(missing) else declared
 
         def resolve(pinner: Pinner, declared: list[Requirement]) -> tuple[str, ...]:
             names = {requirement.name for requirement in declared}
@@ -90,22 +90,32 @@ class DependencyApprovals:
         declared = await asyncio.to_thread(still_to_resolve)
         if pinner and declared is not None:
             work = partial(resolve, pinner, declared)
-            pins = await pinner.environments.in_turn(caller.actor, work)
+            pins = await pinner.environments.in_turn(caller.full_name, work)
         if permitted.denied:
             used = await asyncio.to_thread(packages_used, pins, imports, installed, permitted)
             refuse_denied(used, permitted)
         return pins
 
-    async def check(self, version: Version) -> None:
-        """Refuse to run a version that uses a denied package. Both answers are cached."""
+    async def check(self, version: Version) -> tuple[str, ...]:
+        """Refuse a version that uses a denied package, or return `hidden_modules`. All cached."""
         permitted = await self._permitted(version.workspace)
-        if permitted.denied:
-            build, trusted = version.build, version.trusted
-            denied = await self._database.cached(
-                ("denied packages", build.requirements, build.imports, trusted, permitted),
-                lambda _: self._denied_in(build, trusted, permitted),
-            )
-            refuse_denied(denied, permitted)
+        if not permitted.denied:
+            return ()
+        build, trusted = version.build, version.trusted
+        denied = await self._database.cached(
+            ("denied packages", build.requirements, build.imports, trusted, permitted),
+            lambda _: self._denied_in(build, trusted, permitted),
+        )
+        refuse_denied(denied, permitted)
+        return await self.hidden_modules(version.workspace)
+
+    async def hidden_modules(self, workspace: str) -> tuple[str, ...]:
+        """Those of denied packages that lie in every cell, where a library might look for them."""
+        if not (denied := (await self._permitted(workspace)).denied - GUEST_PACKAGES):
+            return ()
+        return await self._database.cached(
+            ("hidden modules", denied), lambda _: self._in_cells.modules_only_of(denied)
+        )
 
     def asked_for(self, caller: Caller) -> list[DependencyView]:
         caller.require("administer")

@@ -127,6 +127,7 @@ class SubmitPipeline:
         )
         limit_ms = max(draft.timeout_ms, _LEAST_COMPILE_MS)
         job = Job("compile", program, draft, limit_ms, draft.caller.full_name)
+        job.hidden_modules = await self._requirements.hidden_modules(draft.caller.workspace)
         draft.outcome = await runner.run(job)
         if draft.outcome.error:
             raise draft.outcome.error

@@ -53,17 +53,17 @@ class Environments:
         self._on_ready = on_ready
         self._installer = Installer(platform, self._check_may_go_on)
         self._in_use: WeakValueDictionary[tuple[str, ...], Lease] = WeakValueDictionary()
-        self._turns: WeakValueDictionary[object, asyncio.Lock] = WeakValueDictionary()
+        self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._closed = False
 
-    async def use(self, pins: tuple[str, ...], caller: object) -> Lease:
+    async def use(self, pins: tuple[str, ...], caller: str) -> Lease:
         """The environment for a job. It is built again if it was pruned, or never made here."""
         try:
             return self._held(pins) or await self.in_turn(caller, lambda: self.build(pins))
         except ToolcellError as error:  # with any other code, the job would seem to have started
             raise ToolcellError("jail_unavailable", error.message) from error
 
-    async def in_turn(self, caller: object, work: Callable[[], T]) -> T:
+    async def in_turn(self, caller: str, work: Callable[[], T]) -> T:
         """Do slow work in a thread, after this caller's earlier builds and nobody else's."""
         turn = self._turns.setdefault(caller, asyncio.Lock())
         await turn.acquire()

@@ -69,6 +69,13 @@ class Installed:
         optional = optional_packages(self._imported(imports).values(), self.platform, allowed)
         return not all(map(self.library, optional))
 
+    def modules_only_of(self, names: Collection[str]) -> tuple[str, ...]:
+        """Their top-level modules, but for a namespace that they share with other packages."""
+        theirs, others = set[str](), set(sys.stdlib_module_names)
+        for name, (_, modules) in _beside_service().items():
+            (theirs if name in names else others).update(modules)
+        return tuple(sorted(filter(self.provides, theirs - others)))
+
     def library(self, name: str) -> Library | None:
         distribution, modules = _beside_service().get(name, (None, ()))
         return _read_once(distribution) if any(map(self.provides, modules)) else None

@@ -35,6 +35,7 @@ class CellKey(NamedTuple):
 
     preload: tuple[str, ...]
     environment: Lease | None  # the pool keeps a cell's key, so this lasts as long as the cell
+    hidden_modules: tuple[str, ...]
 
 
 @functools.lru_cache(maxsize=4096)
@@ -83,7 +84,7 @@ class JailRunner:
         pins = job.program.requirements
         # Before the queue, so that a build holds no place in it.
         environment = await self.environments.use(pins, job.caller) if pins else None
-        kind = CellKey(preloads_for(imports), environment)
+        kind = CellKey(preloads_for(imports), environment, job.hidden_modules)
         for _ in range(MAX_DEAD_CELLS):
             cell = await self._pool.acquire(kind, job.caller)
             # A waiting fork warms up only where that pays: with a library, and on a free core.
@@ -120,7 +121,8 @@ class JailRunner:
             raise ToolcellError("jail_unavailable", message) from error
 
     async def _start(self, kind: CellKey) -> Cell:
-        setup = protocol.pack(protocol.SETUP, self._setup | {"preload": kind.preload})
+        modules = {"preload": kind.preload, "hidden_modules": kind.hidden_modules}
+        setup = protocol.pack(protocol.SETUP, self._setup | modules)
         folder = kind.environment.path if kind.environment else None
         try:
             return await Cell.start(self.launcher, folder, setup, self._policy)
