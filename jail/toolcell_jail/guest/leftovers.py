@@ -22,7 +22,7 @@ _Inode = tuple[int, int]  # with its device
 
 class Leftovers:
     def __init__(self, working_dir: str) -> None:
-        self._working_dir = working_dir
+        self._folders = working_dir, os.path.join(os.path.dirname(working_dir), "inputs")
         self._has_exit_function = False
         self._futures: weakref.WeakSet[Future[Any]] = weakref.WeakSet()
         self._written: dict[int, _Inode] = {}  # by descriptor
@@ -48,7 +48,9 @@ class Leftovers:
         written = _open_for_writing()
         if written:
             self._flush(written)
-        return bool(written and _files_in(self._working_dir).intersection(written.values()))
+        return bool(written) and any(
+            _files_in(folder).intersection(written.values()) for folder in self._folders
+        )
 
     def _flush(self, written: dict[int, _Inode]) -> None:
         files: list[Any] = [each() for each in self._files]

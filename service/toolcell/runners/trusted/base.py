@@ -2,10 +2,10 @@
 
 import asyncio
 import logging
+import os
 import shutil
 import tempfile
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator
 from pathlib import Path
 
 from toolcell.errors import ToolcellError
@@ -16,6 +16,7 @@ from toolcell.runners.exchange import Exchange, garbled, timed_out
 from toolcell.runners.frames import BadFrame, Frame
 from toolcell.runners.job import Job, Outcome, Traits
 from toolcell.runners.pool import Pool
+from toolcell.runners.trusted.files import GivenFiles, chunks_of, find_outputs
 from toolcell_jail.guest import LoadedToolCache
 
 log = logging.getLogger(__name__)
@@ -44,10 +45,11 @@ class Worker(ABC):
     def __init__(self, policy: Policy) -> None:
         self.policy = policy
         self.home = Path(tempfile.mkdtemp(prefix="toolcell-worker-")).resolve()
+        self.work: Path | None = None  # its working directory, if it has one of its own
         self.logs = Logs(policy)
         self.sound = True
         self._has_shut_down = False  # to finish what its last tool left open
-        self._folders: dict[str, str] = {}  # by Program.key, least recently used first
+        self._folders: dict[str, GivenFiles] = {}  # by Program.key, least recently used first
 
     @property
     def reusable(self) -> bool:
@@ -64,20 +66,30 @@ class Worker(ABC):
 
     @abstractmethod
     async def run_job(self, job: Job, folder: str, inputs: dict[str, str]) -> Outcome:
-        """Call `follow`, with what this kind of worker does before and after.
+        """Call `exchange_frames`, with what this kind of worker does before and after.
 
         Never raises once the job is sent: to the pipeline, an error means that nothing ran.
         """
 
     async def run(self, job: Job) -> Outcome:
         self.sound = False  # until the guest answers
-        folder = await self._folder(job)
-        inputs = await self._fetch_inputs(job) if job.inputs else {}
+        own = await self._tool_files(job)
+        inputs, paths = await self._fetch_inputs(job) if job.inputs else (None, {})
+        links = self._link_tool_files(job, own)
         self.logs.clear()
-        outcome = await self.run_job(job, folder, inputs)
+        outcome = await self.run_job(job, str(own.folder), paths)
+        try:
+            if outcome.finished and (inputs or not own.untouched or self._has_written(links)):
+                await self._finish_files(job, outcome, own, inputs, links)
+            elif outcome.finished:
+                for link in links:
+                    os.unlink(link)
+        except ToolcellError as error:
+            outcome = stopped(error)
+        except OSError as error:
+            message = f"The tool ran, but its files cannot be read: {error.strerror}."
+            outcome = stopped(ToolcellError("execution_failed", message))
         self.logs.attach_to(outcome)
-        if inputs:
-            await remove(self.home / "inputs")
         self.sound = outcome.finished and not self._has_shut_down
         return outcome
 
@@ -100,23 +112,57 @@ class Worker(ABC):
             return stopped(error)
         return exchange.outcome
 
-    async def _folder(self, job: Job) -> str:
+    async def _tool_files(self, job: Job) -> GivenFiles:
         program = job.program
-        if not (folder := self._folders.pop(program.key, None)):
+        if not (own := self._folders.pop(program.key, None)):
             if len(self._folders) >= LoadedToolCache.SIZE:
-                await remove(Path(self._folders.pop(next(iter(self._folders)))))
-            folder = tempfile.mkdtemp(prefix="tool-", dir=self.home)
-            Path(folder, f"{program.name}.py").write_bytes(program.source)
-            for file in program.files:
-                await _save(job.hooks.read(file), Path(folder, file.path))
-        self._folders[program.key] = folder
-        return folder
+                await remove(self._folders.pop(next(iter(self._folders))).folder)
+            own = GivenFiles(Path(tempfile.mkdtemp(prefix="tool-", dir=self.home)))
+            (own.folder / f"{program.name}.py").write_bytes(program.source)
+            await own.save(job, {file.path: file for file in program.files})
+        self._folders[program.key] = own
+        return own
 
-    async def _fetch_inputs(self, job: Job) -> dict[str, str]:
-        paths = {name: self.home / "inputs" / name / file.path for name, file in job.inputs.items()}
-        for name, file in job.inputs.items():
-            await _save(job.hooks.read(file), paths[name])
-        return {name: str(path) for name, path in paths.items()}
+    async def _fetch_inputs(self, job: Job) -> tuple[GivenFiles, dict[str, str]]:
+        inputs = GivenFiles(self.home / "inputs")
+        relative = {name: f"{name}/{file.path}" for name, file in job.inputs.items()}
+        await inputs.save(job, {relative[name]: file for name, file in job.inputs.items()})
+        return inputs, {name: f"{inputs.folder}/{path}" for name, path in relative.items()}
+
+    def _link_tool_files(self, job: Job, own: GivenFiles) -> set[str]:
+        """As in a cell, a relative path finds the tool's own files."""
+        names = {file.path.partition("/")[0] for file in job.program.files} if self.work else ()
+        for name in names:
+            os.symlink(own.folder / name, f"{self.work}/{name}")
+        return {f"{self.work}/{name}" for name in names}
+
+    def _has_written(self, links: set[str]) -> bool:
+        left = {f"{self.work}/{name}" for name in os.listdir(self.work)} if self.work else set()
+        return left != links or not all(map(os.path.islink, links))
+
+    async def _finish_files(
+        self,
+        job: Job,
+        outcome: Outcome,
+        own: GivenFiles,
+        inputs: GivenFiles | None,
+        links: set[str],
+    ) -> None:
+        """Return what the job wrote, and leave none of it for the next."""
+        if job.do == "call" and outcome.error is None:
+            given = [inputs, own] if inputs else [own]
+            most = self.policy.limits.output_files
+            found = await asyncio.to_thread(find_outputs, most, self.home, self.work, given, links)
+            for name, path in found.paths.items():
+                await job.hooks.keep(name, chunks_of(path))
+            outcome.warnings += found.warnings
+        if not own.untouched and await asyncio.to_thread(own.has_changed):
+            await remove(self._folders.pop(job.program.key).folder)  # the tool is loaded again
+        if inputs:
+            await remove(inputs.folder)
+        if self.work:
+            await remove(self.work)
+            self.work.mkdir(exist_ok=True)
 
 
 class TrustedRunner(ABC):
@@ -166,11 +212,3 @@ def stopped(error: ToolcellError) -> Outcome:
 
 async def remove(folder: Path) -> None:
     await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
-
-
-async def _save(chunks: AsyncIterator[bytes], path: Path) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("wb") as file:
-        async for chunk in chunks:
-            await asyncio.to_thread(file.write, chunk)
-    path.chmod(0o400)

@@ -8,7 +8,7 @@ import signal
 import socket
 import subprocess
 import sys
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Final
 
@@ -21,7 +21,6 @@ from toolcell.runners.exchange import max_body
 from toolcell.runners.frames import Frame, FrameStream
 from toolcell.runners.job import Job, Outcome
 from toolcell.runners.trusted.base import TrustedRunner, Worker, remove, stopped
-from toolcell_jail.protocol import CHUNK_SIZE
 
 START_SECONDS: Final = 60
 DATABASE_VARIABLES: Final = frozenset(
@@ -62,8 +61,8 @@ class ProcessRunner(TrustedRunner):
 class _Process(Worker):
     def __init__(self, policy: Policy) -> None:
         super().__init__(policy)
-        self._work = self.home / "work"
-        self._work.mkdir()
+        self.work = self.home / "work"
+        self.work.mkdir()
         self._group: list[subprocess.Popen[bytes]] = []  # the keeper, then the worker
         self._undo = contextlib.ExitStack()
         self._log_pipe = -1
@@ -76,7 +75,7 @@ class _Process(Worker):
         self._group.append(keeper)
         ours, theirs = socket.socketpair()
         with ours, theirs, open(self._open_log_pipe(), "wb") as logs:
-            arguments = (str(theirs.fileno()), str(self._work), environment, *map(str, hidden))
+            arguments = (str(theirs.fileno()), str(self.work), environment, *map(str, hidden))
             worker = subprocess.Popen(
                 [
                     sys.executable,
@@ -110,9 +109,6 @@ class _Process(Worker):
         return await self._stream.receive()
 
     async def run_job(self, job: Job, folder: str, inputs: dict[str, str]) -> Outcome:
-        # As in a cell, a relative path finds the tool's own files.
-        for name in {file.path.partition("/")[0] for file in job.program.files}:
-            (self._work / name).symlink_to(Path(folder, name))
         try:
             outcome = await self.exchange_frames(job, folder, inputs)
         except (EOFError, OSError):
@@ -122,14 +118,6 @@ class _Process(Worker):
             await self.close()  # before the reply, so that nothing is left running
             return outcome
         self._read_logs()
-        try:
-            if left := os.listdir(self._work):
-                await self._clear_work(job, outcome, left)
-        except ToolcellError as error:
-            return stopped(error)
-        except OSError as error:
-            message = f"The tool ran, but its working folder cannot be read: {error.strerror}."
-            return stopped(ToolcellError("execution_failed", message))
         return outcome
 
     async def close(self) -> None:
@@ -170,22 +158,6 @@ class _Process(Worker):
         if not data:
             self._close_log_pipe()
 
-    async def _clear_work(self, job: Job, outcome: Outcome, left: list[str]) -> None:
-        if all((self._work / name).is_symlink() for name in left):
-            for name in left:
-                (self._work / name).unlink()
-            return
-        if job.do == "call" and outcome.error is None:
-            written = await asyncio.to_thread(_files_in, self._work)
-            most = self.policy.limits.output_files
-            if len(written) > most:
-                outcome.warnings.append(f"Only {most} of {len(written)} written files were kept.")
-            for path in written[:most]:
-                name = os.fsencode(path.relative_to(self._work)).decode(errors="replace")
-                await job.hooks.keep(name, _chunks_of(path))
-        await remove(self._work)
-        self._work.mkdir(exist_ok=True)
-
 
 def _environment() -> dict[str, str]:
     return {
@@ -200,14 +172,3 @@ def _death(status: int) -> str:
         return f"The tool exited with status {status} and no result, as `os._exit()` does."
     name = next((each.name for each in signal.Signals if each == -status), f"signal {-status}")
     return f"The tool crashed: it was ended by {name}."
-
-
-def _files_in(folder: Path) -> list[Path]:
-    paths = (Path(parent, name) for parent, _, names in os.walk(folder) for name in names)
-    return sorted(p for p in paths if p.is_file() and not p.is_symlink() and os.access(p, os.R_OK))
-
-
-async def _chunks_of(path: Path) -> AsyncIterator[bytes]:
-    with path.open("rb") as file:
-        while chunk := await asyncio.to_thread(file.read, CHUNK_SIZE):
-            yield chunk

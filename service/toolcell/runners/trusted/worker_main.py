@@ -7,13 +7,12 @@ agent chose. It is no jail: a trusted tool has the rest of the host.
 import contextlib
 import ctypes
 import importlib
-import multiprocessing
 import os
 import sys
 from pathlib import Path
 from typing import TextIO
 
-from toolcell_jail import guest, landlock, protocol
+from toolcell_jail import guest, landlock, protocol, start_method
 from toolcell_jail.guest.leftovers import Leftovers
 
 _CLONE_NEWNS, _CLONE_NEWUSER = 0x20000, 0x10000000
@@ -26,7 +25,7 @@ def main(channel_fd: int, working_dir: str, environment: str, hidden: list[Path]
     if environment:
         sys.path.insert(0, environment)
     sys.argv[:] = ["tool"]
-    multiprocessing.set_start_method("fork")  # a new interpreter could not import the tool
+    start_method.default_to_fork()
     importlib.import_module("toolcell_jail.guest.compiling")  # now, not on a tool's clock
 
     # No child may hold the channel: its closing is how the service learns of a crash.
@@ -44,6 +43,7 @@ def main(channel_fd: int, working_dir: str, environment: str, hidden: list[Path]
             if kind == protocol.JOB:  # and not a late answer to the last job's request
                 os.chdir(working_dir)
                 _restore_streams(streams)
+                start_method.default_to_fork()  # the last tool may have set it
                 guest.run(head, body, channel, tool_cache, leftovers.settle)
 
 

@@ -1,0 +1,99 @@
+"""A worker's copies of the files that a job is given, and the files that the job returns."""
+
+import asyncio
+import os
+import time
+from collections.abc import AsyncIterator, Mapping
+from pathlib import Path
+
+from toolcell.errors import ToolcellError
+from toolcell.runners.job import Job, JobFile
+from toolcell_jail.outputs import Outputs, OverLimit
+from toolcell_jail.protocol import CHUNK_SIZE
+
+_Stamp = tuple[int, int, int]  # inode, size and time of the last write
+
+
+class GivenFiles:
+    """A folder of copies, which can tell what has changed since they were saved."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.paths: dict[str, _Stamp | None] = {}
+        self._folders: dict[str, _Stamp | None] = {}
+
+    async def save(self, job: Job, files: Mapping[str, JobFile]) -> None:
+        """`files` are by their path in the folder."""
+        for relative, file in files.items():
+            path = self.folder / relative
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with path.open("wb") as copy:
+                async for chunk in job.hooks.read(file):
+                    await asyncio.to_thread(copy.write, chunk)
+        for parent, _, names in os.walk(self.folder):
+            self._folders[parent] = _backdate(parent)
+            self.paths |= {(path := f"{parent}/{name}"): _backdate(path) for name in names}
+
+    def is_as_given(self, path: str) -> bool:
+        return path in self.paths and _stamp(path) == self.paths[path]
+
+    @property
+    def untouched(self) -> bool:
+        """A quick test. If it fails, perhaps only a cache or a temporary file was made."""
+        stamps = (*self.paths.items(), *self._folders.items())
+        return all(_stamp(path) == stamp for path, stamp in stamps)
+
+    def has_changed(self) -> bool:
+        if not all(map(self.is_as_given, self.paths)):
+            return True
+        added = Outputs(0, self.is_as_given, str(self.folder))
+        try:
+            added.collect([str(self.folder)], ())
+        except OverLimit:
+            return True
+        return bool(added.warnings)
+
+
+def find_outputs(
+    most: int, home: Path, work: Path | None, given: list[GivenFiles], links: set[str]
+) -> Outputs:
+    """The last of `given` holds the tool's files. `links` lead to them from `work`."""
+
+    def is_as_given(path: str) -> bool:
+        if path in links:
+            return os.path.islink(path)
+        return any(files.is_as_given(path) for files in given)
+
+    found = Outputs(most, is_as_given, str(home))
+    folders = (work, *(files.folder for files in given))
+    inputs = (path for files in given[:-1] for path in files.paths)
+    try:
+        found.collect((str(folder) for folder in folders if folder and folder.exists()), inputs)
+    except OverLimit as error:
+        message = f"The tool passed the limit of {error}."
+        raise ToolcellError("resource_limit", message, {"limit": "output_files"}) from error
+    return found
+
+
+async def chunks_of(path: str) -> AsyncIterator[bytes]:
+    with open(path, "rb") as file:
+        if os.fstat(file.fileno()).st_size < CHUNK_SIZE:  # not worth a thread
+            yield file.read()
+            return
+        while chunk := await asyncio.to_thread(file.read, CHUNK_SIZE):
+            yield chunk
+
+
+def _backdate(path: str) -> _Stamp | None:
+    """File times are coarse, so a write that came at once might otherwise not show."""
+    earlier = time.time() - 5
+    os.utime(path, (earlier, earlier))
+    return _stamp(path)
+
+
+def _stamp(path: str) -> _Stamp | None:
+    try:
+        status = os.lstat(path)
+    except OSError:
+        return None
+    return status.st_ino, status.st_size, status.st_mtime_ns
