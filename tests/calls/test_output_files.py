@@ -88,3 +88,9 @@ def test_a_database_in_wal_mode_gives_its_rows_and_no_files(author, tmp_path):
     for _ in range(2):
         reply = ok(author.call("rows", refs={"given": author.upload("in.db", content)["id"]}))
         assert (reply["result"], reply.get("files")) == ([[5], [5]], None)
+
+
+def test_a_model_is_told_when_there_are_more_files_than_it_is_shown(agent):
+    agent.add("def touch() -> None: [open(str(n), 'w').close() for n in range(501)]")
+    reply = ok(agent.post("/dispatch", json={"name": "touch", "arguments": {}}))
+    assert (len(reply["files"]), "wrote 501 files" in reply["warnings"][0]) == (500, True)

@@ -13,6 +13,7 @@ from toolcell.models import EncodedReply
 
 LARGEST_RESULT: Final = 24_000  # bytes of JSON
 _PREVIEW: Final = 2000
+_MOST_FILES: Final = 500  # thousands would fill a model's context
 
 # The pipeline's own messages speak of keys, which a model never sees.
 _HOW_TO_RESUME: Final = (
@@ -43,7 +44,13 @@ def from_reply(reply: EncodedReply, *, unseen: bool = False) -> ModelReply:
     if not body["ok"]:
         return ModelReply(reply.status, _advised(body))
     if "files" in body:
-        body["files"] = [{k: file[k] for k in ("id", "path", "size")} for file in body["files"]]
+        files = body["files"]
+        body["files"] = [{k: f[k] for k in ("id", "path", "size")} for f in files[:_MOST_FILES]]
+        if len(files) > _MOST_FILES:
+            body.setdefault("warnings", []).append(
+                f"The tool wrote {len(files)} files. All are stored, but only {_MOST_FILES} are "
+                "listed here. To get them all as one file, have the tool write an archive."
+            )
     if large:
         body["preview"] = bytes(memoryview(large)[:_PREVIEW]).decode(errors="ignore")
         body["note"] = (

@@ -92,6 +92,22 @@ def test_contents_never_follow_a_link_that_took_the_file_s_place(jail):
     assert jail.value(body, files={"in": b"alpha"}, hooks=Late()) == ""
 
 
+def test_a_path_that_changes_under_the_warden_never_shows_unread_contents(jail):
+    body = """
+        import threading
+        path = ctypes.create_string_buffer(b"/work/no")
+        def flip():
+            while True: path.value = b"/tool/in"; path.value = b"/work/no"
+        sys.setswitchinterval(1e-5)
+        threading.Thread(target=flip, daemon=True).start()
+        return any(os.read(fd, 5) == b"alpha" for _ in range(3) if (fd := libc.open(path, 0)) > 0)
+    """
+    for _ in range(20):
+        hooks = Hooks()
+        outcome = jail.call(body, files={"in": b"alpha"}, hooks=hooks)
+        assert outcome.result != b"true" or hooks.reads == ["in"]
+
+
 def database(folder, journal):
     with closing(sqlite3.connect(folder / "made.db")) as made:
         made.executescript(f"pragma journal_mode={journal}; create table t as select 5 as x")

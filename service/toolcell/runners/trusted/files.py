@@ -32,7 +32,7 @@ class GivenFiles:
                     await asyncio.to_thread(copy.write, chunk)
         for parent, _, names in os.walk(self.folder):
             self._folders[parent] = _backdate(parent)
-            self.paths |= {(path := f"{parent}/{name}"): _backdate(path) for name in names}
+            self.paths |= {f"{parent}/{name}": _backdate(f"{parent}/{name}") for name in names}
 
     def is_as_given(self, path: str) -> bool:
         return path in self.paths and _stamp(path) == self.paths[path]
