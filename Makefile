@@ -1,8 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
-# Cells cannot write bytecode, so it is compiled here.
-INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python \
+INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python \
 	--constraints .ci/constraints.txt --editable
+# Cells cannot write bytecode, so it is compiled here. The libraries' own tests, which are large,
+# are left out, and so is any file that does not compile.
+COMPILE := $(BIN)/python -m compileall -qq -j0 -x 'site-packages/.*/tests/'
 
 .PHONY: run test lint bench soak pins
 
@@ -12,7 +14,7 @@ run: .venv/.has-data ## Install what the service needs, then start it
 
 test: .venv/.has-dev ## Install what the tests need, then run them all
 	@.ci/system-packages test
-	@$(BIN)/python -m compileall -q service jail
+	@$(COMPILE) service jail || true
 	PATH="$(CURDIR)/.venv/programs/bin:$$PATH" $(BIN)/pytest --numprocesses=auto $(ARGS)
 
 lint: .venv/.has-dev
@@ -41,4 +43,5 @@ $(BIN)/uv:
 .venv/.has-%: pyproject.toml .ci/constraints.txt | $(BIN)/uv
 	@echo "Installing Python packages into .venv"
 	@$(INSTALL) '.[$*]'
+	@$(COMPILE) .venv/lib || true
 	@touch $@

@@ -13,14 +13,18 @@ RUN dpkg --status $PACKAGES > /dev/null 2>&1 || { apt-get update \
 RUN python3 -c "import compileall, os, re; compileall.compile_dir(os.path.dirname(os.__file__), rx=re.compile('/(test|idlelib|site-packages)/'), quiet=2, workers=0)"
 
 # The libraries get a layer of their own, so that a change to the source does not fetch them again.
-# They include the `data` extra, which tools then import with no wait.
-ARG INSTALL="/opt/venv/bin/uv pip install --python /opt/venv --no-cache --compile-bytecode"
+# They include the `data` extra, which tools then import with no wait. Their own tests, which
+# are large, get no bytecode.
+ARG INSTALL="/opt/venv/bin/uv pip install --python /opt/venv --no-cache"
+ARG COMPILE="import compileall, re; compileall.compile_dir('/opt/venv/lib', rx=re.compile('/tests/'), quiet=2, workers=0)"
 COPY pyproject.toml .ci/constraints.txt /src/
 RUN python3 -m venv /opt/venv \
     && /opt/venv/bin/pip install --no-cache-dir --constraint /src/constraints.txt uv \
-    && $INSTALL --requirements /src/pyproject.toml --extra data --constraints /src/constraints.txt
+    && $INSTALL --requirements /src/pyproject.toml --extra data --constraints /src/constraints.txt \
+    && python3 -c "$COMPILE"
 COPY . /src
 RUN $INSTALL --no-deps /src \
+    && python3 -c "$COMPILE" \
     && install /src/images/toolcell.sh /usr/local/bin/toolcell \
     && useradd --uid 10001 --home-dir /data toolcell \
     && install --directory --owner toolcell /data

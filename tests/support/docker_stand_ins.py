@@ -13,6 +13,7 @@ from support.docker_engine import cached, debian_tarball
 
 PROJECT = Path(__file__).parents[2]
 
+FOR_IMAGE = ["--python-version=3.11.2", "--only-binary=:all:"]  # Debian 12's Python
 PACKAGES = (
     "base-passwd,coreutils,dash,dpkg,libc-bin,passwd,"
     "python3-venv,libstdc++6,tzdata,libseccomp2,bubblewrap,postgresql-15,haproxy,"
@@ -64,11 +65,20 @@ def _wheels(*more):
     project = settings["project"]
     wanted = [*project["dependencies"], *project["optional-dependencies"]["data"], *more]
     wanted += settings["build-system"]["requires"]
-    download = [uv.find_uv_bin(), "tool", "run", "--quiet", "pip", "download", "--quiet"]
     pins = PROJECT / ".ci/constraints.txt"
-    download += ["--python-version=3.11", "--only-binary=:all:", f"--constraint={pins}", *wanted]
-    key = wanted, pins.read_text()
-    return cached(key, "", lambda draft: subprocess.run([*download, "--dest", draft], check=True))
+
+    def download(folder):
+        # uv resolves, since pip would read markers for the Python that runs it, not the image's.
+        resolve = ["pip", "compile", "--quiet", f"--constraints={pins}", "-"]
+        listed = _uv(*resolve, *FOR_IMAGE, given="\n".join(wanted))
+        pip = ["tool", "run", "--quiet", "pip", "download", "--quiet", "--no-deps", *FOR_IMAGE]
+        _uv(*pip, "--requirement=/dev/stdin", f"--dest={folder}", given=listed)
+
+    return cached((wanted, pins.read_text()), "", download)
+
+
+def _uv(*arguments, given):
+    return subprocess.check_output([uv.find_uv_bin(), *arguments], input=given, text=True)
 
 
 def make_stand_ins(engine, *more_wheels):

@@ -180,9 +180,7 @@ def test_the_doctor_knows_ubuntu_s_rule_on_user_namespaces(tmp_path, monkeypatch
     (tmp_path / "kernel").mkdir()
     (tmp_path / "kernel/apparmor_restrict_unprivileged_userns").write_text("1\n")
     monkeypatch.setattr(bubblewrap_checks, "SETTINGS", tmp_path)
-    monkeypatch.setattr(
-        bubblewrap_checks, "namespace_flags", lambda: ["--uid", "1"]
-    )  # which bubblewrap refuses
+    monkeypatch.setattr(bubblewrap_checks, "namespace_flags", lambda: ["--refused-for-any-user"])
     [failed] = [f for f in doctor.diagnose(make_policy(), "bubblewrap") if not f.ok]
     assert "/etc/apparmor.d/bwrap" in failed.remedy
 
