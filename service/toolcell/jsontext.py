@@ -31,8 +31,8 @@ class Number(float):
         """pydantic cannot write a long number, so a view shows its text and not a rounded one."""
         from pydantic_core import SchemaSerializer, core_schema
 
-        form = core_schema.plain_serializer_function_ser_schema(Number.shortest)
-        return SchemaSerializer(core_schema.any_schema(serialization=form))
+        form = core_schema.plain_serializer_function_ser_schema(Number.shortest, when_used="json")
+        return SchemaSerializer(core_schema.float_schema(serialization=form))
 
 
 def _read_number(text: str) -> float:
@@ -89,7 +89,11 @@ def loads_stored(text: bytes | str) -> Any:
 
 def rounded(value: Any) -> Any:
     """The value with a plain float for each `Number`, for a library that takes no other."""
-    return _decode_rounded(dumps(value))
+    try:
+        msgspec.json.encode(value)  # the quickest way to look for one
+    except TypeError:
+        return _decode_rounded(dumps(value))
+    return value
 
 
 def digest(data: bytes) -> str:

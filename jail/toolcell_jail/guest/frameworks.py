@@ -16,13 +16,14 @@ def undecorated(made: Any, name: str, package: str) -> Any:
     is_described = hasattr(made, "description") or hasattr(made, "metadata")
     if isinstance(made, type) or (callable(made) and not is_described):
         return made  # an ordinary decorator, such as a cache, which must stay in the way
-    level, seen = [made, vars(type(made)).copy()], set()
+    level = [made, vars(type(made)).copy()]
+    seen: dict[int, Any] = {}  # each is held, so that no other object gets its id
     for _ in range(_MAX_DEPTH):
         beneath = []
         for each in level:
             if id(each) in seen or isinstance(each, type | ModuleType):
                 continue
-            seen.add(id(each))
+            seen[id(each)] = each
             if _is_own(each, name, package):
                 return each
             is_function = isinstance(each, FunctionType)  # whose globals lead everywhere

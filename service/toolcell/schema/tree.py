@@ -68,11 +68,12 @@ class TooIntricate(Exception):
 class Schema:
     """A whole schema. Its parts get validators of their own only when a value does not fit."""
 
-    def __init__(self, document: Any, *, formats: bool = False) -> None:
+    def __init__(self, document: Any, *, formats: bool = False, rounded: bool = False) -> None:
+        """`rounded` promises that no value will hold a `jsontext.Number`."""
         if isinstance(document, dict):  # always read as draft 2020-12
             document = {k: v for k, v in document.items() if k not in ("$schema", "$id")}
         self.document = document
-        self._formats = formats
+        self._formats, self._rounded = formats, rounded
         self._parts: dict[str, Subschema] = {}
         self._registry: jsonschema_rs.Registry | None = None
         self._deadline = math.inf
@@ -101,14 +102,8 @@ class Schema:
             registry=registry,
             offline=True,
         ).is_valid
-
-        def fits(value: Any) -> bool:
-            try:
-                return is_valid(value)
-            except ValueError:  # it holds a `jsontext.Number`
-                return is_valid(jsontext.rounded(value))
-
-        return fits
+        # It takes a `jsontext.Number` for a value of no type at all.
+        return is_valid if self._rounded else lambda value: is_valid(jsontext.rounded(value))
 
     def part_checker(self, pointer: str) -> Callable[[Any], bool]:
         if self._registry is None:

@@ -1,9 +1,13 @@
 """An argument keeps its meaning: the function gets what it would get in a plain call."""
 
+from contextlib import closing
+
 import pytest
 
 from support import authors
 from support.authors import result
+from support.cli import Shell
+from support.console import Console
 from support.server import ok, refused
 from toolcell_jail import guest, protocol
 
@@ -52,6 +56,7 @@ KEPT = [
     ("Bill", f'{{"total": {LONG}, "rate": 0.50}}', f"Bill(total=Decimal('{LONG}'), rate=0.5)"),
     ("Bill", '{"at": "20240301"}', "Bill(at=datetime(2024, 3, 1))"),
     ("float", LONG, LONG),
+    ("list[float]", "[0.50, 1E2]", "[0.5, 100.0]"),
     ("Any", "[0.50]", "[0.5]"),
     ("float", "9007199254740993", "9007199254740993"),
     ("Box", '{"side": 9007199254740993}', "Box(9007199254740993)"),
@@ -176,3 +181,32 @@ def test_a_decorator_that_loses_the_function_is_named(agent):
 def test_a_framework_that_is_not_installed_is_not_needed(agent):
     reply = agent.submit("from langchain_core.tools import tool\n@tool\ndef one(): return 1")
     assert "remove both" in refused(reply, "definition_load_error")["message"]
+
+
+def test_a_long_number_is_exact_through_a_binding_an_approval_and_the_record(human, admin):
+    source = "from decimal import Decimal\ndef pay(x: Decimal, fee: Decimal, rate: float) -> str:"
+    human.add(source + " return f'{x} {fee} {rate}'", mode="write")
+    ok(admin.put("/admin/slots/pay.fee", content='{"value": 0.10}'))
+    ok(admin.put("/admin/slots/pay.rate", content='{"allow": [1.50]}'))
+    assert "1.5" in admin.get("/tools/pay/definition").text + admin.get("/definitions").text
+    body = f'{{"arguments": {{"x": {LONG}, "rate": 1.500}}, "fluid": ["rate"]}}'
+    asked = human.post("/tools/pay/call", content=body, headers={"Idempotency-Key": "k"})
+    approval = refused(asked, "approval_required")["details"]["approval_id"]
+    shown = ok(admin.get(f"/admin/approvals/{approval}"))["arguments"]
+    assert [each["value"] for each in shown] == [LONG, 0.1, 1.5]
+    with closing(Console(admin)) as console:
+        assert LONG in console.get(f"/approvals/{approval}").text
+    ok(admin.post(f"/admin/approvals/{approval}/approve"))
+    reply = ok(human.post(f"/approvals/{approval}/resume"))
+    assert reply["result"] == f"{LONG} 0.10 1.5"
+    assert LONG in admin.get(f"/calls/{reply['call_id']}").text
+
+
+def test_a_long_number_is_exact_through_mcp_on_stdio(agent, server, tmp_path):
+    agent.add("from decimal import Decimal\ndef same(x: Decimal) -> Decimal: return x")
+    params = f'{{"name": "same", "arguments": {{"x": {LONG}}}}}'
+    line = f'{{"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {params}}}\n'
+    shell = Shell(tmp_path, TOOLCELL_URL=server.url, TOOLCELL_TOKEN=agent.token)
+    with shell.start("mcp") as bridge:
+        print(line, end="", file=bridge.stdin, flush=True)
+        assert f'"result":"{LONG}"' in bridge.stdout.readline()

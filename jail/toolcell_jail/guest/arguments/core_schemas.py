@@ -57,7 +57,7 @@ class _Rewriter:
             return {key: self.part(each, by_json_type, in_model) for key, each in part.items()}
         kind = part["type"]
         by_json_type &= kind not in _OWN_CONVERSION
-        in_model |= kind == "model"
+        in_model = kind == "model" or (in_model and kind != "dataclass")
         node = {
             key: each
             if key in NOT_SCHEMAS or key == "serialization"
