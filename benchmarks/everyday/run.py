@@ -3,8 +3,10 @@
 A model wrote the tools as it would for any Python runtime, before it read how the jail works.
 
 Run: PYTHONPATH=tests .venv/bin/python benchmarks/everyday/run.py [TOOL ...]
-The service installs the tools' libraries, which takes minutes. To check the checks, install those
-libraries yourself and add --plain, which runs each tool in an ordinary process.
+The service installs the tools' libraries, which takes minutes. The samples and checks need duckdb,
+pypdf, python-docx, python-pptx and reportlab in this Python, and three tools need Debian's
+fonts-dejavu-core. To test the checks themselves, install every library that the tools import and
+add --plain, which runs each tool in an ordinary process.
 """
 
 import argparse

@@ -177,7 +177,7 @@ class CallMonitor:
         found = outputs.Outputs(limits["output_files"], self._files.is_as_given)
         inputs = (path for path in self._files.placed if path.startswith(layout.INPUTS))
         try:
-            found.collect(layout.SCRATCH, inputs)
+            found.collect(scratch.in_use(), inputs)
         except outputs.OverLimit as error:
             raise errors.over_limit("output_files", str(error)) from error
         scratch.check_outputs(limits["scratch_mb"], found.paths.values())
@@ -194,7 +194,7 @@ class CallMonitor:
         self._fork.close()
         self._files.close()
         if self._state.wrote or self._files.has_folders:
-            for folder in layout.SCRATCH:
+            for folder in scratch.in_use():
                 scratch.wipe(folder)
         else:
             for path in (*self._files.placed, *self._files.links):

@@ -23,6 +23,12 @@ def check(limit_mb: int, given: int) -> None:
         raise _full(limit_mb)
 
 
+def in_use() -> list[str]:
+    """The folders that hold anything. Asking is cheaper than listing each one."""
+    usages = zip(layout.SCRATCH, map(os.statvfs, layout.SCRATCH), strict=True)
+    return [folder for folder, usage in usages if usage.f_files - usage.f_ffree != 1]
+
+
 def check_outputs(limit_mb: int, paths: Iterable[str]) -> None:
     """A sparse or linked file is larger than the space that it takes."""
     if sum(map(os.path.getsize, paths)) > limit_mb << 20:
