@@ -4,16 +4,15 @@ from pydantic import Field
 
 from toolcell.caller import Caller
 from toolcell.gate.approvals import ApprovalStatus
-from toolcell.models import View
+from toolcell.models import Success
 from toolcell.service import Service
 from toolcell.submit.dependency_approval import DependencyView
 from toolcell.tools.views import VersionSummary
 
 
-class Inbox(View):
+class Inbox(Success):
     """The newest of each kind. An approver sees only approvals."""
 
-    ok: bool = True
     approvals: list[ApprovalStatus]
     unknown_outcomes: list[ApprovalStatus] = Field(default_factory=list)
     quarantined: list[VersionSummary] = Field(default_factory=list)

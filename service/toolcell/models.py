@@ -3,11 +3,23 @@
 from dataclasses import dataclass
 from functools import cache
 from types import UnionType
-from typing import Annotated, Any, Final, Generic, Literal, TypeVar, Union, get_args, get_origin
+from typing import (
+    Annotated,
+    Any,
+    Final,
+    Generic,
+    Literal,
+    Self,
+    TypeVar,
+    Union,
+    get_args,
+    get_origin,
+)
 
-from pydantic import BaseModel, ConfigDict, StringConstraints, model_validator
+from pydantic import BaseModel, ConfigDict, StringConstraints, ValidationError, model_validator
 
 from toolcell import jsontext
+from toolcell.errors import invalid_request
 
 T = TypeVar("T")
 
@@ -24,6 +36,18 @@ class Request(BaseModel):
     """Closed and strict: a misspelt field is an error, not a default."""
 
     model_config = ConfigDict(extra="forbid", strict=True, use_attribute_docstrings=True)
+
+    @classmethod
+    def parse(cls, sent: Any, document: str = "") -> Self:
+        """Raises `invalid_request`, which names each faulty field and quotes no value."""
+        try:
+            return cls.model_validate(sent)
+        except ValidationError as error:
+            problems = error.errors(include_input=False, include_url=False)
+            for each in problems if document else ():
+                each["loc"] = (document, *each["loc"])
+                each["msg"] = each["msg"].removeprefix("Value error, ")
+            raise invalid_request(problems) from error
 
     @model_validator(mode="before")
     @classmethod
@@ -88,8 +112,11 @@ class View(BaseModel):
     model_config = ConfigDict(from_attributes=True, use_attribute_docstrings=True)
 
 
-class Page(View, Generic[T]):
+class Success(View):
     ok: bool = True
+
+
+class Page(Success, Generic[T]):
     items: list[T]
     next: str | None = None
     """Pass this as `after` to get the following page."""

@@ -5,12 +5,10 @@ from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import ValidationError
-
 from toolcell.caller import operator
 from toolcell.calls.request import CallRequest
 from toolcell.enums import LauncherChoice
-from toolcell.errors import ToolcellError, invalid_request
+from toolcell.errors import ToolcellError
 from toolcell.models import View
 from toolcell.packages.folder import Push
 from toolcell.policy import Policy
@@ -48,10 +46,7 @@ class Report(View):
 
 async def check(body: dict[str, Any], policy: Policy, jail: LauncherChoice) -> Report:
     """`body` is that of a submit or of a push. Raises if it would be refused."""
-    try:
-        sent = Submission.model_validate(body) if "source" in body else Push.model_validate(body)
-    except ValidationError as error:
-        raise invalid_request(error.errors()) from error
+    sent = Submission.parse(body) if "source" in body else Push.parse(body)
     with tempfile.TemporaryDirectory(prefix="toolcell-check-") as folder:
         settings = Settings(Path(folder), policy, jail)
         async with open_service(settings, background=False) as service:

@@ -10,8 +10,8 @@ from support.samples import ECHO
 from support.server import ok
 from toolcell.errors import ToolcellError
 from toolcell.runners.exchange import GUEST_CODES
+from toolcell.schema.check import check_schema
 from toolcell.schema.validate import Validator
-from toolcell.submit.compile_result import check_schema
 from toolcell_jail import protocol
 
 EXAMPLES = int(os.environ.get("FUZZ_EXAMPLES", "6"))

@@ -1,4 +1,4 @@
-"""A real jail for plain test functions: a CellPool whose event loop runs in a thread."""
+"""A real jail for plain test functions: a JailRunner whose event loop runs in a thread."""
 
 import asyncio
 import json

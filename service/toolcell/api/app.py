@@ -24,7 +24,7 @@ from toolcell.api import (
 from toolcell.api.responses import FAILURE_RESPONSES, answer_failure, handle_failures
 from toolcell.api.routing import caller_of
 from toolcell.errors import ToolcellError
-from toolcell.models import View
+from toolcell.models import Success
 from toolcell.service import Service
 from toolcell.store.readiness import Readiness
 from toolcell.telemetry import Traces
@@ -35,8 +35,7 @@ _FOR_CALLERS = (calls, tools, values, definitions, packages)
 _FOR_ADMINS = (approvals, review, audit, settings, connections, metrics)
 
 
-class Health(View):
-    ok: bool = True
+class Health(Success):
     jail: str
 
 

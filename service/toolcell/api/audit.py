@@ -8,7 +8,7 @@ from toolcell.api.routing import CallerDep, Limit, ServiceDep, guarded_router
 from toolcell.audit.verify import Verdict
 from toolcell.lineage.export import attest
 from toolcell.lineage.trace import Direction, Graph
-from toolcell.models import Request, View
+from toolcell.models import Request, Success
 
 router = guarded_router("audit")
 
@@ -17,20 +17,17 @@ class KeptCheckpoints(Request):
     checkpoints: list[dict[str, Any]] = Field(default_factory=list, max_length=100)
 
 
-class Checkpoint(View):
-    ok: bool = True
+class Checkpoint(Success):
     checkpoint: dict[str, Any]
     """A DSSE envelope. Keep it where whoever runs the database cannot change it."""
 
 
-class Attestations(View):
-    ok: bool = True
+class Attestations(Success):
     public_key: dict[str, Any]
     envelopes: list[dict[str, Any]]
 
 
-class WebhookSecret(View):
-    ok: bool = True
+class WebhookSecret(Success):
     secret: str
 
 

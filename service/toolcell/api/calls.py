@@ -6,7 +6,6 @@ from typing import Annotated, Any, TypeVar
 
 from fastapi import Query, Request, Response
 from fastapi.responses import StreamingResponse
-from pydantic import ValidationError
 
 from toolcell import jsontext
 from toolcell.api.responses import failure_reply, respond
@@ -14,7 +13,7 @@ from toolcell.api.routing import CallerDep, ServiceDep, guarded_router, read_jso
 from toolcell.audit.reader import EntryView
 from toolcell.calls.progress import OnProgress, Progress
 from toolcell.calls.request import CallReply, CallRequest
-from toolcell.errors import ToolcellError, invalid_request
+from toolcell.errors import ToolcellError
 from toolcell.gate.approvals import ApprovalStatus
 from toolcell.models import EncodedReply
 
@@ -49,10 +48,7 @@ _CALL_INPUTS = {
 @router.post("/tools/{tool}/call", responses=_REPLIES, openapi_extra=_CALL_INPUTS)
 async def call_tool(request: Request) -> Response:
     """Run the tool's current version. Hanging up stops a read; a write runs to its end."""
-    try:
-        sent = CallRequest.model_validate(await read_json(request))
-    except ValidationError as error:
-        raise invalid_request(error.errors()) from error
+    sent = CallRequest.parse(await read_json(request))
     calls, caller = service_of(request).calls, request.scope["caller"]
     name, key = request.path_params["tool"], request.headers.get("idempotency-key")
     return await _answer(request, lambda progress: calls.call(caller, name, sent, key, progress))

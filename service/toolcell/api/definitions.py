@@ -24,8 +24,7 @@ router = guarded_router("definitions")
 Few = Annotated[int, Query(ge=1, le=50)]
 
 
-class Matches(models.View):
-    ok: bool = True
+class Matches(models.Success):
     items: list[Match]
 
 

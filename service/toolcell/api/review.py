@@ -8,7 +8,7 @@ from toolcell.api.routing import CallerDep, Done, Limit, ServiceDep, guarded_rou
 from toolcell.api.tools import Sources
 from toolcell.audit.reader import EntrySummary, EntryView
 from toolcell.inbox import Inbox, inbox
-from toolcell.models import Page, Reason, Request, View
+from toolcell.models import Page, Reason, Request, Success
 from toolcell.tools.review import ReviewState
 from toolcell.tools.views import ToolReply, VersionSummary, tool_reply
 
@@ -19,8 +19,7 @@ class Why(Request):
     reason: Reason = ""
 
 
-class Diff(View):
-    ok: bool = True
+class Diff(Success):
     diff: str
 
 

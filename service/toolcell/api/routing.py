@@ -13,13 +13,13 @@ from toolcell import admission, jsontext
 from toolcell.api.responses import FAILURE_RESPONSES
 from toolcell.caller import Caller
 from toolcell.errors import ToolcellError
-from toolcell.models import View
+from toolcell.models import Success
 from toolcell.policy import MB
 from toolcell.service import Service
 
 
-class Done(View):
-    ok: bool = True
+class Done(Success):
+    pass
 
 
 def service_of(request: Request) -> Service:

@@ -18,8 +18,7 @@ class RollBack(models.Request):
     """A version's number or digest."""
 
 
-class Sources(models.View):
-    ok: bool = True
+class Sources(models.Success):
     files: dict[str, str]
 
 

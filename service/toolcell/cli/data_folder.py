@@ -56,22 +56,16 @@ def database(data: Path, url: str | None, *, create: bool = False) -> Iterator["
 
 
 def issue_token(opened: "Database", workspace: str, **wanted: Any) -> "IssuedToken":
-    from pydantic import ValidationError
-
     from toolcell.audit.writer import RecordWriter
     from toolcell.auth.tokens import NewToken, Tokens
     from toolcell.caller import operator
-    from toolcell.errors import invalid_request
     from toolcell.models import Name
     from toolcell.policy import make_policy
 
     class Wanted(NewToken):
         workspace: Name
 
-    try:
-        new = Wanted(workspace=workspace, **wanted)
-    except ValidationError as error:
-        raise invalid_request(error.errors()) from error
+    new = Wanted.parse({"workspace": workspace, **wanted})
     return Tokens(RecordWriter(opened), make_policy()).create(operator(workspace), new)
 
 

@@ -8,7 +8,7 @@ from pydantic import AfterValidator, Field, StringConstraints, model_validator
 
 from toolcell.connections.headers import is_reserved
 from toolcell.connections.routes import parse_route, segments_of
-from toolcell.models import Name, Request, View
+from toolcell.models import Name, Request, Success, View
 
 
 def _endpoint(text: str) -> str:
@@ -165,8 +165,7 @@ class Offer(View):
     writes: list[str]
 
 
-class ConnectionView(View):
-    ok: bool = True
+class ConnectionView(Success):
     name: str
     base_url: str
     description: str

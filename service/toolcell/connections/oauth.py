@@ -90,7 +90,7 @@ class OAuth:
         return stored.name
 
     async def current(self, stored: Stored, rejected: Token | None = None) -> Credential:
-        """The credential, with a token that should work. Raises Unanswered or `grant_required`."""
+        """The credential, with a token that should work. Raises NoResponse or `grant_required`."""
         credential = stored.credential
         if not isinstance(credential.auth, OAuth2) or _is_fresh(credential.token, rejected):
             return credential
@@ -154,10 +154,8 @@ class OAuth:
             credential = stored.credential
             credential.renewing_until = 0
             # Unless an admin has logged in again, or replaced the credential, in the meantime.
-            if (credential.auth, credential.token) == (
-                leased.credential.auth,
-                leased.credential.token,
-            ):
+            before = leased.credential
+            if credential.auth == before.auth and credential.token == before.token:
                 credential.token = token
         _check_unchanged(leased, stored)
         return credential

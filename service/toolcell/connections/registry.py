@@ -135,36 +135,31 @@ class Connections:
         self, stored: Stored, request: CheckedRequest, patience: float | None
     ) -> Response:
         """Add the credential, send, and redact the response. Only a read is ever sent twice."""
+
+        async def send_with(credential: Credential) -> Response:
+            return await self.network.send(
+                request.method,
+                request.url,
+                request.headers | credential.headers,
+                request.body,
+                allow_private=stored.definition.allow_private,
+                has_secret=bool(credential.secrets),
+                repeatable=not request.writes,
+                patience=patience,
+            )
+
         credential = await self.oauth.current(stored)
         secrets = credential.secrets
-        response = await self._send(stored, credential, request, patience)
+        response = await send_with(credential)
         token = credential.token
         renewable = token and (token.refresh or not credential.can_log_in)
         if response.status == 401 and renewable and not request.writes:
             credential = await self.oauth.current(stored, rejected=token)
             secrets += credential.secrets
-            response = await self._send(stored, credential, request, patience)
+            response = await send_with(credential)
         if len(response.body) > _SMALL_BODY:
             return await asyncio.to_thread(response.redacted, secrets)
         return response.redacted(secrets)
-
-    async def _send(
-        self,
-        stored: Stored,
-        credential: Credential,
-        request: CheckedRequest,
-        patience: float | None,
-    ) -> Response:
-        return await self.network.send(
-            request.method,
-            request.url,
-            request.headers | credential.headers,
-            request.body,
-            allow_private=stored.definition.allow_private,
-            has_secret=bool(credential.secrets),
-            repeatable=not request.writes,
-            patience=patience,
-        )
 
     async def _known(self, workspace: str) -> dict[str, Stored]:
         def load(sql: sqlalchemy.Connection) -> dict[str, Stored]:

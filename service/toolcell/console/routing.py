@@ -55,22 +55,19 @@ class Pages:
         self.endpoints: list[_Endpoint] = []
 
     def get(self, path: str, *, right: Right | None = "administer") -> Callable[[H], H]:
-        return self._add("GET", path, right, None)
+        return lambda handler: self._add(handler, "GET", path, right, None)
 
     def post(
         self, path: str, *, back: Handler | None = None, right: Right | None = "administer"
     ) -> Callable[[H], H]:
         """`back` is the form's own page, shown again with what was typed if that is refused."""
-        return self._add("POST", path, right, back)
+        return lambda handler: self._add(handler, "POST", path, right, back)
 
     def _add(
-        self, method: str, path: str, right: Right | None, back: Handler | None
-    ) -> Callable[[H], H]:
-        def register(handler: H) -> H:
-            self.endpoints.append(_Endpoint(method, path, handler, right, back))
-            return handler
-
-        return register
+        self, handler: H, method: str, path: str, right: Right | None, back: Handler | None
+    ) -> H:
+        self.endpoints.append(_Endpoint(method, path, handler, right, back))
+        return handler
 
 
 def routes_for(service: Service, modules: Iterable[Pages]) -> Router:

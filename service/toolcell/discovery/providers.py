@@ -5,12 +5,11 @@ from typing import Any
 
 from toolcell.discovery.definitions import Definition
 from toolcell.enums import ExportFormat
-from toolcell.models import View
+from toolcell.models import Success
 from toolcell.schema import dialects
 
 
-class Export(View):
-    ok: bool = True
+class Export(Success):
     format: ExportFormat
     tools: list[dict[str, Any]]
     """Pass this to the provider as it is."""

@@ -7,7 +7,7 @@ from sqlalchemy import ColumnElement, Connection, func, or_, true
 from toolcell.caller import Caller
 from toolcell.errors import ToolcellError
 from toolcell.lineage.nodes import Node, describe, requests_of
-from toolcell.models import View
+from toolcell.models import Success, View
 from toolcell.provenance import graph
 from toolcell.store.database import Database
 
@@ -19,8 +19,7 @@ class Edge(View):
     child: str
 
 
-class Graph(View):
-    ok: bool = True
+class Graph(Success):
     root: str
     nodes: list[Node]
     edges: list[Edge]

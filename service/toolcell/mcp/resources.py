@@ -16,7 +16,6 @@ from toolcell.management_tool.read import file_part, skills_by_id, text_of
 from toolcell.management_tool.replies import ModelReply
 from toolcell.mcp.convert import PROVENANCE_KEY
 from toolcell.policy import MB
-from toolcell.provenance.files import File
 from toolcell.provenance.values import provenance_json
 from toolcell.service import Service
 
@@ -74,7 +73,7 @@ async def read(service: Service, caller: Caller, uri: str) -> types.ReadResource
         message = f"The file is over {limit_mb} MB. Download it from /files/{file.id}/content."
         raise ToolcellError("invalid_request", message)
     await admission.hold(admission.COPIES * file.size)
-    blob, kind = _base64(await _content(service, file)), _media_type(file.path)
+    blob, kind = _base64(await file_part(service, file, 0, file.size)), _media_type(file.path)
     return types.ReadResourceResult(
         contents=[types.BlobResourceContents(uri=uri, blob=blob, mime_type=kind)],
         _meta={PROVENANCE_KEY: provenance_json(None, file.labels)},
@@ -84,13 +83,9 @@ async def read(service: Service, caller: Caller, uri: str) -> types.ReadResource
 async def _content_if_kept(service: Service, caller: Caller, file_id: str) -> bytes:
     try:
         file = await asyncio.to_thread(service.files.find, caller, file_id)
-        return await _content(service, file)
+        return await file_part(service, file, 0, file.size)
     except ToolcellError:  # a replayed reply can outlive its files, and must still arrive
         return b""
-
-
-async def _content(service: Service, file: File) -> bytes:
-    return await file_part(service, file, 0, file.size)
 
 
 def _media_type(path: str) -> str:

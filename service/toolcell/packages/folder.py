@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import Any, Final
 
-from pydantic import Field, ValidationError
+from pydantic import Field
 
 from toolcell import jsontext
 from toolcell.enums import Authorship
@@ -19,10 +19,9 @@ from toolcell.packages.manifest import (
 from toolcell.packages.skills import Skill, read_skills
 from toolcell.policy import KB, MB
 from toolcell.submit.build_contract import PackageOptions
-from toolcell.submit.manifest.model import refusal_of
 from toolcell.submit.request import Submission, SubmittedFile
 from toolcell.submit.secret_scan import refuse_credentials
-from toolcell.submit.source import check_path
+from toolcell.submit.source import check_path, public_functions
 
 MAX_TOOLS: Final = 50
 MAX_TEXT_KB: Final = 1024
@@ -30,16 +29,6 @@ MAX_SHARED_MB: Final = 128
 _LONGEST_NAME: Final = 64
 _TOOL_FILE: Final = re.compile(r"tools/[^_/][^/]*\.py")
 _TOOL_MANIFEST: Final = re.compile(r"tools/([^/]+)\.tool\.json")
-# Comments and strings match first, so that a `def` inside one does not count.
-_PUBLIC_FUNCTION: Final = re.compile(
-    r"""
-      \#[^\n]*+
-    | (?P<long> "{3} | '{3} ) (?: \\. | (?!(?P=long)) . )*+ (?P=long)?
-    | (?P<short> ["'] ) (?: \\. | (?!(?P=short)) [^\n] )*+ (?P=short)?
-    | ^ (?: async [ \t]++ )? def [ \t]++ (?P<name> [^\W_] \w*+ )
-    """,
-    re.VERBOSE | re.MULTILINE | re.DOTALL,
-)
 
 
 class Push(Request):
@@ -109,18 +98,15 @@ def read_folder(push: Push) -> Folder:
         fields = {key: value for key, value in options if key in Submission.model_fields}
         fields["title"] = options.title or function.replace("_", " ").capitalize()
         made_of = {path, FILE_NAME, f"tools/{function}.tool.json"}
-        try:
-            submission = Submission(
-                name=function,
-                source=sources[path],
-                flow="fluid" if fluid & made_of else "static",
-                files=beside,
-                manifest=manifests.get(function),
-                authored_by=push.authored_by,
-                **fields,
-            )
-        except ValidationError as error:
-            raise refusal_of(f"{path}: {function}", error) from error
+        fields |= {
+            "name": function,
+            "source": sources[path],
+            "flow": "fluid" if fluid & made_of else "static",
+            "files": beside,
+            "manifest": manifests.get(function),
+            "authored_by": push.authored_by,
+        }
+        submission = Submission.parse(fields, f"{path}: {function}")
         package_options = PackageOptions(
             name, manifest.name, options.people_only, manifest.settings
         )
@@ -148,8 +134,7 @@ def _functions(sources: dict[str, str]) -> dict[str, str]:
     """The file of each public top-level function."""
     homes: dict[str, str] = {}
     for path, source in sources.items():
-        names = [found["name"] for found in _PUBLIC_FUNCTION.finditer(source) if found["name"]]
-        if not names:
+        if not (names := public_functions(source)):
             raise _refusal(f"{path} has no public function. A helper's file name starts with `_`.")
         for name in names:
             if homes.setdefault(name, path) != path:

@@ -7,7 +7,6 @@ from pydantic import (
     Field,
     JsonValue,
     StringConstraints,
-    ValidationError,
     create_model,
     model_validator,
 )
@@ -15,7 +14,6 @@ from pydantic import (
 from toolcell import jsontext
 from toolcell.errors import ToolcellError
 from toolcell.models import Request
-from toolcell.submit.manifest.model import refusal_of
 from toolcell.submit.request import FROM_FILES, Submission
 
 FILE_NAME: Final = "package.toml"
@@ -71,10 +69,7 @@ def read_package_manifest(text: str) -> PackageManifest:
         raise ToolcellError(
             "invalid_request", f"{FILE_NAME} is not valid TOML: {error}."
         ) from error
-    try:
-        manifest = PackageManifest.model_validate(document)
-    except ValidationError as error:
-        raise refusal_of(FILE_NAME, error) from error
+    manifest = PackageManifest.parse(document, FILE_NAME)
     for function, options in manifest.tools.items():
         arguments = options.schedule and options.schedule.arguments
         if jsontext.loads_stored(jsontext.dumps(arguments)) != arguments:

@@ -5,7 +5,7 @@ from typing import Any
 
 from toolcell import jsontext
 from toolcell.errors import ToolcellError
-from toolcell.models import View
+from toolcell.models import Success, View
 from toolcell.packages.manifest import SettingType
 from toolcell.packages.skills import SkillSummary
 from toolcell.tools.views import VersionSummary
@@ -37,8 +37,7 @@ class ScheduleView(View):
     last_call_id: str | None
 
 
-class PackageView(View):
-    ok: bool = True
+class PackageView(Success):
     name: str
     title: str
     description: str

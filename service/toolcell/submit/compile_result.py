@@ -9,8 +9,6 @@ from toolcell.errors import ToolcellError
 from toolcell.schema.check import check_schema
 from toolcell.submit.docstrings import read_docstring
 
-__all__ = ["Signature", "check_schema", "read_signature"]
-
 MAX_BYTES: Final = 768 << 10
 MAX_PLAN_BYTES: Final = 128 << 10
 _INPUT_KEYWORDS: Final = {"type", "properties", "required", "additionalProperties", "$defs"}
@@ -20,26 +18,15 @@ _Lines = Annotated[
 ]
 
 
-class Signature(msgspec.Struct, frozen=True):
-    description: str
-    input_schema: dict[str, Any]
-    output_schema: dict[str, Any]
-    static_params: tuple[str, ...]
-    path_params: tuple[str, ...]
-    needs: tuple[str, ...]  # modules that the plan wants preloaded
-    warnings: tuple[str, ...]
-    plan: Any  # opaque out here; only the guest reads it
-
-
-class _Compiled(msgspec.Struct, forbid_unknown_fields=True):
-    docstring: str
+class Signature(msgspec.Struct, forbid_unknown_fields=True):
+    description: str = msgspec.field(name="docstring")
     input_schema: dict[str, Any]
     output_schema: dict[str, Any]
     static_params: _Lines
     path_params: _Lines
-    needs: _Lines
+    needs: _Lines  # modules that the plan wants preloaded
     warnings: _Lines
-    plan: Any
+    plan: Any  # opaque out here; only the guest reads it
 
 
 def read_signature(raw: bytes) -> Signature:
@@ -48,28 +35,20 @@ def read_signature(raw: bytes) -> Signature:
     check_schema(compiled.output_schema)
     properties = _parameters(compiled)
 
-    described = read_docstring(compiled.docstring, properties)
+    described = read_docstring(compiled.description, properties)
     for name, description in described.parameters.items():
         properties[name].setdefault("description", description)
     if described.result:
         compiled.output_schema.setdefault("description", described.result)
-    return Signature(
-        description=described.tool,
-        input_schema=compiled.input_schema,
-        output_schema=compiled.output_schema,
-        static_params=compiled.static_params,
-        path_params=compiled.path_params,
-        needs=compiled.needs,
-        warnings=compiled.warnings,
-        plan=compiled.plan,
-    )
+    compiled.description = described.tool
+    return compiled
 
 
-def _parse(raw: bytes) -> _Compiled:
+def _parse(raw: bytes) -> Signature:
     if len(raw) > MAX_BYTES:
         raise _refusal(f"with its docstring it is larger than the limit of {MAX_BYTES >> 10} KB")
     try:
-        compiled = msgspec.convert(jsontext.loads(raw, exact=False), _Compiled)
+        compiled = msgspec.convert(jsontext.loads(raw, exact=False), Signature)
     except (ValueError, msgspec.ValidationError) as error:
         raise _refusal(str(error)[:300]) from error
     if len(jsontext.dumps(compiled.plan)) > MAX_PLAN_BYTES:
@@ -77,7 +56,7 @@ def _parse(raw: bytes) -> _Compiled:
     return compiled
 
 
-def _parameters(compiled: _Compiled) -> dict[str, dict[str, Any]]:
+def _parameters(compiled: Signature) -> dict[str, dict[str, Any]]:
     schema = compiled.input_schema
     properties: dict[str, dict[str, Any]] = schema.get("properties", {})
     if (
@@ -87,11 +66,8 @@ def _parameters(compiled: _Compiled) -> dict[str, dict[str, Any]]:
         or not all(name.isidentifier() and isinstance(p, dict) for name, p in properties.items())
     ):
         raise _refusal("its parameters are not a closed object")
-    if not properties.keys() >= {
-        *schema["required"],
-        *compiled.static_params,
-        *compiled.path_params,
-    }:
+    named = {*schema["required"], *compiled.static_params, *compiled.path_params}
+    if not named <= properties.keys():
         raise _refusal("it names a parameter that it does not have")
     return properties
 

@@ -21,6 +21,7 @@ _SCANNER: Final = re.compile(
     | " (?: [^"\\\n]++ | \\. )*+ "?
     | ' (?: [^'\\\n]++ | \\. )*+ '?
     | ^ [ \t]*+ (?P<fence> ``` | ~~~ (?= \w*+ $ ) )
+    | ^ (?: async [ \t]++ )? def [ \t]++ (?P<public> [^\W_] \w*+ )
     | (?: ^ | [;:] ) [ \t]*+ (?:
           from [ \t]++ (?P<origin> [^\W\d] \w*+ ) [\w.]*+ (?: [ \t] | \\\n )++ import \b
         | import [ \t]++ (?P<names> (?: [\w.,\ \t]++ | \\\n )++ )
@@ -69,6 +70,11 @@ def imported_modules(text: str) -> set[str]:
             for clause in match["names"].replace("\\\n", " ").split(","):
                 modules.update(clause.replace(".", " ").split()[:1])
     return {module for module in modules if module.isidentifier()}
+
+
+def public_functions(text: str) -> list[str]:
+    """The top-level ones whose names start with no underscore."""
+    return [match["public"] for match in _SCANNER.finditer(text) if match["public"]]
 
 
 def _path_fault(path: str, parts: list[str]) -> str | None:

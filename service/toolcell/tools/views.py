@@ -8,7 +8,7 @@ from sqlalchemy import Row
 
 from toolcell.caller import Caller
 from toolcell.enums import Authorship
-from toolcell.models import View
+from toolcell.models import Success, View
 from toolcell.provenance.files import FileView
 from toolcell.tools.contract import Contract, Mode
 from toolcell.tools.version import Version
@@ -50,8 +50,7 @@ class VersionView(VersionSummary):
     """Shown to the tool's author and to admins."""
 
 
-class ToolReply(View):
-    ok: bool = True
+class ToolReply(Success):
     tool_name: str
     tool: VersionView
     warnings: list[str]

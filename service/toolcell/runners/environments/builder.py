@@ -23,7 +23,7 @@ from toolcell.errors import ToolcellError
 from toolcell.policy import MB, Policy
 from toolcell.runners.environments import disk_cache
 from toolcell.runners.environments.disk_cache import Lease
-from toolcell.runners.environments.installer import Installer
+from toolcell.runners.environments.installer import WheelInstaller
 from toolcell.runners.environments.metadata import Library, read_library
 from toolcell.runners.environments.requirements import GUEST_REQUIREMENT, parse_requirement
 from toolcell.runners.environments.target import Platform
@@ -51,7 +51,7 @@ class Environments:
         self._root = data_dir.absolute() / "environments"
         self._settings = policy.dependencies
         self._on_ready = on_ready
-        self._installer = Installer(platform, self._check_may_go_on)
+        self._installer = WheelInstaller(platform, self._check_may_go_on)
         self._in_use: WeakValueDictionary[tuple[str, ...], Lease] = WeakValueDictionary()
         self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._closed = False

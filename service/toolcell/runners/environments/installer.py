@@ -33,7 +33,7 @@ GLIBC_MINORS: Final = (17, 28, *range(31, 41))  # the manylinux platforms that u
 URL_OR_PATH: Final = re.compile(r"\w+://\S+|(?<![\w.])/[\w.-]+/\S*")
 
 
-class Installer:
+class WheelInstaller:
     def __init__(self, platform: Platform, watch: Callable[[], None]) -> None:
         """`watch` is called all through the work, and stops it by raising."""
         self._platform = platform

@@ -11,8 +11,6 @@ from toolcell.runners.jail import runner, selftest
 from toolcell.runners.jail.launchers import bubblewrap_checks
 from toolcell.runners.jail.launchers.bubblewrap_checks import Finding
 
-__all__ = ["Finding", "diagnose"]
-
 
 def diagnose(policy: Policy, choice: LauncherChoice = "auto") -> list[Finding]:
     """The checks in order. The host can serve if a self-test is among those that are ok. Blocks."""

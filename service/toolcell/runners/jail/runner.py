@@ -61,11 +61,7 @@ class JailRunner:
     traits = Traits(watched=True, acts_at_once=False, hides_errors=False)
 
     def __init__(
-        self,
-        policy: Policy,
-        launcher: Launcher,
-        platform: Platform,
-        data_dir: Path,
+        self, policy: Policy, launcher: Launcher, platform: Platform, data_dir: Path
     ) -> None:
         self.launcher = launcher
         self.platform = platform
@@ -84,11 +80,11 @@ class JailRunner:
         pins = job.program.requirements
         # Before the queue, so that a build holds no place in it.
         environment = await self.environments.use(pins, job.caller) if pins else None
-        kind = CellKey(preloads_for(imports), environment, job.hidden_modules)
+        key = CellKey(preloads_for(imports), environment, job.hidden_modules)
         for _ in range(MAX_DEAD_CELLS):
-            cell = await self._pool.acquire(kind, job.caller)
+            cell = await self._pool.acquire(key, job.caller)
             # A waiting fork warms up only where that pays: with a library, and on a free core.
-            warm_fork = kind.preload != preloads_for(()) and 2 * self._pool.stats().busy <= CORES
+            warm_fork = key.preload != preloads_for(()) and 2 * self._pool.stats().busy <= CORES
             try:
                 return await cell.run(job, self._bytecode, warm_fork)
             except NeverStarted:
@@ -120,10 +116,10 @@ class JailRunner:
             message = "The dependencies could not be installed. The service's log says why."
             raise ToolcellError("jail_unavailable", message) from error
 
-    async def _start(self, kind: CellKey) -> Cell:
-        modules = {"preload": kind.preload, "hidden_modules": kind.hidden_modules}
+    async def _start(self, key: CellKey) -> Cell:
+        modules = {"preload": key.preload, "hidden_modules": key.hidden_modules}
         setup = protocol.pack(protocol.SETUP, self._setup | modules)
-        folder = kind.environment.path if kind.environment else None
+        folder = key.environment.path if key.environment else None
         try:
             return await Cell.start(self.launcher, folder, setup, self._policy)
         except (StartFailed, SetupError, OSError) as error:
@@ -147,19 +143,17 @@ def launchers(policy: Policy, choice: LauncherChoice, data_dir: Path) -> Iterato
     if choice != "docker":
         yield BubblewrapLauncher(policy, data_dir)
     if choice != "bubblewrap":
-        from toolcell.runners.jail.launchers.docker import (
-            DockerLauncher,  # its SDK is slow to import
-        )
+        from toolcell.runners.jail.launchers import docker  # its SDK is slow to import
 
-        yield DockerLauncher(policy)
+        yield docker.DockerLauncher(policy)
 
 
 async def open_with(launcher: Launcher, policy: Policy, data_dir: Path) -> JailRunner:
     platform = await asyncio.to_thread(launcher.prepare)
-    pool = JailRunner(policy, launcher, platform, data_dir)
+    runner = JailRunner(policy, launcher, platform, data_dir)
     try:
-        await self_test(pool)
+        await self_test(runner)
     except BaseException:
-        await pool.close()
+        await runner.close()
         raise
-    return pool
+    return runner

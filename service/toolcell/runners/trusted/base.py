@@ -64,20 +64,13 @@ class Worker(ABC):
     @abstractmethod
     async def receive(self) -> Frame: ...
 
-    @abstractmethod
-    async def run_job(self, job: Job, folder: str, inputs: dict[str, str]) -> Outcome:
-        """Call `exchange_frames`, with what this kind of worker does before and after.
-
-        Never raises once the job is sent: to the pipeline, an error means that nothing ran.
-        """
-
     async def run(self, job: Job) -> Outcome:
         self.sound = False  # until the guest answers
         own = await self._tool_files(job)
         inputs, paths = await self._fetch_inputs(job) if job.inputs else (None, {})
         links = self._link_tool_files(job, own)
         self.logs.clear()
-        outcome = await self.run_job(job, str(own.folder), paths)
+        outcome = await self.exchange_frames(job, str(own.folder), paths)
         try:
             if outcome.finished and (inputs or not own.untouched or self._has_written(links)):
                 await self._finish_files(job, outcome, own, inputs, links)
@@ -94,7 +87,10 @@ class Worker(ABC):
         return outcome
 
     async def exchange_frames(self, job: Job, folder: str, inputs: dict[str, str]) -> Outcome:
-        """Raises EOFError or ConnectionError if the guest died."""
+        """Must not raise once the job is sent: to the pipeline, an error means that nothing ran.
+
+        So a worker whose guest can die turns the EOFError or OSError into an outcome.
+        """
         exchange = Exchange(job, self.policy, {})  # no bytecode: a worker keeps tools loaded
         self.send(exchange.job_frame(folder, inputs))
         try:

@@ -26,6 +26,7 @@ START_SECONDS: Final = 60
 DATABASE_VARIABLES: Final = frozenset(
     {"DATABASE_URL", "PGPASSWORD", "PGPASSFILE", "PGSERVICEFILE", "PGSSLKEY", "PGSSLPASSWORD"}
 )
+_WORKER: Final = (sys.executable, "-P", "-B", "-m", "toolcell.runners.trusted.worker_main")
 # Leads the worker's process group, and ends it once the service's end of its stdin closes. That
 # holds after `kill -9`, and whatever the tool is doing.
 _KEEPER: Final = 'read -r line; rm -rf -- "$0"; kill -s KILL 0'
@@ -77,14 +78,7 @@ class _Process(Worker):
         with ours, theirs, open(self._open_log_pipe(), "wb") as logs:
             arguments = (str(theirs.fileno()), str(self.work), environment, *map(str, hidden))
             worker = subprocess.Popen(
-                [
-                    sys.executable,
-                    "-P",
-                    "-B",
-                    "-m",
-                    "toolcell.runners.trusted.worker_main",
-                    *arguments,
-                ],
+                [*_WORKER, *arguments],
                 stdin=subprocess.DEVNULL,
                 stdout=logs,
                 stderr=logs,
@@ -108,9 +102,9 @@ class _Process(Worker):
     async def receive(self) -> Frame:
         return await self._stream.receive()
 
-    async def run_job(self, job: Job, folder: str, inputs: dict[str, str]) -> Outcome:
+    async def exchange_frames(self, job: Job, folder: str, inputs: dict[str, str]) -> Outcome:
         try:
-            outcome = await self.exchange_frames(job, folder, inputs)
+            outcome = await super().exchange_frames(job, folder, inputs)
         except (EOFError, OSError):
             await self.close()
             return stopped(ToolcellError("execution_failed", _death(self._group[-1].returncode)))

@@ -10,11 +10,9 @@ import threading
 from contextvars import ContextVar
 from typing import Any, Final
 
-from toolcell import jsontext
 from toolcell.policy import Policy
 from toolcell.runners.environments.disk_cache import Lease
 from toolcell.runners.frames import Frame
-from toolcell.runners.job import Job, Outcome
 from toolcell.runners.trusted.base import Logs, TrustedRunner, Worker, remove
 from toolcell_jail import guest, protocol
 
@@ -80,10 +78,7 @@ class _Channel:
     def receive(self) -> Frame:
         if self.closed or not (frame := self.to_guest.get()):
             raise SystemExit
-        kind, head_size, _ = protocol.PREFIX.unpack_from(frame)
-        head_end = protocol.PREFIX.size + head_size
-        head = jsontext.loads_stored(frame[protocol.PREFIX.size : head_end] or b"{}")
-        return kind, head, frame[head_end:]
+        return frame[0], *protocol.unpack(frame)
 
 
 class _Thread(Worker):
@@ -98,9 +93,6 @@ class _Thread(Worker):
 
     async def receive(self) -> Frame:
         return await self._channel.from_guest.get()
-
-    async def run_job(self, job: Job, folder: str, inputs: dict[str, str]) -> Outcome:
-        return await self.exchange_frames(job, folder, inputs)
 
     async def close(self) -> None:
         if not self._channel.closed and not self.sound and self._thread.is_alive():

@@ -2,10 +2,10 @@
 
 from typing import Annotated, Any, Final, Literal, Self
 
-from pydantic import AfterValidator, Field, ValidationError, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from toolcell import jsontext
-from toolcell.errors import ToolcellError, invalid_request
+from toolcell.errors import ToolcellError
 from toolcell.models import Request
 from toolcell.schema.check import check_schema
 from toolcell.submit.request import ToolName
@@ -138,17 +138,4 @@ def read_manifest(document: dict[str, Any]) -> Manifest:
         message = f"The manifest is larger than the limit of {MAX_BYTES >> 10} KB."
         raise ToolcellError("invalid_request", message, status=413)
     refuse_credentials(text, "The manifest")
-    try:
-        return Manifest.model_validate(jsontext.rounded(document))
-    except ValidationError as error:
-        raise refusal_of("manifest", error) from error
-
-
-def refusal_of(document: str, error: ValidationError) -> ToolcellError:
-    """Name each faulty field of a document, without quoting its value."""
-    return invalid_request(
-        [
-            {"loc": (document, *each["loc"]), "msg": each["msg"].removeprefix("Value error, ")}
-            for each in error.errors(include_input=False, include_url=False)
-        ]
-    )
+    return Manifest.parse(jsontext.rounded(document), "manifest")
