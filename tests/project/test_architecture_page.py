@@ -21,3 +21,8 @@ def test_every_module_that_it_names_exists():
     assert (
         named and [name for name in named if not (ROOT / "service/toolcell" / name).exists()] == []
     )
+
+
+def test_every_package_has_a_folder_of_tests():
+    packages = [path.parent.name for path in ROOT.glob("service/toolcell/*/__init__.py")]
+    assert packages and [name for name in packages if not any(ROOT.glob(f"tests/{name}/*"))] == []
