@@ -55,6 +55,19 @@ def test_a_replaced_approval_is_in_the_record(admin, outbox):
     assert (old["approval_id"], "replaced") in told
 
 
+def test_a_model_that_resumes_a_replaced_approval_is_given_the_new_one(admin, outbox):
+    def dispatch(name, **arguments):
+        return admin.post("/dispatch", json={"name": name, "arguments": arguments})
+
+    admin.add(sender(outbox), mode="write")
+    dispatch("send", to="a")
+    old = approve_the_pending(admin)
+    admin.add(sender(outbox, then="return 'changed'"), mode="write")
+    asked = refused(dispatch("toolcell", action="resume", id=old), "approval_required")["details"]
+    assert asked["approval_id"] == approve_the_pending(admin) and not sent(outbox)
+    assert ok(dispatch("toolcell", action="resume", id=asked["approval_id"]))["result"] == "changed"
+
+
 def test_a_fault_in_the_service_after_a_tool_ran_is_recorded_and_replayed(start_server, outbox):
     broken = "import toolcell.calls.pipeline as p, toolcell.cli; p._checked_result = 0"
     server = start_server(program=[sys.executable, "-c", f"{broken}; toolcell.cli.main()"])

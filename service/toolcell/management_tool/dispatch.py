@@ -81,8 +81,9 @@ class Dispatcher:
         service, caller = self._service, self._caller
         await service.approvals.wait(caller, action.id, action.wait)
         await service.tokens.recheck(caller.token_id)  # much may have changed by now
-        reply = await service.calls.resume(caller, action.id, self._on_progress)
+        # First, since an error from this afterwards would hide what became of the write.
         keyed = await service.approvals.request_behind(caller, action.id)
+        reply = await service.calls.resume(caller, action.id, self._on_progress)
         return from_reply(reply, unseen=keyed.request["only_reference"])
 
     @_perform.register
