@@ -47,7 +47,8 @@ def fill(
     data_dir: Path, tools: int = 10_000, calls: int = 1_000_000, database_url: str | None = None
 ) -> Filled:
     async def run() -> Filled:
-        settings = Settings(data_dir, make_policy(), database_url=database_url)
+        policy = make_policy(quotas={"tools": tools})
+        settings = Settings(data_dir, policy, database_url=database_url)
         async with open_service(settings) as service:
             draft = await service.submitter.compile(AGENT, Submission(name="tidy", source=SOURCE))
             versions = _add_tools(service, draft, tools)

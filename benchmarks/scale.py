@@ -24,7 +24,7 @@ SIZES = ((1000, 100_000), (10_000, 1_000_000))  # tools, calls
 class Install:
     def __init__(self, data: Path, tools: int, calls: int) -> None:
         self.filled = fill(data, tools, calls)
-        self.server = Server(data)
+        self.server = Server(data, policy={"quotas": {"tools": 1_000_000}})
         self.agent, self.admin = self.server.user("agent", "builder"), self.server.user("admin")
 
     def restart(self) -> None:

@@ -41,6 +41,13 @@ class Pool(Section, frozen=True):
     calls_per_minute: ZeroOrMore
 
 
+class Quotas(Section, frozen=True):
+    files_mb: Positive
+    record_mb_per_day: Positive
+    tools: Positive
+    pending_approvals: Positive
+
+
 class Docker(Section, frozen=True):
     base_image: str
 
@@ -88,6 +95,7 @@ class Dependencies(Section, frozen=True):
 class Policy(Section, frozen=True):
     limits: Limits
     pool: Pool
+    quotas: Quotas
     docker: Docker
     quarantine: Quarantine
     trusted: Trusted

@@ -31,13 +31,14 @@ from toolcell.packages.scheduler import Scheduler
 from toolcell.packages.settings import PackageSettings
 from toolcell.packages.skills import Skills
 from toolcell.policy import Policy
-from toolcell.provenance.files import Files
+from toolcell.provenance.file_store import Files
 from toolcell.provenance.values import Values
 from toolcell.runners.jail.runner import JailRunner, open_jail
 from toolcell.runners.job import Runner
 from toolcell.runners.trusted.base import TrustedRunner
 from toolcell.runners.trusted.process_runner import ProcessRunner
 from toolcell.runners.trusted.thread_runner import ThreadRunner
+from toolcell.store.blob_writer import BlobWriter
 from toolcell.store.database import Database
 from toolcell.store.keys import Keys
 from toolcell.store.liveness import Liveness
@@ -72,12 +73,13 @@ class Service:
         self.jail = jail
         self.keys = Keys(database)
         self.liveness = Liveness(database)
-        self.record = record = RecordWriter(database)
+        self.record = record = RecordWriter(database, policy)
+        self.blob_writer = BlobWriter(database, self.liveness, record.quotas)
         self.entries = Entries(database, version_column)
         self.tokens = Tokens(record, policy)
         self.sign_ins = SignIns(record, self.tokens)
         self.call_stats = CallStats(database)
-        self.files = Files(record, policy)
+        self.files = Files(record, policy, self.blob_writer)
         self.values = Values(record)
         self.catalog = Catalog(record)
         self.search = Search(database)
@@ -94,6 +96,7 @@ class Service:
         self.calls = CallPipeline(
             record,
             policy,
+            self.blob_writer,
             self.catalog,
             self.gate,
             self.approvals,
@@ -107,7 +110,9 @@ class Service:
         self.scheduler = Scheduler(database, policy, self.tokens, self.calls)
         self.lineage = Lineage(database)
         self.audit = Audit(database, self.keys)
-        self.retention = Retention(record, self.keys, policy.record.retention_days)
+        self.retention = Retention(
+            record, self.keys, self.blob_writer, policy.record.retention_days
+        )
         self.webhook = Webhook(database, self.keys, policy.approvals.webhook_url)
         self.metrics = Metrics(lambda: jail.stats()._asdict())
         record.observers.append(self.metrics.observe)
@@ -116,8 +121,10 @@ class Service:
         """Background work, each with the seconds between its runs."""
         return [
             (1, _in_thread(self.database.fold_log)),
+            (1, _in_thread(self.record.quotas.sync)),
             (2, _in_thread(self.liveness.announce)),
             (5, _in_thread(self.gate.sweep)),
+            (2, _in_thread(self.blob_writer.sweep)),
             (0.5, self.scheduler.run),
             (0.5, self.webhook.deliver_due),
             (self.policy.record.checkpoint_seconds, _in_thread(self.audit.checkpoint)),
@@ -147,6 +154,8 @@ async def open_service(settings: Settings, *, background: bool = True) -> AsyncI
         stack.push_async_callback(service.connections.network.close)
         service.liveness.announce()
         stack.callback(service.liveness.withdraw)
+        await _try(_in_thread(service.record.quotas.sync))
+        stack.push_async_callback(_try, _in_thread(service.record.quotas.sync))
         stack.push_async_callback(_last_checkpoint, service)
         stack.push_async_callback(service.calls.drain)
         for seconds, chore in service.chores() if background else ():
@@ -168,9 +177,13 @@ def _in_thread(work: Callable[[], object]) -> Chore:
 async def _repeat(seconds: float, chore: Chore) -> None:
     while True:
         await asyncio.sleep(seconds)
-        try:
-            await chore()
-        except ToolcellError as error:
-            log.warning("Background work was put off: %s", error.message)
-        except Exception:
-            log.exception("Background work failed, and will be tried again.")
+        await _try(chore)
+
+
+async def _try(chore: Chore) -> None:
+    try:
+        await chore()
+    except ToolcellError as error:
+        log.warning("Background work was put off: %s", error.message)
+    except Exception:
+        log.exception("Background work failed, and will be tried again.")

@@ -5,9 +5,7 @@ import subprocess
 import pytest
 from sqlalchemy import delete, select, text, update
 
-from support.samples import ECHO, sender, sent
-from support.server import TOOLCELL, ok, refused
-from toolcell.audit.retention import Retention
+from support.server import TOOLCELL
 from toolcell.audit.verify import Audit
 from toolcell.audit.writer import Entry, RecordWriter, link
 from toolcell.errors import ToolcellError
@@ -107,33 +105,6 @@ def test_a_forged_retention_entry_excuses_nothing(audit, database):
     forged = Entry("retention", "", "retention", {"before": now_ms() + 1, "seal": "00"})
     asyncio.run(RecordWriter(database).append(forged))
     assert "not by retention" in audit.verify().problems[0]
-
-
-def test_retention_drops_old_data_and_the_record_still_verifies(
-    start_server, database_url, tmp_path
-):
-    server = start_server(database=database_url)
-    admin = server.user("admin")
-    admin.add(ECHO)
-    admin.add(sender(tmp_path / "outbox"), mode="write")
-    old, file = ok(admin.call("echo", {"text": "old"})), admin.upload("a.txt", b"old")
-    asked = refused(admin.call("send", {"to": "a"}, key="k"), "approval_required")
-    ok(admin.post(f"/admin/approvals/{asked['details']['approval_id']}/approve"))
-    ok(admin.call("send", {"to": "a"}, key="k"))
-    cutoff = now_ms() + 1
-    admin.add(ECHO + "# later\n")
-    new = ok(admin.call("echo", {"text": "new"}))
-
-    database = Database(server.data, database_url)
-    Retention(RecordWriter(database), Keys(database), days=1).drop_before(cutoff)
-    database.close()
-    record = ok(admin.get(f"/admin/calls/{old['call_id']}"))
-    assert (record["payload_dropped"], record["arguments"], record["outcome"]) == (True, None, "ok")
-    refused(admin.get(f"/files/{file['id']}/content"), "not_found")
-    refused(admin.call("send", {"to": "a"}, key="k"), "idempotency_conflict")
-    assert len(sent(tmp_path / "outbox")) == 1
-    assert ok(admin.get(f"/values/{new['provenance']['value_id']}"))["value"] == "new"
-    assert ok(admin.post("/admin/audit/verify"))["ok"]
 
 
 def test_audit_verify_exits_by_what_it_finds(audit, database, database_url, tmp_path):

@@ -5,8 +5,12 @@ import pytest
 from sqlalchemy import event
 
 from support.server import ok, refused
+from toolcell.audit.writer import RecordWriter
+from toolcell.caller import operator
 from toolcell.store import blobs
+from toolcell.store.blob_writer import BlobWriter
 from toolcell.store.database import Database
+from toolcell.store.liveness import Liveness
 
 TEXT = "".join(f"{number:09}\n" for number in range(350_000)).encode()
 
@@ -38,12 +42,16 @@ def test_the_chunks_before_an_offset_are_not_fetched(tmp_path):
             yield TEXT[start:end]
 
     async def check(database):
-        blob = await blobs.put_stream(database, pieces())
+        writer = BlobWriter(database, Liveness(database), RecordWriter(database).quotas)
+        batch = writer.batch(operator())
+        blob = await batch.put(pieces())
+        with database.write() as connection:
+            batch.keep(connection, checked=True)
         fetched = []
         event.listen(database.engine, "before_cursor_execute", lambda *sql: fetched.append(sql[2]))
         for offset, needed in [(1_099_999, 3), (1_100_000, 2), (2_399_999, 2), (2_400_000, 1)]:
             fetched.clear()
-            rest = [part async for part in blobs.stream(database, blob.id, blob.size, offset)]
+            rest = [part async for part in blobs.stream(database, blob, offset)]
             assert b"".join(rest) == TEXT[offset:]
             assert sum(sql.startswith("SELECT chunks.data") for sql in fetched) == needed
 

@@ -42,15 +42,16 @@ TABLES = {
     "gate": {"approvals"},
     "packages": {"packages", "schedules"},
     "provenance": {"files", "edges", "marks"},
-    "store": {"install", "invalidations", "chunks"},
+    "store": {"install", "invalidations", "chunks", "loose_blobs", "usage"},
     "submit": {"dependencies", "first_authors"},
     "tools": {"tools", "versions", "reviews", "slots"},
 }
 BORROWED_TABLES = {
+    "audit.verify": {"files"},  # it checks their contents along with the record
     "audit.writer": {"edges"},  # a call's edges commit with its entry, with no second transaction
     "tools.catalog": {"packages"},  # a listing must leave out disabled packages before it is cut
 }
-WORK_ON_EVERY_TABLE = ("store.backup", "store.migrations", "audit.retention")
+WORK_ON_EVERY_TABLE = ("audit.backup", "store.migrations", "audit.retention")
 
 
 def uses(tree):

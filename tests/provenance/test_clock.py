@@ -34,3 +34,16 @@ def test_an_endorsement_answers_earlier_marks_and_no_later_one(agent, host, admi
         ok(agent.call("mail", refs=refs))
         ok(admin.post(f"/admin/taint/{source}"))
         refused(agent.call("mail", refs=refs), "fluid_to_static_sink")
+
+
+def test_a_file_inherits_from_its_latest_version(agent):
+    def tainted(name, content, **file):
+        source = f"def {name}() -> str:\n    return open('/dev/null').read()"
+        files = [{"path": "data.txt", "content": content, **file}] if content else []
+        version = agent.add(source, files=files)
+        return [each["tainted"] for each in version["files"] if each["path"] == "data.txt"]
+
+    assert tainted("one", "clean") == [False]
+    assert tainted("one", "fetched", flow="fluid") == [True]
+    tainted("one", None)
+    assert tainted("one", "edited") == [True]

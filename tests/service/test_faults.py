@@ -152,6 +152,36 @@ def test_a_full_disk_is_refused_until_there_is_room(start_server, tmp_path, monk
     return None
 
 
+def test_a_file_too_large_for_the_disk_leaves_nothing_behind(start_server, tmp_path, request):
+    if "SMALL_DISKS" not in os.environ:
+        return again_with_small_disks(request, tmp_path)
+    server = start_server(data=Path(os.environ["SMALL_DISKS"], "data"))
+    agent, other = server.user("agent"), server.user("agent")
+    agent.add("def spill(mb: int) -> None:\n    open('out', 'wb').write(bytes(mb << 20))")
+    agent.add("def grow(kb: int) -> str:\n    return 'a' * (kb << 10)")
+
+    def database_mb():
+        return (server.data / "toolcell.db").stat().st_size >> 20
+
+    for reply in (
+        agent.post("/files?name=a", content=bytes(DISK)),
+        agent.post("/files?name=a", content=iter([bytes(1 << 20)] * 90)),  # of no stated size
+        agent.call("spill", {"mb": 90}),
+    ):
+        assert "free space" in refused(reply, "store_unavailable")["message"]
+    eventually(lambda: database_mb() < 2)
+    file = agent.upload("a", bytes(DISK // 2))
+    ok(agent.delete(f"/files/{file['id']}"))
+    eventually(lambda: database_mb() < 2)
+
+    eventually(lambda: not agent.call("grow", {"kb": 1000}).is_success, 90)
+    ok(other.call("grow", {"kb": 1}))
+    server.kill()
+    server.start()
+    ok(other.call("grow", {"kb": 1}))
+    return None
+
+
 def again_with_small_disks(request, folder):
     """Run the same test in a mount namespace of its own."""
     command = ["bwrap", "--dev-bind", "/", "/", "--die-with-parent"]

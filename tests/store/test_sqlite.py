@@ -29,7 +29,7 @@ def test_no_process_can_commit_during_a_checkpoint(database, monkeypatch):
 
     during, checkpoint = [], sqlite.checkpoint
     monkeypatch.setattr(
-        sqlite, "checkpoint", lambda c: (during.append(try_to_write()), checkpoint(c))
+        sqlite, "checkpoint", lambda c: (during.append(try_to_write()), checkpoint(c))[1]
     )
     database.fold_log()
     assert "database is locked" in during[0]

@@ -7,11 +7,9 @@ from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
 from sqlalchemy import text
 
-from support.samples import ECHO, sender, sent
-from support.server import TOOLCELL, User, ok, refused
+from support.server import TOOLCELL
 from toolcell.errors import SetupError
 from toolcell.policy import load_policy, make_policy
-from toolcell.store.backup import back_up, restore
 from toolcell.store.database import Database
 from toolcell.store.keys import PASSPHRASE_VARIABLE, Keys
 from toolcell.store.migrate import MIGRATIONS, NEWEST_REVISION
@@ -48,37 +46,6 @@ def test_the_key_opens_only_with_its_passphrase(tmp_path, database_url, monkeypa
     monkeypatch.setenv(PASSPHRASE_VARIABLE, "wrong")
     with pytest.raises(SetupError, match="another passphrase"):
         Keys(Database(tmp_path, database_url))
-
-
-@pytest.mark.parametrize("into_postgres", [False, True], ids=["to sqlite", "to postgresql"])
-def test_a_backup_made_under_load_restores(
-    start_server, database_url, postgres, into_postgres, tmp_path, monkeypatch
-):
-    monkeypatch.setenv(PASSPHRASE_VARIABLE, "kept apart")
-    server = start_server(database=database_url)
-    admin = server.user("admin")
-    admin.add(ECHO)
-    admin.add(sender(tmp_path / "outbox"), mode="write")
-    file = admin.upload("a.bin", bytes(range(256)) * 10_000)
-    asked = refused(admin.call("send", {"to": "a"}, key="k"), "approval_required")
-    ok(admin.post(f"/admin/approvals/{asked['details']['approval_id']}/approve"))
-    with ThreadPoolExecutor() as pool:
-        backing_up = pool.submit(back_up, Database(server.data, database_url), tmp_path / "backup")
-        while not backing_up.done():
-            ok(admin.call("echo", {"text": "a"}))
-        backing_up.result()
-    ok(admin.call("send", {"to": "a"}, key="k"))
-
-    url = postgres.new_database() if into_postgres else None
-    restore(tmp_path / "backup", Database(tmp_path / "restored", url))
-    with pytest.raises(SetupError, match="in use"):
-        restore(tmp_path / "backup", Database(tmp_path / "restored", url))
-    again = User(start_server(data=tmp_path / "restored", database=url).url, admin.token)
-    assert ok(again.call("echo", {"text": "b"}))["result"] == "b"
-    assert again.get(f"/files/{file['id']}/content").content == bytes(range(256)) * 10_000
-    assert ok(again.post("/admin/audit/verify"))["ok"]
-    refused(again.call("send", {"to": "a"}, key="k"), "outcome_unknown")
-    assert len(sent(tmp_path / "outbox")) == 1
 
 
 def test_a_policy_file_as_windows_saves_it_reads_the_same(tmp_path):

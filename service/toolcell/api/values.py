@@ -1,5 +1,6 @@
 """Values, files and sessions."""
 
+import asyncio
 from typing import Literal
 from urllib.parse import quote
 
@@ -7,7 +8,7 @@ from fastapi import Request
 from fastapi.responses import StreamingResponse
 
 from toolcell import models
-from toolcell.api.routing import CallerDep, Done, ServiceDep, guarded_router
+from toolcell.api.routing import CallerDep, Done, Limit, ServiceDep, guarded_router
 from toolcell.api.uploads import read_upload
 from toolcell.auth.tokens import IssuedToken, NewSession
 from toolcell.provenance.files import FileView
@@ -66,14 +67,29 @@ async def upload_file(
     return FileReply(file=file.view())
 
 
+@router.get("/files")
+def list_files(
+    service: ServiceDep, caller: CallerDep, after: str = "", limit: Limit = 100
+) -> models.Page[FileView]:
+    """The uploads and output files that this token may delete, oldest first."""
+    return service.files.page(caller, after, limit)
+
+
+@router.delete("/files/{file_id}")
+def delete_file(service: ServiceDep, caller: CallerDep, file_id: str) -> FileReply:
+    """Drop a file's contents. Its row and its lineage stay."""
+    return FileReply(file=service.files.delete(caller, file_id).view())
+
+
 @router.get("/files/{file_id}")
 def show_file(service: ServiceDep, caller: CallerDep, file_id: str) -> FileReply:
     return FileReply(file=service.files.find(caller, file_id).view())
 
 
 @router.get("/files/{file_id}/content", response_class=StreamingResponse, responses={200: _BYTES})
-def download_file(service: ServiceDep, caller: CallerDep, file_id: str) -> StreamingResponse:
-    file = service.files.find(caller, file_id)
+async def download_file(service: ServiceDep, caller: CallerDep, file_id: str) -> StreamingResponse:
+    file = await asyncio.to_thread(service.files.find, caller, file_id)
+    await service.files.check(file)  # while a refusal can still be sent
     headers = {
         "Content-Length": str(file.size),
         "Content-Disposition": f"attachment; filename*=UTF-8''{quote(file.name, safe='')}",

@@ -5,13 +5,14 @@ or a chain that was hashed anew, and only one kept elsewhere survives whoever co
 """
 
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+import time
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing
 from datetime import datetime
 from itertools import islice
 from typing import Any, Final
 
-from sqlalchemy import Connection, delete, func, insert, select, type_coerce
-from sqlalchemy.types import NullType
+from sqlalchemy import Connection, delete, func, insert, select
 
 from toolcell.audit.retention import dropped_before, is_before
 from toolcell.audit.signing import Signer
@@ -19,14 +20,15 @@ from toolcell.audit.writer import link, payload_digest
 from toolcell.caller import Caller
 from toolcell.errors import ToolcellError
 from toolcell.models import View
-from toolcell.store.database import Database
+from toolcell.store.blobs import Blob, is_intact
+from toolcell.store.database import Database, stream_rows
 from toolcell.store.ids import new_id, now_ms
 from toolcell.store.keys import Keys
-from toolcell.store.tables import checkpoints, entries
+from toolcell.store.tables import checkpoints, entries, files
 
 CHECKPOINT_TYPE: Final = "application/vnd.toolcell.checkpoint+json"
 _MOST_PROBLEMS: Final = 20
-_FULL_CHECK_MS: Final = 3_600_000
+_QUICK_SECONDS: Final = 0.2
 
 Heads = dict[str, tuple[int, str]]  # chain -> position and hash of its last entry
 
@@ -45,7 +47,7 @@ class Audit:
         self._database = database
         self._keys = keys
         self._latest: Verdict | None = None
-        self._checking = threading.Lock()
+        self._checking, self._next_check = threading.Lock(), 0.0
 
     def verify_for(self, caller: Caller, kept: Sequence[Any]) -> Verdict:
         caller.require("administer")
@@ -56,10 +58,12 @@ class Audit:
         return self.checkpoint()
 
     def verify(self, kept: Sequence[Any] = ()) -> Verdict:
-        """Read the whole record. `kept` are checkpoints that were held elsewhere."""
+        """Read the whole record, and every file. `kept` are checkpoints held elsewhere."""
         started, counts = now_ms(), dict[str, int]()
-        with self._database.read() as connection:
-            found = self._problems(connection, kept, counts)
+        with (
+            self._database.read() as connection,
+            closing(self._problems(connection, kept, counts)) as found,
+        ):
             problems = list(islice(found, _MOST_PROBLEMS))
         verdict = Verdict.model_validate(
             {
@@ -74,15 +78,12 @@ class Audit:
             self._latest = verdict
         return verdict
 
-    def latest(self, wait_seconds: float = 0.2) -> Verdict | None:
+    def latest(self, wait_seconds: float = _QUICK_SECONDS) -> Verdict | None:
         """The last verdict, for a page that cannot wait. None while the first check is running.
 
-        It starts a new check once the last has aged: at once for a small record, hourly at most.
+        It starts a new check at once if the last was quick, and else within an hour of it.
         """
-        last = self._latest
-        age_ms = now_ms() - last.checked_at.timestamp() * 1000 if last else _FULL_CHECK_MS
-        due = age_ms >= min(_FULL_CHECK_MS, last.entries if last else 0)
-        if due and self._checking.acquire(blocking=False):
+        if time.monotonic() >= self._next_check and self._checking.acquire(blocking=False):
             check = threading.Thread(target=self._verify_and_release, daemon=True)
             check.start()
             check.join(wait_seconds)
@@ -105,21 +106,21 @@ class Audit:
 
     def _verify_and_release(self) -> None:
         try:
+            started = time.monotonic()
             self.verify()
+            if (took := time.monotonic() - started) > _QUICK_SECONDS:
+                self._next_check = time.monotonic() + min(3600, 100 * took)
         finally:
             self._checking.release()
 
     def _problems(
         self, connection: Connection, kept: Sequence[Any], counts: dict[str, int]
-    ) -> Iterator[str]:
+    ) -> Generator[str]:
         stored = connection.scalars(select(checkpoints.c.envelope)).all()
         yield from self._departures(connection, [*stored, *kept])
-        # Untyped, so that a column which was given the wrong type is a finding and not a crash.
-        raw = select(*(type_coerce(column, NullType) for column in entries.c))
-        query = raw.order_by(entries.c.chain, entries.c.position).execution_options(yield_per=20)
         newest_dropped, last_hash = dict[str, str](), ""
-        rows: Iterable[Sequence[Any]] = connection.execute(query)
-        for row in rows:
+        in_order = select(entries).order_by(entries.c.chain, entries.c.position)
+        for row in stream_rows(connection, in_order):
             entry_id, chain, position, stored_hash = row[:4]
             expected = counts.get(chain, 0) + 1
             last_hash = last_hash if expected > 1 else ""
@@ -138,6 +139,7 @@ class Audit:
         for entry_id in newest_dropped.values():
             if not is_before(entry_id, cutoff):
                 yield f"The payload of {entry_id} was removed, and not by retention."
+        yield from _damaged_files(connection)
 
     def _departures(self, connection: Connection, envelopes: Sequence[Any]) -> Iterator[str]:
         for envelope in envelopes:
@@ -150,6 +152,20 @@ class Audit:
                 query = select(entries.c.hash).filter_by(chain=chain, position=position)
                 if connection.scalar(query) != signed_hash:
                     yield f"{chain} was cut or rewritten: a checkpoint has its entry {position}."
+
+
+def _damaged_files(connection: Connection) -> Iterator[str]:
+    stored = select(*files.c["id", "path", "blob_id", "digest", "size"])
+    stored, after = stored.where(files.c.blob_id.is_not(None)), ""
+    while rows := connection.execute(
+        stored.where(files.c.id > after).order_by(files.c.id).limit(500)
+    ).all():
+        for row in rows:
+            intact = is_intact(connection, Blob(row.blob_id, row.digest, row.size))
+            # Unless it was deleted while it was being read.
+            if not intact and connection.scalar(stored.where(files.c.id == row.id)):
+                yield f"The contents of {row.id} ({row.path!r}) do not match their digest."
+        after = rows[-1].id
 
 
 def _payload_holds(row: Sequence[Any]) -> bool:

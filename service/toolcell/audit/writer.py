@@ -13,19 +13,23 @@ from sqlalchemy import Connection, insert
 from sqlalchemy.dialects import sqlite
 
 from toolcell import jsontext
+from toolcell.policy import Policy, make_policy
 from toolcell.store import tables
 from toolcell.store.database import Database
 from toolcell.store.ids import new_id, now_ms
+from toolcell.store.quotas import Quotas
 
 COLUMNS: Final = tuple(tables.entries.columns.keys())
+_DETAIL: Final = COLUMNS.index("detail")
 _INSERT_ENTRY: Final = str(insert(tables.entries).compile(dialect=sqlite.dialect()))
 _INSERT_EDGE: Final = str(insert(tables.edges).compile(dialect=sqlite.dialect()))
 _SMALL_PAYLOAD: Final = 256 << 10  # a larger one would hold up the event loop
+_ROW_BYTES: Final = 512  # about what an entry's other columns and its indexes take
 
 EntryKind = Literal[
     "call", "intent", "approval",
     "submit", "roll_back", "retire", "pin", "unpin", "endorse", "quarantine", "release",
-    "upload", "endorse_value", "taint", "retention",
+    "upload", "delete_file", "endorse_value", "taint", "retention",
     "token", "session", "revoke", "sign_in",
     "slot", "dependency", "package", "connection",
 ]  # fmt: skip
@@ -48,7 +52,12 @@ class Entry:
     report: bytes | None = None  # error, trace and logs
     arguments: bytes | None = None
     result: bytes | None = None
+    kept_beside: int = 0  # bytes that it stores for good in other tables, for the quota
     context: Context = field(default_factory=copy_context)  # of its request, for tracing
+
+    @property
+    def payload_size(self) -> int:
+        return len(self.report or b"") + len(self.arguments or b"") + len(self.result or b"")
 
 
 def payload_digest(report: bytes | None, arguments: bytes | None, result: bytes | None) -> str:
@@ -74,23 +83,25 @@ class Transaction:
 
     connection: Connection
     entries: list[Entry]
+    quotas: Quotas
 
     def add(self, entry: Entry) -> None:
         self.entries.append(entry)
 
 
 class RecordWriter:
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Database, policy: Policy | None = None) -> None:
         self.database = database
+        self.quotas = Quotas(database, (policy or make_policy()).quotas)
         self.observers: list[Callable[[Entry], None]] = []  # told after the commit, on any thread
         self._head, self._disconnects = _new_chain(), database.disconnects
         self._waiting: list[tuple[Entry, asyncio.Future[None]]] = []
         self._writer: asyncio.Task[None] | None = None
 
     @contextmanager
-    def transaction(self, *, synced: bool = True) -> Iterator[Transaction]:
-        with self.database.write(synced=synced) as connection:
-            transaction = Transaction(connection, [])
+    def transaction(self, *, synced: bool = True, bulk: int = 0) -> Iterator[Transaction]:
+        with self.database.write(synced=synced, bulk=bulk) as connection:
+            transaction = Transaction(connection, [], self.quotas)
             yield transaction
             if self._disconnects != self.database.disconnects:
                 # After a failover the chain's last entries may be gone, which would leave a gap.
@@ -104,11 +115,13 @@ class RecordWriter:
             self._head = _new_chain()
             connection.commit()
             self._head = head
-        self._tell(transaction.entries)
+        self._tell(transaction.entries, rows)
 
     async def append(self, entry: Entry) -> None:
         """Commit one entry. Entries that arrive together share a transaction."""
-        if self._append_directly(entry):
+        size = entry.payload_size
+        self.quotas.check_disk(size)
+        if size <= _SMALL_PAYLOAD and self._append_directly(entry):
             return
         committed = asyncio.get_running_loop().create_future()
         self._waiting.append((entry, committed))
@@ -118,8 +131,7 @@ class RecordWriter:
 
     def _append_directly(self, entry: Entry) -> bool:
         direct, lock = self.database.direct, self.database.write_lock
-        size = len(entry.arguments or b"") + len(entry.result or b"")
-        if direct is None or size > _SMALL_PAYLOAD or not lock.acquire(blocking=False):
+        if direct is None or not lock.acquire(blocking=False):
             return False
         try:
             rows, edges, head = self._link((entry,))
@@ -135,12 +147,13 @@ class RecordWriter:
             return False
         finally:
             lock.release()
-        self._tell((entry,))
+        self._tell((entry,), rows)
         return True
 
     async def _write_waiting(self) -> None:
         def write(entries: list[Entry]) -> None:
-            with self.transaction(synced=False) as transaction:
+            size = sum(entry.payload_size for entry in entries)
+            with self.transaction(synced=False, bulk=size) as transaction:
                 transaction.entries.extend(entries)
 
         while self._waiting:
@@ -186,9 +199,11 @@ class RecordWriter:
             rows.append((entry.id, chain, position, last_hash, *facts, *payload))
         return rows, edges, (chain, position, last_hash)
 
-    def _tell(self, entries: Sequence[Entry]) -> None:
-        for observer in self.observers:
-            for entry in entries:
+    def _tell(self, entries: Sequence[Entry], rows: Sequence[tuple[Any, ...]]) -> None:
+        for entry, row in zip(entries, rows, strict=True):
+            size = _ROW_BYTES + len(row[_DETAIL]) + entry.payload_size + entry.kept_beside
+            self.quotas.add_recorded(entry.workspace, entry.actor, size)
+            for observer in self.observers:
                 observer(entry)
 
 

@@ -8,6 +8,7 @@ from typing import Any
 from pydantic import Field
 from sqlalchemy import Connection, Row, insert, or_, select, update
 
+from toolcell import jsontext
 from toolcell.audit.writer import Entry, EntryKind, RecordWriter
 from toolcell.caller import RIGHTS, Caller, Role
 from toolcell.errors import ToolcellError
@@ -78,6 +79,7 @@ class Tokens:
 
     def open_session(self, caller: Caller, new: NewSession) -> IssuedToken:
         caller.require("open sessions")
+        self._record.quotas.admit(caller)
         seconds = new.expires_in_seconds or self._sessions.expire_seconds
         if seconds > (limit := self._sessions.max_expire_seconds):
             raise ToolcellError("invalid_request", f"A session lasts at most {limit} seconds.")
@@ -151,7 +153,8 @@ class Tokens:
             stored = row | session | {"secret_digest": _digest(token)}
             transaction.connection.execute(insert(tokens), stored)
             kind: EntryKind = "session" if session else "token"
-            transaction.add(Entry(kind, caller.workspace, caller.actor, detail))
+            bound = len(jsontext.dumps(session.get("bind")))
+            transaction.add(Entry(kind, caller.workspace, caller.actor, detail, kept_beside=bound))
         return IssuedToken(token=token, **row)
 
     async def _find(self, column: str, value: str) -> Caller:

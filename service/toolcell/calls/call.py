@@ -17,7 +17,7 @@ from toolcell.provenance.files import File, kept_blob
 from toolcell.provenance.labels import Labelled, Labels
 from toolcell.runners.job import Job, JobFile, Outcome, Runner
 from toolcell.store import blobs
-from toolcell.store.database import Database
+from toolcell.store.blob_writer import Batch, BlobWriter
 from toolcell.store.ids import new_id
 from toolcell.tools.version import Version
 
@@ -29,7 +29,7 @@ class Call:
 
     def __init__(
         self,
-        database: Database,
+        blob_writer: BlobWriter,
         gate: Gate,
         caller: Caller,
         version: Version,
@@ -44,7 +44,7 @@ class Call:
         self.labels: Labels = version.result_labels  # only ever joined with more
         self.parents: dict[str, None] = {}  # an ordered set
         self.outputs: list[tuple[str, blobs.Blob]] = []
-        self.blob_writer = blobs.Writer(database)
+        self.batch: Batch | None = None  # their contents
         self.effects = Effects(gate, self.id)
         self.base_urls: dict[str, str] = {}  # of its connections
         self.hidden_modules: tuple[str, ...] = ()
@@ -56,7 +56,7 @@ class Call:
         self.entry = Entry(
             "call", caller.workspace, caller.actor, {}, version.name, version.id, id=self.id
         )
-        self._database = database
+        self._blob_writer = blob_writer
         self._on_progress = on_progress
         self._started = time.perf_counter_ns()
 
@@ -88,11 +88,18 @@ class Call:
     def read(self, file: JobFile) -> AsyncIterator[bytes]:
         stored = next(f for f in (*self.version.files, *self.inputs.values()) if f.id == file.id)
         self.draw_on(stored.id, stored.labels)
-        return blobs.stream(self._database, kept_blob(stored), stored.size)
+        return blobs.stream(self._blob_writer.database, kept_blob(stored))
 
     async def keep(self, path: str, chunks: AsyncIterator[bytes]) -> None:
         if not self.sent.dry_run:
-            self.outputs.append((path, await self.blob_writer.put(chunks)))
+            if self.batch is None:  # a write that has happened must not fail for its files
+                over_quota = bool(self.effects.claimed)
+                self.batch = self._blob_writer.batch(self.caller, over_quota=over_quota)
+            self.outputs.append((path, await self.batch.put(chunks)))
+
+    async def discard_outputs(self) -> None:
+        if self.batch:
+            await self.batch.discard()
 
     def progress(self, message: str, percent: float | None) -> None:
         if self._on_progress:

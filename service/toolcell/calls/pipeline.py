@@ -29,6 +29,7 @@ from toolcell.models import EncodedReply
 from toolcell.policy import Policy
 from toolcell.runners.job import Hooks, Outcome, Runner
 from toolcell.schema import cpu_limit
+from toolcell.store.blob_writer import BlobWriter
 from toolcell.store.ids import new_id
 from toolcell.tools.access import check_may_call
 from toolcell.tools.catalog import Catalog
@@ -44,6 +45,7 @@ class CallPipeline:
         self,
         record: RecordWriter,
         policy: Policy,
+        blob_writer: BlobWriter,
         catalog: Catalog,
         gate: Gate,
         approvals: Approvals,
@@ -53,6 +55,7 @@ class CallPipeline:
         check_dependencies: Callable[[Version], Awaitable[tuple[str, ...]]],
     ) -> None:
         self._database = record.database
+        self._quotas, self._blob_writer = record.quotas, blob_writer
         self._catalog = catalog
         self._gate, self._approvals = gate, approvals
         self._runners = runners
@@ -82,10 +85,11 @@ class CallPipeline:
         # First, so that a repeat gets its answer whatever has become of the tool since.
         if keyed and (replay := await asyncio.to_thread(self._gate.recall, keyed)):
             return replay
+        self._quotas.admit(caller)
 
         version = await self._catalog.current(caller, name)
         runner = self._runners[version.runner]
-        call = Call(self._database, self._gate, caller, version, runner, request, on_progress)
+        call = Call(self._blob_writer, self._gate, caller, version, runner, request, on_progress)
         if request.dry_run or version.contract.rules_for().mode == "read_only":
             return await self._attend(call, None)
         if make_key:
@@ -107,7 +111,7 @@ class CallPipeline:
     async def prepare_test(self, caller: Caller, draft: Version, given: dict[str, Any]) -> Call:
         """The first half of a manifest's test: raises if a call would refuse these arguments."""
         request, runner = CallRequest(arguments=given), self._runners[draft.runner]
-        call = Call(self._database, self._gate, replace(caller, bind={}), draft, runner, request)
+        call = Call(self._blob_writer, self._gate, replace(caller, bind={}), draft, runner, request)
         call.hidden_modules = await self._check_dependencies(draft)
         await arguments.resolve(call, self._database)
         await cpu_limit.inline_or_thread(arguments.validate, call)
@@ -151,6 +155,7 @@ class CallPipeline:
                 raise
             except ToolcellError as error:
                 if call.recorded or error.code == "store_unavailable":
+                    await call.discard_outputs()
                     raise
                 return await self._recorder.failure(call, error)
             except Exception:

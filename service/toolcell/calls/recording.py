@@ -14,7 +14,6 @@ from toolcell.policy import Policy
 from toolcell.provenance import labels
 from toolcell.provenance.files import File, add_outputs, new_file
 from toolcell.runners.record_outcome import note_outcome
-from toolcell.store import blobs
 from toolcell.store.ids import new_id
 from toolcell.tools.review import count_violation
 
@@ -25,6 +24,9 @@ class Recorder:
         self._quarantine = policy.quarantine
 
     async def success(self, call: Call, result: bytes) -> EncodedReply:
+        if call.batch and not call.effects.claimed:
+            await self._record.database.query(call.batch.check_fits)
+            self._record.quotas.check_disk(len(result))
         call.entry.result = result
         outputs = [new_file(call.caller, "output", *each, call.labels) for each in call.outputs]
         return await self._commit(call, lambda: replies.success(call, result, outputs), outputs)
@@ -36,8 +38,7 @@ class Recorder:
     async def failure(self, call: Call, error: ToolcellError) -> EncodedReply:
         shown = call.effects.explain(replies.as_shown(call, error))
         reply = await self._commit(call, lambda: replies.failure(call, shown), (), error, shown)
-        if stored := [blob.id for _, blob in call.outputs]:
-            await asyncio.to_thread(blobs.discard, self._record.database, *stored)
+        await call.discard_outputs()
         return reply
 
     async def cancellation(self, call: Call) -> None:
@@ -78,8 +79,8 @@ class Recorder:
                 if effects and entry_rows(connection, [call.id]):  # it had been given up for lost
                     call.id = entry.id = new_id("call")
                 transaction.add(entry)
-                if outputs:
-                    call.blob_writer.flush(connection)
+                if outputs and call.batch:
+                    call.batch.keep(connection, checked=False)
                     add_outputs(connection, outputs, call.id)
                 if violation:
                     limits = self._quarantine if _may_quarantine(call) else None

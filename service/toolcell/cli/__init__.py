@@ -19,7 +19,7 @@ COMMANDS: Final = {
         "authoring": "new check push",
         "packages": "package skills manifest",
     },
-    "Values, files and sessions": {"values": "upload download value lineage session"},
+    "Values, files and sessions": {"values": "upload download files delete value lineage session"},
     "Review (--as admin)": {
         "review": "review diff endorse quarantine release pin unpin taint violations calls record",
         "approvals": "approvals approve deny settle",

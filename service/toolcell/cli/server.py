@@ -103,7 +103,7 @@ def verify(
     database: DatabaseUrl = None,
     as_json: Json = False,
 ) -> None:
-    """Read the whole record. Exits with 0 if it is intact, else with 1."""
+    """Read the whole record and every file. Exits with 0 if all is intact, else with 1."""
     from toolcell.audit.verify import Audit
     from toolcell.errors import SetupError, ToolcellError
     from toolcell.store.keys import Keys
@@ -122,7 +122,9 @@ def verify(
         if not kept:
             output.note("Only a --checkpoint kept elsewhere is sure to show a cut tail.")
     else:
-        output.failed("The record was tampered with", "\n".join(["", *verdict.problems]), err=False)
+        output.failed(
+            "The record was tampered with or damaged", "\n".join(["", *verdict.problems]), err=False
+        )
     raise Exit(0 if verdict.ok else 1)
 
 
@@ -152,7 +154,7 @@ def backup(
     database: DatabaseUrl = None,
 ) -> None:
     """Copy the whole database to one file, even while the service runs."""
-    from toolcell.store.backup import back_up
+    from toolcell.audit.backup import back_up
 
     with data_folder.database(data_folder.find(data), database) as opened:
         back_up(opened, file)
@@ -167,10 +169,13 @@ def restore(
     file: Annotated[Path, Argument(exists=True, dir_okay=False, help="From `toolcell backup`.")],
     data: Data = None,
     database: DatabaseUrl = None,
+    accept_damage: Annotated[
+        bool,
+        Option("--accept-damage", help="Restore it even if some of it is damaged."),
+    ] = False,
 ) -> None:
-    """Fill a new data folder or database from a backup."""
-    from toolcell.store import backup
+    """Check a backup, and fill a new data folder or database from it."""
+    from toolcell.audit import backup
 
-    with data_folder.database(data_folder.find(data), database, create=True) as opened:
-        backup.restore(file, opened)
+    backup.restore(file, data_folder.find(data), database, accept_damage=accept_damage)
     output.done(f"Restored {file}.")

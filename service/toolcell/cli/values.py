@@ -49,6 +49,26 @@ def download(
 
 
 @connected
+def files(remote: Remote, limit: Limit = 1000) -> None:
+    """List the uploads and output files that you may delete, oldest first."""
+    columns: dict[str, output.Column] = {
+        "file": "id",
+        "size": lambda file: output.size(file["size"]),
+        "made": lambda file: output.when(file["created_at"]),
+        "name": "path",
+    }
+    remote.table("/files", columns, "No files.", limit)
+
+
+@connected
+def delete(remote: Remote, file_ids: Annotated[list[str], Argument(metavar="FILE_ID...")]) -> None:
+    """Delete the contents of files. Their lineage stays."""
+    deleted = [remote.client.delete_file(each) for each in file_ids]
+    about = "\n".join(f"Deleted {output.line(f.path)} ({output.size(f.size)})." for f in deleted)
+    remote.show({"ok": True, "files": deleted}, lambda: output.done(about))
+
+
+@connected
 def value(remote: Remote, value_id: str) -> None:
     """Print an earlier result."""
     found = remote.get(route("/values/{}", value_id))

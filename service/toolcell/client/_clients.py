@@ -92,6 +92,8 @@ class Client(_Base):
     endorse = _blocking(Operations.endorse)
     upload = _blocking(Operations.upload)
     file = _blocking(Operations.file)
+    files = _blocking(Operations.files)
+    delete_file = _blocking(Operations.delete_file)
     download = _blocking(Operations.download)
     open_session = _blocking(Operations.open_session)
     end_session = _blocking(Operations.end_session)

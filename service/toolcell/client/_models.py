@@ -51,6 +51,7 @@ class File(Struct, frozen=True):
     created_at: datetime
     tainted: bool
     labels: list[str]
+    deleted: bool = False
 
 
 class Provenance(Struct, frozen=True):

@@ -205,6 +205,15 @@ class Operations:
     async def file(self, file_id: str) -> File:
         return convert((await self.request("GET", route("/files/{}", file_id)))["file"], File)
 
+    async def files(self, *, limit: int | None = None) -> list[File]:
+        """The uploads and output files that this token may delete, oldest first."""
+        return convert(await self.items("/files", limit=limit), list[File])
+
+    async def delete_file(self, file: File | str) -> File:
+        """Drop a file's contents. Its provenance and lineage stay."""
+        path = route("/files/{}", file if isinstance(file, str) else file.id)
+        return convert((await self.request("DELETE", path))["file"], File)
+
     async def download(
         self,
         file: File | str,

@@ -198,6 +198,13 @@ class Gate:
             "outgoing": action.request,
         }
         if upsert(transaction.connection, approvals, row):
+            owners = select(approvals.c.actor).filter_by(
+                state="pending", workspace=caller.workspace
+            )
+            owners = owners.where(approvals.c.expires_at > now_ms())
+            transaction.quotas.check_count(
+                transaction.connection, "pending_approvals", caller, owners
+            )
             transaction.add(_entry("approval", action, approval=row["id"], state="pending"))
 
     def _use(self, transaction: Transaction, row: Row[Any], action: Action, call_id: str) -> str:

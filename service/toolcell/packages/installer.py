@@ -5,7 +5,7 @@ from typing import Final
 
 from sqlalchemy import select
 
-from toolcell import admission
+from toolcell import admission, jsontext
 from toolcell.audit.writer import RecordWriter, Transaction
 from toolcell.caller import Caller
 from toolcell.errors import ToolcellError
@@ -40,6 +40,7 @@ class Installer:
         """Install a package, or replace the one of its name. A refusal changes nothing."""
         caller.require("submit tools")
         admission.count_against_rate()
+        self._record.quotas.admit(caller)
         if caller.session:
             raise ToolcellError("forbidden", "A package outlives a session, so none may push one.")
         folder = await admission.in_thread(read_folder, push)
@@ -117,6 +118,8 @@ class Installer:
             skills=sorted(folder.skills),
             digest=folder.digest,
         )
+        transaction.entries[-1].kept_beside = size = len(jsontext.dumps(folder.skills))
+        transaction.quotas.check_disk(size)
         return package_view(connection, self._keys, caller, lock(transaction, caller, name))
 
 

@@ -1,19 +1,15 @@
-"""A row of provenance for every file, and uploads and downloads."""
+"""A row of provenance for every file."""
 
-import asyncio
-from collections.abc import AsyncIterator, Collection, Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from datetime import datetime
-from typing import Any, Literal
+from typing import Any, Final, Literal
 
 from sqlalchemy import Connection, Select, func, insert, select
 
-from toolcell import admission
-from toolcell.audit.writer import Entry, RecordWriter
 from toolcell.caller import Caller
 from toolcell.errors import ToolcellError
 from toolcell.models import View
-from toolcell.policy import MB, Policy
 from toolcell.provenance import graph, labels
 from toolcell.provenance.labels import Labels
 from toolcell.store import blobs
@@ -21,6 +17,11 @@ from toolcell.store.ids import new_id, now_ms
 from toolcell.store.tables import files
 
 FileKind = Literal["tool", "helper", "data", "upload", "output"]
+
+_COLUMNS: Final = [column for column in files.c if column.name != "number"]
+# By number, since an id only tells the time on one clock. Files of 0.1.0 have nothing better.
+_NEWEST_FIRST: Final = (files.c.number.desc(), files.c.id.desc())
+_NEXT_NUMBER: Final = select(func.coalesce(func.max(files.c.number), 0) + 1).scalar_subquery()
 
 
 class FileView(View):
@@ -35,6 +36,8 @@ class FileView(View):
     labels: list[str]
     version_id: str | None
     read_by_compile: bool
+    deleted: bool
+    """Its contents are gone, by request or by retention."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,13 +60,12 @@ class File:
         return self.path.rpartition("/")[2]
 
     def row(self) -> dict[str, Any]:
-        row = {column: getattr(self, column) for column in files.columns.keys()}  # noqa: SIM118
+        row = {column.name: getattr(self, column.name) for column in _COLUMNS}
         return row | {"labels": labels.to_text(self.labels)}
 
     def view(self) -> FileView:
-        return FileView.model_validate(
-            self.row() | {"labels": sorted(self.labels), "tainted": bool(self.labels)}
-        )
+        now = {"labels": sorted(self.labels), "tainted": bool(self.labels)}
+        return FileView.model_validate(self.row() | now | {"deleted": self.blob_id is None})
 
 
 def new_file(caller: Caller, kind: FileKind, path: str, blob: blobs.Blob, own: Labels) -> File:
@@ -83,18 +85,19 @@ def new_file(caller: Caller, kind: FileKind, path: str, blob: blobs.Blob, own: L
 
 
 def add_file(connection: Connection, file: File, parents: Iterable[str] = ()) -> None:
-    connection.execute(insert(files), file.row())
+    connection.execute(insert(files).values(number=_NEXT_NUMBER), file.row())
     graph.connect(connection, file.id, parents)
 
 
 def add_outputs(connection: Connection, outputs: Collection[File], call_id: str) -> None:
-    connection.execute(insert(files), [file.row() for file in outputs])
+    number = connection.scalar(select(_NEXT_NUMBER))
+    connection.execute(insert(files).values(number=number), [file.row() for file in outputs])
     graph.connect_new(connection, [file.id for file in outputs], call_id)
 
 
 def stored_files(connection: Connection, column: str, values: Collection[str]) -> list[File]:
     """The files with one of these values in a column. Their labels leave out later marks."""
-    rows = connection.execute(select(files).where(files.c[column].in_(values)))
+    rows = connection.execute(select(*_COLUMNS).where(files.c[column].in_(values)))
     return [replace(File(**row._asdict()), labels=labels.from_text(row.labels)) for row in rows]
 
 
@@ -119,76 +122,23 @@ def newest_at_paths(
     connection: Connection, version_ids: Select[Any], paths: Collection[str]
 ) -> list[File]:
     """For each path, the newest file that any of these versions has there."""
-    newest = select(func.max(files.c.id)).where(files.c.version_id.in_(version_ids))
-    newest = newest.where(files.c.path.in_(paths)).group_by(files.c.path)
+    rank = func.row_number().over(partition_by=files.c.path, order_by=_NEWEST_FIRST).label("rank")
+    wanted = files.c.version_id.in_(version_ids) & files.c.path.in_(paths)
+    ranked = select(files.c.id, rank).where(wanted).subquery()
+    newest = select(ranked.c.id).where(ranked.c.rank == 1)
     return current_files(connection, "id", connection.scalars(newest).all())
 
 
 def newest_copies(connection: Connection, caller: Caller, digest: str) -> list[File]:
     """The caller's newest file with these contents, and its newest one that has labels."""
-    newest = select(func.max(files.c.id))
+    newest = select(files.c.id).order_by(*_NEWEST_FIRST).limit(1)
     newest = newest.filter_by(workspace=caller.workspace, digest=digest, author=caller.actor)
     ids = map(connection.scalar, (newest, newest.where(files.c.labels != "")))
     return current_files(connection, "id", [each for each in ids if each])
 
 
-class Files:
-    def __init__(self, record: RecordWriter, policy: Policy) -> None:
-        self._record = record
-        self._database = record.database
-        self._limit_mb = policy.limits.file_mb
-
-    async def upload(
-        self,
-        caller: Caller,
-        name: str,
-        stream: AsyncIterator[bytes],
-        *,
-        marked_fluid: bool = False,
-        stated_size: int = 0,
-    ) -> File:
-        caller.require("call tools")
-        admission.count_against_rate()
-        if name in ("", ".", "..") or len(name.encode()) > 255 or set(name) & set("/\\\0\r\n"):
-            raise ToolcellError(
-                "invalid_request", "`name` must be a file name of up to 255 bytes, with no folder."
-            )
-        self._check_size(stated_size)
-        blob = await blobs.put_stream(self._database, self._bounded(stream))
-        own = labels.supplied_by(caller, marked_fluid=marked_fluid)
-        file = new_file(caller, "upload", name, blob, own)
-        await asyncio.to_thread(self._register, file)
-        return file
-
-    def find(self, caller: Caller, file_id: str) -> File:
-        with self._database.read() as connection:
-            return find_file(connection, caller, file_id)
-
-    def contents(self, file: File, offset: int = 0) -> AsyncIterator[bytes]:
-        return blobs.stream(self._database, kept_blob(file), file.size, offset)
-
-    def _register(self, file: File) -> None:
-        detail = {"file": file.id, "digest": file.digest, "size": file.size}
-        entry = Entry("upload", file.workspace, file.author, detail)
-        entry.labels = labels.to_text(file.labels)
-        with self._record.transaction() as transaction:
-            add_file(transaction.connection, file)
-            transaction.add(entry)
-
-    async def _bounded(self, stream: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
-        size = 0
-        async for data in stream:
-            size += len(data)
-            self._check_size(size)
-            yield data
-
-    def _check_size(self, size: int) -> None:
-        if size > self._limit_mb * MB:
-            message = f"The file is larger than the limit of {self._limit_mb} MB."
-            raise ToolcellError("invalid_request", message, status=413)
-
-
-def kept_blob(file: File) -> str:
+def kept_blob(file: File) -> blobs.Blob:
     if file.blob_id is None:
-        raise ToolcellError("not_found", f"Retention has dropped the contents of {file.id}.")
-    return file.blob_id
+        message = f"The contents of {file.id} were deleted, by request or by retention."
+        raise ToolcellError("not_found", message)
+    return blobs.Blob(file.blob_id, file.digest, file.size)

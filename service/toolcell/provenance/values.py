@@ -79,6 +79,7 @@ class Values:
     def endorse(self, caller: Caller, value_id: str, slot: str) -> ValueView:
         """Make a new value that is static in one slot. The original stays as it is."""
         caller.require("supply static values")
+        self._record.quotas.admit(caller)
         with self._record.transaction() as transaction:
             connection = transaction.connection
             detail = {"slot": slot, "next_mark": graph.next_mark(connection, caller.workspace)}

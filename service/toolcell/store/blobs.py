@@ -1,20 +1,22 @@
 """File contents, in the database so that replicas share them, in chunks so memory stays flat."""
 
-import asyncio
 import hashlib
+import logging
 from bisect import bisect_right
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
-from itertools import accumulate
+from functools import partial
+from itertools import accumulate, count
 from typing import Final
 
-from sqlalchemy import Connection, bindparam, delete, func, insert, select
+from sqlalchemy import Connection, func, select
 
 from toolcell import jsontext
 from toolcell.errors import ToolcellError
 from toolcell.store.database import Database, upsert
-from toolcell.store.ids import new_id
 from toolcell.store.tables import chunks
+
+log = logging.getLogger("toolcell")
 
 CHUNK_SIZE: Final = 1 << 20
 
@@ -27,7 +29,7 @@ class Blob:
 
 
 def put(connection: Connection, content: bytes) -> Blob:
-    """Store contents that are already in memory, once however many files share them."""
+    """Store a tool's file for good, once however many files share its contents."""
     digest = jsontext.digest(content)
     for number, start in enumerate(range(0, len(content), CHUNK_SIZE)):
         data = content[start : start + CHUNK_SIZE]
@@ -35,78 +37,53 @@ def put(connection: Connection, content: bytes) -> Blob:
     return Blob(digest, digest, len(content))
 
 
-def get(connection: Connection, blob_id: str) -> bytes:
-    query = select(chunks.c.data).where(chunks.c.blob_id == blob_id).order_by(chunks.c.number)
-    return b"".join(connection.scalars(query))
+def get(connection: Connection, blob: Blob) -> bytes:
+    query = select(chunks.c.data).where(chunks.c.blob_id == blob.id).order_by(chunks.c.number)
+    content = b"".join(connection.scalars(query))
+    if jsontext.digest(content) != blob.digest:
+        raise damaged(blob)
+    return content
 
 
-class Writer:
-    """Stores streams in short transactions, so that calls are recorded in between.
+def is_intact(connection: Connection, blob: Blob) -> bool:
+    hasher, numbers = hashlib.sha256(), count()
+    while (data := _chunk(blob.id, next(numbers), connection)) is not None:
+        hasher.update(data)
+    return blob.digest == f"sha256:{hasher.hexdigest()}"
 
-    Small streams share a transaction. What is left at the end waits for `flush`.
+
+async def stream(database: Database, blob: Blob, offset: int = 0) -> AsyncIterator[bytes]:
+    """The contents from `offset` on. The chunks before it are not read.
+
+    From the start, it checks the digest before the last chunk, so no damaged file arrives whole.
     """
-
-    def __init__(self, database: Database) -> None:
-        self._database = database
-        self._rows: list[dict[str, object]] = []
-        self._rows_size = 0
-
-    async def put(self, stream: AsyncIterator[bytes], at_once: bool = False) -> Blob:
-        """With `at_once`, none of it waits."""
-        blob_id, hasher = new_id("blob"), hashlib.sha256()
-        pending, number, size = bytearray(), 0, 0
-
-        def store(data: bytes) -> None:
-            hasher.update(data)
-            with self._database.write() as connection:
-                self.flush(connection)
-
-        async def add(data: bytes) -> None:
-            self._rows.append({"blob_id": blob_id, "number": number, "data": data})
-            self._rows_size += len(data)
-            if self._rows_size < CHUNK_SIZE and not at_once:
-                hasher.update(data)
-            else:
-                await asyncio.to_thread(store, data)
-
-        try:
-            async for data in stream:
-                pending += data
-                size += len(data)
-                if len(pending) >= CHUNK_SIZE:
-                    await add(bytes(pending))
-                    pending, number = bytearray(), number + 1
-            if pending:
-                await add(bytes(pending))
-        except BaseException:
-            await asyncio.to_thread(discard, self._database, blob_id)
-            raise
-        return Blob(blob_id, "sha256:" + hasher.hexdigest(), size)
-
-    def flush(self, connection: Connection) -> None:
-        if self._rows:
-            connection.execute(insert(chunks), self._rows)
-            self._rows, self._rows_size = [], 0
-
-
-async def put_stream(database: Database, stream: AsyncIterator[bytes]) -> Blob:
-    return await Writer(database).put(stream, at_once=True)
-
-
-async def stream(
-    database: Database, blob_id: str, size: int, offset: int = 0
-) -> AsyncIterator[bytes]:
-    """The contents from `offset` on. The chunks before it are not read."""
-    number, skip, left = 0, offset, size - offset
+    number, skip, left, hasher = 0, offset, blob.size - offset, hashlib.sha256()
     if offset >= CHUNK_SIZE:
-        number, skip = await database.query(lambda connection: _locate(connection, blob_id, offset))
+        number, skip = await database.query(lambda connection: _locate(connection, blob.id, offset))
+
+    def read(number: int, connection: Connection) -> bytes | None:
+        hasher.update((data := _chunk(blob.id, number, connection)) or b"")
+        return data
+
     while left > 0:
-        query = select(chunks.c.data).where(chunks.c.blob_id == blob_id, chunks.c.number == number)
-        data = await database.query(lambda connection: connection.scalar(query))  # noqa: B023
-        if data is None:
-            raise ToolcellError("not_found", "Retention has dropped this file's contents.")
-        yield data[skip:]
-        number, skip, left = number + 1, 0, left - (len(data) - skip)
+        if (data := await database.query(partial(read, number))) is None:
+            raise ToolcellError("not_found", "This file's contents were deleted, or are damaged.")
+        part = data[skip:]
+        number, skip, left = number + 1, 0, left - len(part)
+        if left <= 0 and not offset and blob.digest != f"sha256:{hasher.hexdigest()}":
+            raise damaged(blob)
+        yield part
+
+
+def damaged(blob: Blob) -> ToolcellError:
+    log.error("The contents of %s are damaged. `toolcell audit verify` lists such files.", blob.id)
+    message = f"A stored file is damaged: its contents no longer match the digest {blob.digest}."
+    return ToolcellError("internal_error", message)
+
+
+def _chunk(blob_id: str, number: int, connection: Connection) -> bytes | None:
+    data = connection.scalar(select(chunks.c.data).filter_by(blob_id=blob_id, number=number))
+    return data if isinstance(data, bytes) else None
 
 
 def _locate(connection: Connection, blob_id: str, offset: int) -> tuple[int, int]:
@@ -115,9 +92,3 @@ def _locate(connection: Connection, blob_id: str, offset: int) -> tuple[int, int
     starts = [0, *accumulate(connection.scalars(query))]
     number = bisect_right(starts, offset) - 1
     return number, offset - starts[number]
-
-
-def discard(database: Database, *blob_ids: str) -> None:
-    statement = delete(chunks).where(chunks.c.blob_id == bindparam("id"))
-    with database.write() as connection:
-        connection.execute(statement, [{"id": blob_id} for blob_id in blob_ids])

@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Final, TypeVar
 
-from sqlalchemy import Connection, Engine, Select, Table, event, make_url
+from sqlalchemy import URL, Connection, Engine, Select, Table, event, make_url
 from sqlalchemy.dialects import postgresql
 from sqlalchemy.dialects import sqlite as sqlite_dialect
 from sqlalchemy.exc import ArgumentError, DatabaseError, DataError, InterfaceError, OperationalError
@@ -52,7 +52,7 @@ class Database:
         self.disconnects = 0
         event.listen(self.engine, "invalidate", self._note_disconnect)
         self._cache, self._cached_after_disconnects = Cache(), 0
-        self._unfolded_bytes = 0
+        self._unfolded_bytes = self._spare_bytes = 0
 
     @property
     def files(self) -> list[Path]:
@@ -67,7 +67,7 @@ class Database:
     def write(self, *, synced: bool = False, bulk: int = 0) -> Iterator[Connection]:
         """One transaction. Unless `synced`, it may not survive a crash of the whole host.
 
-        `bulk` is the size of the file contents that it adds or deletes.
+        `bulk` is the size of the contents that it adds or deletes, where that may be large.
         """
         with self._write_turn(), self.read() as connection:
             if self.file:
@@ -79,12 +79,10 @@ class Database:
             with suppress(ToolcellError):  # the commit stands
                 self.fold_log()
 
-    def free_space(self, connection: Connection) -> tuple[int, int] | None:
-        """Free bytes, and how many of them are in reserve. PostgreSQL does not tell."""
-        if self.file is None:
-            return None
-        free, reserve = sqlite.free_space(connection, self.file)
-        return free - self._unfolded_bytes, reserve
+    def free_space(self) -> sqlite.Space | None:
+        """None for PostgreSQL, which does not tell."""
+        spare = self._spare_bytes - self._unfolded_bytes
+        return sqlite.free_space(self.file, spare) if self.file else None
 
     async def query(self, load: Callable[[Connection], T]) -> T:
         def run() -> T:
@@ -126,7 +124,7 @@ class Database:
             sqlite.sync_log(self.file)
             with self.read() as connection, self._write_turn(), self.read() as lock_holder:
                 sqlite.begin_write(lock_holder, synced=False)
-                sqlite.checkpoint(connection)
+                self._spare_bytes = sqlite.checkpoint(connection)
 
     def close(self) -> None:
         if self.direct:
@@ -173,15 +171,21 @@ def unavailable(reason: str) -> ToolcellError:
     return ToolcellError("store_unavailable", f"The database cannot be used just now: {reason}.")
 
 
-def _make_engine(text: str) -> Engine:
-    url = make_url(text)
-    if url.get_backend_name() in ("postgres", "postgresql"):
-        from toolcell.store import postgres  # psycopg is slow to import
+def parse_url(text: URL | str) -> URL:
+    with suppress(ArgumentError, ValueError):
+        url = make_url(text)
+        backend = url.get_backend_name()
+        if backend in ("postgres", "postgresql") or (backend == "sqlite" and url.database):
+            return url
+    raise SetupError("--database takes postgresql://... or sqlite:///FILE.")
 
-        return postgres.make_engine(url, LOCK_SECONDS)
-    if url.get_backend_name() != "sqlite" or not url.database:
-        raise SetupError("--database takes postgresql://... or sqlite:///FILE.")
-    return sqlite.make_engine(url, LOCK_SECONDS)
+
+def _make_engine(text: str) -> Engine:
+    if (url := parse_url(text)).get_backend_name() == "sqlite":
+        return sqlite.make_engine(url, LOCK_SECONDS)
+    from toolcell.store import postgres  # psycopg is slow to import
+
+    return postgres.make_engine(url, LOCK_SECONDS)
 
 
 @contextmanager

@@ -10,17 +10,17 @@ import hmac
 import logging
 import os
 import secrets
-from collections.abc import Iterator
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Final
 
 from cryptography.fernet import Fernet, InvalidToken
-from sqlalchemy import select, update
+from sqlalchemy import URL, select, update
 
 from toolcell.errors import SetupError
-from toolcell.store.database import Database
+from toolcell.store.database import Database, parse_url
 from toolcell.store.tables import install
 
 log = logging.getLogger("toolcell")
@@ -30,8 +30,10 @@ _SALT_SIZE: Final = 16
 
 
 class Keys:
-    def __init__(self, database: Database) -> None:
-        self._root = open_root_key(database, _sealed_root_key(database))
+    def __init__(self, database: Database, known: Sequence[str] | None = None) -> None:
+        """`known` are the passphrases to try, if they are not the database's own."""
+        sealed = _sealed_root_key(database)
+        self._root = _open(sealed, known or passphrases(database.data_dir, database.engine.url))
 
     def derive(self, purpose: str) -> bytes:
         """32 bytes that serve one purpose and say nothing about any other."""
@@ -48,9 +50,8 @@ class Keys:
         return Fernet(base64.urlsafe_b64encode(self.derive("sealing")))
 
 
-def open_root_key(database: Database, sealed: bytes) -> bytes:
-    """Tries each passphrase that this process has, the strongest first."""
-    for passphrase in _passphrases(database):
+def _open(sealed: bytes, known: Sequence[str]) -> bytes:
+    for passphrase in known:
         with suppress(InvalidToken):
             return _cipher(passphrase, sealed[:_SALT_SIZE]).decrypt(sealed[_SALT_SIZE:])
     raise SetupError(
@@ -63,7 +64,9 @@ def _sealed_root_key(database: Database) -> bytes:
     with database.write(synced=True) as connection:
         if connection.scalar(select(install.c.sealed_key)) is None:
             salt = os.urandom(_SALT_SIZE)
-            passphrase = next(_passphrases(database, create=True))
+            passphrase = passphrases(
+                database.data_dir, database.engine.url, create=bool(database.file)
+            )[0]
             fresh = salt + _cipher(passphrase, salt).encrypt(os.urandom(32))
             connection.execute(
                 update(install).where(install.c.sealed_key.is_(None)).values(sealed_key=fresh)
@@ -73,12 +76,14 @@ def _sealed_root_key(database: Database) -> bytes:
         return bytes(connection.execute(select(install.c.sealed_key)).scalar_one())
 
 
-def _passphrases(database: Database, *, create: bool = False) -> Iterator[str]:
-    yield from filter(None, (os.environ.get(PASSPHRASE_VARIABLE), database.engine.url.password))
-    file = database.data_dir / "secret.key"
-    if file.exists() or (create and database.direct):
-        yield _passphrase_file(file)
-    yield ""  # a PostgreSQL that asks for no password; replicas then share nothing else
+def passphrases(data_dir: Path, url: URL | str | None, *, create: bool = False) -> list[str]:
+    """Each that this process has, the strongest first."""
+    password = parse_url(url).password if url else None
+    found = [each for each in (os.environ.get(PASSPHRASE_VARIABLE), password) if each]
+    file = data_dir / "secret.key"
+    if file.exists() or (create and not found):
+        found.append(_passphrase_file(file))
+    return [*found, ""]  # for a PostgreSQL that asks for no password; replicas share nothing else
 
 
 def _passphrase_file(path: Path) -> str:

@@ -15,7 +15,8 @@ class Liveness:
     def __init__(self, database: Database) -> None:
         self.process = str(secrets.randbits(63))
         self._database = database
-        self._folder = database.data_dir / "processes"
+        # Beside the database, which services with different data folders may share.
+        self._folder = (database.file or database.data_dir).with_name("toolcell-processes")
         self._file: IO[str] | None = None
         self._session: Connection | None = None
 

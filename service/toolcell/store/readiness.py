@@ -35,7 +35,7 @@ class Readiness:
         try:
             with self._database.write() as connection:
                 connection.execute(update(install).values(epoch=install.c.epoch))
-                space = self._database.free_space(connection)
         except ToolcellError:
             return False
-        return space is None or space[0] > 0
+        space = self._database.free_space()
+        return space is None or space.free > 0

@@ -5,11 +5,16 @@ import shutil
 import sqlite3
 from contextlib import suppress
 from pathlib import Path
-from typing import Final
+from typing import Final, NamedTuple
 
 from sqlalchemy import URL, Connection, Engine, create_engine, event
 
-RESERVE_BYTES: Final = 256 << 20  # or an eighth of the disk, if that is less
+RESERVE_BYTES: Final = 128 << 20  # or an eighth of the disk, if that is less
+
+
+class Space(NamedTuple):
+    free: int  # bytes that the database could still take
+    reserve: int  # how many of them large writes must leave
 
 
 def make_engine(url: URL, lock_seconds: float) -> Engine:
@@ -48,14 +53,19 @@ def begin_write(connection: Connection, synced: bool) -> None:
     connection.exec_driver_sql("BEGIN IMMEDIATE")
 
 
-def checkpoint(connection: Connection) -> None:
+def checkpoint(connection: Connection) -> int:
     """Copy the log into the database. Another connection must hold the write lock meanwhile.
 
     In SQLite 3.7.0 to 3.51.2, a commit that restarts the log just as a checkpoint begins corrupts
     the database (the "WAL-reset bug"). So automatic checkpoints, which take no such lock, are off.
     The one at close is safe: it runs only when no other connection is open, in any process.
+
+    Returns the bytes that are free inside the database's file, less what is left in the log.
     """
-    connection.exec_driver_sql("PRAGMA wal_checkpoint(PASSIVE)")
+    _, logged, copied = connection.exec_driver_sql("PRAGMA wal_checkpoint(PASSIVE)").one()
+    query = "SELECT freelist_count, page_size FROM pragma_freelist_count, pragma_page_size"
+    free_pages, page_size = connection.exec_driver_sql(query).one()
+    return int((free_pages - logged + copied) * page_size)
 
 
 def sync_log(file: Path) -> None:
@@ -64,12 +74,9 @@ def sync_log(file: Path) -> None:
         os.fsync(log.fileno())
 
 
-def free_space(connection: Connection, file: Path) -> tuple[int, int]:
-    """The bytes that the database could still take, and how many of them are in reserve."""
+def free_space(file: Path, spare: int) -> Space:
     disk = shutil.disk_usage(file.parent)
-    query = "SELECT freelist_count * page_size FROM pragma_freelist_count, pragma_page_size"
-    reusable: int = connection.exec_driver_sql(query).scalar_one()
-    return disk.free + reusable, reserve_on(disk.total)
+    return Space(max(0, disk.free + spare), reserve_on(disk.total))
 
 
 def reserve_on(disk_bytes: int) -> int:

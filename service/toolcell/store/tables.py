@@ -101,6 +101,7 @@ tools = Table(
     optional("package"),
     required("updated_at", BigInteger),
     UniqueConstraint("workspace", "session", "name", name="tools_by_name"),
+    Index("tools_by_owner", "workspace", "owner", "retired"),
 )
 
 versions = Table(
@@ -169,12 +170,15 @@ files = Table(
     required("path"),
     required("digest"),
     required("size", BigInteger),
-    optional("blob_id"),  # null once retention has dropped the contents
+    optional("blob_id"),  # null once the contents are deleted
     required("author"),
     required("created_at", BigInteger),
     required("labels"),
     optional("version_id"),
     required("read_by_compile", Boolean),
+    required("number", BigInteger),  # above those of all earlier files; 0 if made by 0.1.0
+    Index("files_by_number", "number"),
+    Index("files_by_author", "workspace", "author", "id"),
     Index("files_by_version", "version_id"),
     Index("files_by_digest", "workspace", "digest"),
     Index("files_by_blob", "blob_id"),
@@ -182,6 +186,29 @@ files = Table(
 
 chunks = Table(
     "chunks", metadata, key("blob_id"), key("number", Integer), required("data", LargeBinary)
+)
+
+# Contents that belong to no file: `process` is writing them or, if it is null, they are to go.
+loose_blobs = Table(
+    "loose_blobs",
+    metadata,
+    key("id"),
+    required("workspace"),
+    required("actor"),
+    required("size", BigInteger),
+    optional("process"),
+)
+
+# How much of its quotas each account uses. `day` is 0 unless the quota starts anew each day.
+usage = Table(
+    "usage",
+    metadata,
+    key("quota"),
+    key("day", Integer),
+    key("workspace"),
+    key("account"),
+    required("amount", BigInteger),
+    Index("usage_by_amount", "quota", "day", "amount"),
 )
 
 # Lineage. A call's version and its value are columns of its entry, so a plain call adds no edge.

@@ -65,6 +65,7 @@ class SubmitPipeline:
     ) -> Draft:
         """Every step but the last, which a package takes for all of its tools at once."""
         caller.require("submit tools")
+        self._record.quotas.admit(caller)
         started, draft = time.perf_counter_ns(), Draft(caller, submission, options)
         await admission.in_thread(self._read, draft)
         try:

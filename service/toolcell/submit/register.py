@@ -11,7 +11,7 @@ from toolcell.store.database import invalidate
 from toolcell.submit.authorship import remember_author
 from toolcell.submit.draft import Draft
 from toolcell.tools import storing
-from toolcell.tools.catalog import check_no_weaker, version_by_id
+from toolcell.tools.catalog import check_no_weaker, check_tool_quota, version_by_id
 from toolcell.tools.version import Version, rules_of
 
 
@@ -22,13 +22,16 @@ def register(transaction: Transaction, caller: Caller, draft: Draft) -> tuple[Ve
     if tool.version_id:
         check_no_weaker(connection, caller, tool, draft.contract)
 
-    version_id = _same_version(connection, tool.id, draft) or _add_version(
-        connection, caller, tool.id, draft
-    )
+    if (version_id := _same_version(connection, tool.id, draft)) is None:
+        draft.entry.kept_beside = sum(len(file.content) for file in draft.files)
+        transaction.quotas.check_disk(draft.entry.kept_beside)
+        version_id = _add_version(connection, caller, tool.id, draft)
     changed = version_id != tool.version_id or tool.retired
     if changed:
         owner = caller.actor if draft.authored_by == "human" else tool.owner
         storing.set_current(connection, tool.id, version_id, owner, draft.package)
+    if tool.retired or not tool.version_id:
+        check_tool_quota(transaction, caller)
     # A new name is in nobody's cache, though its rules may be, on a session's tool of that name.
     if tool.version_id or rules_of(connection, caller.workspace, draft.name):
         invalidate(connection)

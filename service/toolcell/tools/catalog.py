@@ -107,7 +107,14 @@ def make_current(transaction: Transaction, caller: Caller, target: Version) -> V
     change_tool(
         transaction, caller, target, "roll_back", version_id=target.id, retired=False, owner=owner
     )
+    if tool.retired:
+        check_tool_quota(transaction, caller)
     return version_by_id(connection, caller.workspace, target.id)
+
+
+def check_tool_quota(transaction: Transaction, caller: Caller) -> None:
+    owners = select(tools.c.owner).filter_by(workspace=caller.workspace, retired=False)
+    transaction.quotas.check_count(transaction.connection, "tools", caller, owners)
 
 
 def change_tool(

@@ -1,5 +1,7 @@
 """What has changed since 0.1.0."""
 
+from collections import Counter
+
 import sqlalchemy as sa
 from alembic import op
 
@@ -14,3 +16,52 @@ def upgrade() -> None:
         sa.Column("key", sa.Text(), nullable=False),
     )
     op.add_column("marks", sa.Column("number", sa.BigInteger(), nullable=False, server_default="0"))
+    op.add_column("files", sa.Column("number", sa.BigInteger(), nullable=False, server_default="0"))
+    op.create_index("files_by_number", "files", ["number"])
+    op.create_index("files_by_author", "files", ["workspace", "author", "id"])
+    op.create_index("tools_by_owner", "tools", ["workspace", "owner", "retired"])
+    _add_loose_blobs()
+    _add_usage()
+
+
+def _add_loose_blobs() -> None:
+    op.create_table(
+        "loose_blobs",
+        sa.Column("id", sa.Text(), primary_key=True),
+        sa.Column("workspace", sa.Text(), nullable=False),
+        sa.Column("actor", sa.Text(), nullable=False),
+        sa.Column("size", sa.BigInteger(), nullable=False),
+        sa.Column("process", sa.Text(), nullable=True),
+    )
+    # What failed uploads left behind, for the sweep to drop.
+    op.execute(
+        "INSERT INTO loose_blobs (id, workspace, actor, size)"
+        " SELECT blob_id, '', '', 0 FROM chunks WHERE number = 0"
+        " AND NOT EXISTS (SELECT 1 FROM files WHERE files.blob_id = chunks.blob_id)"
+    )
+
+
+def _add_usage() -> None:
+    usage = op.create_table(
+        "usage",
+        sa.Column("quota", sa.Text(), primary_key=True),
+        sa.Column("day", sa.Integer(), primary_key=True, autoincrement=False),
+        sa.Column("workspace", sa.Text(), primary_key=True),
+        sa.Column("account", sa.Text(), primary_key=True),
+        sa.Column("amount", sa.BigInteger(), nullable=False),
+    )
+    op.create_index("usage_by_amount", "usage", ["quota", "day", "amount"])
+    query = sa.text(
+        "SELECT workspace, author, SUM(size) FROM files"
+        " WHERE version_id IS NULL AND blob_id IS NOT NULL GROUP BY workspace, author"
+    )
+    held = Counter[tuple[str, str]]()
+    for workspace, author, size in op.get_bind().execute(query):
+        held[workspace, author] += int(size)
+        if host := author.partition("@")[2]:
+            held[workspace, f"sessions@{host}"] += int(size)
+    rows = [
+        {"quota": "files_mb", "day": 0, "workspace": workspace, "account": name, "amount": size}
+        for (workspace, name), size in held.items()
+    ]
+    op.bulk_insert(usage, rows)

@@ -1,0 +1,162 @@
+"""Uploading, downloading, listing and deleting files."""
+
+import asyncio
+from collections.abc import AsyncIterator, MutableMapping
+
+from cachetools import TTLCache
+from sqlalchemy import Connection, func, select
+
+from toolcell import admission
+from toolcell.audit.retention import drop_contents, needed_by_approvals
+from toolcell.audit.writer import Entry, RecordWriter
+from toolcell.caller import Caller
+from toolcell.errors import ToolcellError
+from toolcell.models import Page, page_of
+from toolcell.policy import MB, Policy
+from toolcell.provenance import labels
+from toolcell.provenance.files import (
+    File,
+    FileView,
+    add_file,
+    current_files,
+    find_file,
+    kept_blob,
+    new_file,
+)
+from toolcell.store import blobs
+from toolcell.store.blob_writer import Batch, BlobWriter
+from toolcell.store.tables import files
+
+
+class Files:
+    def __init__(self, record: RecordWriter, policy: Policy, blob_writer: BlobWriter) -> None:
+        self._record = record
+        self._database = record.database
+        self._limit_mb = policy.limits.file_mb
+        self._blob_writer = blob_writer
+        # So that paging through a large file does not read all of it for each page.
+        self._intact: MutableMapping[str, bool] = TTLCache(maxsize=1000, ttl=600)
+
+    async def upload(
+        self,
+        caller: Caller,
+        name: str,
+        stream: AsyncIterator[bytes],
+        *,
+        marked_fluid: bool = False,
+        stated_size: int = 0,
+    ) -> File:
+        caller.require("call tools")
+        admission.count_against_rate()
+        if name in ("", ".", "..") or len(name.encode()) > 255 or set(name) & set("/\\\0\r\n"):
+            raise ToolcellError(
+                "invalid_request", "`name` must be a file name of up to 255 bytes, with no folder."
+            )
+        self._check_size(stated_size)
+        self._record.quotas.admit(caller)
+        batch = self._blob_writer.batch(caller)
+        if stated_size > blobs.CHUNK_SIZE:  # only to refuse early: each chunk is checked too
+            await self._database.query(lambda connection: batch.check_fits(connection, stated_size))
+        try:
+            blob = await batch.put(self._bounded(stream))
+            own = labels.supplied_by(caller, marked_fluid=marked_fluid)
+            file = new_file(caller, "upload", name, blob, own)
+            await asyncio.to_thread(self._register, file, batch)
+        except BaseException:
+            await batch.discard()
+            raise
+        return file
+
+    def find(self, caller: Caller, file_id: str) -> File:
+        with self._database.read() as connection:
+            return find_file(connection, caller, file_id)
+
+    def page(self, caller: Caller, after: str = "", limit: int = 100) -> Page[FileView]:
+        """The uploads and outputs that this caller could delete, oldest first."""
+        caller.require("call tools")
+        query = select(files.c.id).filter_by(workspace=caller.workspace, version_id=None)
+        query = query.where(files.c.blob_id.is_not(None), files.c.id > after)
+        if caller.role == "agent":
+            query = query.where(files.c.author == caller.actor)
+        elif caller.role != "admin":  # not by LIKE, which ignores case in SQLite
+            ending = func.substr(files.c.author, func.length(files.c.author) - len(caller.actor))
+            own = files.c.author.in_((caller.actor, f"agent:{caller.actor}"))
+            query = query.where(own | (ending == f"@{caller.actor}"))
+        with self._database.read() as connection:
+            ids = connection.scalars(query.order_by(files.c.id).limit(limit + 1)).all()
+            found = sorted(current_files(connection, "id", ids), key=lambda file: file.id)
+        return page_of([file.view() for file in found], limit)
+
+    async def check(self, file: File) -> None:
+        """Raises unless the contents are there and match their digest."""
+        blob = kept_blob(file)
+
+        def read_through(connection: Connection) -> None:
+            if not blobs.is_intact(connection, blob):
+                kept_blob(*current_files(connection, "id", [file.id]))  # deleted meanwhile?
+                raise blobs.damaged(blob)
+
+        if blob.id not in self._intact:
+            await self._database.query(read_through)
+            self._intact[blob.id] = True
+
+    async def contents(self, file: File, offset: int = 0) -> AsyncIterator[bytes]:
+        await self.check(file)
+        try:
+            async for data in blobs.stream(self._database, kept_blob(file), offset):
+                yield data
+        except ToolcellError:
+            self._intact.pop(kept_blob(file).id, None)
+            raise
+
+    def delete(self, caller: Caller, file_id: str) -> File:
+        """Drop a file's contents. Its row, its labels and its lineage stay."""
+        with self._record.transaction() as transaction:
+            connection = transaction.connection
+            file = find_file(connection, caller, file_id)
+            _check_may_delete(connection, caller, file)
+            if drop_contents(connection, self._blob_writer, file.id):
+                detail = {"file": file.id, "digest": file.digest, "size": file.size}
+                transaction.add(Entry("delete_file", caller.workspace, caller.actor, detail))
+        if file.blob_id:
+            self._blob_writer.discard(file.blob_id)
+        return self.find(caller, file_id)
+
+    def _register(self, file: File, batch: Batch) -> None:
+        detail = {"file": file.id, "digest": file.digest, "size": file.size}
+        entry = Entry("upload", file.workspace, file.author, detail)
+        entry.labels = labels.to_text(file.labels)
+        with self._record.transaction(bulk=min(file.size, blobs.CHUNK_SIZE)) as transaction:
+            batch.keep(transaction.connection, checked=True)
+            add_file(transaction.connection, file)
+            transaction.add(entry)
+
+    async def _bounded(self, stream: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+        size = 0
+        async for data in stream:
+            size += len(data)
+            self._check_size(size)
+            yield data
+
+    def _check_size(self, size: int) -> None:
+        if size > self._limit_mb * MB:
+            message = f"The file is larger than the limit of {self._limit_mb} MB."
+            raise ToolcellError("invalid_request", message, status=413)
+
+
+def _check_may_delete(connection: Connection, caller: Caller, file: File) -> None:
+    own = file.author in (caller.actor, f"agent:{caller.actor}")
+    if not (own or file.author.endswith(f"@{caller.actor}") or caller.role == "admin"):
+        message = "Only a file's author, the host of that session, or an admin may delete it."
+        raise ToolcellError("forbidden", message)
+    if file.version_id:
+        message = "This file is part of a tool's version, which never changes. Retire the tool."
+        raise ToolcellError("forbidden", message)
+    if approval_id := needed_by_approvals(connection, mentioning=file.id).get(file.id):
+        raise ToolcellError(
+            "forbidden",
+            f"The open approval {approval_id} needs this file. "
+            "Delete it once that call has run, been denied or expired.",
+            {"approval_id": approval_id},
+            status=409,
+        )

@@ -1,0 +1,54 @@
+"""Retention drops what is old, unless an open approval needs it, and the record still verifies."""
+
+from contextlib import closing
+
+from support.samples import ECHO, sender, sent
+from support.server import ok, refused
+from toolcell.audit.retention import Retention
+from toolcell.audit.writer import RecordWriter
+from toolcell.store.blob_writer import BlobWriter
+from toolcell.store.database import Database
+from toolcell.store.ids import now_ms
+from toolcell.store.keys import Keys
+from toolcell.store.liveness import Liveness
+
+
+def test_retention_drops_old_data_once_no_approval_needs_it(start_server, database_url, tmp_path):
+    server, outbox = start_server(database=database_url), tmp_path / "outbox"
+    admin = server.user("admin")
+    admin.add(ECHO)
+    admin.add(sender(outbox, then="return open(body).read() if body else ''"), mode="write")
+
+    def approve(reply):
+        approval_id = refused(reply, "approval_required")["details"]["approval_id"]
+        ok(admin.post(f"/admin/approvals/{approval_id}/approve"))
+
+    old, file = ok(admin.call("echo", {"text": "old"})), admin.upload("a.txt", b"old")
+    approve(admin.call("send", {"to": "a"}, key="done"))
+    ok(admin.call("send", {"to": "a"}, key="done"))
+    needed = {
+        "to": ok(admin.call("echo", {"text": "b"}))["provenance"]["value_id"],
+        "body": admin.upload("b.txt", b"needed")["id"],
+    }
+    approve(admin.call("send", refs=needed, key="open"))
+    cutoff = now_ms() + 1
+    admin.add(ECHO + "# later\n")
+    new = ok(admin.call("echo", {"text": "new"}))
+
+    with closing(Database(server.data, database_url)) as database:
+        record = RecordWriter(database)
+        blobs = BlobWriter(database, Liveness(database), record.quotas)
+        retention = Retention(record, Keys(database), blobs, days=1)
+        retention.drop_before(cutoff)
+        assert ok(admin.call("send", refs=needed, key="open"))["result"] == "needed"
+        retention.drop_before(cutoff)
+    assert ok(admin.call("send", refs=needed, key="open"))["result"] == "needed"  # a young reply
+    refused(admin.get(f"/values/{needed['to']}"), "not_found")
+    refused(admin.get(f"/files/{needed['body']}/content"), "not_found")
+    entry = ok(admin.get(f"/admin/calls/{old['call_id']}"))
+    assert (entry["payload_dropped"], entry["arguments"], entry["outcome"]) == (True, None, "ok")
+    refused(admin.get(f"/files/{file['id']}/content"), "not_found")
+    refused(admin.call("send", {"to": "a"}, key="done"), "idempotency_conflict")
+    assert len(sent(outbox)) == 2
+    assert ok(admin.get(f"/values/{new['provenance']['value_id']}"))["value"] == "new"
+    assert ok(admin.post("/admin/audit/verify"))["ok"]
