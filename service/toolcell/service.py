@@ -151,7 +151,7 @@ async def open_service(settings: Settings, *, background: bool = True) -> AsyncI
         )
         stack.push_async_callback(trusted.close)
         service = Service(policy, database, jail, trusted)
-        stack.push_async_callback(service.connections.network.close)
+        stack.push_async_callback(service.connections.transport.close)
         service.liveness.announce()
         stack.callback(service.liveness.withdraw)
         await _try(_in_thread(service.record.quotas.sync))

@@ -34,7 +34,7 @@ class ConnectionRequests:
     ) -> None:
         self.base_urls = {name: each.stored.definition.base_url for name, each in grants.items()}
         self._connections = connections
-        self._limits = connections.network.limits
+        self._limits = connections.transport.limits
         self._grants = grants
         self._call = call
         self._slots = [each["value"] for each in arguments if each["static"]]

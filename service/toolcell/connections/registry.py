@@ -44,8 +44,8 @@ class Connections:
         self._record = record
         self._database = record.database
         self._vault = Vault(record, keys)
-        self.network = Transport(policy.connections)
-        self.oauth = OAuth(self._vault, self.network)
+        self.transport = Transport(policy.connections)
+        self.oauth = OAuth(self._vault, self.transport)
 
     def all(self, caller: Caller) -> list[ConnectionView]:
         caller.require("administer")
@@ -137,7 +137,7 @@ class Connections:
         """Add the credential, send, and redact the response. Only a read is ever sent twice."""
 
         async def send_with(credential: Credential) -> Response:
-            return await self.network.send(
+            return await self.transport.send(
                 request.method,
                 request.url,
                 request.headers | credential.headers,
