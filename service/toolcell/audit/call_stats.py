@@ -12,9 +12,9 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Final, Literal
 
-from sqlalchemy import Connection, delete, func, select, update
+from sqlalchemy import Connection, delete, select, update
 
-from toolcell.audit.reader import NOT_ERRORS
+from toolcell.audit.reader import NOT_ERRORS, chain_lengths
 from toolcell.caller import Caller
 from toolcell.models import View
 from toolcell.store.database import Database, upsert
@@ -128,7 +128,7 @@ def _new_calls(
     """Up to a batch of calls, the positions after them, and the room left in the batch."""
     calls: list[Any] = []
     positions, room = dict(counted), _BATCH
-    for chain, head in _chain_lengths(connection):
+    for chain, head in chain_lengths(connection):
         start = positions.get(chain, 0)
         if room and head > start:
             positions[chain] = end = min(head, start + room)
@@ -140,17 +140,6 @@ def _new_calls(
             )
             calls += connection.execute(query).all()
     return calls, positions, room
-
-
-def _chain_lengths(connection: Connection) -> list[Any]:
-    """Hops from chain to chain along the index, since grouping would read all of it."""
-    chains = select(func.min(entries.c.chain).label("chain")).cte(recursive=True)
-    following = select(func.min(entries.c.chain)).where(entries.c.chain > chains.c.chain)
-    is_chain = chains.c.chain.is_not(None)
-    chains = chains.union_all(select(following.scalar_subquery()).where(is_chain))
-    length = select(func.max(entries.c.position)).where(entries.c.chain == chains.c.chain)
-    query = select(chains.c.chain, length.scalar_subquery()).where(chains.c.chain.is_not(None))
-    return list(connection.execute(query))
 
 
 def _tally(calls: Iterable[Any]) -> dict[tuple[str, int, int], _Tally]:

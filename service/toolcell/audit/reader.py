@@ -133,6 +133,17 @@ def entry_rows(connection: Connection, ids: Collection[str], *columns: str) -> l
     return list(connection.execute(query))
 
 
+def chain_lengths(connection: Connection) -> list[Any]:
+    """Hops from chain to chain along the index, since grouping would read all of it."""
+    chains = select(func.min(entries.c.chain).label("chain")).cte(recursive=True)
+    following = select(func.min(entries.c.chain)).where(entries.c.chain > chains.c.chain)
+    is_chain = chains.c.chain.is_not(None)
+    chains = chains.union_all(select(following.scalar_subquery()).where(is_chain))
+    length = select(func.max(entries.c.position)).where(entries.c.chain == chains.c.chain)
+    query = select(chains.c.chain, length.scalar_subquery()).where(chains.c.chain.is_not(None))
+    return list(connection.execute(query))
+
+
 def actor_of(entry_id: ColumnElement[str]) -> ColumnElement[str]:
     return select(entries.c.actor).where(entries.c.id == entry_id).scalar_subquery()
 

@@ -12,8 +12,9 @@ from datetime import datetime
 from itertools import islice
 from typing import Any, Final
 
-from sqlalchemy import Connection, delete, func, insert, select
+from sqlalchemy import Connection, delete, insert, select
 
+from toolcell.audit.reader import chain_lengths
 from toolcell.audit.retention import dropped_before, is_before
 from toolcell.audit.signing import Signer
 from toolcell.audit.writer import link, payload_digest
@@ -175,13 +176,8 @@ def _payload_holds(row: Sequence[Any]) -> bool:
 
 
 def _heads(connection: Connection) -> Heads:
-    """Hops from chain to chain along the index, since grouping would read all of it."""
     heads: Heads = {}
-    chain = ""
-    while chain := connection.scalar(
-        select(func.min(entries.c.chain)).where(entries.c.chain > chain)
-    ):
-        last = select(entries.c.position, entries.c.hash).filter_by(chain=chain)
-        row = connection.execute(last.order_by(entries.c.position.desc()).limit(1)).one()
-        heads[chain] = (row.position, row.hash)
+    for chain, position in chain_lengths(connection):
+        last = select(entries.c.hash).filter_by(chain=chain, position=position)
+        heads[chain] = (position, connection.execute(last).scalar_one())
     return heads

@@ -1,13 +1,12 @@
 """Browsers that are signed in to the console. Each holds a secret that stands for a token."""
 
-import hashlib
 import secrets
 from typing import Final
 
 from sqlalchemy import delete, insert, select
 
 from toolcell.audit.writer import Entry, RecordWriter
-from toolcell.auth.tokens import Tokens
+from toolcell.auth.tokens import Tokens, secret_digest
 from toolcell.caller import Caller
 from toolcell.errors import ToolcellError
 from toolcell.store.ids import now_ms
@@ -28,7 +27,7 @@ class SignIns:
             raise ToolcellError("forbidden", message)
         secret = secrets.token_urlsafe(32)
         row = {
-            "secret_digest": _digest(secret),
+            "secret_digest": secret_digest(secret),
             "token_id": caller.token_id,
             "expires_at": now_ms() + LIFETIME_SECONDS * 1000,
         }
@@ -43,7 +42,7 @@ class SignIns:
     async def caller(self, secret: str) -> Caller:
         """Who holds this secret, for as long as both the sign-in and its token last."""
         query = select(sign_ins.c.token_id).where(
-            sign_ins.c.secret_digest == _digest(secret), sign_ins.c.expires_at > now_ms()
+            sign_ins.c.secret_digest == secret_digest(secret), sign_ins.c.expires_at > now_ms()
         )
         token_id = await self._record.database.query(lambda connection: connection.scalar(query))
         if token_id is None:
@@ -52,8 +51,4 @@ class SignIns:
 
     def close(self, secret: str) -> None:
         with self._record.database.write(synced=True) as connection:
-            connection.execute(delete(sign_ins).filter_by(secret_digest=_digest(secret)))
-
-
-def _digest(secret: str) -> str:
-    return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
+            connection.execute(delete(sign_ins).filter_by(secret_digest=secret_digest(secret)))

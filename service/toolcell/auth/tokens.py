@@ -62,7 +62,7 @@ class Tokens:
 
     async def authenticate(self, token: str) -> Caller:
         """The first step of every request; it also brings this process's cache up to date."""
-        return await self._find("secret_digest", _digest(token))
+        return await self._find("secret_digest", secret_digest(token))
 
     async def recheck(self, token_id: str) -> Caller:
         """The caller behind a token that was presented earlier, if it is still good."""
@@ -150,7 +150,7 @@ class Tokens:
             "binds": [*session.get("bind", ())],
         }
         with self._record.transaction() as transaction:
-            stored = row | session | {"secret_digest": _digest(token)}
+            stored = row | session | {"secret_digest": secret_digest(token)}
             transaction.connection.execute(insert(tokens), stored)
             kind: EntryKind = "session" if session else "token"
             bound = len(jsontext.dumps(session.get("bind")))
@@ -188,9 +188,9 @@ def _cache_key(id_or_digest: str) -> str:
     return f"token {id_or_digest}"
 
 
-def _digest(token: str) -> str:
-    # A token is 256 random bits, so a fast hash leaves nothing to guess.
-    return hashlib.sha256(token.encode(errors="replace")).hexdigest()
+def secret_digest(secret: str) -> str:
+    # It is 256 random bits, so a fast hash leaves nothing to guess.
+    return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
 
 
 def _caller(row: Row[Any]) -> Caller:

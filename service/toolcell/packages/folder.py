@@ -18,7 +18,7 @@ from toolcell.packages.manifest import (
 )
 from toolcell.packages.skills import Skill, read_skills
 from toolcell.policy import KB, MB
-from toolcell.submit.build_contract import PackageOptions
+from toolcell.submit.draft import PackageOptions
 from toolcell.submit.request import Submission, SubmittedFile
 from toolcell.submit.secret_scan import refuse_credentials
 from toolcell.submit.source import check_path, public_functions

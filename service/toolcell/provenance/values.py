@@ -9,7 +9,7 @@ from toolcell.audit.reader import entry_rows
 from toolcell.audit.writer import Entry, RecordWriter
 from toolcell.caller import Caller
 from toolcell.errors import ToolcellError
-from toolcell.models import View
+from toolcell.models import Success, View
 from toolcell.provenance import graph, labels
 from toolcell.provenance.files import find_file
 from toolcell.provenance.labels import Labelled, Labels
@@ -24,8 +24,7 @@ class Provenance(View):
     labels: list[str]
 
 
-class ValueView(View):
-    ok: bool = True
+class ValueView(Success):
     value: Any
     provenance: Provenance
 
@@ -101,12 +100,8 @@ class Values:
             _check_exists(connection, caller, node_id)
             invalidate(connection)  # first: its row lock makes replicas number their marks in turn
             mark["number"] = graph.next_mark(connection, caller.workspace)
-            upsert(
-                connection,
-                marks,
-                {"workspace": caller.workspace, "node_id": node_id} | mark,
-                **mark,
-            )
+            key = {"workspace": caller.workspace, "node_id": node_id}
+            upsert(connection, marks, key | mark, **mark)
             detail = {"node": node_id, "reason": reason}
             transaction.add(Entry("taint", caller.workspace, caller.actor, detail))
 

@@ -1,29 +1,21 @@
 """A contract from its sources: the signature that the compile found, the submission, a manifest."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
 from typing import Any
 
 from msgspec.structs import replace
 
 from toolcell.errors import ToolcellError
 from toolcell.policy import Limits
-from toolcell.submit.compile_result import Signature
+from toolcell.submit.authorship import untrusted_author
+from toolcell.submit.compile_result import Signature, read_signature
+from toolcell.submit.draft import Draft
 from toolcell.submit.manifest.apply import adopt
 from toolcell.submit.manifest.model import Manifest
 from toolcell.submit.request import Submission
 from toolcell.submit.risky_parameters import risky_parameters
+from toolcell.tools.access import is_open_to_agents
 from toolcell.tools.contract import Contract, Rules
-
-
-@dataclass(frozen=True, slots=True)
-class PackageOptions:
-    """What a package says about one of its tools."""
-
-    name: str
-    package: str | None = None
-    people_only: bool = False
-    settings: Collection[str] = ()
 
 
 def timeout_for(submission: Submission, manifest: Manifest | None, limits: Limits) -> int:
@@ -34,20 +26,33 @@ def timeout_for(submission: Submission, manifest: Manifest | None, limits: Limit
     return timeout_ms
 
 
-def make_contract(
-    submission: Submission,
-    signature: Signature,
-    manifest: Manifest | None,
-    options: PackageOptions,
-    timeout_ms: int,
-    trusted: bool,
-) -> tuple[Contract, list[str]]:
+def make_contract(draft: Draft) -> None:
+    """Give a compiled draft its contract, and note in its build all else that the compile found."""
+    signature = read_signature(draft.outcome.result)
+    draft.contract, warnings = _from_sources(draft, signature)
+    if not is_open_to_agents(draft.contract, trusted=draft.trusted):
+        if not draft.contract.people_only:
+            warnings.append("Agents cannot call this trusted tool until you state its `mode`.")
+    elif not (draft.trusted or untrusted_author(draft)):
+        warnings.append(
+            "This code is tainted or was first submitted by an agent, so it runs jailed."
+        )
+    draft.build = replace(
+        draft.build,
+        imports=tuple(sorted({*draft.build.imports, *signature.needs})),
+        warnings=(*signature.warnings, *warnings),
+        plan=signature.plan,
+    )
+
+
+def _from_sources(draft: Draft, signature: Signature) -> tuple[Contract, list[str]]:
     """The contract, and warnings about it."""
+    submission, manifest, options = draft.submission, draft.manifest, draft.options
     contract = Contract(
         description=signature.description,
         input_schema=signature.input_schema,
         output_schema=signature.output_schema,
-        timeout_ms=timeout_ms,
+        timeout_ms=draft.timeout_ms,
         mode=submission.mode,
         title=submission.title,
         static_params=tuple(sorted({*submission.static_params, *signature.static_params})),
@@ -56,7 +61,7 @@ def make_contract(
             action: Rules(rules.mode, tuple(sorted(set(rules.static_params))))
             for action, rules in submission.actions.items()
         },
-        static_result=submission.static_result and trusted,
+        static_result=submission.static_result and draft.trusted,
         people_only=options.people_only,
         connections=tuple(sorted(set(submission.connections))),
     )
@@ -71,7 +76,7 @@ def make_contract(
 
     risks = {name: what for name, what in risks.items() if name in contract.parameters}
     advice = "Prefer a narrower parameter, such as an id or a choice."
-    if trusted:
+    if draft.trusted:
         risks = {name: what for name, what in risks.items() if name not in submission.fluid_params}
         advice = (
             "The tool is trusted, so it is a static slot: an agent cannot fill it freely. If it is "

@@ -1,7 +1,7 @@
 """Which packages an admin allows: asked when a tool is submitted, and again when it is called."""
 
 import asyncio
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from datetime import datetime
 from functools import partial
 from importlib.util import find_spec
@@ -24,6 +24,7 @@ from toolcell.runners.jail.runner import JailRunner
 from toolcell.store.database import invalidate, upsert
 from toolcell.store.ids import now_ms
 from toolcell.store.tables import dependencies
+from toolcell.submit.draft import Draft
 from toolcell.submit.inline_metadata import declared_requirements
 from toolcell.submit.pinning import GUEST_PACKAGES, Permitted, Pinner, packages_used, refuse_denied
 from toolcell.tools.catalog import current_builds
@@ -52,22 +53,15 @@ class DependencyApprovals:
         self._for_cells = Pinner(jail.environments, self._in_cells)
         self._for_workers = Pinner(workers, self._in_service) if workers else None
 
-    async def pin(
-        self,
-        caller: Caller,
-        tool: str,
-        sources: Mapping[str, str],
-        imports: Collection[str],
-        *,
-        trusted: bool,
-    ) -> tuple[str, ...]:
+    async def pin(self, draft: Draft, imports: Collection[str]) -> tuple[str, ...]:
         """Resolve and build the environment that a tool needs, which may take long."""
+        caller, trusted = draft.caller, draft.trusted
         installed = self._in_service if trusted else self._in_cells
         pinner = self._for_workers if trusted else self._for_cells
         permitted = await self._permitted(caller.workspace)
 
         def still_to_resolve() -> list[Requirement] | None:
-            declared = declared_requirements(sources, installed.platform.python_version)
+            declared = declared_requirements(draft.sources, installed.platform.python_version)
             refuse_denied({requirement.name for requirement in declared}, permitted)
             if pinner is None:
                 _require_installed(declared, installed)
@@ -83,7 +77,7 @@ class DependencyApprovals:
         def resolve(pinner: Pinner, declared: list[Requirement]) -> tuple[str, ...]:
             names = {requirement.name for requirement in declared}
             if not trusted and (waiting := pinner.unapproved(names, permitted)):
-                self._ask(caller, tool, waiting)
+                self._ask(caller, draft.submission.name, waiting)
             return pinner.pin(declared, imports, permitted)
 
         pins: tuple[str, ...] = ()

@@ -1,6 +1,7 @@
 """One submission on its way to becoming a version. Each step of the pipeline fills in more."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Collection
+from dataclasses import dataclass
 from typing import Any
 
 from toolcell import jsontext
@@ -10,12 +11,21 @@ from toolcell.enums import Authorship
 from toolcell.errors import ToolcellError
 from toolcell.runners.job import JobFile, Outcome
 from toolcell.store.ids import new_id, now_ms
-from toolcell.submit.build_contract import PackageOptions
 from toolcell.submit.draft_files import DraftFile
 from toolcell.submit.manifest.model import Manifest
 from toolcell.submit.request import Submission
 from toolcell.tools.contract import Contract
 from toolcell.tools.version import Build, Version
+
+
+@dataclass(frozen=True, slots=True)
+class PackageOptions:
+    """What a package says about one of its tools."""
+
+    name: str
+    package: str | None = None
+    people_only: bool = False
+    settings: Collection[str] = ()
 
 
 class Draft:

@@ -4,8 +4,6 @@ import asyncio
 import time
 from collections.abc import Mapping
 
-from msgspec.structs import replace
-
 from toolcell import admission, jsontext
 from toolcell.audit.writer import RecordWriter
 from toolcell.caller import Caller
@@ -16,10 +14,9 @@ from toolcell.runners.job import Job, JobFile, Outcome, Program, Runner
 from toolcell.runners.record_outcome import note_outcome
 from toolcell.store.ids import new_id
 from toolcell.submit import authorship
-from toolcell.submit.build_contract import PackageOptions, make_contract, timeout_for
-from toolcell.submit.compile_result import read_signature
+from toolcell.submit.build_contract import make_contract, timeout_for
 from toolcell.submit.dependency_approval import DependencyApprovals
-from toolcell.submit.draft import Draft
+from toolcell.submit.draft import Draft, PackageOptions
 from toolcell.submit.draft_files import draft_files
 from toolcell.submit.manifest.model import read_manifest
 from toolcell.submit.manifest.run_tests import run_tests
@@ -27,7 +24,6 @@ from toolcell.submit.register import register
 from toolcell.submit.request import Submission
 from toolcell.submit.secret_scan import refuse_credentials
 from toolcell.submit.source import outside_imports
-from toolcell.tools.access import is_open_to_agents
 from toolcell.tools.storing import tool_to_replace
 from toolcell.tools.version import Build, Version
 
@@ -40,13 +36,13 @@ class SubmitPipeline:
         self,
         record: RecordWriter,
         policy: Policy,
-        requirements: DependencyApprovals,
+        dependencies: DependencyApprovals,
         runners: Mapping[str, Runner],
         calls: CallPipeline,
     ) -> None:
         self._record = record
         self._limits = policy.limits
-        self._requirements = requirements
+        self._dependencies = dependencies
         self._runners = runners
         self._calls = calls
 
@@ -71,7 +67,7 @@ class SubmitPipeline:
         try:
             await self._pin(draft)
             await self._compile(draft)
-            await admission.in_thread(_make_contract, draft)
+            await admission.in_thread(make_contract, draft)
             if draft.manifest:
                 await run_tests(draft, draft.manifest, self._calls, self._limits.max_timeout_ms)
         except ToolcellError as error:
@@ -95,17 +91,17 @@ class SubmitPipeline:
         caller, submission, database = draft.caller, draft.submission, self._record.database
         draft.files = files = draft_files(submission, self._limits)
         # Before any refusal, since a person may later be asked to submit what was refused.
-        if untrusted := authorship.untrusted_author(caller, submission):
+        if untrusted := authorship.untrusted_author(draft):
             with database.write() as connection:
-                authorship.remember_author(connection, caller.workspace, files, untrusted)
+                authorship.remember_author(connection, draft, untrusted)
         for file in files:
             if file.is_code:
                 refuse_credentials(file.content, file.path)
         draft.manifest = read_manifest(submission.manifest) if submission.manifest else None
         with database.read() as connection:
             tool = tool_to_replace(connection, caller, draft.name)
-            authorship.inherit(connection, caller, submission, files, tool)
-            draft.authored_by = authorship.authorship(connection, caller, submission, files)
+            authorship.inherit(connection, draft, tool)
+            draft.authored_by = authorship.authorship(connection, draft)
         draft.entry.detail["authored_by"] = draft.authored_by
         draft.timeout_ms = timeout_for(submission, draft.manifest, self._limits)
         if submission.connections and self._runner(draft).traits.acts_at_once:
@@ -113,12 +109,9 @@ class SubmitPipeline:
             raise ToolcellError("invalid_request", message)
 
     async def _pin(self, draft: Draft) -> None:
-        function, sources = draft.submission.name, draft.sources
-        imports = await asyncio.to_thread(outside_imports, sources)
-        pins = await self._requirements.pin(
-            draft.caller, function, sources, imports, trusted=draft.trusted
-        )
-        draft.build = Build(function, tuple(sorted(imports)), pins)
+        imports = await asyncio.to_thread(outside_imports, draft.sources)
+        pins = await self._dependencies.pin(draft, imports)
+        draft.build = Build(draft.submission.name, tuple(sorted(imports)), pins)
 
     async def _compile(self, draft: Draft) -> None:
         runner, build, (own, *others) = self._runner(draft), draft.build, draft.files
@@ -128,7 +121,7 @@ class SubmitPipeline:
         )
         limit_ms = max(draft.timeout_ms, _LEAST_COMPILE_MS)
         job = Job("compile", program, draft, limit_ms, draft.caller.full_name)
-        job.hidden_modules = await self._requirements.hidden_modules(draft.caller.workspace)
+        job.hidden_modules = await self._dependencies.hidden_modules(draft.caller.workspace)
         draft.outcome = await runner.run(job)
         if draft.outcome.error:
             raise draft.outcome.error
@@ -145,23 +138,3 @@ class SubmitPipeline:
 
     def _runner(self, draft: Draft) -> Runner:
         return self._runners["trusted" if draft.trusted else "jail"]
-
-
-def _make_contract(draft: Draft) -> None:
-    signature = read_signature(draft.outcome.result)
-    draft.contract, warnings = make_contract(
-        draft.submission, signature, draft.manifest, draft.options, draft.timeout_ms, draft.trusted
-    )
-    if not is_open_to_agents(draft.contract, trusted=draft.trusted):
-        if not draft.contract.people_only:
-            warnings.append("Agents cannot call this trusted tool until you state its `mode`.")
-    elif not (draft.trusted or authorship.untrusted_author(draft.caller, draft.submission)):
-        warnings.append(
-            "This code is tainted or was first submitted by an agent, so it runs jailed."
-        )
-    draft.build = replace(
-        draft.build,
-        imports=tuple(sorted({*draft.build.imports, *signature.needs})),
-        warnings=(*signature.warnings, *warnings),
-        plan=signature.plan,
-    )

@@ -35,7 +35,7 @@ def register(transaction: Transaction, caller: Caller, draft: Draft) -> tuple[Ve
     # A new name is in nobody's cache, though its rules may be, on a session's tool of that name.
     if tool.version_id or rules_of(connection, caller.workspace, draft.name):
         invalidate(connection)
-    remember_author(connection, caller.workspace, draft.files, draft.authored_by)
+    remember_author(connection, draft, draft.authored_by)
 
     entry = draft.entry
     entry.version_id, entry.labels = version_id, labels.to_text(draft.files[0].labels)

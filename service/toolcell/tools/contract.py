@@ -1,12 +1,12 @@
 """A version's contract: what it takes and gives, and how carefully it must be called."""
 
 from collections.abc import Collection
-from typing import Any, Final, Literal
+from typing import Any, Final, Literal, get_args
 
 import msgspec
 
 Mode = Literal["read_only", "write", "destructive"]
-MODES: Final[tuple[Mode, ...]] = ("read_only", "write", "destructive")
+MODES: Final[tuple[Mode, ...]] = get_args(Mode)
 
 
 class Rules(msgspec.Struct, frozen=True):
