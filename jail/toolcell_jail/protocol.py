@@ -15,7 +15,8 @@ MAX_HEAD = 1 << 20
 #
 # JOB head: "do" ("compile" or "call"), "name", "folder" (where the tool's files are), "code_size",
 # "cached" (the code is bytecode, not source), "plan" (what the compile noted for later calls),
-# "inputs" (parameter -> path of a referenced file), "connections" (name -> base URL), "max_result".
+# "inputs" (parameter, or "parameter/index" in a list -> path of a referenced file), "connections"
+# (name -> base URL), "max_result".
 # JOB body: the code, then the arguments as a JSON object.
 JOB = 1
 RESPONSE = 2  # answers a REQUEST

@@ -134,7 +134,9 @@ def _unions(draw, inner):
     forms = frozenset().union(*(each.forms for each in members))
     if not members or draw(st.booleans()):
         members.insert(draw(st.integers(0, len(members))), STR)
-        values = values.map(lambda v: Value(v.json, v.json) if v.json[0] == '"' else v)
+        values = values.map(
+            lambda v: Value(v.json, repr(json.loads(v.json))) if v.json[0] == '"' else v
+        )
         values, forms = values | STR.values, frozenset()  # and so it joins no other union
     texts = [each.text for each in members]
     if draw(st.booleans()):

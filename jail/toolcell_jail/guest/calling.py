@@ -2,7 +2,7 @@
 
 A plan has "helpers", "context" (whether the function takes `ctx`), "positional" (the parameters to
 pass by position), "shapes" (see `convert`), "adapted" (the parameters that pydantic converts) and
-"fields" (those whose default is a pydantic `Field`).
+"fields" (those whose default is a pydantic `Field`). It may have "pure" (see `purity`).
 """
 
 import sys
@@ -44,7 +44,7 @@ def call(
     else:
         arguments = protocol.parse(text.decode())[0]
     if head.get("inputs"):
-        arguments.update(head["inputs"])
+        _put_paths(arguments, head["inputs"])
     _convert(tool, plan, arguments)
     if plan["context"]:
         arguments[CONTEXT] = Context(channel)
@@ -57,6 +57,15 @@ def call(
 
         value = asyncio.run(_await_result(value, encoder))
     return encoder.encode(value), encoder.warnings
+
+
+def _put_paths(arguments: dict[str, Any], paths: dict[str, str]) -> None:
+    for place, path in paths.items():
+        name, _, index = place.partition("/")
+        if index:
+            arguments[name][int(index)] = path
+        else:
+            arguments[name] = path
 
 
 def _with_careful_models(tool: Tool, plan: dict[str, Any]) -> dict[str, Any]:

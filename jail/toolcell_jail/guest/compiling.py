@@ -17,6 +17,7 @@ from toolcell_jail.guest import hints
 from toolcell_jail.guest.arguments.planning import shape_of
 from toolcell_jail.guest.arguments.pydantic_adapters import adapter_for
 from toolcell_jail.guest.calling import CONTEXT
+from toolcell_jail.guest.ending.purity import is_pure
 from toolcell_jail.guest.failures import NoJsonForm, Refusal, well_formed
 from toolcell_jail.guest.loading import Tool
 from toolcell_jail.guest.schemas import Schema, json_default, schemas_of
@@ -154,6 +155,7 @@ def _plan(tool: Tool, signature: inspect.Signature, types: dict[str, Any]) -> di
     shapes = {name: shape_of(hint, vars(tool.module)) for name, hint in types.items()}
     return {
         "helpers": tool.helpers,
+        "pure": not tool.helpers and is_pure(tool.code),
         "context": CONTEXT in parameters and _is_context(tool, parameters[CONTEXT]),
         "positional": _positional(tool, signature),
         "shapes": {name: shape for name, shape in shapes.items() if shape},

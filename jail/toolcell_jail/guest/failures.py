@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import sys
 from typing import Any
 
@@ -71,6 +72,8 @@ def _text_of(error: BaseException) -> str:
 
 
 def _advice(error: BaseException) -> str:
+    if isinstance(error, FileNotFoundError) and re.search(r"\bfile_[0-9a-f]{34}", _text_of(error)):
+        return ". That is a file's id: send it in `refs`, and not in `arguments`."
     if isinstance(error, SystemExit):
         return ". The tool called sys.exit(); return a value or raise an exception instead."
     if isinstance(error, EOFError) and "reading a line" in _text_of(error):

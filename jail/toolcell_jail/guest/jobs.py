@@ -7,8 +7,9 @@ from collections.abc import Callable
 from typing import Any
 
 from toolcell_jail import protocol
-from toolcell_jail.guest import calling, failures, loading, shutdown
+from toolcell_jail.guest import calling, failures, loading
 from toolcell_jail.guest.channel import Channel, JobChannel
+from toolcell_jail.guest.ending import shutdown
 from toolcell_jail.guest.results import pictures
 
 
@@ -34,7 +35,7 @@ def run(
                 reply["last"] = True
                 tool_cache.forget()
                 shutdown.shut_down()
-        if tool_cache is None and head["do"] == "call":
+        if tool_cache is None and head["do"] == "call" and not head["plan"].get("pure"):
             needed = shutdown.is_needed("tool_" + head["name"], exit_functions)
             if needed and "warm_up" not in head:
                 shutdown.shut_down()

@@ -23,12 +23,18 @@ class Tool:
     """A loaded tool."""
 
     def __init__(
-        self, name: str, module: ModuleType, helpers: list[str], function: Callable[..., Any]
+        self,
+        name: str,
+        module: ModuleType,
+        helpers: list[str],
+        function: Callable[..., Any],
+        code: CodeType,
     ) -> None:
         self.name = name
         self.module = module
         self.helpers = helpers
         self.function = function
+        self.code = code
         self.adapters: dict[str, Callable[[Any], Any]] = {}  # by parameter, built on first use
         self.numbers = Numbers()
         self.loads_a_figure = False  # whether its top-level code left one open
@@ -107,7 +113,7 @@ def load(head: dict[str, Any], code: CodeType, helpers: list[str], package: str)
     if not callable(function):
         _unload(package)
         raise _no_function(name, module)
-    return Tool(name, module, helpers, function)
+    return Tool(name, module, helpers, function, code)
 
 
 def is_tool_module(name: str) -> bool:

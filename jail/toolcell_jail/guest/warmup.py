@@ -17,7 +17,7 @@ def sample(text: str, counts: list[int], scale: float = 1.0) -> dict[str, list[f
     '''Scale some counts.'''
     return {text.strip().lower(): [count * scale for count in counts]}
 """
-_PLAIN_PLAN = {"shapes": {"counts": {"list": ["list", {"float": ["int"]}]}}}
+_PLAIN_PLAN = {"pure": True, "shapes": {"counts": {"list": ["list", {"float": ["int"]}]}}}
 _MODEL = """
 from typing import Literal
 from pydantic import BaseModel, Field
@@ -32,7 +32,7 @@ class Item(BaseModel):
 def sample(item: Item, times: int = 1) -> Item:
     return Item(**item.model_dump())
 """
-_MODEL_PLAN = {"shapes": {"item": {"dict": ["model", "Item"]}}}
+_MODEL_PLAN = {"pure": True, "shapes": {"item": {"dict": ["model", "Item"]}}}
 _SMALL_MODEL = """
 from pydantic import BaseModel
 

@@ -1,5 +1,6 @@
 """Gathering a call's arguments from literals, references and bindings, each with its labels."""
 
+import re
 from functools import partial
 
 from sqlalchemy import Connection
@@ -7,17 +8,25 @@ from sqlalchemy import Connection
 from toolcell import admission, jsontext
 from toolcell.calls.call import Call
 from toolcell.errors import ToolcellError
+from toolcell.policy import MB
 from toolcell.provenance import labels
 from toolcell.provenance.files import kept_blob
+from toolcell.provenance.labels import Labelled
 from toolcell.provenance.values import find_value
+from toolcell.schema.tree import parameters_of, types_of
 from toolcell.store.database import Database
 from toolcell.tools.catalog import find_input
+
+_FILE_ID = re.compile(r"file_[0-9a-f]{34}")
+_MAX_LIST_MB = 16
 
 
 async def resolve(call: Call, database: Database) -> None:
     caller, sent = call.caller, call.sent
     for name, value in sent.arguments.items():
         call.arguments[name] = labels.literal(caller, value, marked_fluid=name in sent.fluid)
+    for name in call.version.contract.path_params:
+        _check_no_file_id(name, sent.arguments.get(name))
     if sent.refs:
         _check_references(call)
         await admission.with_room(lambda: database.query(partial(_follow_references, call=call)))
@@ -56,16 +65,55 @@ def _check_references(call: Call) -> None:
             raise ToolcellError("invalid_request", f"{name!r} is in both `arguments` and `refs`.")
 
 
+def _check_no_file_id(name: str, value: object) -> None:
+    for each in value if isinstance(value, list) else [value]:
+        if isinstance(each, str) and _FILE_ID.fullmatch(each):
+            message = f"{name}: {each} is a file's id. Send it in `refs`, and not in `arguments`."
+            raise ToolcellError("invalid_input", message, {"path": name})
+
+
 def _follow_references(connection: Connection, call: Call) -> None:
-    for name, node_id in call.sent.refs.items():
-        if node_id.startswith("file_"):
-            file = call.inputs[name] = find_input(connection, call.caller, node_id)
-            kept_blob(file)
-            # The runner replaces this name with the path where it puts the file.
-            found = labels.referenced(file.path, file.labels, file.id)
-        else:
-            found = find_value(connection, call.caller, node_id, f"{call.version.name}.{name}")
-        if name in call.sent.fluid:
-            found = labels.referenced(found.value, labels.join(found.labels, labels.FLUID), node_id)
-        call.arguments[name] = found
-        call.draw_on(node_id, found.labels)
+    for name, ids in call.sent.refs.items():
+        if isinstance(ids, str) and not (_is_file(ids) and _takes_only_lists(call, name)):
+            call.arguments[name] = _follow(connection, call, name, name, ids)
+            continue
+        members = _follow_list(connection, call, name, [ids] if isinstance(ids, str) else ids)
+        marked = name in call.sent.fluid
+        call.arguments[name] = labels.listed(call.caller, members, marked_fluid=marked)
+
+
+def _follow_list(connection: Connection, call: Call, name: str, ids: list[str]) -> list[Labelled]:
+    if len(set(map(_is_file, ids))) > 1:
+        # Or a value could pass for the path of a file that the runner has put there.
+        raise ToolcellError("invalid_request", f"`refs` mixes files and values for {name!r}.")
+    members, size = [], 0
+    for index, node_id in enumerate(ids):
+        members.append(_follow(connection, call, name, f"{name}/{index}", node_id))
+        size += len(jsontext.dumps(members[-1].value))
+        if size > _MAX_LIST_MB * MB:
+            message = f"The values for {name!r} in `refs` pass the limit of {_MAX_LIST_MB} MB."
+            raise ToolcellError("invalid_request", message, status=413)
+    return members
+
+
+def _follow(connection: Connection, call: Call, name: str, place: str, node_id: str) -> Labelled:
+    if _is_file(node_id):
+        file = call.inputs[place] = find_input(connection, call.caller, node_id)
+        kept_blob(file)
+        # The runner replaces this name with the path where it puts the file.
+        found = labels.referenced(file.path, file.labels, file.id)
+    else:
+        found = find_value(connection, call.caller, node_id, f"{call.version.name}.{name}")
+    if name in call.sent.fluid:
+        found = labels.referenced(found.value, labels.join(found.labels, labels.FLUID), node_id)
+    call.draw_on(node_id, found.labels)
+    return found
+
+
+def _is_file(node_id: str) -> bool:
+    return node_id.startswith("file_")
+
+
+def _takes_only_lists(call: Call, name: str) -> bool:
+    parameter = parameters_of(call.version.contract.input_schema)[name]
+    return types_of(parameter) - {"null"} == {"array"}

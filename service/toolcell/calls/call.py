@@ -40,7 +40,7 @@ class Call:
         self.id = new_id("call")
         self.caller, self.version, self.runner, self.sent = caller, version, runner, request
         self.arguments: dict[str, Labelled] = {}
-        self.inputs: dict[str, File] = {}  # by parameter
+        self.inputs: dict[str, File] = {}  # as in `Job.inputs`
         self.labels: Labels = version.result_labels  # only ever joined with more
         self.parents: dict[str, None] = {}  # an ordered set
         self.outputs: list[tuple[str, blobs.Blob]] = []
@@ -80,6 +80,9 @@ class Call:
             self.base_urls,
             self.hidden_modules,
         )
+
+    def is_filled_by_files(self, parameter: str) -> bool:
+        return parameter in self.inputs or f"{parameter}/0" in self.inputs
 
     def draw_on(self, node_id: str, node_labels: Labels) -> None:
         self.parents[node_id] = None

@@ -62,7 +62,11 @@ class Recorder:
         entry.labels, entry.parents = labels.to_text(call.labels), list(call.parents)
         entry.duration_us = call.duration_us
         if call.sent.refs:
-            entry.detail["refs"] = {k: v for k, v in call.sent.refs.items() if v in call.parents}
+            entry.detail["refs"] = {
+                name: ids
+                for name, ids in call.sent.refs.items()
+                if call.parents.keys() >= ({ids} if isinstance(ids, str) else set(ids))
+            }
         if outputs:
             entry.detail["outputs"] = {file.id: file.digest for file in outputs}
         effects = call.effects.claimed

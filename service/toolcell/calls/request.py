@@ -1,6 +1,6 @@
 """What a caller sends to make a call, and the shapes of what comes back."""
 
-from typing import Any
+from typing import Any, Final
 
 from pydantic import Field, field_validator
 
@@ -9,6 +9,8 @@ from toolcell.models import Id, Request, View
 from toolcell.provenance.files import FileView
 from toolcell.provenance.values import Provenance
 
+MAX_REFERENCES: Final = 1000
+
 
 class CallRequest(Request):
     arguments: dict[str, Any] = Field(default_factory=dict, max_length=1000)
@@ -16,8 +18,8 @@ class CallRequest(Request):
 
     An object, or a string that holds one, as OpenAI's API hands it over.
     """
-    refs: dict[str, Id] = Field(default_factory=dict, max_length=1000)
-    """Parameter name to value_id or file id, in place of a copy."""
+    refs: dict[str, Id | list[Id]] = Field(default_factory=dict, max_length=MAX_REFERENCES)
+    """Parameter name to value_id or file id (or a list of them), in place of a copy."""
     fluid: list[str] = Field(default_factory=list, max_length=1000)
     """Arguments that a trusted caller took from somewhere untrusted."""
     only_reference: bool = False
@@ -31,6 +33,13 @@ class CallRequest(Request):
         if isinstance(arguments, str):
             return jsontext.loads(arguments.strip().encode() or b"{}")
         return {} if arguments is None else arguments
+
+    @field_validator("refs")
+    @classmethod
+    def _check_count(cls, refs: dict[str, Any]) -> dict[str, Any]:
+        if sum(len(ids) if isinstance(ids, list) else 1 for ids in refs.values()) > MAX_REFERENCES:
+            raise ValueError(f"a call takes at most {MAX_REFERENCES:,} references")
+        return refs
 
 
 class CallReply(View):

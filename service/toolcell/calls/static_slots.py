@@ -15,7 +15,7 @@ def check_slots(call: Call) -> Rules:
     bindings = version.bindings(call.caller)
     slots = {*rules.static_params, *version.allowed, *bindings}
     if not call.runner.traits.watched:  # a path that is not a reference is one on the host
-        slots.update(name for name in contract.path_params if name not in call.inputs)
+        slots.update(name for name in contract.path_params if not call.is_filled_by_files(name))
     for name in slots:
         _check_slot(call, name, bound=name in bindings)
     return Rules(rules.mode, tuple(sorted(slots)))
@@ -35,12 +35,16 @@ def describe_arguments(call: Call, values: dict[str, Any], rules: Rules) -> list
         described.append(
             {"name": name, "value": value, "labels": own, "origin": origin, "static": static}
         )
+        if argument and argument.members:
+            described[-1]["members"] = [
+                {"origin": each.origin, "labels": sorted(each.labels)} for each in argument.members
+            ]
     return described + call.settings.described()
 
 
 def _action(call: Call) -> Any:
     """The action that the function will get. For a file that is a path, whatever its name."""
-    if "action" in call.inputs:
+    if call.is_filled_by_files("action"):
         return None
     action = call.arguments.get("action")
     return action.value if action else _default(call, "action")
@@ -60,7 +64,9 @@ def _check_slot(call: Call, name: str, *, bound: bool) -> None:
         raise _refusal(name, "it is already filled for you, so leave it out", argument.labels)
     elif not argument.labels:
         return
-    elif name in call.inputs or not _is_allowed(argument.value, version.allowed.get(name, [])):
+    elif call.is_filled_by_files(name) or not _is_allowed(
+        argument.value, version.allowed.get(name, [])
+    ):
         raise _refusal(
             name,
             "it takes only a bound value, an exact member of its allow-list, "

@@ -90,6 +90,9 @@ def _describe(approval: dict[str, Any]) -> None:
         shown = argument["value"]
         text = shown if isinstance(shown, str) and "\n" in shown else output.as_json(shown)
         output.block(f"{argument['name']} ({', '.join(facts)})", text)
+        for number, member in enumerate(argument.get("members") or ()):
+            about = ", ".join([member["origin"], *member["labels"]])
+            output.say(output.line(f"  {argument['name']}[{number}]: {about}"))
     if approval["outgoing"]:
         output.say("the request that will be sent", "bold")
         output.fields(approval["outgoing"])

@@ -35,10 +35,12 @@ def call(
         Option("--input", metavar="FILE", help="Arguments as a JSON object; - is stdin."),
     ] = None,
     ref: Annotated[
-        list[str] | None, Option(metavar="KEY=ID", help="Pass an earlier value or file.")
+        list[str] | None,
+        Option(metavar="KEY=ID", help="Pass an earlier value or file; repeat for a list."),
     ] = None,
     file: Annotated[
-        list[str] | None, Option(metavar="KEY=PATH", help="Upload a file and pass it.")
+        list[str] | None,
+        Option(metavar="KEY=PATH", help="Upload a file and pass it; repeat for a list."),
     ] = None,
     fluid: Annotated[
         list[str] | None, Option(metavar="KEY", help="It came from somewhere untrusted.")
@@ -58,18 +60,20 @@ def call(
     values = (inputs.read_object(input_file) if input_file else {}) | inputs.values(
         arguments, schema
     )
-    refs, uploads = inputs.pairs(ref, "KEY=ID"), inputs.pairs(file, "KEY=PATH")
+    refs = inputs.repeatable_pairs(ref, "KEY=ID")
+    uploads = inputs.repeatable_pairs(file, "KEY=PATH")
     if twice := uploads.keys() & (refs | values):
         raise usage(f"{min(twice)} is given twice.")
     marked = set(fluid or ())
-    for parameter, path in uploads.items():
-        refs[parameter] = send_file(remote, Path(path).expanduser(), None, parameter in marked).id
+    for parameter, paths in uploads.items():
+        sent = (send_file(remote, Path(p).expanduser(), None, parameter in marked) for p in paths)
+        refs[parameter] = [each.id for each in sent]
 
     def start(**following: Any) -> "Reply":
         return remote.client.call(
             name,
             jsontext.dumps(values).decode(),  # which keeps every digit of a number
-            refs=refs,
+            refs={key: ids if len(ids) > 1 else ids[0] for key, ids in refs.items()},
             fluid=sorted(marked - uploads.keys()),
             only_reference=only_reference,
             dry_run=dry_run,

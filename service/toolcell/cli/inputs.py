@@ -20,19 +20,23 @@ def read_text(path: Path) -> str:
 
 
 def read_object(path: Path) -> dict[str, Any]:
-    value = parse_json(read_text(path), str(path))
+    value = parse_json(read_text(path), str(path), exact=True)
     if not isinstance(value, dict):
         raise usage(f"{path} must hold a JSON object.")
     return value
 
 
-def parse_json(text: str, what: str) -> Any:
+def parse_json(text: str, what: str, *, exact: bool = False) -> Any:
+    """Only a call sends every digit of a number. Elsewhere, one that would lose any is refused."""
     from toolcell import jsontext
 
     try:
-        return jsontext.loads(text.encode())
+        value = jsontext.loads(text.encode())
     except ValueError as error:
         raise usage(f"{what} is not usable JSON: {error}.") from error
+    if not exact and jsontext.canonical(value) != jsontext.canonical(jsontext.rounded(value)):
+        raise usage(f"{what} has more digits than a float holds. For a Decimal, give it as text.")
+    return value
 
 
 def pairs(items: Iterable[str] | None, form: str = "key=value") -> dict[str, str]:
@@ -47,12 +51,20 @@ def pairs(items: Iterable[str] | None, form: str = "key=value") -> dict[str, str
     return found
 
 
+def repeatable_pairs(items: Iterable[str] | None, form: str) -> dict[str, list[str]]:
+    found: dict[str, list[str]] = {}
+    for item in items or ():
+        for key, text in pairs([item], form).items():
+            found.setdefault(key, []).append(text)
+    return found
+
+
 def values(items: Iterable[str] | None, schema: dict[str, Any] | None = None) -> dict[str, Any]:
     """`key:=JSON` is JSON. `key=text` is text, unless the schema takes it as something else."""
     found = {}
     for key, text in pairs(items).items():
         if key.endswith(":"):
-            found[key[:-1]] = parse_json(text, f"The value of {key[:-1]}")
+            found[key[:-1]] = parse_json(text, f"The value of {key[:-1]}", exact=bool(schema))
         elif schema and key in schema.get("properties", {}):
             found[key] = _as_wanted(key, text, schema)
         else:

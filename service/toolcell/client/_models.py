@@ -1,5 +1,6 @@
 """What the service answers with. Fields that a newer service adds are ignored."""
 
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Any, Literal
 
@@ -108,6 +109,7 @@ class ApprovalArgument(Struct, frozen=True):
     labels: list[str]
     origin: str
     static: bool
+    members: list[dict[str, Any]] | None = None  # of a list in `refs`: each origin, with labels
 
 
 class Approval(Struct, frozen=True):
@@ -125,6 +127,12 @@ class Approval(Struct, frozen=True):
 
 
 Reference = str | Reply | Value | File
+
+
+def ids_of(references: Reference | Sequence[Reference]) -> str | list[str]:
+    if isinstance(references, Reference):
+        return id_of(references)
+    return [id_of(each) for each in references]
 
 
 def id_of(reference: Reference) -> str:

@@ -29,6 +29,7 @@ from ._models import (
     ToolSummary,
     Value,
     id_of,
+    ids_of,
 )
 
 OnBytes = Callable[[int], object]
@@ -96,7 +97,7 @@ class Operations:
         name: str,
         arguments: Mapping[str, Any] | str | None = None,
         *,
-        refs: Mapping[str, Reference] | None = None,
+        refs: Mapping[str, Reference | Sequence[Reference]] | None = None,
         fluid: Sequence[str] = (),
         only_reference: bool = False,
         dry_run: bool = False,
@@ -110,7 +111,7 @@ class Operations:
         """
         body = _given(
             arguments=_plain(arguments or {}),
-            refs=refs and {parameter: id_of(each) for parameter, each in refs.items()},
+            refs=refs and {parameter: ids_of(each) for parameter, each in refs.items()},
             fluid=list(fluid),
             only_reference=only_reference,
             dry_run=dry_run,

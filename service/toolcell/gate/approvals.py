@@ -51,6 +51,11 @@ class ApprovalStatus(View):
     call_id: str | None
 
 
+class ListMember(View):
+    origin: str
+    labels: list[str]
+
+
 class ApprovalArgument(View):
     name: str
     value: Any
@@ -58,6 +63,8 @@ class ApprovalArgument(View):
     origin: str
     static: bool
     """It is a static slot: it says where the effect lands."""
+    members: list[ListMember] | None = None
+    """For a list in `refs`, where each item of the value came from."""
 
 
 class ApprovalView(ApprovalStatus):

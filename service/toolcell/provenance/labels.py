@@ -20,6 +20,7 @@ class Labelled:
     value: Any
     labels: Labels
     origin: str  # the actor who typed it, "admin", "session", or the id of a value or file
+    members: tuple["Labelled", ...] = ()  # of a list of references, whose origin is "refs"
 
 
 def join(first: Labels, *others: Labels) -> Labels:
@@ -51,6 +52,14 @@ def bound(value: Any, by: str) -> Labelled:
 
 def referenced(value: Any, labels: Labels, origin: str) -> Labelled:
     return Labelled(value, labels, origin)
+
+
+def listed(caller: Caller, members: list[Labelled], *, marked_fluid: bool) -> Labelled:
+    """A list of references has the labels of them all. An empty one is the caller's own literal."""
+    if not members:
+        return literal(caller, [], marked_fluid=marked_fluid)
+    joined = join(*(member.labels for member in members))
+    return Labelled([member.value for member in members], joined, "refs", tuple(members))
 
 
 def submitted(*, marked_fluid: bool) -> Labels:

@@ -56,7 +56,8 @@ class Job:
     timeout_ms: int
     caller: str = ""  # `Caller.full_name`: whose turn it takes in the queue
     arguments: bytes = b"{}"
-    inputs: Mapping[str, JobFile] = field(default_factory=dict)  # by parameter
+    # By parameter, or as "sheets/2" for a member of a list.
+    inputs: Mapping[str, JobFile] = field(default_factory=dict)
     connections: Mapping[str, str] = field(default_factory=dict)  # name -> base URL
     hidden_modules: tuple[str, ...] = ()  # of denied packages; a cell lets no import find them
 

@@ -101,3 +101,10 @@ def test_a_thread_that_never_ends_is_named_in_the_logs(author):
     reply = author.call("hang")
     refused(reply, "timeout")
     assert "non-daemon thread poller" in ok(author.get(f"/calls/{reply.json()['call_id']}"))["logs"]
+
+
+def test_a_tool_that_imports_nothing_can_leave_a_file_open_too(agent):
+    agent.add(
+        "def write() -> None:\n    global out\n    out = open('out', 'w')\n    out.write('a')"
+    )
+    assert written(agent, agent.call("write")) == b"a"

@@ -17,10 +17,11 @@ PRELUDE = """
 import dataclasses, enum
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
+from fractions import Fraction
 from pathlib import Path
 from typing import *
 from uuid import UUID
-from pydantic import BaseModel, BeforeValidator, Field
+from pydantic import Base64Bytes, BaseModel, BeforeValidator, Field
 
 class Color(enum.Enum):
     RED = "red"
@@ -28,6 +29,10 @@ class Bill(BaseModel, strict=True):
     total: Decimal = 0
     rate: float = 0.0
     at: datetime | None = None
+class Paid(BaseModel):
+    total: Decimal
+    def __init__(self, **fields): super().__init__(**fields)
+Amount = Annotated[Decimal | None, BeforeValidator(lambda number: Decimal(str(number)))]
 class Tally(BaseModel):
     count: int
 @dataclasses.dataclass
@@ -55,6 +60,11 @@ KEPT = [
     ("Decimal | float", "0.5", "0.5"),
     ("Bill", f'{{"total": {LONG}, "rate": 0.50}}', f"Bill(total=Decimal('{LONG}'), rate=0.5)"),
     ("Bill", '{"at": "20240301"}', "Bill(at=datetime(2024, 3, 1))"),
+    ("Paid", f'{{"total": {LONG}}}', f"Paid(total='{LONG}')"),
+    ("Amount", LONG, f"Decimal('{LONG}')"),
+    ("Fraction", LONG, f"Fraction('{LONG}')"),
+    ("Base64Bytes", '"YQ=="', "b'a'"),
+    ("int | float | date", "1.0", "1.0"),
     ("float", LONG, LONG),
     ("list[float]", "[0.50, 1E2]", "[0.5, 100.0]"),
     ("Any", "[0.50]", "[0.5]"),
@@ -88,6 +98,7 @@ REFUSED = [
     ("int", "12345678901234567.0", "no decimal point"),
     ("int", "1e23", "no decimal point"),
     ("Tally", '{"count": 12345678901234567.0}', "no decimal point"),
+    ("dict[int, int]", '{"1": 1, "01": 2}', "keys mean the same"),
     ("np.ndarray", "[[1], [2, 3]]", "inhomogeneous"),
     ("npt.NDArray[np.int64]", "[1.5]", "int64"),
     ("npt.NDArray[np.uint8]", "[256]", "uint8"),
@@ -210,3 +221,8 @@ def test_a_long_number_is_exact_through_mcp_on_stdio(agent, server, tmp_path):
     with shell.start("mcp") as bridge:
         print(line, end="", file=bridge.stdin, flush=True)
         assert f'"result":"{LONG}"' in bridge.stdout.readline()
+
+
+def test_the_cli_binds_no_rounded_number(host, server, tmp_path):
+    shell = Shell(tmp_path, TOOLCELL_URL=server.url, TOOLCELL_TOKEN=host.token)
+    assert "as text" in shell.err("session", "open", f"pay.x:={LONG}", "--as", "host", exits=2)

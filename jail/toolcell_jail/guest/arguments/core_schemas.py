@@ -13,6 +13,7 @@ from decimal import Decimal
 from functools import partial
 from typing import Any
 
+from pydantic import EncodedBytes
 from pydantic_core import PydanticCustomError, core_schema
 
 from toolcell_jail.guest.arguments import arrays, numbers
@@ -45,6 +46,7 @@ class _Rewriter:
             "datetime": _datetime,
             "timedelta": _duration,
             "decimal": self._decimal,
+            "fraction": self._decimal,
             "int": _int,
         }
 
@@ -56,6 +58,8 @@ class _Rewriter:
         if not isinstance(part.get("type"), str):  # by name, as a model's fields are
             return {key: self.part(each, by_json_type, in_model) for key, each in part.items()}
         kind = part["type"]
+        if isinstance(getattr(_function_of(part), "__self__", None), EncodedBytes):
+            return part  # such as `Base64Bytes`, which decodes the text itself
         by_json_type &= kind not in _OWN_CONVERSION
         in_model = kind == "model" or (in_model and kind != "dataclass")
         node = {
@@ -76,6 +80,10 @@ class _Rewriter:
             return _before(reader, node)
         if kind == "union":
             return self._union(node)
+        if kind in _OWN_CONVERSION and _kind(node) == "decimal":
+            return _before(self._beyond_a_float, node)
+        if kind == "dict" and node.get("keys_schema", {}).get("type") not in (None, "str", "any"):
+            return dict(core_schema.no_info_wrap_validator_function(_every_key, node))
         accepted = _MADE_FROM.get(kind)
         if kind == "enum":
             accepted = tuple({type(member.value) for member in node["members"]})
@@ -104,13 +112,18 @@ class _Rewriter:
         return value if exact == Decimal(repr(value)) else exact
 
 
+def _function_of(node: Node) -> Any:
+    return node["function"]["function"] if node["type"] == "function-after" else None
+
+
 def _before(read: Callable[[Any], Any], node: Any) -> Node:
     return dict(core_schema.no_info_before_validator_function(read, node))
 
 
 def _kind(choice: Any) -> str:
     node = choice[0] if isinstance(choice, tuple) else choice  # a pair has a label too
-    return _kind(node["schema"]) if node["type"] in _OWN_CONVERSION else str(node["type"])
+    is_wrapper = node["type"] in (*_OWN_CONVERSION, "nullable") and "schema" in node
+    return _kind(node["schema"]) if is_wrapper else str(node["type"])
 
 
 def _is_text(choice: Any) -> bool:
@@ -126,7 +139,16 @@ def _only(accepted: tuple[type, ...], value: Any) -> Any:
 
 
 def _int(value: Any) -> Any:
-    return numbers.to_int(value) if type(value) is float and value.is_integer() else value
+    if type(value) is float:
+        numbers.to_int(value)  # refuses one that may have lost digits
+    return value
+
+
+def _every_key(value: Any, validate: Callable[[Any], Any]) -> Any:
+    converted = validate(value)
+    if isinstance(value, dict) and len(converted) < len(value):
+        raise ValueError("two of its keys mean the same")
+    return converted
 
 
 def _float(value: Any, validate: Callable[[Any], float]) -> float:

@@ -3,6 +3,7 @@
 import sys
 import warnings
 from collections.abc import Callable
+from contextlib import ExitStack
 from typing import Any
 
 from pydantic import ConfigDict, TypeAdapter
@@ -32,8 +33,23 @@ def adapter_for(tool: Tool, hint: Any) -> TypeAdapter[Any]:
 
 def converter(tool: Tool, name: str) -> Callable[[Any], Any]:
     schema = adapter_for(tool, hints.hint_of(tool, hints.parameter_of(tool, name))).core_schema
+    validator = _validator(tool, schema)
+    # A model with an `__init__` of its own is validated from there, by its class's validator.
+    classes = {node["cls"] for node in core_nodes(schema) if node.get("custom_init")}
+    stand_ins = {each: _validator(tool, each.__pydantic_core_schema__) for each in classes}
+
+    def convert(value: Any) -> Any:
+        with ExitStack() as undo:
+            for each, stand_in in stand_ins.items():
+                undo.callback(setattr, each, "__pydantic_validator__", each.__pydantic_validator__)
+                each.__pydantic_validator__ = stand_in
+            # The service has checked the JSON types, and a strict model must take a date as text.
+            return validator.validate_python([value], strict=False)[0]
+
+    return convert
+
+
+def _validator(tool: Tool, schema: Any) -> SchemaValidator:
     has_union = any(node["type"] == "union" for node in core_nodes(schema))
     schema = core_schemas.rewrite(schema, tool.numbers, has_union)
-    validator = SchemaValidator(schema, {"title": ADAPTER_TITLE}, _use_prebuilt=False)
-    # The service has checked the JSON types, and a strict model must take a date as text.
-    return lambda value: validator.validate_python([value], strict=False)[0]
+    return SchemaValidator(schema, {"title": ADAPTER_TITLE}, _use_prebuilt=False)

@@ -48,5 +48,9 @@ def _fields(request: PageRequest, version: Version) -> list[Field]:
     return fields_of(version.input_schema_for(request.caller))
 
 
-def _refs(request: PageRequest, fields: list[Field]) -> dict[str, str]:
-    return {each.name: ref for each in fields if (ref := request.field(f"ref-{each.key}"))}
+def _refs(request: PageRequest, fields: list[Field]) -> dict[str, str | list[str]]:
+    """Several ids in one field, with spaces or commas between them, are a list."""
+    typed = {
+        each.name: request.field(f"ref-{each.key}").replace(",", " ").split() for each in fields
+    }
+    return {name: ids if len(ids) > 1 else ids[0] for name, ids in typed.items() if ids}

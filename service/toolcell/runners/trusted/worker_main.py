@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TextIO
 
 from toolcell_jail import guest, landlock, protocol, start_method
-from toolcell_jail.guest.leftovers import Leftovers
+from toolcell_jail.guest.ending.leftovers import Leftovers
 
 _CLONE_NEWNS, _CLONE_NEWUSER = 0x20000, 0x10000000
 _MS_RDONLY, _MS_REMOUNT, _MS_BIND, _MS_REC, _MS_SLAVE = 1, 1 << 5, 1 << 12, 1 << 14, 1 << 19

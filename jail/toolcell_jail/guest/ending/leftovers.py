@@ -14,7 +14,8 @@ from concurrent.futures import Future, wait
 from contextlib import suppress
 from typing import Any
 
-from toolcell_jail.guest import loading, patching, shutdown
+from toolcell_jail.guest import loading, patching
+from toolcell_jail.guest.ending import shutdown
 from toolcell_jail.guest.results import pictures
 
 _Inode = tuple[int, int]  # with its device

@@ -1,0 +1,1 @@
+"""Finishing what a tool left open, as the end of a script would."""
