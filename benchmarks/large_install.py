@@ -9,7 +9,7 @@ import math
 import random
 import sys
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
@@ -24,8 +24,9 @@ from toolcell.provenance.graph import value_of
 from toolcell.service import Service, Settings, open_service
 from toolcell.store import tables
 from toolcell.store.ids import first_id_at, new_id, now_ms
+from toolcell.submit.draft import Draft, PackageOptions
 from toolcell.submit.draft_files import draft_files
-from toolcell.submit.register import Draft, register
+from toolcell.submit.register import register
 from toolcell.submit.request import Submission
 from toolcell.tools.version import Version
 
@@ -50,7 +51,8 @@ def fill(
         policy = make_policy(quotas={"tools": tools})
         settings = Settings(data_dir, policy, database_url=database_url)
         async with open_service(settings) as service:
-            draft = await service.submitter.compile(AGENT, Submission(name="tidy", source=SOURCE))
+            submission = Submission(name="tidy", source=SOURCE)
+            draft = await service.submitter.prepare(AGENT, submission, PackageOptions("tidy"))
             versions = _add_tools(service, draft, tools)
             hub = _add_calls(service, versions, calls)
             service.call_stats.catch_up()
@@ -62,20 +64,18 @@ def fill(
 def _add_tools(service: Service, compiled: Draft, count: int) -> list[Version]:
     """One compile serves them all, since they differ only in name, description and a comment."""
 
-    def draft(number: int) -> Draft:
+    def variant(number: int) -> Draft:
         verb, noun = VERBS[number % len(VERBS)], NOUNS[number % len(NOUNS)]
         name, description = f"{verb}_{noun}_{number}", f"{verb.title()} the text of one {noun}."
         submission = Submission(name="tidy", source=f"# {name}\n{SOURCE}")
-        return replace(
-            compiled,
-            name=name,
-            files=draft_files(submission, service.policy.limits),
-            contract=msgspec.structs.replace(compiled.contract, description=description),
-            entry=Entry("submit", AGENT.workspace, AGENT.actor, {}, name),
-        )
+        draft = Draft(AGENT, submission, PackageOptions(name))
+        draft.files = draft_files(submission, service.policy.limits)
+        draft.authored_by, draft.build = compiled.authored_by, compiled.build
+        draft.contract = msgspec.structs.replace(compiled.contract, description=description)
+        return draft
 
     with service.record.transaction() as transaction:
-        return [register(transaction, AGENT, draft(number))[0] for number in range(count)]
+        return [register(transaction, AGENT, variant(number))[0] for number in range(count)]
 
 
 def _add_calls(service: Service, versions: list[Version], count: int) -> str:
