@@ -4,6 +4,7 @@ import sqlite3
 import subprocess
 import sys
 from contextlib import closing
+from types import SimpleNamespace
 
 import pytest
 
@@ -52,3 +53,11 @@ def test_bulk_writes_keep_the_log_short(database):
     assert database.files[1].stat().st_size < 6 << 20
     with closing(sqlite3.connect(database.file)) as other:
         assert other.execute("SELECT count(*) FROM chunks").fetchall() == [(24,)]
+
+
+def test_room_inside_a_file_that_cannot_shrink_counts_as_free(tmp_path, monkeypatch):
+    with closing(sqlite3.connect(tmp_path / "toolcell.db")) as old:
+        old.executescript("CREATE TABLE a AS SELECT zeroblob(8 << 20); DROP TABLE a")
+    monkeypatch.setattr(sqlite.shutil, "disk_usage", lambda _: SimpleNamespace(free=0, total=1))
+    with closing(Database(tmp_path)) as database:
+        assert 7 << 20 < database.free_space().free <= 8 << 20

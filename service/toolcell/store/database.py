@@ -53,6 +53,9 @@ class Database:
         event.listen(self.engine, "invalidate", self._note_disconnect)
         self._cache, self._cached_after_disconnects = Cache(), 0
         self._unfolded_bytes = self._spare_bytes = 0
+        if self.file:
+            with self.read() as connection:
+                self._spare_bytes = sqlite.spare_bytes(connection)
 
     @property
     def files(self) -> list[Path]:

@@ -60,12 +60,17 @@ def checkpoint(connection: Connection) -> int:
     the database (the "WAL-reset bug"). So automatic checkpoints, which take no such lock, are off.
     The one at close is safe: it runs only when no other connection is open, in any process.
 
-    Returns the bytes that are free inside the database's file, less what is left in the log.
+    Returns `spare_bytes`, less what is left in the log.
     """
     _, logged, copied = connection.exec_driver_sql("PRAGMA wal_checkpoint(PASSIVE)").one()
+    return spare_bytes(connection, pages_to_come=logged - copied)
+
+
+def spare_bytes(connection: Connection, pages_to_come: int = 0) -> int:
+    """The room inside the database's file. One that 0.1.0 created never gives it back."""
     query = "SELECT freelist_count, page_size FROM pragma_freelist_count, pragma_page_size"
     free_pages, page_size = connection.exec_driver_sql(query).one()
-    return int((free_pages - logged + copied) * page_size)
+    return int((free_pages - pages_to_come) * page_size)
 
 
 def sync_log(file: Path) -> None:
