@@ -110,6 +110,43 @@ def test_a_violation_at_compile_registers_nothing_and_is_recorded(agent, admin):
     assert "create_connection" in admin.get(f"/admin/calls/{violation['id']}").text
 
 
+def test_a_decision_concerns_its_own_version(agent, admin):
+    def decide(version, decision):
+        ok(admin.post(f"/admin/versions/{version['id']}/{decision}"))
+
+    def flagged():
+        listed = ok(admin.get("/tools/peek/versions"))["items"]
+        numbers = sorted(each["version"] for each in listed if each["flagged"])
+        waiting = [each["version"] for each in ok(admin.get("/admin/inbox"))["flagged"]]
+        assert waiting == [
+            each["version"] for each in listed if each["flagged"] and each["current"]
+        ]
+        return numbers
+
+    first = agent.add("def peek() -> int: return 1")
+    second = agent.add("import os\ndef peek() -> int: return os.system('true')")
+    refused(agent.call("peek"), "jail_violation")
+    decide(first, "endorse")
+    assert flagged() == [2]
+
+    third = agent.add("def peek() -> int: return 3")
+    decide(first, "release")
+    assert flagged() == [2, 3]
+    decide(third, "endorse")
+    assert flagged() == [2]
+    ok(agent.post("/tools/peek/rollback", json={"version": 2}))
+    assert flagged() == [2]
+
+    decide(second, "release")
+    refused(agent.call("peek"), "jail_violation")
+    ok(agent.post("/tools/peek/rollback", json={"version": 3}))
+    assert flagged() == [2, 3]
+    decide(second, "release")
+    assert flagged() == []
+    decide(first, "quarantine")
+    assert flagged() == [1]
+
+
 def test_egress_quarantines_the_version_until_an_admin_releases_it(agent, admin):
     with Listener() as listener:
         source = dial(listener.server_port)

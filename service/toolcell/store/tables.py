@@ -15,6 +15,7 @@ from sqlalchemy import (
     Text,
     TypeDecorator,
     UniqueConstraint,
+    false,
     text,
 )
 
@@ -96,7 +97,7 @@ tools = Table(
     required("owner"),
     required("version_id"),
     required("retired", Boolean),
-    required("flagged", Boolean),
+    required("flagged", Boolean),  # carries a version's flag on to whichever becomes current
     required("pinned", Boolean),
     optional("package"),
     required("updated_at", BigInteger),
@@ -132,6 +133,7 @@ reviews = Table(
     optional("endorsed_by"),
     optional("quarantine_reason", Json),
     required("violations", Integer),  # since the last release
+    Column("flagged", Boolean, nullable=False, server_default=false()),
     required("updated_at", BigInteger),
 )
 

@@ -16,10 +16,16 @@ from toolcell.store.database import invalidate
 from toolcell.store.ids import now_ms
 from toolcell.store.tables import packages, tools, versions
 from toolcell.tools.contract import Contract, weakening
-from toolcell.tools.version import Build, Version, load_version, rules_of, select_versions
+from toolcell.tools.version import (
+    IS_CURRENT,
+    Build,
+    Version,
+    load_version,
+    rules_of,
+    select_versions,
+)
 from toolcell.tools.views import VersionSummary, summary
 
-IS_CURRENT = tools.c.version_id == versions.c.id
 _IN_DISABLED_PACKAGE = exists().where(
     packages.c.workspace == tools.c.workspace,
     packages.c.name == tools.c.package,

@@ -15,9 +15,9 @@ from toolcell.store import blobs
 from toolcell.store.database import invalidate, upsert
 from toolcell.store.ids import now_ms
 from toolcell.store.tables import reviews, tools, versions
-from toolcell.tools.catalog import IS_CURRENT, change_tool, make_current, version_by_id
+from toolcell.tools.catalog import change_tool, make_current, version_by_id
 from toolcell.tools.diffs import placeholder, version_diff
-from toolcell.tools.version import Version, select_versions
+from toolcell.tools.version import IS_CURRENT, IS_FLAGGED, Version, select_versions
 from toolcell.tools.views import VersionSummary, summary
 
 ReviewState = Literal["current", "unreviewed", "flagged", "quarantined"]
@@ -27,7 +27,7 @@ _IN_STATE = {
     "current": IS_CURRENT,
     "unreviewed": _LIVE & (versions.c.authored_by != "human") & reviews.c.endorsed_by.is_(None),
     "quarantined": reviews.c.quarantine_reason.is_not(None),
-    "flagged": _LIVE & tools.c.flagged,
+    "flagged": _LIVE & IS_FLAGGED,
 }
 
 
@@ -89,7 +89,7 @@ class Review:
         return version_diff(old, new, partial(self.sources, caller))
 
     def endorse(self, caller: Caller, version_id: str) -> Version:
-        """Take `unreviewed_code` off its future results, and the flag off its tool."""
+        """Take `unreviewed_code` off its future results, and clear its flag."""
         return self._decide(caller, version_id, "endorse", "", endorsed_by=caller.actor)
 
     def quarantine(self, caller: Caller, version_id: str, reason: str) -> Version:
@@ -126,10 +126,10 @@ class Review:
         self, caller: Caller, version_id: str, kind: EntryKind, reason: str, **changes: Any
     ) -> Version:
         version = self.version(caller, version_id)
-        detail = {"digest": version.digest, "reason": reason}
+        detail, flagged = {"digest": version.digest, "reason": reason}, kind == "quarantine"
         with self._record.transaction() as transaction:
-            _change_review(transaction.connection, version, **changes)
-            _flag(transaction.connection, version, flagged=kind == "quarantine")
+            _change_review(transaction.connection, version, flagged=flagged, **changes)
+            _decide_for_tool(transaction.connection, version, flagged=flagged)
             invalidate(transaction.connection)
             transaction.add(
                 Entry(kind, caller.workspace, caller.actor, detail, version.name, version.id)
@@ -148,9 +148,9 @@ def as_seen(version: Version, digest: str) -> Version:
 def count_violation(
     transaction: Transaction, version: Version, violation: ToolcellError, policy: Quarantine | None
 ) -> None:
-    """Flag the tool. With a `policy`, quarantine the version once it has had its chances."""
+    """Flag the version. With a `policy`, quarantine it once it has had its chances."""
     connection, kind = transaction.connection, violation.details["kind"]
-    _flag(connection, version, flagged=True)
+    _flag(connection, version)
     if policy is None:
         return
     count = _change_review(connection, version, violations=reviews.c.violations + 1)
@@ -178,9 +178,19 @@ def _change_review(connection: Connection, version: Version, **changes: Any) -> 
     return int(connection.execute(change.returning(reviews.c.violations)).scalar_one())
 
 
-def _flag(connection: Connection, version: Version, *, flagged: bool) -> None:
-    change = (
-        update(tools).filter_by(id=version.tool_id, flagged=not flagged).values(flagged=flagged)
-    )
-    if connection.execute(change).rowcount:  # or each violation would empty every cache
-        invalidate(connection)
+def _flag(connection: Connection, version: Version) -> None:
+    key = {"workspace": version.workspace, "digest": version.digest}
+    upsert(connection, reviews, key | {"violations": 0, "updated_at": now_ms()})
+    changes = (update(reviews).filter_by(**key), update(tools).filter_by(id=version.tool_id))
+    unflagged = [each.filter_by(flagged=False).values(flagged=True) for each in changes]
+    if sum(connection.execute(each).rowcount for each in unflagged):
+        invalidate(connection)  # only then, or each violation would empty every cache
+
+
+def _decide_for_tool(connection: Connection, version: Version, *, flagged: bool) -> None:
+    """A decision reaches the tool if it is about the current code, or clears its last flag."""
+    ids = select_versions().with_only_columns(versions.c.id).where(tools.c.id == version.tool_id)
+    is_current = connection.scalar(ids.where(IS_CURRENT, versions.c.digest == version.digest))
+    was_last = version.flagged and not connection.scalar(ids.where(reviews.c.flagged))
+    if is_current or was_last:
+        connection.execute(update(tools).filter_by(id=version.tool_id).values(flagged=flagged))

@@ -20,6 +20,10 @@ from toolcell.store import blobs
 from toolcell.store.tables import reviews, slots, tools, versions
 from toolcell.tools.contract import Contract
 
+IS_CURRENT = tools.c.version_id == versions.c.id
+# A flag passes to the current version too, or an agent could shed it with an edit or a rollback.
+IS_FLAGGED = reviews.c.flagged.is_(True) | (IS_CURRENT & tools.c.flagged)
+
 
 class Tested(msgspec.Struct, frozen=True):
     """One of a manifest's tests, which passed."""
@@ -150,8 +154,9 @@ def select_versions() -> Select[Any]:
     return (
         select(
             *(column for column in versions.c if column.name != "people_only"),
-            *tools.c["name", "owner", "session", "package", "retired", "flagged", "pinned"],
-            (tools.c.version_id == versions.c.id).label("current"),
+            *tools.c["name", "owner", "session", "package", "retired", "pinned"],
+            IS_FLAGGED.label("flagged"),
+            IS_CURRENT.label("current"),
             *reviews.c["endorsed_by", "quarantine_reason"],
         )
         .join_from(versions, tools, tools.c.id == versions.c.tool_id)
@@ -169,7 +174,7 @@ def live_tools(
     query = select_versions().where(
         tools.c.workspace == workspace,
         tools.c.session == session,
-        tools.c.version_id == versions.c.id,
+        IS_CURRENT,
         ~tools.c.retired,
         *(tools.c[column].in_(values) for column, values in among.items()),
     )

@@ -33,7 +33,7 @@ class VersionSummary(View):
     endorsed: bool
     quarantined: bool
     flagged: bool
-    """Some version of this tool caused a violation, and no admin has looked since."""
+    """It caused a violation, or replaced a version that did, and no admin has cleared it."""
 
 
 class VersionView(VersionSummary):

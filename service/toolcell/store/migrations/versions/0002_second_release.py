@@ -10,6 +10,7 @@ down_revision = "0001"
 
 
 def upgrade() -> None:
+    _flag_versions()
     op.create_table(
         "invalidations",
         sa.Column("epoch", sa.BigInteger(), primary_key=True, autoincrement=False),
@@ -65,3 +66,18 @@ def _add_usage() -> None:
         for (workspace, name), size in held.items()
     ]
     op.bulk_insert(usage, rows)
+
+
+def _flag_versions() -> None:
+    """Only tools had flags. An endorsement is taken to have cleared one if its tool has none."""
+    op.add_column(
+        "reviews", sa.Column("flagged", sa.Boolean(), nullable=False, server_default=sa.false())
+    )
+    op.execute("""
+        UPDATE reviews SET flagged = TRUE
+        WHERE quarantine_reason IS NOT NULL OR violations > 0 AND (endorsed_by IS NULL OR EXISTS (
+            SELECT 1 FROM versions JOIN tools ON tools.id = versions.tool_id
+            WHERE versions.workspace = reviews.workspace AND versions.digest = reviews.digest
+            AND tools.flagged
+        ))
+    """)
