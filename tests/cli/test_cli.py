@@ -271,7 +271,7 @@ def test_a_connection_is_defined_granted_and_revoked(shell):
     assert "s3cret" not in shell.err(*define, "--bearer-env", "s3cret-value", exits=2)
     shown = shell.out(*define, "--bearer-env", "CRM_TOKEN")
     assert "bearer" in shown and "s3cret" not in shown
-    shell.run("connection", "grant", "crm", "lookup", "--as", "admin")
+    shell.run("connection", "grant", "crm", "lookup", "--owner", "agent:cli", "--as", "admin")
     assert "tool:lookup" in shell.out("connection", "list", "--as", "admin")
     shell.run("connection", "revoke", "crm", "lookup", "--as", "admin")
     assert shell.json("connection", "show", "crm", "--as", "admin")["grants"] == []

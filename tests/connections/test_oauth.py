@@ -68,6 +68,7 @@ def test_the_example_reads_and_with_approval_writes(api, server, admin, agent, h
     connect(api, admin, {"tool": name, "writes": True})
     terms = {"connections": ["helpdesk"], "mode": "write", "static_params": ["ticket", "to"]}
     agent.add(example(api, f"{name}.py"), **terms)
+    api.grant()
     with host.session(bind={f"{name}.ticket": 7, f"{name}.to": "zoe@example.com"}) as session:
 
         def reply():

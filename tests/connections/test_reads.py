@@ -191,7 +191,7 @@ def test_a_grant_to_an_agent_covers_only_the_tools_that_it_owns(api, admin, user
 
 
 def test_a_session_cannot_earn_a_grant_by_naming_its_private_tool(api, admin, user):
-    api.connect(admin)
+    api.connect(admin, grant={"tool": "use", "owner": "agent:triage"})
     with user("host", "app").session() as session:
         api.add_tool(session, READ)
         refused(session.call("use"), "grant_required")

@@ -58,19 +58,35 @@ class MockApi(ThreadingHTTPServer):
     def hang(self, seen):
         self.closing.wait(30)
 
+    _grant = None
+
     def connect(self, admin, *, grant=None, **fields):
         """Define this API as the connection `helpdesk`, and grant it."""
         auth = {"type": "bearer", "token": TOKEN}
         definition = {"base_url": self.url, "auth": auth, "allow_private": True} | fields
         ok(admin.put("/admin/connections/helpdesk", json=definition))
-        if grant != {}:
-            ok(admin.post("/admin/connections/helpdesk/grants", json=grant or {"tool": "use"}))
+        self._grant = None if grant == {} else (admin, grant or {"tool": "use"})
+        self.grant()
+
+    def grant(self):
+        """Make the grant that `connect` was given, unless it must wait for its tool."""
+        if self._grant:
+            admin, grant = self._grant
+            if (
+                "tool" not in grant
+                or "owner" in grant
+                or admin.get(f"/tools/{grant['tool']}").is_success
+            ):
+                ok(admin.post("/admin/connections/helpdesk/grants", json=grant))
+                self._grant = None
 
     def add_tool(self, author, body, *, takes="", imports="requests", **fields):
         """Submit the tool `use`, whose body may refer to `API`."""
         indented = textwrap.indent(textwrap.dedent(body).strip(), "    ")
         source = f"import {imports}\nAPI = {self.url!r}\ndef use({takes}):\n{indented}\n"
-        return author.add(source, **{"name": "use", "connections": ["helpdesk"]} | fields)
+        tool = author.add(source, **{"name": "use", "connections": ["helpdesk"]} | fields)
+        self.grant()
+        return tool
 
     def answer(self, seen):
         path = urlsplit(seen.target).path

@@ -78,12 +78,16 @@ def grant(
     name: str,
     grantee: Grantee,
     writes: Annotated[bool, Option("--writes", help="Its write routes too.")] = False,
+    owner: Annotated[
+        str | None,
+        Option(metavar="ROLE:NAME", help="Who will submit a tool that is not there yet."),
+    ] = None,
 ) -> None:
     """Let tools use a connection's reads."""
     kind, who = _kind_and_name(grantee)
     done = f"Granted {'reads and writes' if writes else 'reads'} on {name} to {kind}:{who}."
     path = route("/admin/connections/{}/grants", name)
-    remote.change("POST", path, {kind: who, "writes": writes}, done=done)
+    remote.change("POST", path, {kind: who, "writes": writes, "owner": owner}, done=done)
 
 
 @connection.command()

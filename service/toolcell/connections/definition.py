@@ -1,7 +1,8 @@
 """What an admin says about a connection and its grants, and what is shown back."""
 
+import re
 from datetime import datetime
-from typing import Annotated, Literal, Self
+from typing import Annotated, Final, Literal, Self
 
 import httpx
 from pydantic import AfterValidator, Field, StringConstraints, model_validator
@@ -127,9 +128,14 @@ class NewConnection(ConnectionSpec):
     """Leave it out to keep the stored credential."""
 
 
+_OWNER: Final = re.compile(r"(agent|human|admin):[\w.:@-]+")
+
+
 class NewGrant(Request):
     tool: Name | None = None
-    """The workspace's tool of this name, now or later. Never a session's private tool."""
+    """The workspace's tool of this name. Never a session's private tool."""
+    owner: Annotated[str, StringConstraints(max_length=100)] | None = None
+    """Whose tool that must be, such as `agent:triage`. Needed if the tool does not exist yet."""
     agent: Annotated[str, StringConstraints(pattern=r"^[\w.:@-]{1,100}$")] | None = None
     """Every tool that the agent of this name owns."""
     sessions_of: Name | None = None
@@ -140,16 +146,19 @@ class NewGrant(Request):
     def _has_one_grantee(self) -> Self:
         if sum(each is not None for each in (self.tool, self.agent, self.sessions_of)) != 1:
             raise ValueError("give one of `tool`, `agent` and `sessions_of`")
+        if self.owner is not None and not (self.tool and _OWNER.fullmatch(self.owner)):
+            raise ValueError("`owner` goes with `tool`, and is ROLE:NAME, such as agent:triage")
         return self
 
     @property
     def grantee(self) -> str:
-        [(kind, name)] = self.model_dump(exclude={"writes"}, exclude_none=True).items()
+        [(kind, name)] = self.model_dump(exclude={"writes", "owner"}, exclude_none=True).items()
         return f"{kind}:{name}"
 
 
 class GrantView(View):
     grantee: str
+    owner: str | None
     writes: bool
     granted_by: str
     created_at: datetime

@@ -28,6 +28,7 @@ from toolcell.store.database import invalidate, upsert
 from toolcell.store.ids import now_ms
 from toolcell.store.keys import Keys
 from toolcell.store.tables import connections, grants
+from toolcell.tools.catalog import owner_of
 from toolcell.tools.version import Version
 
 _SMALL_BODY: Final = 64 * KB  # redacting a larger one would hold up the event loop
@@ -94,11 +95,14 @@ class Connections:
     def grant(self, caller: Caller, name: str, new: NewGrant) -> ConnectionView:
         caller.require("administer")
         where = {"workspace": caller.workspace, "connection": name, "grantee": new.grantee}
-        columns = {"writes": new.writes, "granted_by": caller.actor, "created_at": now_ms()}
+        terms = {"writes": new.writes, "owner": new.owner}
+        columns = terms | {"granted_by": caller.actor, "created_at": now_ms()}
         with self._record.transaction() as transaction:
             self._vault.find(transaction.connection, caller.workspace, name, lock=True)
+            if new.tool:
+                _check_owner(new, owner_of(transaction.connection, caller.workspace, new.tool))
             upsert(transaction.connection, grants, where | columns, **columns)
-            _note(transaction, caller, name, "grant", grantee=new.grantee, writes=new.writes)
+            _note(transaction, caller, name, "grant", grantee=new.grantee, **terms)
         return self.show(caller, name)
 
     def revoke(self, caller: Caller, name: str, grantee: str) -> None:
@@ -123,6 +127,7 @@ class Connections:
         rows = await self._database.cached(
             ("grants", workspace, grantees), lambda sql: sql.execute(query).all()
         )
+        rows = [row for row in rows if row.owner in (None, version.owner)]
         known, found = await self._known(workspace), {}
         for name in version.contract.connections:
             held = [row.writes for row in rows if row.connection == name]
@@ -173,6 +178,19 @@ def _grantees(tool: str, owner: str) -> tuple[str, ...]:
     if owner.startswith("session:"):
         return (f"sessions_of:{owner.partition('@')[2].partition(':')[2]}",)
     return (f"tool:{tool}", owner)
+
+
+def _check_owner(new: NewGrant, actual: str | None) -> None:
+    """A name that exists stays with its owner, even once retired. Anyone can take a free one."""
+    if actual is None and new.owner is None:
+        raise ToolcellError(
+            "invalid_request",
+            f"There is no tool {new.tool!r} yet, and any agent could take that name. Submit it "
+            "first, or give the `owner` who will, such as agent:triage.",
+        )
+    if actual and new.owner not in (None, actual):
+        message = f"The tool {new.tool!r} belongs to {actual}, not to {new.owner}."
+        raise ToolcellError("invalid_request", message)
 
 
 def _credential_for(new: NewConnection, old: Stored | None) -> Credential:

@@ -369,6 +369,7 @@ grants = Table(
     key("connection"),
     key("grantee"),  # "tool:NAME" or an actor
     required("writes", Boolean),
+    optional("owner"),  # whose tool it must be; a tool that existed at the time needs none
     required("granted_by"),
     required("created_at", BigInteger),
 )

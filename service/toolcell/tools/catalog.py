@@ -163,6 +163,13 @@ def current_builds(connection: Connection, workspace: str) -> list[tuple[str, Bu
     return [(name, msgspec.convert(build, Build), trusted) for name, build, trusted in rows]
 
 
+def owner_of(connection: Connection, workspace: str, name: str) -> str | None:
+    """Who holds this name among the workspace's shared tools, retired or not."""
+    query = select(tools.c.owner).filter_by(workspace=workspace, session="", name=name)
+    owner: str | None = connection.scalar(query)
+    return owner
+
+
 def check_may_change(caller: Caller, name: str, owner: str) -> None:
     over_agents = "submit trusted tools" in caller.rights and is_agent(owner)
     if owner != caller.actor and caller.role != "admin" and not over_agents:

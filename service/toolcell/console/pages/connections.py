@@ -70,6 +70,7 @@ def delete(request: PageRequest) -> Response:
 @pages.post("/settings/connections/{subject}/grant", back=connection_page)
 def grant(request: PageRequest) -> Response:
     new = {request.field("kind"): request.field("to"), "writes": request.field("may") == "write"}
+    new["owner"] = request.field("owner") or None
     name = request.service.connections.grant(
         request.caller, request.subject, NewGrant.model_validate(new)
     ).name

@@ -10,6 +10,7 @@ down_revision = "0001"
 
 
 def upgrade() -> None:
+    _name_the_owners_of_grants()
     _flag_versions()
     op.create_table(
         "invalidations",
@@ -80,4 +81,17 @@ def _flag_versions() -> None:
             WHERE versions.workspace = reviews.workspace AND versions.digest = reviews.digest
             AND tools.flagged
         ))
+    """)
+
+
+def _name_the_owners_of_grants() -> None:
+    """A grant that waits for its tool would go to anyone. Now only its admin can take it up."""
+    op.add_column("grants", sa.Column("owner", sa.Text(), nullable=True))
+    op.execute("""
+        UPDATE grants SET owner = granted_by
+        WHERE substr(grantee, 1, 5) = 'tool:' AND NOT EXISTS (
+            SELECT 1 FROM tools
+            WHERE tools.workspace = grants.workspace AND tools.session = ''
+            AND tools.name = substr(grants.grantee, 6)
+        )
     """)
