@@ -90,7 +90,7 @@ class Service:
         self.gate = Gate(record, policy, self.liveness)
         self.approvals = Approvals(record, self.gate)
         self.packages = Packages(record, self.keys)
-        self.skills = Skills(database)
+        self.skills = Skills(database, self.files)
         self.connections = Connections(record, self.keys, policy)
         runners: dict[str, Runner] = {"jail": jail, "trusted": trusted}
         self.calls = CallPipeline(

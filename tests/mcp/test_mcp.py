@@ -205,7 +205,10 @@ async def test_a_packages_skills_and_tools_are_served_while_it_is_enabled(client
         "skills/other/SKILL.md": "---\ndescription: Something else.\n---\n",
     }
     files = [{"path": path, "content": content} for path, content in folder.items()]
+    files.append({"path": "skills/other/a.pdf", "content": "AP8=", "encoding": "base64"})
     ok(admin.post("/packages", json={"files": files}))
+    [pdf] = (await client.read_resource("toolcell:///skill/sums/other/a.pdf")).contents
+    assert (pdf.blob, pdf.mime_type) == ("AP8=", "application/pdf")
     (skill,) = good(await manage(client, "search", query="invoice"))["skills"]
     text = good(await manage(client, "read", id=skill["id"]))["text"]
     assert "Use sums_add." in text

@@ -40,7 +40,7 @@ TABLES = {
     "auth": {"tokens", "sign_ins"},
     "connections": {"connections", "grants"},
     "gate": {"approvals"},
-    "packages": {"packages", "schedules"},
+    "packages": {"packages", "schedules", "skill_files"},
     "provenance": {"files", "edges", "marks"},
     "store": {"install", "invalidations", "chunks", "loose_blobs", "usage"},
     "submit": {"dependencies", "first_authors"},

@@ -1,14 +1,21 @@
 """Packages and manifests for tests."""
 
+import base64
 import textwrap
 
 
 def push(user, toml, files, **fields):
-    """Push the package `shop`, unless `toml` names another. `files` maps paths to text."""
+    """Push the package `shop`, unless `toml` names another. `files` maps paths to contents."""
     toml = textwrap.dedent(toml)
     texts = {"package.toml": toml if toml.startswith("name") else f'name = "shop"\n{toml}', **files}
-    sent = [{"path": path, "content": textwrap.dedent(text)} for path, text in texts.items()]
+    sent = [{"path": path, **_encoded(content)} for path, content in texts.items()]
     return user.post("/packages", json={"files": sent, **fields})
+
+
+def _encoded(content):
+    if isinstance(content, bytes):
+        return {"content": base64.b64encode(content).decode(), "encoding": "base64"}
+    return {"content": textwrap.dedent(content)}
 
 
 def closed(**properties):

@@ -3,7 +3,10 @@
 import asyncio
 from typing import Any
 
+from fastapi import Response
+
 from toolcell.api.routing import CallerDep, Done, ServiceDep, guarded_router
+from toolcell.api.values import BYTES, as_download
 from toolcell.models import Page, Request
 from toolcell.packages.folder import Push
 from toolcell.packages.skills import SkillSummary, SkillView
@@ -72,3 +75,14 @@ def list_skills(service: ServiceDep, caller: CallerDep) -> Page[SkillSummary]:
 @router.get("/skills/{package}/{skill}")
 def read_skill(service: ServiceDep, caller: CallerDep, package: str, skill: str) -> SkillView:
     return service.skills.read(caller, package, skill)
+
+
+@router.get(
+    "/skills/{package}/{skill}/{path:path}", response_class=Response, responses={200: BYTES}
+)
+def download_skill_file(
+    service: ServiceDep, caller: CallerDep, package: str, skill: str, path: str
+) -> Response:
+    """One file of a skill's folder, text or binary."""
+    content = service.skills.contents(caller, package, skill, path)
+    return Response(content, 200, as_download(path), "application/octet-stream")

@@ -17,9 +17,9 @@ from toolcell.provenance.values import ValueView
 router = guarded_router("values, files and sessions")
 
 _BINARY = {"type": "string", "format": "binary"}
-_BYTES = {"content": {"application/octet-stream": {"schema": _BINARY}}}
+BYTES = {"content": {"application/octet-stream": {"schema": _BINARY}}}
 _FORM = {"type": "object", "properties": {"file": _BINARY}, "required": ["file"]}
-_UPLOAD = {"content": _BYTES["content"] | {"multipart/form-data": {"schema": _FORM}}}
+_UPLOAD = {"content": BYTES["content"] | {"multipart/form-data": {"schema": _FORM}}}
 
 
 class Endorsement(models.Request):
@@ -86,14 +86,12 @@ def show_file(service: ServiceDep, caller: CallerDep, file_id: str) -> FileReply
     return FileReply(file=service.files.find(caller, file_id).view())
 
 
-@router.get("/files/{file_id}/content", response_class=StreamingResponse, responses={200: _BYTES})
+@router.get("/files/{file_id}/content", response_class=StreamingResponse, responses={200: BYTES})
 async def download_file(service: ServiceDep, caller: CallerDep, file_id: str) -> StreamingResponse:
     file = await asyncio.to_thread(service.files.find, caller, file_id)
     await service.files.check(file)  # while a refusal can still be sent
-    headers = {
+    headers = as_download(file.path) | {
         "Content-Length": str(file.size),
-        "Content-Disposition": f"attachment; filename*=UTF-8''{quote(file.name, safe='')}",
-        "X-Content-Type-Options": "nosniff",
         "Toolcell-Labels": ",".join(sorted(file.labels)),
     }
     return StreamingResponse(service.files.contents(file), 200, headers, "application/octet-stream")
@@ -109,3 +107,12 @@ def open_session(service: ServiceDep, caller: CallerDep, session: NewSession) ->
 def end_session(service: ServiceDep, caller: CallerDep, session_id: str) -> Done:
     service.tokens.end_session(caller, session_id)
     return Done()
+
+
+def as_download(path: str) -> dict[str, str]:
+    """Headers that make a browser save a file, and never show it as a page."""
+    name = quote(path.rpartition("/")[2], safe="")
+    return {
+        "Content-Disposition": f"attachment; filename*=UTF-8''{name}",
+        "X-Content-Type-Options": "nosniff",
+    }

@@ -8,6 +8,7 @@ from toolcell import jsontext
 from toolcell.caller import Caller
 from toolcell.errors import ToolcellError
 from toolcell.management_tool.replies import ModelReply
+from toolcell.packages.skills import SkillView
 from toolcell.provenance.files import File
 from toolcell.provenance.values import provenance_json
 from toolcell.service import Service
@@ -22,7 +23,17 @@ def skills_by_id(service: Service, caller: Caller) -> dict[str, str]:
     return {f"{_SKILL}{skill.package}/{skill.name}": skill.description for skill in skills}
 
 
+async def resolve(service: Service, caller: Caller, wanted: str) -> str:
+    """A skill's binary file stands for the caller's copy of it. Any other id stands for itself."""
+    if wanted.startswith(_SKILL):
+        skill, path = await asyncio.to_thread(_find_skill, service, caller, wanted)
+        if path in skill.binary_files:
+            return (await service.skills.copy(caller, skill, path)).id
+    return wanted
+
+
 async def read(service: Service, caller: Caller, wanted: str, offset: int) -> ModelReply:
+    wanted = await resolve(service, caller, wanted)
     if wanted.startswith("file_"):
         file = await asyncio.to_thread(service.files.find, caller, wanted)
         return ModelReply.of(
@@ -49,16 +60,18 @@ def text_of(service: Service, caller: Caller, wanted: str) -> tuple[str, dict[st
     return text, {"value_id": None, "tainted": bool(entry.labels), "labels": entry.labels}
 
 
-def _skill_text(service: Service, caller: Caller, wanted: str) -> str:
+def _find_skill(service: Service, caller: Caller, wanted: str) -> tuple[SkillView, str]:
     package, _, within = wanted.removeprefix(_SKILL).partition("/")
     name, _, path = within.partition("/")
-    skill = service.skills.read(caller, package, name)
-    if not path:
-        others = "".join(f"\nAlso in this skill: {wanted}/{other}" for other in skill.files)
-        return skill.text + others
-    if path not in skill.files:
-        raise ToolcellError("not_found", f"The skill has no file {path!r}.")
-    return skill.files[path]
+    return service.skills.read(caller, package, name), path
+
+
+def _skill_text(service: Service, caller: Caller, wanted: str) -> str:
+    skill, path = _find_skill(service, caller, wanted)
+    if path:
+        return service.skills.contents(caller, skill.package, skill.name, path).decode()
+    others = [*skill.files, *skill.binary_files]
+    return skill.text + "".join(f"\nAlso in this skill: {wanted}/{other}" for other in others)
 
 
 async def file_part(service: Service, file: File, offset: int, size: int) -> bytes:

@@ -12,7 +12,7 @@ from mcp_types.version import is_version_at_least
 from toolcell import admission
 from toolcell.caller import Caller
 from toolcell.errors import ToolcellError
-from toolcell.management_tool.read import file_part, skills_by_id, text_of
+from toolcell.management_tool.read import file_part, resolve, skills_by_id, text_of
 from toolcell.management_tool.replies import ModelReply
 from toolcell.mcp.convert import PROVENANCE_KEY
 from toolcell.policy import MB
@@ -61,7 +61,7 @@ def listing(service: Service, caller: Caller) -> types.ListResourcesResult:
 async def read(service: Service, caller: Caller, uri: str) -> types.ReadResourceResult:
     if not uri.startswith(_SCHEME):
         raise ToolcellError("not_found", f"A resource's address starts with {_SCHEME}.")
-    wanted = unquote(uri.removeprefix(_SCHEME))
+    wanted = await resolve(service, caller, unquote(uri.removeprefix(_SCHEME)))
     if not wanted.startswith("file_"):
         text, provenance = await asyncio.to_thread(text_of, service, caller, wanted)
         return types.ReadResourceResult(

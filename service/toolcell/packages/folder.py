@@ -16,7 +16,7 @@ from toolcell.packages.manifest import (
     ToolOptions,
     read_package_manifest,
 )
-from toolcell.packages.skills import Skill, read_skills
+from toolcell.packages.skills import MAIN_FILE, Skill, read_skills
 from toolcell.policy import KB, MB
 from toolcell.submit.draft import PackageOptions
 from toolcell.submit.request import Submission, SubmittedFile
@@ -51,6 +51,7 @@ class Folder:
     manifest: PackageManifest
     tools: list[PackagedTool]
     skills: dict[str, Skill]
+    binary_files: dict[str, bytes]  # of its skills, by path
 
     @property
     def digest(self) -> str:
@@ -112,10 +113,12 @@ def read_folder(push: Push) -> Folder:
         )
         return PackagedTool(path, submission, package_options, options)
 
-    skills = read_skills({p: _text(file) for p, file in files.items() if p.startswith("skills/")})
+    in_skills = {p: _skill_file(file) for p, file in files.items() if p.startswith("skills/")}
+    skills = read_skills(in_skills)
+    binaries = {path: each for path, each in in_skills.items() if isinstance(each, bytes)}
     if not homes and not skills:
         raise _refusal("The package has no function in tools/*.py and no skills/NAME/SKILL.md.")
-    return Folder(manifest, [packaged(*each) for each in sorted(homes.items())], skills)
+    return Folder(manifest, [packaged(*each) for each in sorted(homes.items())], skills, binaries)
 
 
 def _by_path(files: list[SubmittedFile]) -> dict[str, SubmittedFile]:
@@ -154,6 +157,25 @@ def _text(file: SubmittedFile) -> str:
         return content.decode("utf-8-sig").replace("\r\n", "\n").replace("\r", "\n")
     except UnicodeDecodeError as error:
         raise _refusal(f"{file.path} is not UTF-8 text (at byte {error.start}).") from error
+
+
+def _skill_file(file: SubmittedFile) -> str | bytes:
+    """Text where a model could read it, and otherwise its exact bytes."""
+    content = file.decoded()
+    if file.path.endswith(f"/{MAIN_FILE}") or _is_text(content):
+        return _text(file)
+    refuse_credentials(content, file.path)
+    return content
+
+
+def _is_text(content: bytes) -> bool:
+    try:
+        content.decode()
+    except UnicodeDecodeError:
+        return False
+    # A PDF can be all ASCII, yet breaks if its line ends change.
+    is_binary = b"\0" in content or content.startswith(b"%PDF-")
+    return not is_binary and len(content) <= MAX_TEXT_KB * KB
 
 
 def _json(file: SubmittedFile) -> Any:

@@ -15,6 +15,7 @@ from toolcell.packages.lint import advise
 from toolcell.packages.manifest import PackageManifest
 from toolcell.packages.registry import change_package, lock, note_change, package_view
 from toolcell.packages.schedules import replace_schedules
+from toolcell.packages.skills import replace_binary_files
 from toolcell.packages.views import PackageView
 from toolcell.schema import cpu_limit
 from toolcell.schema.validate import Validator
@@ -95,6 +96,7 @@ class Installer:
         versions = [register(transaction, caller, drafts[each])[0] for each in sorted(drafts)]
         retired = settle_package(connection, caller, name, keep=drafts.keys())
         replace_schedules(connection, caller.workspace, folder)
+        replace_binary_files(connection, caller.workspace, name, folder.binary_files)
         still_declared = {
             key: held
             for key, held in settings.unseal(self._keys, row.sealed_settings).items()
@@ -118,7 +120,8 @@ class Installer:
             skills=sorted(folder.skills),
             digest=folder.digest,
         )
-        transaction.entries[-1].kept_beside = size = len(jsontext.dumps(folder.skills))
+        size = sum(map(len, [jsontext.dumps(folder.skills), *folder.binary_files.values()]))
+        transaction.entries[-1].kept_beside = size
         transaction.quotas.check_disk(size)
         return package_view(connection, self._keys, caller, lock(transaction, caller, name))
 

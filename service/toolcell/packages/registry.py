@@ -10,7 +10,7 @@ from toolcell.caller import Caller
 from toolcell.errors import ToolcellError
 from toolcell.packages import settings
 from toolcell.packages.manifest import PackageManifest
-from toolcell.packages.skills import SkillSummary
+from toolcell.packages.skills import SkillSummary, replace_binary_files
 from toolcell.packages.views import PackageView, ScheduleView, SettingView
 from toolcell.store.database import invalidate
 from toolcell.store.ids import now_ms
@@ -79,6 +79,7 @@ class Packages:
             if not row.enabled:  # or its owner could push it again, enabled
                 caller.require("administer")
             retired = settle_package(connection, caller, name, keep=())
+            replace_binary_files(connection, row.workspace, name, {})
             connection.execute(delete(schedules).filter_by(workspace=row.workspace, package=name))
             connection.execute(delete(packages).filter_by(workspace=row.workspace, name=name))
             note_change(transaction, caller, name, "remove", retired=retired)

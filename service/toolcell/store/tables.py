@@ -340,6 +340,16 @@ packages = Table(
     required("updated_at", BigInteger),
 )
 
+# The files of skills that are not text. Apart from their package, which every listing reads.
+skill_files = Table(
+    "skill_files",
+    metadata,
+    key("workspace"),
+    key("package"),
+    key("path"),
+    required("content", LargeBinary),
+)
+
 schedules = Table(
     "schedules",
     metadata,

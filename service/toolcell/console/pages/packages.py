@@ -60,6 +60,7 @@ def remove(request: PageRequest) -> Response:
 @pages.get("/settings/packages/{subject}/skill")
 def skill_page(request: PageRequest) -> Response:
     skill = request.service.skills.read(request.caller, request.subject, request.query("of"))
-    others = (f"\n\n━━━ {path} ━━━\n\n{text}" for path, text in skill.files.items())
+    binaries = {path: f"({it.size} bytes, {it.digest})" for path, it in skill.binary_files.items()}
+    others = (f"\n\n━━━ {path} ━━━\n\n{text}" for path, text in (skill.files | binaries).items())
     whole = {skill.name: (f"{skill.package}/{skill.name}", skill.text + "".join(others))}
     return read_whole(request, whole, f"/settings/packages/{skill.package}")

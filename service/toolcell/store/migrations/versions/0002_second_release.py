@@ -10,8 +10,6 @@ down_revision = "0001"
 
 
 def upgrade() -> None:
-    _name_the_owners_of_grants()
-    _flag_versions()
     op.create_table(
         "invalidations",
         sa.Column("epoch", sa.BigInteger(), primary_key=True, autoincrement=False),
@@ -24,6 +22,15 @@ def upgrade() -> None:
     op.create_index("tools_by_owner", "tools", ["workspace", "owner", "retired"])
     _add_loose_blobs()
     _add_usage()
+    _flag_versions()
+    _name_the_owners_of_grants()
+    op.create_table(
+        "skill_files",
+        sa.Column("workspace", sa.Text(), primary_key=True),
+        sa.Column("package", sa.Text(), primary_key=True),
+        sa.Column("path", sa.Text(), primary_key=True),
+        sa.Column("content", sa.LargeBinary(), nullable=False),
+    )
 
 
 def _add_loose_blobs() -> None:
