@@ -10,6 +10,7 @@ import msgspec
 
 MAX_DEPTH: Final = 100
 MAX_CONTAINERS: Final = 2_000_000  # each takes 30 times the memory of its two brackets
+MAX_VALUES: Final = 4_000_000
 
 
 class Number(float):
@@ -104,6 +105,8 @@ def _check_shape(text: bytes) -> None:
     # Whole-buffer operations only: a Python loop over 5 MB would cost more than the parse.
     if b"\\" in text:
         text = text.replace(b"\\\\", b"").replace(b'\\"', b"")
+    if len(text) > 2 * MAX_VALUES and text.count(b",") > MAX_VALUES and _too_many_values(text):
+        raise ValueError(f"JSON has more than the limit of {MAX_VALUES:,} values")
     marks = text.translate(_BRACES_AS_BRACKETS, _NOT_STRUCTURE).replace(b'""', b"")
     brackets = b"".join(marks.split(b'"')[::2])
     too_deep = b"[" * (MAX_DEPTH + 1) in brackets
@@ -111,6 +114,16 @@ def _check_shape(text: bytes) -> None:
         raise ValueError(f"JSON has more than the limit of {MAX_CONTAINERS:,} arrays and objects")
     if too_deep or _too_deep(brackets):
         raise ValueError(f"JSON is nested deeper than the limit of {MAX_DEPTH} levels")
+
+
+def _too_many_values(text: bytes) -> bool:
+    """Counts the commas outside strings, a piece at a time so that memory stays flat."""
+    commas = quotes = 0
+    for start in range(0, len(text), 1 << 20):
+        parts = text[start : start + (1 << 20)].split(b'"')
+        commas += b"".join(parts[quotes % 2 :: 2]).count(b",")
+        quotes += len(parts) - 1
+    return commas > MAX_VALUES
 
 
 def _too_deep(brackets: bytes) -> bool:

@@ -49,7 +49,7 @@ def test_a_check_that_would_take_minutes_is_cut_short():
     schema = {"uniqueItems": True}  # the validator hashes all these numbers alike
     check_schema(schema)
     validator = Validator({}, schema)
-    assert len(validator.result(json.dumps([*range(100_000)]).encode())) == 100_000
+    assert len(json.loads(validator.result(json.dumps([*range(100_000)]).encode()))) == 100_000
     with pytest.raises(ToolcellError, match="longer than the limit"):
         validator.result(json.dumps([10**30 + n for n in range(300_000)]).encode())
 

@@ -6,6 +6,7 @@ that each hold some memory and need more.
 """
 
 import asyncio
+import gc
 import threading
 import time
 from dataclasses import dataclass
@@ -68,18 +69,26 @@ class Memory:
             del self._waiting[granted]
 
     def give_back(self, holding: Holding) -> None:
-        if not (holding.counted or holding.overdraws):
-            return
+        if holding.overdraws:  # once its frames are gone, and with any cycles that they left
+            asyncio.get_running_loop().call_soon(self._end_overdraft, holding)
+        elif holding.counted:
+            self._pass_on(holding)
+
+    def _end_overdraft(self, holding: Holding) -> None:
+        gc.collect()
         with self._lock:
-            self._uncount(holding)
-            if holding.overdraws:
-                self._overdrafts -= 1
-                holding.overdraws = holding.share.overdrawn = False
-        # Callers take turns at overdrawing.
-        for granted in sorted(
-            self._waiting, key=lambda each: self._waiting[each][0].share.overdrew_at
-        ):
-            if not granted.done() and self.take(*self._waiting[granted]):
+            self._overdrafts -= 1
+            holding.overdraws = holding.share.overdrawn = False
+        self._pass_on(holding)
+
+    def _pass_on(self, holding: Holding) -> None:
+        with self._lock:
+            holding.share.held -= holding.counted
+            self._total -= holding.counted
+            holding.counted = 0
+        in_turn = sorted(self._waiting.items(), key=lambda each: each[1][0].share.overdrew_at)
+        for granted, wanted in in_turn:
+            if not granted.done() and self.take(*wanted):
                 granted.set_result(None)
 
     def _count(self, holding: Holding, size: int) -> bool:
@@ -98,8 +107,3 @@ class Memory:
         holding.overdraws = holding.share.overdrawn = True
         holding.share.overdrew_at = time.monotonic()
         return True
-
-    def _uncount(self, holding: Holding) -> None:
-        holding.share.held -= holding.counted
-        self._total -= holding.counted
-        holding.counted = 0

@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from toolcell import admission, jsontext
+from toolcell import admission
 from toolcell.audit.writer import RecordWriter
 from toolcell.caller import Caller
 from toolcell.calls import arguments
@@ -241,8 +241,7 @@ def _checked_result(call: Call) -> bytes:
     outcome = call.outcome
     if outcome.error is None:
         try:
-            # Encoded afresh, so that no reader can see anything but what was validated.
-            return jsontext.dumps(call.version.validator.result(outcome.result))
+            return call.version.validator.result(outcome.result)
         except ToolcellError as error:
             outcome.error = error
     raise outcome.error

@@ -1,6 +1,7 @@
 """What the gate is asked about, and what it keeps."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from toolcell import jsontext
@@ -9,7 +10,7 @@ from toolcell.tools.contract import Mode
 from toolcell.tools.version import Version
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class KeyedRequest:
     """A request as it was sent. The same key with another request is a conflict."""
 
@@ -18,7 +19,7 @@ class KeyedRequest:
     tool: str
     request: dict[str, Any]
 
-    @property
+    @cached_property
     def digest(self) -> str:
         return jsontext.digest(jsontext.canonical([self.tool, self.request]))
 
@@ -29,7 +30,7 @@ class KeyedRequest:
         return jsontext.digest(jsontext.dumps(owned))[-32:]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Action:
     """What that request would do now. An approval holds for this and nothing else."""
 
@@ -39,7 +40,7 @@ class Action:
     arguments: list[dict[str, Any]]  # name, value, labels, origin, static
     request: dict[str, Any] | None = None  # the one write request that a connection may send
 
-    @property
+    @cached_property
     def digest(self) -> str:
         facts = [self.version.digest, self.version.runner, self.arguments, self.request]
         return jsontext.digest(jsontext.canonical(facts))

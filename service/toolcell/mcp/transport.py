@@ -39,8 +39,8 @@ class McpTransport:
         self._sdk = StreamableHTTPSessionManager(
             self._handlers.server(),
             stateless=True,
-            # `read_json` is the limit. Numbers can grow when they are written out again.
-            max_request_body_size=8 * service.policy.limits.request_mb * MB,
+            # Of a message without its arguments, which `read_json` bounds.
+            max_request_body_size=MB // 4,
         )
 
     @asynccontextmanager
@@ -92,8 +92,9 @@ class McpTransport:
                 send = _naming_a_session(send)
             case {"method": "notifications/cancelled", "params": {"requestId": str() | int()}}:
                 self._handlers.cancel(request, message["params"]["requestId"])
+        headers = [pair for pair in scope["headers"] if pair[0] != b"content-length"]
         receive = _replaying(jsontext.dumps(message), request.receive)
-        await self._sdk.handle_request(scope, receive, send)
+        await self._sdk.handle_request({**scope, "headers": headers}, receive, send)
 
     async def _notifications(self, caller: Caller) -> AsyncIterator[bytes]:
         async for changed in self._changes.watch(caller):

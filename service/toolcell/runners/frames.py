@@ -5,8 +5,8 @@ import socket
 from collections.abc import Callable, Iterable
 from typing import Any, Self, SupportsIndex
 
-from toolcell import jsontext
-from toolcell_jail.protocol import CHUNK_SIZE, MAX_HEAD, PREFIX
+from toolcell import admission, jsontext
+from toolcell_jail.protocol import CHUNK, CHUNK_SIZE, MAX_HEAD, PREFIX
 
 Frame = tuple[int, dict[str, Any], bytes]
 
@@ -59,9 +59,11 @@ class FrameStream:
         """The next frame. Raises BadFrame, or EOFError or OSError once the peer is gone."""
         read = self._reader.readexactly
         kind, head_size, body_size = PREFIX.unpack(await read(PREFIX.size))
-        if head_size > MAX_HEAD or body_size > self._max_body:
+        if head_size > MAX_HEAD or body_size > (CHUNK_SIZE if kind == CHUNK else self._max_body):
             raise BadFrame("a frame is larger than its limit")
         head = _parse_head(await read(head_size)) if head_size else {}
+        if kind != CHUNK:  # which is passed on at once
+            await admission.hold(admission.COPIES * body_size, patient=True)
         return kind, head, await read(body_size)
 
     def close(self) -> None:

@@ -23,8 +23,8 @@ from toolcell import jsontext
 from toolcell.errors import ToolcellError, internal_error
 
 PROCESSES: Final = 4
-MAX_SECONDS: Final = 2  # of processor time
-MAX_MB: Final = 512
+MAX_SECONDS: Final = 2  # of processor time, and as much again for each 8 MB of a job
+MAX_MB: Final = 1024
 
 _TO_START_PYTHON: Final = ("LD_LIBRARY_PATH", "PYTHONHOME")
 _TIMERS: Final = {
@@ -78,7 +78,7 @@ def _exchange(process: subprocess.Popen[bytes], job: bytes) -> Any:
         return jsontext.loads_stored(answer)
     _stop(process)
     if -process.returncode in _TIMERS:
-        return "limit", f"longer than the limit of {MAX_SECONDS} seconds"
+        return "limit", f"longer than the limit of {MAX_SECONDS} seconds for each 8 MB"
     return "crashed", f"it ended with status {process.returncode}"
 
 
@@ -109,7 +109,7 @@ def _answer(job: bytes) -> bytes:
         name, arguments = jsontext.loads_stored(job)
         work = pkgutil.resolve_name(name)
         for timer, seconds in _TIMERS.values():
-            signal.setitimer(timer, seconds)
+            signal.setitimer(timer, seconds * (1 + len(job) // (8 << 20)))
         return jsontext.dumps(("returned", work(*arguments)))
     except ToolcellError as error:
         return jsontext.dumps(("refused", (error.code, error.message, error.details)))

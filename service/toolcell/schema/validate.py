@@ -6,11 +6,13 @@ import time
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any, Final, Literal
 
 from cachetools import LRUCache, cached
 
 from toolcell import jsontext
+from toolcell.admission import memory_to_parse
 from toolcell.errors import ToolcellError
 from toolcell.schema import cost, cpu_limit, explain
 from toolcell.schema.explain import Mismatch
@@ -21,6 +23,8 @@ _QUICK_SECONDS: Final = 0.02
 _QUICK_TO_BUILD: Final = 0.05  # seconds
 _QUICK_WORK: Final = 8 << 20  # weight times bytes
 _QUICK_TO_EXPLAIN: Final = 256 << 10  # bytes
+_QUICK_TO_PARSE: Final = 80 << 20  # bytes of objects; about 5 MB of rows
+_parse = partial(jsontext.loads, exact=False)
 
 Subject = Literal["arguments", "result"]
 
@@ -33,7 +37,7 @@ class Validator:
 
     def __init__(self, input_schema: dict[str, Any], output_schema: dict[str, Any]) -> None:
         self._input = _Check(input_schema, "arguments")
-        self._output = _Check(output_schema, "result")
+        self._output, self._output_schema = _Check(output_schema, "result"), output_schema
 
     def arguments(
         self, arguments: dict[str, Any], hidden: Collection[str] = (), opaque: Collection[str] = ()
@@ -45,14 +49,15 @@ class Validator:
         repaired = self._input.run(arguments, list(hidden), list(opaque))
         return arguments if repaired is None else dict(repaired)
 
-    def result(self, raw: bytes) -> Any:
-        try:
-            value = jsontext.loads(raw, exact=False)
-        except ValueError as error:
-            message = f"The result is not usable JSON: {error}."
-            raise ToolcellError("invalid_output", message, {"path": "result"}) from error
+    def result(self, raw: bytes) -> bytes:
+        """The result, encoded afresh so that no reader can see anything but what was checked."""
+        if len(raw) > _QUICK_TO_EXPLAIN and memory_to_parse(raw) > _QUICK_TO_PARSE:
+            job = (self._output_schema, _read_result(bytes.decode, raw))
+            checked: str = cpu_limit.in_limited_process("result", _check_large_result, *job)
+            return checked.encode()
+        value = _read_result(_parse, raw)
         self._output.run(value, size=len(raw))
-        return value
+        return jsontext.dumps(value)
 
 
 class _Check:
@@ -91,6 +96,20 @@ def _check(document: dict[str, Any], subject: Subject, value: Any, *private: lis
     if schema.checker(schema.document)(value):
         return None
     return _ON_MISMATCH[subject](schema.start(), value, *private)
+
+
+def _check_large_result(document: dict[str, Any], text: str) -> str:
+    value = _read_result(_parse, text.encode())
+    _check(document, "result", value)
+    return jsontext.dumps(value).decode()
+
+
+def _read_result(read: Callable[[bytes], Any], raw: bytes) -> Any:
+    try:
+        return read(raw)
+    except ValueError as error:
+        message = f"The result is not usable JSON: {error}."
+        raise ToolcellError("invalid_output", message, {"path": "result"}) from error
 
 
 def _weight(document: dict[str, Any]) -> int:

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import Any, Final, Self
 
-from toolcell import jsontext
+from toolcell import admission, jsontext
 from toolcell.errors import ToolcellError
 from toolcell.policy import Policy
 from toolcell.runners.exchange import BytecodeCache, Exchange, garbled, max_body, timed_out
@@ -156,6 +156,8 @@ class _JobRun:
     async def _handle(self, kind: int, head: dict[str, Any], body: bytes) -> None:
         if self._stopped_by:
             return
+        if kind != protocol.RESULT or self._exchange.outcome:  # a tool can send frames without end
+            await admission.take_turn()
         if kind == protocol.FETCH:
             await self._send_file(self._files.get(head["path"]))
         elif kind == protocol.OUTPUT:
@@ -181,10 +183,12 @@ class _JobRun:
             chunk = data[start : start + protocol.CHUNK_SIZE]
             self._stream.write(protocol.pack(protocol.CHUNK, {}, chunk))
             await self._stream.drain()
+            await admission.take_turn()
 
     async def _receive_file(self) -> AsyncIterator[bytes]:
         while chunk := (await self._stream.receive())[2]:
             yield chunk
+            await admission.take_turn()
 
     def _stop(self, error: ToolcellError) -> None:
         self._stopped_by = error
