@@ -6,8 +6,9 @@ is none, and they do nothing.
 """
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager, nullcontext
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager, nullcontext
 from typing import Any, TypeVar
 
 from toolcell import jsontext
@@ -45,6 +46,17 @@ async def in_thread(work: Callable[..., T], *arguments: Any) -> T:
         except asyncio.CancelledError:  # hanging up does not buy another turn
             await asyncio.gather(working, return_exceptions=True)
             raise
+
+
+@contextmanager
+def holding_up_others() -> Iterator[None]:
+    """For a thread that holds a lock which all callers need: its waiting is charged as well."""
+    idle = time.monotonic() - time.thread_time()
+    try:
+        yield
+    finally:
+        if ticket := current.get():
+            ticket.charge(time.monotonic() - time.thread_time() - idle)
 
 
 async def hold(size: int, *, patient: bool = False) -> None:

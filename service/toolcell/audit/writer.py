@@ -12,7 +12,7 @@ from typing import Any, Final, Literal
 from sqlalchemy import Connection, insert
 from sqlalchemy.dialects import sqlite
 
-from toolcell import jsontext
+from toolcell import admission, jsontext
 from toolcell.policy import Policy, make_policy
 from toolcell.store import tables
 from toolcell.store.database import Database
@@ -100,7 +100,10 @@ class RecordWriter:
 
     @contextmanager
     def transaction(self, *, synced: bool = True, bulk: int = 0) -> Iterator[Transaction]:
-        with self.database.write(synced=synced, bulk=bulk) as connection:
+        with (
+            self.database.write(synced=synced, bulk=bulk) as connection,
+            admission.holding_up_others(),
+        ):
             transaction = Transaction(connection, [], self.quotas)
             yield transaction
             if self._disconnects != self.database.disconnects:
@@ -121,12 +124,15 @@ class RecordWriter:
         """Commit one entry. Entries that arrive together share a transaction."""
         size = entry.payload_size
         self.quotas.check_disk(size)
-        if size <= _SMALL_PAYLOAD and self._append_directly(entry):
+        if size > _SMALL_PAYLOAD:  # alone, so that its own caller is charged for it
+            await asyncio.shield(admission.in_thread(self._write, [entry]))
+            return
+        if self._append_directly(entry):
             return
         committed = asyncio.get_running_loop().create_future()
         self._waiting.append((entry, committed))
         if self._writer is None:
-            self._writer = asyncio.create_task(self._write_waiting())
+            self._writer = asyncio.create_task(self._write_waiting(), context=Context())
         await asyncio.shield(committed)
 
     def _append_directly(self, entry: Entry) -> bool:
@@ -150,16 +156,16 @@ class RecordWriter:
         self._tell((entry,), rows)
         return True
 
-    async def _write_waiting(self) -> None:
-        def write(entries: list[Entry]) -> None:
-            size = sum(entry.payload_size for entry in entries)
-            with self.transaction(synced=False, bulk=size) as transaction:
-                transaction.entries.extend(entries)
+    def _write(self, entries: list[Entry]) -> None:
+        size = sum(entry.payload_size for entry in entries)
+        with self.transaction(synced=False, bulk=size) as transaction:
+            transaction.entries.extend(entries)
 
+    async def _write_waiting(self) -> None:
         while self._waiting:
             batch, self._waiting = self._waiting, []
             try:
-                await asyncio.to_thread(write, [entry for entry, _ in batch])
+                await asyncio.to_thread(self._write, [entry for entry, _ in batch])
             except Exception as error:
                 for _, committed in batch:
                     committed.set_exception(error)

@@ -55,6 +55,7 @@ class Gate:
 
         Returns the approval's id. Asks for an approval, and raises, if there is none yet.
         """
+        _ = action.digest, action.keyed.digest  # slow for a large action, so not under the lock
         with self._record.transaction() as transaction:
             earlier = _by_key(transaction.connection, action.keyed) if action.request else None
             row = self._approval_for(transaction, action)
