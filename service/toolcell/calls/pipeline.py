@@ -90,7 +90,9 @@ class CallPipeline:
         version = await self._catalog.current(caller, name)
         runner = self._runners[version.runner]
         call = Call(self._blob_writer, self._gate, caller, version, runner, request, on_progress)
-        if request.dry_run or version.contract.rules_for().mode == "read_only":
+        # An action that is bound or sent by reference is not known yet, and counts as a write.
+        mode = version.contract.rules_for(request.arguments.get("action")).mode
+        if request.dry_run or mode == "read_only":
             return await self._attend(call, None)
         if make_key:
             keyed = _keyed(caller, new_id("key"), name, request)
