@@ -38,6 +38,7 @@ def test_the_readmes_first_screen_reaches_a_call_and_a_violation(checkout, tmp_p
     start, first_steps = re.findall(r"```sh\n(.*?)```", (ROOT / "README.md").read_text(), re.S)[:2]
     env = {name: value for name, value in os.environ.items() if not name.startswith("MAKE")}
     env |= {"ARGS": "--port 0", "PYTHON": sys._base_executable}  # any free port; this Python
+    env["MAKEFLAGS"] = "COMPILE=true"  # compiling every library would double the time
     log = tmp_path / "log"
     with log.open("w") as output:
         service = subprocess.Popen(

@@ -1,12 +1,15 @@
-"""Running the real `toolcell` command, through pipes or on a terminal."""
+"""Running the real `toolcell` command, with its output captured or on a terminal."""
 
 import json
 import os
 import pty
 import subprocess
+import tempfile
 import textwrap
 from contextlib import suppress
+from pathlib import Path
 
+from support.fork_server import ForkedCommand
 from support.server import TOOLCELL
 
 
@@ -30,9 +33,13 @@ class Shell:
 
     def run(self, *arguments, exits=0, stdin=""):
         """Returns stdout and stderr."""
-        with self.start(*arguments) as process:
-            out, err = process.communicate(stdin)
-        assert process.returncode == exits, out + err
+        if stdin:
+            with self.start(*arguments) as process:
+                out, err = process.communicate(stdin)
+            status = process.returncode
+        else:
+            status, out, err = self._run_forked([*map(str, arguments)])
+        assert status == exits, out + err
         assert "Traceback" not in err, err
         return out, err
 
@@ -55,3 +62,12 @@ class Shell:
                 while chunk := screen.read(65536):
                     drawn += chunk
         return drawn.decode()
+
+    def _run_forked(self, arguments):
+        with tempfile.TemporaryDirectory() as folder:
+            outputs = Path(folder, "out"), Path(folder, "err")
+            command = ForkedCommand(arguments, *outputs, cwd=self.cwd, env=self.env)
+            try:
+                return command.wait(), *(each.read_text("utf-8") for each in outputs)
+            finally:
+                command.kill()

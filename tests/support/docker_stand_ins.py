@@ -2,6 +2,7 @@
 packages. Each keeps to its original's documented interface, and needs no network in a build."""
 
 import io
+import re
 import subprocess
 import tarfile
 import tomllib
@@ -14,13 +15,16 @@ from support.docker_engine import cached, debian_tarball
 PROJECT = Path(__file__).parents[2]
 
 FOR_IMAGE = ["--python-version=3.11.2", "--only-binary=:all:"]  # Debian 12's Python
+# The service's build would fetch these if they were missing.
+SERVICE_PACKAGES = re.findall(
+    r'ARG PACKAGES="(.*)"', (PROJECT / "images/service.Dockerfile").read_text()
+)[0]
 PACKAGES = (
     "base-passwd,coreutils,dash,dpkg,libc-bin,passwd,"
-    "python3-venv,libstdc++6,tzdata,libseccomp2,bubblewrap,postgresql-15,haproxy,"
-    "fonts-dejavu-core,fonts-wqy-microhei"
+    "python3-venv,libstdc++6,tzdata,postgresql-15,haproxy," + SERVICE_PACKAGES.replace(" ", ",")
 )
 # Unpacking takes a third of the time of installing. This does the part of an install that matters.
-INSTALL = r"""
+INSTALL = rf"""
 set -e; cd "$1"
 install -d -m 1777 tmp
 mkdir -p usr/local/bin run/postgresql
@@ -29,7 +33,7 @@ cp usr/share/base-passwd/passwd.master etc/passwd
 cp usr/share/base-passwd/group.master etc/group
 chroot . sh -ec 'ldconfig; useradd --system postgres; useradd --system haproxy'
 printf 'Package: %s\nStatus: install ok installed\nVersion: 1\nArchitecture: all\n\n' \
-    bubblewrap libseccomp2 fonts-dejavu-core fonts-wqy-microhei > var/lib/dpkg/status
+    {SERVICE_PACKAGES} > var/lib/dpkg/status
 # Half of the size: manuals, translations, and PostgreSQL's optional query compiler.
 rm -r usr/share/doc usr/share/locale usr/share/i18n usr/share/man usr/lib/*/libLLVM* \
     usr/lib/*/libz3* usr/lib/postgresql/*/lib/llvmjit* usr/lib/postgresql/*/lib/bitcode

@@ -1,31 +1,33 @@
 """Starts `toolcell` by forking a process that has already imported it.
 
-Imports are four fifths of a server's start, and the tests start about eighty servers.
+Imports are most of the time of a command or of a server's start, and the tests run hundreds.
 """
 
 import multiprocessing.forkserver
 import os
 import subprocess
 import sys
+import tempfile
 
 # What `toolcell serve` imports as it starts, on a new database of either kind.
 PRELOADED = ["toolcell.cli.server", "toolcell.server", "alembic.command", "psycopg"]
 _CONTEXT = multiprocessing.get_context("forkserver")
+_CONTEXT.set_forkserver_preload(PRELOADED)
 
 
 def start_fork_server():
-    _CONTEXT.set_forkserver_preload(PRELOADED)
     multiprocessing.forkserver.ensure_running()
 
 
 class ForkedCommand:
-    """Has the methods of `subprocess.Popen` that tests use. Its output goes to the file `log`.
+    """Has the methods of `subprocess.Popen` that tests use. Its outputs are added to files.
 
     It gets the test's variables, but /proc shows the fork server's variables and command line.
     """
 
-    def __init__(self, arguments, log):
-        self._process = _CONTEXT.Process(target=_main, args=(arguments, log, dict(os.environ)))
+    def __init__(self, arguments, stdout, stderr, *, cwd=".", env=os.environ):
+        settings = (arguments, stdout, stderr, cwd, dict(env))
+        self._process = _CONTEXT.Process(target=_main, args=settings)
         self._process.start()
         self.pid = self._process.pid
         self.terminate, self.kill = self._process.terminate, self._process.kill
@@ -40,13 +42,15 @@ class ForkedCommand:
         return self.poll()
 
 
-def _main(arguments, log, variables):
+def _main(arguments, stdout, stderr, cwd, env):
     from toolcell.cli import main
 
-    with open(log, "w") as file:
-        os.dup2(file.fileno(), 1)
-        os.dup2(file.fileno(), 2)
+    for descriptor, path in ((1, stdout), (2, stderr)):
+        with open(path, "a") as file:
+            os.dup2(file.fileno(), descriptor)
+    os.chdir(cwd)
     os.environ.clear()
-    os.environ.update(variables)
+    os.environ.update(env)
+    tempfile.tempdir = None  # so that TMPDIR is read again
     sys.argv = ["toolcell", *arguments]
     main()

@@ -14,10 +14,10 @@ LONGEST_GROUPS = [
     "service/test_faults.py",
     "project/test_install.py",
     "api/test_openapi.py",
+    "submit/test_dependencies.py",
     "packages/test_schedules.py",
     "service/test_replicas.py",
     "service/test_operations.py",
-    "submit/test_dependencies_served.py",
     "store/test_store.py",
 ]
 

@@ -113,7 +113,7 @@ class Server:
         arguments = ["serve", *self.options, "--port", str(self.port), "--jail", self.jail]
         with self.log.open("w") as log:
             if self._forked:
-                self.process = ForkedCommand(arguments, self.log)
+                self.process = ForkedCommand(arguments, self.log, self.log)
             else:
                 command = [*self._program, *arguments]
                 self.process = subprocess.Popen(command, stdout=log, stderr=log, env=self.env)
