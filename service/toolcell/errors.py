@@ -26,6 +26,7 @@ STATUS: Final = {
     "outcome_unknown": 409,
     "approval_denied": 403,
     "approval_expired": 403,
+    "quota_exceeded": 403,
     "overloaded": 429,
     "jail_unavailable": 503,
     "store_unavailable": 503,

@@ -9,6 +9,7 @@ import pytest
 from support.cli import Shell
 from support.samples import sender
 from support.server import eventually, ok, refused
+from toolcell.client import Client
 from toolcell.policy import MB
 
 COPY = "def copy(path: str) -> None:\n    open('copy.bin', 'wb').write(open(path, 'rb').read())"
@@ -59,10 +60,12 @@ def test_a_file_that_an_open_approval_needs_cannot_be_deleted(admin, tmp_path):
     ok(admin.delete(path))
 
 
-def test_the_command_line_lists_and_deletes_files(server, agent, tmp_path):
+def test_the_client_and_the_command_line_list_and_delete_files(server, agent, tmp_path):
     shell = Shell(tmp_path, TOOLCELL_URL=server.url, TOOLCELL_TOKEN=agent.token)
     file = agent.upload("a.txt", b"abc")
     assert file["id"] in shell.out("files")
+    with Client(server.url, agent.token) as client:
+        assert [each.id for each in client.files()] == [file["id"]]
     assert "Deleted a.txt (3 bytes)" in shell.out("delete", file["id"])
     assert ok(agent.get(f"/files/{file['id']}"))["file"]["deleted"]
 

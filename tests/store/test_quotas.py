@@ -30,7 +30,7 @@ def server(request, tmp_path_factory):
 
 
 def over(response, quota):
-    error = refused(response, "resource_limit")
+    error = refused(response, "quota_exceeded")
     assert error["details"]["quota"] == quota and f"quotas.{quota}" in error["message"]
     return error["message"]
 

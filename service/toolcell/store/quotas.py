@@ -149,7 +149,7 @@ class Quotas:
             f"{whose} {limit:,} {what}, and this request would pass that. {remedy}. "
             f"An operator can raise quotas.{quota} in the policy."
         )
-        return ToolcellError("resource_limit", message, {"quota": quota, "limit": limit})
+        return ToolcellError("quota_exceeded", message, {"quota": quota, "limit": limit})
 
 
 def _key(quota: Quota, account: Account, day: int = 0) -> dict[str, Any]:
