@@ -14,10 +14,13 @@ LONGEST_GROUPS = [
     "service/test_faults.py",
     "project/test_install.py",
     "api/test_openapi.py",
+    "mcp/test_mcp.py",
+    "mcp/test_transports.py",
     "submit/test_dependencies.py",
     "packages/test_schedules.py",
     "service/test_replicas.py",
     "service/test_operations.py",
+    "service/test_hijacked_agent.py",
     "store/test_store.py",
 ]
 
