@@ -141,17 +141,24 @@ def test_a_costly_check_runs_apart_one_at_a_time_and_others_are_answered(server,
     assert ok(hostile.call("costly", {"text": fitting, "back": fitting}))["result"] == fitting
     slow = {parameter: "".join(random.choices("ab", k=2_000_000))}
 
-    def forks():
-        return [x for x in service.children() if x.read("cmdline") == service.read("cmdline")]
+    def checkers():
+        return [each for each in service.children() if "process_pool" in each.read("cmdline")]
+
+    before = {each: each.cpu_seconds() for each in checkers()}
+
+    def at_work():
+        return [each for each in checkers() if each.cpu_seconds() > before.get(each, 0) + 0.3]
 
     with ThreadPoolExecutor() as pool:
         calls = [pool.submit(hostile.call, "costly", slow) for _ in range(2)]
-        [fork] = eventually(lambda: [each for each in forks() if each.descriptors() == 4])
-        os.kill(fork.pid, signal.SIGSTOP)  # so that the check lasts for as long as the test needs
+        [checker] = eventually(at_work)
+        os.kill(
+            checker.pid, signal.SIGSTOP
+        )  # so that the check lasts for as long as the test needs
         try:
             assert ok(honest.call("echo", {"text": "a"}))["result"] == "a"
-            assert forks() == [fork]
+            assert [x for x in checkers() if "S (sleeping)" not in x.read("status")] == [checker]
         finally:
-            os.kill(fork.pid, signal.SIGCONT)
+            os.kill(checker.pid, signal.SIGCONT)
     for call in calls:
         assert refused(call.result(), "resource_limit")["details"] == {"limit": "validation"}
