@@ -15,6 +15,7 @@ STATUS: Final = {
     "timeout": 422,
     "resource_limit": 422,
     "cancelled": 409,
+    "interrupted": 409,
     "jail_violation": 403,
     "quarantined": 403,
     "grant_required": 403,
@@ -32,7 +33,9 @@ STATUS: Final = {
     "store_unavailable": 503,
     "internal_error": 500,
 }
-RETRYABLE: Final = frozenset({"overloaded", "jail_unavailable", "store_unavailable", "in_progress"})
+RETRYABLE: Final = frozenset(
+    {"overloaded", "jail_unavailable", "store_unavailable", "in_progress", "interrupted"}
+)
 
 
 class ToolcellError(Exception):

@@ -11,6 +11,7 @@ from toolcell.errors import SetupError
 Positive = Annotated[int, msgspec.Meta(gt=0)]
 ZeroOrMore = Annotated[int, msgspec.Meta(ge=0)]
 KB, MB = 1 << 10, 1 << 20
+LONGEST_CALL_MS = 3_600_000
 
 
 class Section(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -19,7 +20,7 @@ class Section(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 class Limits(Section, frozen=True):
     timeout_ms: Positive
-    max_timeout_ms: Annotated[int, msgspec.Meta(gt=0, le=300_000)]
+    max_timeout_ms: Annotated[int, msgspec.Meta(gt=0, le=LONGEST_CALL_MS)]
     memory_mb: Positive
     processes: Positive
     scratch_mb: Positive
@@ -38,6 +39,7 @@ class Pool(Section, frozen=True):
     idle_seconds: Positive
     queue: ZeroOrMore
     queue_seconds: Positive
+    drain_seconds: ZeroOrMore
     calls_per_minute: ZeroOrMore
 
 

@@ -8,6 +8,7 @@ import socket
 import sys
 from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
+from types import FrameType
 
 import uvicorn
 import uvloop
@@ -61,6 +62,16 @@ async def _serve(settings: Settings, host: str, port: int, on_ready: OnReady, lo
         await server.serve([listener])
 
 
+class _DrainingServer(uvicorn.Server):
+    def __init__(self, config: uvicorn.Config, service: Service) -> None:
+        super().__init__(config)
+        self._running = service.calls.running
+
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        super().handle_exit(sig, frame)
+        self._running.start_draining(at_once=self.force_exit)  # Ctrl-C for the second time
+
+
 def _http_server(app: FastAPI, policy: Policy) -> uvicorn.Server:
     longest_call = policy.pool.queue_seconds + policy.limits.max_timeout_ms // 1000
     config = uvicorn.Config(
@@ -74,7 +85,7 @@ def _http_server(app: FastAPI, policy: Policy) -> uvicorn.Server:
         timeout_keep_alive=75,  # longer than a load balancer's, so that it closes first
         timeout_graceful_shutdown=longest_call + 5,
     )
-    return uvicorn.Server(config)
+    return _DrainingServer(config, app.state.service)
 
 
 def _listen(host: str, port: int) -> socket.socket:

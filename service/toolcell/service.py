@@ -15,7 +15,10 @@ from toolcell.audit.verify import Audit
 from toolcell.audit.writer import RecordWriter
 from toolcell.auth.sign_ins import SignIns
 from toolcell.auth.tokens import Tokens
+from toolcell.calls.background import BackgroundCalls
+from toolcell.calls.background_rows import BackgroundRows
 from toolcell.calls.pipeline import CallPipeline
+from toolcell.calls.running import TICK_SECONDS, RunningCalls
 from toolcell.connections.registry import Connections
 from toolcell.discovery.definitions import Definitions
 from toolcell.discovery.search import Search
@@ -93,6 +96,9 @@ class Service:
         self.skills = Skills(database, self.files)
         self.connections = Connections(record, self.keys, policy)
         runners: dict[str, Runner] = {"jail": jail, "trusted": trusted}
+        self._background_rows = BackgroundRows(record, self.gate, self.liveness)
+        running = RunningCalls(record, policy, self.tokens, self._background_rows)
+        self.background = BackgroundCalls(database, running)
         self.calls = CallPipeline(
             record,
             policy,
@@ -100,6 +106,7 @@ class Service:
             self.catalog,
             self.gate,
             self.approvals,
+            running,
             runners,
             self.connections,
             PackageSettings(database, self.keys).for_version,
@@ -125,6 +132,8 @@ class Service:
             (2, _in_thread(self.liveness.announce)),
             (5, _in_thread(self.gate.sweep)),
             (2, _in_thread(self.blob_writer.sweep)),
+            (TICK_SECONDS, self.calls.running.tick),
+            (1, _in_thread(self._background_rows.sweep)),
             (0.5, self.scheduler.run),
             (0.5, self.webhook.deliver_due),
             (self.policy.record.checkpoint_seconds, _in_thread(self.audit.checkpoint)),
@@ -157,7 +166,7 @@ async def open_service(settings: Settings, *, background: bool = True) -> AsyncI
         await _try(_in_thread(service.record.quotas.sync))
         stack.push_async_callback(_try, _in_thread(service.record.quotas.sync))
         stack.push_async_callback(_last_checkpoint, service)
-        stack.push_async_callback(service.calls.drain)
+        stack.push_async_callback(service.calls.running.drain)
         for seconds, chore in service.chores() if background else ():
             stack.callback(asyncio.create_task(_repeat(seconds, chore)).cancel)
         yield service

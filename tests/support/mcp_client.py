@@ -10,9 +10,9 @@ from mcp import Client
 
 
 @asynccontextmanager
-async def connect(user, mode="auto", transport=None, **options):
+async def connect(user, mode="auto", transport=None, headers=None, **options):
     """`mode` is "auto" for the current revision, or "legacy" for the handshake of older ones."""
-    headers = {"Authorization": f"Bearer {user.token}"}
+    headers = {"Authorization": f"Bearer {user.token}", **(headers or {})}
     async with httpx2.AsyncClient(
         headers=headers, timeout=60, trust_env=False, verify=False, transport=transport
     ) as http:

@@ -8,19 +8,22 @@ from fastapi import Query, Request, Response
 from fastapi.responses import StreamingResponse
 
 from toolcell import jsontext
+from toolcell.api.prefer import preferred_wait
 from toolcell.api.responses import failure_reply, respond
-from toolcell.api.routing import CallerDep, ServiceDep, guarded_router, read_json, service_of
+from toolcell.api.routing import CallerDep, Limit, ServiceDep, guarded_router, read_json, service_of
 from toolcell.audit.reader import EntryView
+from toolcell.calls.background import BackgroundCall, Cancellation
 from toolcell.calls.progress import OnProgress, Progress
-from toolcell.calls.request import CallReply, CallRequest
+from toolcell.calls.request import CallReply, CallRequest, Running
 from toolcell.errors import ToolcellError
 from toolcell.gate.approvals import ApprovalStatus
-from toolcell.models import EncodedReply
+from toolcell.models import EncodedReply, Page
+from toolcell.store.ids import DAY_MS
 
 router = guarded_router("calls")
 
 T = TypeVar("T")
-Start = Callable[[OnProgress | None], Awaitable[EncodedReply]]
+Start = Callable[[OnProgress | None, float | None], Awaitable[EncodedReply]]  # and its wait
 
 _WATCH_AFTER_SECONDS = 0.25  # most calls are over long before, and so never pay for a watcher
 _REPLIES: dict[int | str, dict[str, Any]] = {
@@ -28,7 +31,8 @@ _REPLIES: dict[int | str, dict[str, Any]] = {
         "model": CallReply,
         "description": "With `Accept: text/event-stream`: `progress` events, then one `reply`.",
         "content": {"text/event-stream": {}},
-    }
+    },
+    202: {"model": Running, "description": "It goes on in the background; poll `Location`."},
 }
 # The call route reads its own request, since FastAPI's injection would cost a tenth of a call.
 _CALL_INPUTS = {
@@ -39,6 +43,12 @@ _CALL_INPUTS = {
             "in": "header",
             "description": "Needed for a write or destructive call.",
             "schema": {"type": "string", "pattern": "^[ -~]{1,255}$"},
+        },
+        {
+            "name": "Prefer",
+            "in": "header",
+            "description": "`respond-async`, or `wait=SECONDS`: answer 202 if it takes longer.",
+            "schema": {"type": "string"},
         },
     ],
     "requestBody": {"content": {"application/json": {"schema": CallRequest.model_json_schema()}}},
@@ -51,7 +61,9 @@ async def call_tool(request: Request) -> Response:
     sent = CallRequest.parse(await read_json(request))
     calls, caller = service_of(request).calls, request.scope["caller"]
     name, key = request.path_params["tool"], request.headers.get("idempotency-key")
-    return await _answer(request, lambda progress: calls.call(caller, name, sent, key, progress))
+    return await _answer(
+        request, lambda progress, wait: calls.call(caller, name, sent, key, progress, wait=wait)
+    )
 
 
 @router.get("/approvals/{approval_id}")
@@ -72,8 +84,42 @@ async def resume_call(
 ) -> Response:
     """The same as sending the original request again, with its key."""
     return await _answer(
-        request, lambda progress: service.calls.resume(caller, approval_id, progress)
+        request,
+        lambda progress, wait: service.calls.resume(caller, approval_id, progress, wait=wait),
     )
+
+
+@router.get("/calls")
+def list_background_calls(
+    service: ServiceDep, caller: CallerDep, after: str = "", limit: Limit = 100
+) -> Page[BackgroundCall]:
+    """The calls that are running in the background, of this caller and of those it oversees."""
+    return service.background.page(caller, after, limit)
+
+
+@router.get("/calls/{call_id}/reply", responses=_REPLIES)
+async def wait_for_reply(
+    service: ServiceDep,
+    caller: CallerDep,
+    request: Request,
+    call_id: str,
+    wait: Annotated[float | None, Query(ge=0, le=60)] = None,
+) -> Response:
+    """A background call's reply, after waiting up to `wait` seconds. A stream waits to the end."""
+
+    def start(progress: OnProgress | None, preferred: float | None) -> Awaitable[EncodedReply]:
+        seconds = preferred if wait is None else wait
+        if seconds is None:
+            seconds = DAY_MS / 1000 if progress else 0
+        return service.background.reply(caller, call_id, seconds, progress)
+
+    return await _answer(request, start)
+
+
+@router.post("/calls/{call_id}/cancel")
+async def cancel_call(service: ServiceDep, caller: CallerDep, call_id: str) -> Cancellation:
+    """Stop a background call. A write that is on its way is left to end."""
+    return await service.background.cancel(caller, call_id)
 
 
 @router.get("/calls/{call_id}")
@@ -83,11 +129,12 @@ def show_own_call(service: ServiceDep, caller: CallerDep, call_id: str) -> Entry
 
 
 async def _answer(request: Request, start: Start) -> Response:
+    wait = preferred_wait(request.headers)
     if "text/event-stream" in request.headers.get("accept", ""):
-        events = _events(start, request.path_params.get("tool"))
+        events = _events(start, wait, request.path_params.get("tool"))
         headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
         return StreamingResponse(events, media_type="text/event-stream", headers=headers)
-    return respond(await _until_hang_up(request, start(None)))
+    return respond(await _until_hang_up(request, start(None, wait)))
 
 
 async def _until_hang_up(request: Request, work: Awaitable[T]) -> T:
@@ -116,12 +163,15 @@ async def _until_hang_up(request: Request, work: Awaitable[T]) -> T:
             watcher.cancel()
 
 
-async def _events(start: Start, tool_name: str | None) -> AsyncIterator[bytes]:
+async def _events(start: Start, wait: float | None, tool_name: str | None) -> AsyncIterator[bytes]:
     progress = Progress()
-    call = asyncio.ensure_future(start(progress.note))
+    call = asyncio.ensure_future(start(progress.note, wait))
     try:
-        async for message, percent in progress.until_done(call):
-            event = {"message": message, "percent": percent}
+        async for report in progress.until_done(call):
+            if report is None:
+                yield b": still running\n\n"
+                continue
+            event = {"message": report[0], "percent": report[1]}
             yield b"event: progress\ndata: %s\n\n" % jsontext.dumps(event)
         reply = call.result()
     except ToolcellError as error:

@@ -3,10 +3,11 @@
 import asyncio
 from typing import Annotated, Any
 
-from fastapi import Query, Response
+from fastapi import Query, Request, Response
 from pydantic import Field, field_validator
 
 from toolcell import jsontext, models
+from toolcell.api.prefer import preferred_wait
 from toolcell.api.responses import respond
 from toolcell.api.routing import CallerDep, ServiceDep, guarded_router
 from toolcell.calls.request import CallRequest
@@ -73,8 +74,9 @@ async def export_definitions(
 
 @router.post("/dispatch", responses={200: {"model": dict[str, Any]}})
 async def dispatch_function_call(
-    service: ServiceDep, caller: CallerDep, call: FunctionCall
+    service: ServiceDep, caller: CallerDep, call: FunctionCall, request: Request
 ) -> Response:
     """Carry out a model's function call, as an agent. Hand the reply to the model, good or bad."""
-    answer = await Dispatcher(service, caller).run(call.name, call.arguments)
+    dispatcher = Dispatcher(service, caller, wait=preferred_wait(request.headers))
+    answer = await dispatcher.run(call.name, call.arguments)
     return respond(EncodedReply(answer.status, jsontext.dumps(answer.body)))

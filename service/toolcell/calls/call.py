@@ -1,5 +1,6 @@
 """One call on its way through the pipeline, and what it may ask of the service while it runs."""
 
+import asyncio
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 from toolcell.audit.writer import Entry
 from toolcell.caller import Caller
 from toolcell.calls.effects import Effects
-from toolcell.calls.progress import OnProgress
+from toolcell.calls.progress import OnProgress, Report
 from toolcell.calls.request import CallRequest
 from toolcell.calls.settings import NO_SETTINGS
 from toolcell.errors import ToolcellError
@@ -53,6 +54,10 @@ class Call:
         self.warnings: dict[str, None] = {}  # the service's own; an ordered set
         self.outcome = Outcome()
         self.recorded = False
+        self.reports: tuple[Report, ...] = ()  # its latest progress
+        self.started: asyncio.Future[None] | None = None  # for one who waits until its tool runs
+        self.detached = False  # it goes on in the background
+        self.stopped: ToolcellError | None = None  # why the service has cancelled its task
         self.entry = Entry(
             "call", caller.workspace, caller.actor, {}, version.name, version.id, id=self.id
         )
@@ -105,6 +110,8 @@ class Call:
             await self.batch.discard()
 
     def progress(self, message: str, percent: float | None) -> None:
+        number = self.reports[-1].number + 1 if self.reports else 1
+        self.reports = (*self.reports[-19:], Report(number, message, percent))
         if self._on_progress:
             self._on_progress(message, percent)
 

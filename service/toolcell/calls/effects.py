@@ -112,6 +112,14 @@ class Effects:
         """Those that have used up an approval."""
         return [each for each in self._all if each.state not in ("proposed", "given_back")]
 
+    @property
+    def under_way(self) -> bool:
+        """Whether stopping the call now could lose what became of a write."""
+        return any(
+            each.state != "given_back" and not (each.state == "answered" and each.action.request)
+            for each in self._all
+        )
+
     def explain(self, error: ToolcellError) -> ToolcellError:
         """A failure, with what its caller must know about the writes before it."""
         for effect in self.claimed:

@@ -18,6 +18,7 @@ from toolcell.calls.connection_requests import ConnectionRequests, DryRunEnded, 
 from toolcell.calls.progress import OnProgress
 from toolcell.calls.recording import Recorder
 from toolcell.calls.request import CallRequest
+from toolcell.calls.running import RunningCalls
 from toolcell.calls.settings import CallSettings
 from toolcell.calls.static_slots import check_slots, describe_arguments
 from toolcell.connections.registry import Connections
@@ -49,6 +50,7 @@ class CallPipeline:
         catalog: Catalog,
         gate: Gate,
         approvals: Approvals,
+        running: RunningCalls,
         runners: Mapping[str, Runner],
         connections: Connections,
         settings_for: Callable[[Version], Awaitable[CallSettings]],
@@ -62,7 +64,7 @@ class CallPipeline:
         self._connections, self._settings_for = connections, settings_for
         self._check_dependencies = check_dependencies
         self._recorder = Recorder(record, policy)
-        self._writes: set[asyncio.Task[EncodedReply]] = set()
+        self.running = running
 
     async def call(
         self,
@@ -73,11 +75,13 @@ class CallPipeline:
         on_progress: OnProgress | None = None,
         *,
         make_key: bool = False,
+        wait: float | None = None,
     ) -> EncodedReply:
         """Returns the recorded reply, good or bad. Raises only where there is no call to record.
 
         Cancelling stops a read, but a write runs to its end, so that a repeat finds the reply.
         `make_key` is for a model, which holds no key and resumes by the approval's id.
+        After `wait` seconds the reply is a 202, and the call goes on in the background.
         """
         caller.require("call tools")
         admission.count_against_rate()
@@ -93,22 +97,23 @@ class CallPipeline:
         # An action that is bound or sent by reference is not known yet, and counts as a write.
         mode = version.contract.rules_for(request.arguments.get("action")).mode
         if request.dry_run or mode == "read_only":
-            return await self._attend(call, None)
+            return await self.running.attend(call, self._attend(call, None), wait)
         if make_key:
             keyed = _keyed(caller, new_id("key"), name, request)
-        write = asyncio.create_task(self._attend(call, keyed))
-        admission.keep_until_done(write)
-        self._writes.add(write)
-        write.add_done_callback(self._writes.discard)
-        return await asyncio.shield(write)
+        return await self.running.attend(call, self._attend(call, keyed), wait, writes=True)
 
     async def resume(
-        self, caller: Caller, approval_id: str, on_progress: OnProgress | None = None
+        self,
+        caller: Caller,
+        approval_id: str,
+        on_progress: OnProgress | None = None,
+        *,
+        wait: float | None = None,
     ) -> EncodedReply:
         """Send the request behind an approval again. It passes every check again."""
         keyed = await self._approvals.request_behind(caller, approval_id)
         request = CallRequest.model_validate(keyed.request)
-        return await self.call(caller, keyed.tool, request, keyed.key, on_progress)
+        return await self.call(caller, keyed.tool, request, keyed.key, on_progress, wait=wait)
 
     async def prepare_test(self, caller: Caller, draft: Version, given: dict[str, Any]) -> Call:
         """The first half of a manifest's test: raises if a call would refuse these arguments."""
@@ -142,17 +147,15 @@ class CallPipeline:
             await cpu_limit.inline_or_thread(_checked_result, call)
         return call.outcome
 
-    async def drain(self) -> None:
-        """Wait for every write in flight, whichever way it came."""
-        while self._writes:
-            await asyncio.wait(self._writes)
-
     async def _attend(self, call: Call, keyed: KeyedRequest | None) -> EncodedReply:
         """However the steps end, the record gets an entry."""
         with self._gate.attending(call.id):
             try:
                 return await self._steps(call, keyed)
             except asyncio.CancelledError:
+                task = asyncio.current_task()
+                if call.stopped and task and not task.uncancel():  # someone may want the reply
+                    return await self._recorder.failure(call, call.stopped)
                 await self._recorder.cancellation(call)
                 raise
             except ToolcellError as error:
@@ -204,6 +207,8 @@ class CallPipeline:
         return await self._recorder.success(call, result)
 
     async def _run(self, call: Call) -> Outcome:
+        if call.started and not call.started.done():
+            call.started.set_result(None)
         if not call.runner.traits.watched:  # nothing sees which files it opens, so all count
             for file in call.version.files[1:]:
                 call.draw_on(file.id, file.labels)

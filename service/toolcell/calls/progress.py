@@ -3,9 +3,16 @@
 import asyncio
 from collections import deque
 from collections.abc import AsyncIterator, Callable
-from typing import Any
+from typing import Any, Final, NamedTuple
 
 OnProgress = Callable[[str, float | None], None]  # a message, and perhaps a percentage
+_QUIET_SECONDS: Final = 15
+
+
+class Report(NamedTuple):
+    number: int  # the call's first is 1
+    message: str
+    percent: float | None
 
 
 class Progress:
@@ -19,11 +26,16 @@ class Progress:
 
     async def until_done(
         self, call: asyncio.Future[Any]
-    ) -> AsyncIterator[tuple[str, float | None]]:
+    ) -> AsyncIterator[tuple[str, float | None] | None]:
+        """None stands for a long silence, in which a proxy might close the stream."""
         call.add_done_callback(lambda _: self._changed.set())
         while self._unsent or not call.done():
             if self._unsent:
                 yield self._unsent.popleft()
-            else:
-                await self._changed.wait()
-                self._changed.clear()
+                continue
+            try:
+                async with asyncio.timeout(_QUIET_SECONDS):
+                    await self._changed.wait()
+            except TimeoutError:
+                yield None
+            self._changed.clear()

@@ -43,7 +43,7 @@ class Recorder:
 
     async def cancellation(self, call: Call) -> None:
         if not call.recorded:
-            error = ToolcellError("cancelled", "The caller cancelled the call.")
+            error = call.stopped or ToolcellError("cancelled", "The caller cancelled the call.")
             await asyncio.shield(self.failure(call, error))
 
     async def _commit(
@@ -73,14 +73,17 @@ class Recorder:
         if effects:
             entry.detail["approval"] = effects[0].approval_id
         violation = error if error and error.code == "jail_violation" else None
-        if not (outputs or violation or effects):
+        may_be_given_up = bool(effects) or call.detached
+        if not (outputs or violation or may_be_given_up):
             await self._record.append(entry)
             return make_reply()
 
         def commit() -> EncodedReply:
-            with self._record.transaction(synced=bool(effects)) as transaction:
+            with self._record.transaction(
+                synced=bool(effects), bulk=entry.payload_size
+            ) as transaction:
                 connection = transaction.connection
-                if effects and entry_rows(connection, [call.id]):  # it had been given up for lost
+                if may_be_given_up and entry_rows(connection, [call.id]):  # as lost
                     call.id = entry.id = new_id("call")
                 transaction.add(entry)
                 if outputs and call.batch:

@@ -1,11 +1,13 @@
 """What a caller sends to make a call, and the shapes of what comes back."""
 
-from typing import Any, Final
+from collections.abc import Sequence
+from typing import Any, Final, Literal, Self
 
 from pydantic import Field, field_validator
 
 from toolcell import jsontext
-from toolcell.models import Id, Request, View
+from toolcell.calls.progress import Report
+from toolcell.models import EncodedReply, Id, Request, View
 from toolcell.provenance.files import FileView
 from toolcell.provenance.values import Provenance
 
@@ -55,3 +57,25 @@ class CallReply(View):
     warnings: list[str] = Field(default_factory=list)
     dry_run: dict[str, Any] | None = None
     """What would have happened."""
+
+
+class LatestProgress(View):
+    message: str
+    percent: float | None
+
+
+class Running(View):
+    """The 202 of a call that has outlasted its caller's wait, and goes on in the background."""
+
+    ok: bool = True
+    state: Literal["running"] = "running"
+    tool_name: str
+    call_id: str
+    progress: LatestProgress | None = None
+
+    def after(self, reports: Sequence[Report]) -> Self:
+        self.progress = LatestProgress.model_validate(reports[-1]) if reports else None
+        return self
+
+    def encoded(self) -> EncodedReply:
+        return EncodedReply(202, jsontext.dumps(self.model_dump()))

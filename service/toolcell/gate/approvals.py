@@ -13,12 +13,12 @@ from toolcell.enums import ApprovalState
 from toolcell.errors import ToolcellError
 from toolcell.gate.gate import Gate, move
 from toolcell.gate.types import KeyedRequest
-from toolcell.gate.waiters import Waiters
 from toolcell.models import Page, View, page_of
 from toolcell.provenance import labels
 from toolcell.provenance.values import provenance_json
 from toolcell.store.ids import now_ms
 from toolcell.store.tables import approvals
+from toolcell.store.waiters import Waiters
 from toolcell.tools.contract import Mode
 from toolcell.tools.version import version_column
 
@@ -79,7 +79,7 @@ class Approvals:
         self._record = record
         self._database = record.database
         self._gate = gate
-        self._waiters = Waiters(record.database)
+        self._waiters = Waiters(record.database, _no_longer_pending)
 
     def page(
         self, caller: Caller, state: ApprovalState | None = None, after: str = "", limit: int = 100
@@ -184,6 +184,11 @@ def open_approvals(connection: Connection, key_prefix: str) -> list[Row[Any]]:
         approvals.c.expires_at > now_ms(),
     )
     return list(connection.execute(query))
+
+
+def _no_longer_pending(ids: list[str], connection: Connection) -> list[str]:
+    over = (approvals.c.state != "pending") | (approvals.c.expires_at <= now_ms())
+    return list(connection.scalars(select(approvals.c.id).where(approvals.c.id.in_(ids), over)))
 
 
 def _find(connection: Connection, caller: Caller, approval_id: str, *large: str) -> Row[Any]:

@@ -84,6 +84,18 @@ class Gate:
         with self._record.database.write(synced=True) as connection:
             move(connection, approval_id, "running", "approved", expires_at=self._expiry())
 
+    def outcome_of(
+        self, connection: Connection, workspace: str, call_id: str
+    ) -> EncodedReply | ToolcellError | None:
+        """What became of the write of a call whose process is gone. None if it claimed none."""
+        query = select(*approvals.c["id", "status", "reply"]).filter_by(
+            workspace=workspace, call_id=call_id
+        )
+        claimed = approvals.c.state.in_(("running", "unknown", "done"))
+        if (row := connection.execute(query.where(claimed)).first()) is None:
+            return None
+        return outcome_unknown(row.id) if row.reply is None else EncodedReply(row.status, row.reply)
+
     @contextmanager
     def attending(self, call_id: str) -> Iterator[None]:
         """Outside this block, a claim for the call counts as abandoned."""

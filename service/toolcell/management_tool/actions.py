@@ -54,11 +54,12 @@ class CallAction(ManagementAction, CallRequest):
 
 
 class ResumeAction(ManagementAction):
-    """continue a call by its approval_id, once a person approves."""
+    """continue an unfinished call."""
 
     id: str = Field(max_length=500)
-    wait: float = Field(default=0, ge=0, le=50)  # many clients give up at 60
+    wait: float | None = Field(default=None, ge=0, le=50)  # many clients give up at 60
     """Seconds, up to 50."""
+    cancel: bool = False
 
 
 class ReadAction(ManagementAction):

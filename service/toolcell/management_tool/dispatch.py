@@ -1,9 +1,11 @@
 """Carrying out a function call that a model made, whether it came by MCP or by HTTP."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator
+from contextlib import suppress
 from functools import singledispatchmethod
-from typing import Any
+from typing import Any, Final
 
 from pydantic import ValidationError
 
@@ -15,19 +17,27 @@ from toolcell.discovery.search import rank
 from toolcell.errors import ToolcellError, invalid_request
 from toolcell.management_tool import actions
 from toolcell.management_tool.read import read, skills_by_id
-from toolcell.management_tool.replies import ModelReply, failed, from_reply
+from toolcell.management_tool.replies import ModelReply, failed, from_reply, still_writing
 from toolcell.service import Service
+
+WAIT_SECONDS: Final = 25  # for a call, before it goes to the background; some clients give up at 30
+_LEAST_WAIT_SECONDS: Final = 5  # after waiting for an approval
 
 
 class Dispatcher:
     """Always acts as an agent, and has no action that answers an approval."""
 
     def __init__(
-        self, service: Service, caller: Caller, on_progress: OnProgress | None = None
+        self,
+        service: Service,
+        caller: Caller,
+        on_progress: OnProgress | None = None,
+        wait: float | None = None,
     ) -> None:
         self._service = service
         self._caller = caller.as_agent()
         self._on_progress = on_progress
+        self._wait = WAIT_SECONDS if wait is None else wait
 
     async def run(self, name: str, arguments: dict[str, Any]) -> ModelReply:
         """A failure is an answer too, for the model to act on."""
@@ -78,17 +88,43 @@ class Dispatcher:
 
     @_perform.register
     async def _resume(self, action: actions.ResumeAction) -> ModelReply:
-        service, caller = self._service, self._caller
-        await service.approvals.wait(caller, action.id, action.wait)
+        if action.id.startswith("call_"):
+            return await self._resume_running(action)
+        if action.cancel:
+            raise ToolcellError("invalid_request", "`cancel` takes the call_id of a running call.")
+        service, caller, began = self._service, self._caller, time.monotonic()
+        await service.approvals.wait(caller, action.id, action.wait or 0)
         await service.tokens.recheck(caller.token_id)  # much may have changed by now
         # First, since an error from this afterwards would hide what became of the write.
         keyed = await service.approvals.request_behind(caller, action.id)
-        reply = await service.calls.resume(caller, action.id, self._on_progress)
+        left = max(self._wait - (time.monotonic() - began), min(self._wait, _LEAST_WAIT_SECONDS))
+        reply = await service.calls.resume(caller, action.id, self._on_progress, wait=left)
         return from_reply(reply, unseen=keyed.request["only_reference"])
+
+    async def _resume_running(self, action: actions.ResumeAction) -> ModelReply:
+        background, caller = self._service.background, self._caller
+        unseen = (await background.find(caller, action.id)).only_reference
+        wait = self._wait if action.wait is None else action.wait
+        if action.cancel:
+            cancellation, wait = await background.cancel(caller, action.id), 0
+            if cancellation.state == "cancelled":
+                return ModelReply(200, cancellation.model_dump())
+        reply = await background.reply(caller, action.id, wait, self._on_progress)
+        return (
+            still_writing(reply)
+            if action.cancel and reply.status == 202
+            else from_reply(reply, unseen=unseen)
+        )
 
     @_perform.register
     async def _read(self, action: actions.ReadAction) -> ModelReply:
-        return await read(self._service, self._caller, action.id, action.offset)
+        try:
+            return await read(self._service, self._caller, action.id, action.offset)
+        except ToolcellError as error:
+            if error.code == "not_found" and action.id.startswith("call_"):  # no entry yet?
+                with suppress(ToolcellError):
+                    return await self._resume_running(actions.ResumeAction(id=action.id, wait=0))
+            raise
 
     @_perform.register
     async def _upload(self, action: actions.UploadAction) -> ModelReply:
@@ -102,7 +138,9 @@ class Dispatcher:
 
     async def _call(self, name: str, request: CallRequest) -> ModelReply:
         calls, on_progress = self._service.calls, self._on_progress
-        reply = await calls.call(self._caller, name, request, None, on_progress, make_key=True)
+        reply = await calls.call(
+            self._caller, name, request, None, on_progress, make_key=True, wait=self._wait
+        )
         return from_reply(reply, unseen=request.only_reference)
 
 

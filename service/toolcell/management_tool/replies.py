@@ -20,6 +20,10 @@ _HOW_TO_RESUME: Final = (
     "Nothing has run: a person must approve this call first. Do not repeat it. Continue with "
     f"the {MANAGEMENT_TOOL} tool: action resume, with this approval_id as id."
 )
+_HOW_TO_WAIT: Final = (
+    f"It is still running. Do not repeat it. For its result, use the {MANAGEMENT_TOOL} tool: "
+    "action resume, with this call_id as id."
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +42,8 @@ def failed(error: ToolcellError, tool_name: str) -> ModelReply:
 
 
 def from_reply(reply: EncodedReply, *, unseen: bool = False) -> ModelReply:
+    if reply.status == 202:
+        return _running(reply, f"{_HOW_TO_WAIT} To stop it, add cancel: true.")
     fields = msgspec.json.decode(reply.body, type=dict[str, msgspec.Raw])
     large = fields.pop("result") if len(fields.get("result", b"")) > LARGEST_RESULT else None
     body = {name: jsontext.loads_stored(bytes(text)) for name, text in fields.items()}
@@ -58,6 +64,19 @@ def from_reply(reply: EncodedReply, *, unseen: bool = False) -> ModelReply:
             f"{MANAGEMENT_TOOL} tool, pass its value_id to another tool in `refs`, or read it."
         )
     return ModelReply(reply.status, body, unseen)
+
+
+def still_writing(reply: EncodedReply) -> ModelReply:
+    return _running(reply, f"A write that is on its way cannot be cancelled. {_HOW_TO_WAIT}")
+
+
+def _running(reply: EncodedReply, note: str) -> ModelReply:
+    body = reply.json()
+    # Not its message: those are the tool's own words, and this reply has no provenance.
+    progress = body.pop("progress")
+    if progress and progress["percent"] is not None:
+        body["percent"] = progress["percent"]
+    return ModelReply(reply.status, body | {"note": note})
 
 
 def _advised(failure: dict[str, Any]) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from mcp.server.subscriptions import SUBSCRIPTION_ID_META_KEY
 from starlette.requests import Request
 
 from mcp import MCPError
+from toolcell.api.prefer import preferred_wait
 from toolcell.caller import Caller
 from toolcell.calls.progress import Progress
 from toolcell.errors import ToolcellError
@@ -72,7 +73,8 @@ class Handlers:
     ) -> types.CallToolResult:
         caller = _caller(context)
         progress = Progress() if "progress_token" in (context.meta or ()) else None
-        dispatcher = Dispatcher(self._service, caller, progress.note if progress else None)
+        wait = preferred_wait(_request(context).headers)
+        dispatcher = Dispatcher(self._service, caller, progress.note if progress else None, wait)
         arguments = _request(context).scope.get("arguments", {})  # see the transport
         # A task of its own is cancelled just once, and so can still clean up and record the call.
         task = asyncio.create_task(dispatcher.run(params.name, arguments))
@@ -126,7 +128,10 @@ class Handlers:
 
 async def _relay(progress: Progress, call: asyncio.Task[ModelReply], context: Context) -> None:
     reached = -0.001
-    async for message, percent in progress.until_done(call):
+    async for report in progress.until_done(call):
+        if report is None:  # the transport pings by itself
+            continue
+        message, percent = report
         reached = max(percent or 0, reached + 0.001)  # MCP demands that it always grows
         await context.session.report_progress(reached, None if percent is None else 100, message)
 

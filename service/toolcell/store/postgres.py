@@ -19,13 +19,16 @@ _CONNECT_SECONDS: Final = 4
 _TICK_SECONDS: Final = 0.1
 
 # Every commit is synced, whatever the server's default: a lost claim would run a write twice, and a
-# lost entry would break its chain. The last setting frees the locks of a replica that has vanished.
+# lost entry would break its chain. The last four free the locks of a replica that has vanished.
 _SET_UP: Final = """
     SELECT pg_backend_pid(),
         set_config('synchronous_commit', CASE current_setting('synchronous_commit')
             WHEN 'remote_apply' THEN 'remote_apply' ELSE 'on' END, false),
         set_config('lock_timeout', %s, false),
-        set_config('idle_in_transaction_session_timeout', '60s', false)
+        set_config('idle_in_transaction_session_timeout', '60s', false),
+        set_config('tcp_keepalives_idle', '30', false),
+        set_config('tcp_keepalives_interval', '10', false),
+        set_config('tcp_keepalives_count', '3', false)
 """
 # A server that waits for its client, or for a standby that is gone, is not working.
 _IS_WORKING: Final = """

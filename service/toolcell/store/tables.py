@@ -327,6 +327,28 @@ approvals = Table(
     Index("approvals_by_state", "state", "workspace", "id"),
 )
 
+# Calls that have outlasted their caller's wait. One is running until it has a `status`.
+background_calls = Table(
+    "background_calls",
+    metadata,
+    key("id"),
+    required("workspace"),
+    required("actor"),
+    required("tool"),
+    optional("version_id"),
+    required("process"),
+    required("started_at", BigInteger),
+    required("expires_at", BigInteger),  # when it counts as lost or, once it has ended, is dropped
+    required("only_reference", Boolean),
+    required("cancel", Boolean),  # someone has asked its process to stop it
+    required("reported", BigInteger),  # the number of the last report in `progress`
+    required("progress", Json),
+    optional("status", Integer),
+    optional("reply", LargeBinary),
+    Index("background_calls_by_status", "status", "workspace"),
+    Index("background_calls_by_expiry", "expires_at"),
+)
+
 packages = Table(
     "packages",
     metadata,

@@ -22,6 +22,7 @@ def upgrade() -> None:
     op.create_index("tools_by_owner", "tools", ["workspace", "owner", "retired"])
     _add_loose_blobs()
     _add_usage()
+    _add_background_calls()
     _flag_versions()
     _name_the_owners_of_grants()
     op.create_table(
@@ -31,6 +32,28 @@ def upgrade() -> None:
         sa.Column("path", sa.Text(), primary_key=True),
         sa.Column("content", sa.LargeBinary(), nullable=False),
     )
+
+
+def _add_background_calls() -> None:
+    op.create_table(
+        "background_calls",
+        sa.Column("id", sa.Text(), primary_key=True),
+        sa.Column("workspace", sa.Text(), nullable=False),
+        sa.Column("actor", sa.Text(), nullable=False),
+        sa.Column("tool", sa.Text(), nullable=False),
+        sa.Column("version_id", sa.Text(), nullable=True),
+        sa.Column("process", sa.Text(), nullable=False),
+        sa.Column("started_at", sa.BigInteger(), nullable=False),
+        sa.Column("expires_at", sa.BigInteger(), nullable=False),
+        sa.Column("only_reference", sa.Boolean(), nullable=False),
+        sa.Column("cancel", sa.Boolean(), nullable=False),
+        sa.Column("reported", sa.BigInteger(), nullable=False),
+        sa.Column("progress", sa.Text(), nullable=False),
+        sa.Column("status", sa.Integer(), nullable=True),
+        sa.Column("reply", sa.LargeBinary(), nullable=True),
+    )
+    op.create_index("background_calls_by_status", "background_calls", ["status", "workspace"])
+    op.create_index("background_calls_by_expiry", "background_calls", ["expires_at"])
 
 
 def _add_loose_blobs() -> None:

@@ -1,0 +1,209 @@
+"""Calls that outlast their request."""
+
+import asyncio
+import json
+import time
+
+import pytest
+
+from support.mcp_client import bad, connect, good, manage
+from support.samples import ECHO, sender, sent
+from support.server import User, eventually, ok, refused
+
+NAP = """
+import time
+
+def nap(ctx, seconds: float, fail: bool = False) -> str:
+    "Sleep."
+    ctx.progress("lying down", 10)
+    time.sleep(seconds)
+    ctx.progress("getting up", 90)
+    if fail:
+        raise ValueError("overslept")
+    return "rested"
+"""
+
+
+def send(user, name, arguments, prefer="respond-async", **headers):
+    body = {"arguments": arguments}
+    return user.post(f"/tools/{name}/call", json=body, headers={"Prefer": prefer, **headers})
+
+
+def start(user, name="nap", **arguments):
+    return running(send(user, name, arguments))
+
+
+def running(response):
+    assert response.status_code == 202, response.text
+    body = response.json()
+    assert body["ok"] and body["state"] == "running"
+    assert response.headers["location"] == f"/calls/{body['call_id']}/reply"
+    return body["call_id"]
+
+
+def reply(user, call_id, wait=30):
+    return user.get(f"/calls/{call_id}/reply", params={"wait": wait})
+
+
+def follow(user, call_id):
+    text = user.get(f"/calls/{call_id}/reply", headers={"Accept": "text/event-stream"}).text
+    return [json.loads(line[5:]) for line in text.splitlines() if line.startswith("data:")]
+
+
+def cancel(user, call_id):
+    return ok(user.post(f"/calls/{call_id}/cancel"))["state"]
+
+
+def start_write(admin, outbox, then):
+    admin.add(sender(outbox, then=then), mode="write")
+    asked = refused(
+        send(admin, "send", {"to": "a"}, **{"Idempotency-Key": "k"}), "approval_required"
+    )
+    approval = asked["details"]["approval_id"]
+    ok(admin.post(f"/admin/approvals/{approval}/approve"))
+    headers = {"Prefer": "respond-async"}
+    call_id = running(admin.post(f"/approvals/{approval}/resume", headers=headers))
+    eventually(lambda: sent(outbox))
+    return call_id
+
+
+def until_exists(path):
+    return (
+        f"import os\n    while not os.path.exists({str(path)!r}): time.sleep(0.02)\n    return to"
+    )
+
+
+@pytest.mark.parametrize("fail", [False, True])
+def test_the_polled_reply_is_the_direct_one(agent, fail):
+    agent.add(NAP)
+    direct = agent.call("nap", {"seconds": 0, "fail": fail})
+    call_id = start(agent, seconds=0.2, fail=fail)
+    polled = reply(agent, call_id)
+    assert polled.status_code == direct.status_code == (422 if fail else 200)
+    assert polled.text == direct.text.replace(direct.json()["call_id"][5:], call_id[5:])
+    assert ok(agent.get(f"/calls/{call_id}"))["outcome"] == ("execution_failed" if fail else "ok")
+    assert reply(agent, call_id).content == polled.content
+    assert cancel(agent, call_id) == "ended"
+
+
+@pytest.mark.parametrize("prefer", ["wait=60", 'Respond-Async, WAIT="60"; x', "wait=soon", "x=1"])
+def test_a_call_that_ends_within_its_wait_leaves_no_row(agent, prefer):
+    agent.add(ECHO)
+    answer = ok(send(agent, "echo", {"text": "a"}, prefer))
+    assert answer["result"] == "a"
+    refused(reply(agent, answer["call_id"]), "not_found")
+
+
+def test_a_refusal_comes_at_once(agent):
+    agent.add(NAP)
+    refused(send(agent, "nap", {"seconds": "long"}), "invalid_input")
+
+
+def test_only_its_caller_and_those_who_oversee_it_reach_a_call(server, agent, host, admin):
+    session, stranger = host.session(), server.user("admin", workspace="elsewhere")
+    session.add(NAP)
+    call_id = start(session, seconds=50)
+    for other in (agent, host.session(), stranger):
+        refused(reply(other, call_id, 0), "not_found")
+        refused(other.post(f"/calls/{call_id}/cancel"), "not_found")
+        assert ok(other.get("/calls"))["items"] == []
+    for own in (session, host, admin):
+        running(reply(own, call_id, 0))
+        assert [each["id"] for each in ok(own.get("/calls"))["items"]] == [call_id]
+    assert cancel(host, call_id) == "cancelled"
+    refused(reply(session, call_id, 0), "cancelled")
+    assert ok(admin.get(f"/admin/calls/{call_id}"))["outcome"] == "cancelled"
+    assert ok(admin.get("/calls"))["items"] == []
+
+
+def test_a_call_does_not_outlive_its_session(host):
+    opened = ok(host.post("/sessions", json={}))
+    session = User(host.base_url, opened["token"])
+    session.add(NAP)
+    call_id = start(session, seconds=50)
+    ok(host.delete(f"/sessions/{opened['id']}"))
+    assert "revoked" in refused(reply(host, call_id), "cancelled")["message"]
+
+
+def test_a_dispatched_write_is_not_cancelled(admin, tmp_path):
+    outbox, go = tmp_path / "outbox", tmp_path / "go"
+    call_id = start_write(admin, outbox, until_exists(go))
+    assert cancel(admin, call_id) == "running"
+    go.touch()
+    polled = reply(admin, call_id)
+    assert ok(polled)["result"] == "a"
+    assert admin.call("send", {"to": "a"}, key="k").content == polled.content
+    assert len(sent(outbox)) == 1
+
+
+@pytest.mark.parametrize("mode", ["auto", "legacy"])
+def test_a_model_is_told_how_to_wait_and_to_cancel(agent, mode):
+    agent.add(NAP)
+
+    async def converse():
+        async with connect(agent, mode, headers={"Prefer": "wait=0"}) as client:
+            first = good(await client.call_tool("nap", {"seconds": 0.3}))
+            assert first["state"] == "running" and "action resume" in first["note"]
+            done = good(await manage(client, "resume", id=first["call_id"], wait=30))
+            assert done["result"] == "rested" and done["call_id"] == first["call_id"]
+
+            second = good(await manage(client, "call", name="nap", arguments={"seconds": 50}))
+            assert good(await manage(client, "read", id=second["call_id"]))["state"] == "running"
+            stopped = good(await manage(client, "resume", id=second["call_id"], cancel=True))
+            assert stopped["state"] == "cancelled"
+            bad(await manage(client, "resume", id=second["call_id"]), "cancelled")
+
+    asyncio.run(converse())
+
+
+def test_a_caller_has_a_bounded_number_of_calls_in_the_background(start_server):
+    server = start_server(policy={"pool": {"cells": 1, "drain_seconds": 0}})
+    agent, other = server.user("agent"), server.user("agent")
+    agent.add(NAP)
+    ids = [start(agent, seconds=50) for _ in range(32)]
+    refused(send(agent, "nap", {"seconds": 0}), "overloaded")
+    start(other, seconds=0)
+    assert cancel(agent, ids[-1]) == "cancelled"
+    eventually(lambda: send(agent, "nap", {"seconds": 0}).status_code == 202)
+
+
+def test_any_replica_serves_a_call_and_tells_of_its_death(postgres, start_server, tmp_path):
+    url, policy = postgres.new_database(), {"limits": {"max_timeout_ms": 3_600_000}}
+    first, second = (start_server(database=url, policy=policy) for _ in range(2))
+    here = first.user("admin")
+    there = User(second.url, here.token)
+    here.add(NAP, authored_by="agent", timeout_ms=3_600_000)
+
+    *progress, last = follow(there, start(here, seconds=0.5))
+    assert [each["message"] for each in progress] == ["lying down", "getting up"]
+    assert last["result"] == "rested"
+    assert cancel(there, start(here, seconds=3000)) == "cancelled"
+
+    read = start(here, seconds=3000)
+    eventually(lambda: reply(there, read, 0).json()["progress"])
+    write = start_write(here, tmp_path / "outbox", "time.sleep(50)")
+    first.kill()
+    assert refused(reply(there, read), "interrupted")["retryable"]
+    refused(reply(there, write), "outcome_unknown")
+    for call_id, outcome in ((read, "interrupted"), (write, "outcome_unknown")):
+        assert ok(there.get(f"/admin/calls/{call_id}"))["outcome"] == outcome
+
+
+def test_sigterm_stops_reads_after_a_while_and_waits_for_writes(start_server, tmp_path):
+    server = start_server(policy={"pool": {"drain_seconds": 0}})
+    admin, go = server.user("admin"), tmp_path / "go"
+    admin.add(NAP, authored_by="agent")
+    read, write = start(admin, seconds=50), start_write(admin, tmp_path / "out", until_exists(go))
+    body, stream = {"arguments": {"seconds": 50}}, {"Accept": "text/event-stream"}
+    with admin.stream("POST", "/tools/nap/call", json=body, headers=stream) as attached:
+        lines = attached.iter_lines()
+        assert next(lines) == "event: progress"
+        server.process.terminate()
+        assert '"interrupted"' in "".join(lines)
+    time.sleep(0.5)
+    assert server.process.poll() is None
+    go.touch()
+    server.process.wait(20)
+    server.start()
+    refused(reply(admin, read), "interrupted")
+    assert ok(reply(admin, write))["result"] == "a"
