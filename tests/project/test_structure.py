@@ -38,6 +38,7 @@ SERVICE = {
 TABLES = {
     "audit": {"entries", "tallies", "tallied", "checkpoints"},
     "auth": {"tokens", "sign_ins"},
+    "calls": {"background_calls"},
     "connections": {"connections", "grants"},
     "gate": {"approvals"},
     "packages": {"packages", "schedules", "skill_files"},
