@@ -16,15 +16,15 @@ MAX_HEAD = 1 << 20
 # JOB head: "do" ("compile" or "call"), "name", "folder" (where the tool's files are), "code_size",
 # "cached" (the code is bytecode, not source), "plan" (what the compile noted for later calls),
 # "inputs" (parameter, or "parameter/index" in a list -> path of a referenced file), "connections"
-# (name -> base URL), "max_result".
+# (name -> base URL), "max_result", "tools" (whether `import tools` is for inner calls).
 # JOB body: the code, then the arguments as a JSON object.
 JOB = 1
-RESPONSE = 2  # answers a REQUEST
+RESPONSE = 2  # answers a REQUEST, in any order; its head repeats the "id"
 
 # From the guest, and so untrusted.
 BYTECODE = 16  # first, before any tool code runs, when the job's code was source
 PROGRESS = 17  # head: "message", "percent"
-REQUEST = 18  # an HTTP request for the service to make through a connection
+REQUEST = 18  # head: "id", and what `guest/http.py` or `guest/inner/` asks for
 # A worker adds "last" to the head of its answer if it can do no more jobs.
 RESULT = 19  # head: "warnings"; body: the result, or the signature, as JSON
 FAILURE = 20  # head: "code", "message", "details", "trace"
@@ -43,6 +43,7 @@ END = 39  # from the warden; head: "error", "probes", "warnings", "logs_cut", "r
 DECLINED = 40  # from the warden, in place of END: the cell is broken, and the job never started
 
 CHUNK_SIZE = 1 << 20
+MAX_OPEN_REQUESTS = 32  # of one job; the warden holds back further ones
 
 # For JSON that the service wrote. `json.loads` also runs a regular expression, and in a fresh fork
 # each page that is touched must be copied.

@@ -31,6 +31,8 @@ class Limits(Section, frozen=True):
     tool_files: Positive
     file_mb: Positive
     output_files: Positive
+    inner_calls: Positive
+    inner_depth: Positive
 
 
 class Pool(Section, frozen=True):

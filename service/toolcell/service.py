@@ -109,6 +109,7 @@ class Service:
             running,
             runners,
             self.connections,
+            self.files,
             PackageSettings(database, self.keys).for_version,
             self.dependencies.check,
         )

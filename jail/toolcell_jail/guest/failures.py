@@ -78,6 +78,8 @@ def _advice(error: BaseException) -> str:
         return ". The tool called sys.exit(); return a value or raise an exception instead."
     if isinstance(error, EOFError) and "reading a line" in _text_of(error):
         return ". The tool called input(), but nobody can type here; take a parameter instead."
+    if isinstance(error, TypeError) and "tools" in sys.modules and "await" in _text_of(error):
+        return ". `tools.NAME(...)` gives the result itself; await `tools.NAME.aio(...)` instead."
     return ""
 
 

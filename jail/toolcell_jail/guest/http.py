@@ -9,7 +9,6 @@ RESPONSE head: "status", "headers" (pairs) and "write", or "error", "timed_out" 
 
 from __future__ import annotations
 
-from _thread import allocate_lock
 from urllib.parse import urljoin, urlsplit
 
 from toolcell_jail import protocol
@@ -30,7 +29,6 @@ class Carrier:
         longest_first = sorted(connections.items(), key=lambda each: -len(each[1]))
         self._bases = [(name, *_split(url)) for name, url in longest_first]
         self._channel = channel
-        self._turn = allocate_lock()  # the stream has room for one request at a time
         self._redirected_to: set[Origin] = set()
 
     def takes(self, url: str) -> bool:
@@ -50,10 +48,7 @@ class Carrier:
             "headers": _joined(headers),
             "timeout": timeout if isinstance(timeout, int | float) and timeout > 0 else None,
         }
-        content = as_bytes(body)
-        with self._turn:
-            self._channel.send(protocol.REQUEST, head, content)
-            _, answer, content = self._channel.receive()
+        answer, content = self._channel.ask(head, as_bytes(body))
         if "error" in answer:
             broken = ConnectionError if answer["sent"] else ConnectionRefusedError
             raise (TimeoutError if answer["timed_out"] else broken)(answer["error"])

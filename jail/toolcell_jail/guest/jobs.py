@@ -10,6 +10,7 @@ from toolcell_jail import protocol
 from toolcell_jail.guest import calling, failures, loading
 from toolcell_jail.guest.channel import Channel, JobChannel
 from toolcell_jail.guest.ending import shutdown
+from toolcell_jail.guest.inner import tools
 from toolcell_jail.guest.results import pictures
 
 
@@ -57,6 +58,8 @@ def _work(
         from toolcell_jail.guest.http_libraries import carry
 
         carry(head["connections"], channel)
+    if head.get("tools") and tool_cache is None:
+        tools.install(channel, head["max_result"])
     code_size = head["code_size"]
     if tool_cache is None:
         tool = _load_once(head, body[:code_size], channel)

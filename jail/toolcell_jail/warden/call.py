@@ -99,7 +99,7 @@ class CallMonitor:
         more = relay.read_channel() if fork.channel in ready or self._has_exited() else None
         self._channel_open &= more is not False
         relay.pass_on()
-        if processes.exit_code is not None and not (more or relay.final or relay.requesting):
+        if processes.exit_code is not None and not (more or relay.final or relay.open_requests):
             raise errors.died(processes.exit_code)
 
     def _has_exited(self) -> bool:
@@ -107,7 +107,7 @@ class CallMonitor:
 
     def _service_is_busy(self) -> bool:
         # The guest's frames wait meanwhile: a blocked write would keep the warden from timing out.
-        return self._relay.requesting or bool(self._files.arriving)
+        return self._relay.holds_back or bool(self._files.arriving)
 
     def _listen_to_guest(self) -> None:
         wanted = select.POLLOUT if self._relay.outbox else 0
@@ -123,8 +123,7 @@ class CallMonitor:
             head, chunk = protocol.unpack(frame)
             self._files.receive(chunk, str(head.get("digest")))
         elif kind == protocol.RESPONSE:
-            self._relay.requesting = False
-            self._relay.send(frame)
+            self._relay.respond(frame)
         else:
             raise CallAborted("cancelled", "The service stopped the call.")
 

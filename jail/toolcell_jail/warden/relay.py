@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections import deque
 
 from toolcell_jail import protocol
 from toolcell_jail.protocol import PREFIX
@@ -13,6 +14,7 @@ FINAL = (protocol.RESULT, protocol.FAILURE)
 PASSING = (protocol.BYTECODE, protocol.PROGRESS, protocol.REQUEST)
 # Progress is dropped past these bounds, so that a flood costs the service nothing.
 PROGRESS_BURST, PROGRESS_PER_SECOND, PROGRESS_SIZE = 1000, 20, 32 << 10
+UNREAD_RESPONSES = 8  # of the largest size, that the warden keeps for a guest
 
 
 class Relay:
@@ -23,8 +25,10 @@ class Relay:
         self._inbox = bytearray()
         self._started = time.monotonic()
         self._progress = 0
-        self.outbox = memoryview(b"")
-        self.requesting = False  # a REQUEST has no RESPONSE yet
+        self._open_size = 0  # of the REQUESTs since none was open
+        self.outbox: deque[memoryview] = deque()
+        self.open_requests = 0  # those that have no RESPONSE yet
+        self.holds_back = False  # the next frame waits for a RESPONSE
         self.final = bytearray()  # the RESULT or FAILURE, held back until the call is judged
         self.logs = b""
         self.logs_cut = False
@@ -32,13 +36,26 @@ class Relay:
     def send(self, frame: bytes | None = None) -> None:
         """Write as much to the guest as it will take now."""
         if frame:
-            self.outbox = memoryview(bytes(self.outbox) + frame if self.outbox else frame)
+            self.outbox.append(memoryview(frame))
         try:
-            self.outbox = self.outbox[os.write(self._fork.channel, self.outbox) :]
+            while self.outbox:
+                if rest := self.outbox[0][os.write(self._fork.channel, self.outbox[0]) :]:
+                    self.outbox[0] = rest
+                    return
+                self.outbox.popleft()
         except BlockingIOError:
             pass
         except ConnectionError:
-            self.outbox = memoryview(b"")
+            self.outbox.clear()
+
+    def respond(self, frame: bytes) -> None:
+        self.open_requests -= 1
+        self.holds_back = False
+        if not self.open_requests:
+            self._open_size = 0
+        if sum(map(len, self.outbox)) > self._limits["max_body"] * UNREAD_RESPONSES:
+            raise CallAborted("execution_failed", "The tool does not read the service's answers.")
+        self.send(frame)
 
     def read_channel(self) -> bool | None:
         """True if something came, None if nothing has yet, and False if nothing will."""
@@ -55,18 +72,28 @@ class Relay:
         return None if data is None else bool(data)
 
     def pass_on(self) -> None:
-        """Pass on whole frames, up to one that ends the job or waits for an answer."""
-        while len(self._inbox) >= PREFIX.size and not (self.requesting or self.final):
+        """Pass on whole frames, up to one that ends the job or must wait for a response."""
+        while len(self._inbox) >= PREFIX.size and not self.final:
             kind, size = self._next()
-            if len(self._inbox) < size:
+            self.holds_back = self._must_wait(kind, size)
+            if self.holds_back or len(self._inbox) < size:
                 return
             frame, self._inbox = self._inbox, self._inbox[size:]
             del frame[size:]
             if kind in FINAL:
                 self.final = frame
             elif kind != protocol.PROGRESS or self._admits_progress(size):
-                self.requesting = kind == protocol.REQUEST
+                if kind == protocol.REQUEST:
+                    self.open_requests += 1
+                    self._open_size += size
                 protocol.write_all(self._service_fd, frame)
+
+    def _must_wait(self, kind: int, size: int) -> bool:
+        if kind != protocol.REQUEST:
+            # A job ends after its requests, so that it cannot cut a write short or miss a refusal.
+            return kind in FINAL and self.open_requests > 0
+        too_large = self.open_requests > 0 and self._open_size + size > self._limits["max_body"]
+        return too_large or self.open_requests >= protocol.MAX_OPEN_REQUESTS
 
     def _next(self) -> tuple[int, int]:
         kind, head_size, body_size = PREFIX.unpack_from(self._inbox)

@@ -7,8 +7,9 @@ is none, and they do nothing.
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator
 from contextlib import asynccontextmanager, contextmanager, nullcontext
+from contextvars import copy_context
 from typing import Any, TypeVar
 
 from toolcell import jsontext
@@ -108,3 +109,27 @@ def keep_until_done(task: asyncio.Future[Any]) -> None:
     if ticket := current.get():
         ticket.users += 1
         task.add_done_callback(lambda _: ticket.release())
+
+
+class Part:
+    """Work that a request waits for, such as an inner call. Its memory is given back as it ends."""
+
+    def __init__(self) -> None:
+        whole = current.get()
+        self._ticket = whole and whole.part()
+
+    async def hold(self, size: int) -> None:
+        if self._ticket and not self._ticket.take(size):
+            await self._ticket.wait_for_room(size, patient=True)
+
+    def start(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        """Do the work in a task, and then `release`."""
+        context = copy_context()
+        context.run(current.set, self._ticket)
+        task = asyncio.get_running_loop().create_task(work, context=context)
+        task.add_done_callback(lambda _: self.release())
+        return task
+
+    def release(self) -> None:
+        if self._ticket:
+            self._ticket.release()

@@ -144,6 +144,12 @@ class Ticket:
         self.holding = Holding(lane.share)
         lane.open += weight
 
+    def part(self) -> "Ticket":
+        """A ticket for work that this request waits for, with its own time and memory."""
+        part = Ticket(self.lane, self.token_id, 0)
+        part.holding.within = self.holding
+        return part
+
     def is_starting(self, now: float) -> bool:
         return self.users > 0 and now - self.started_at < (1 if self.threads else STARTING_SECONDS)
 

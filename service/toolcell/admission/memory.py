@@ -43,6 +43,9 @@ class Holding:
     size: int = 0
     counted: int = 0  # in its caller's share
     overdraws: bool = False
+    within: "Holding | None" = None  # for a part of a request, such as an inner call
+    lender: "Holding | None" = None  # the one whose overdraft it uses
+    lends: bool = False
 
 
 class Memory:
@@ -77,8 +80,12 @@ class Memory:
     def _end_overdraft(self, holding: Holding) -> None:
         gc.collect()
         with self._lock:
-            self._overdrafts -= 1
-            holding.overdraws = holding.share.overdrawn = False
+            holding.overdraws = False
+            if holding.lender:
+                holding.lender.lends = False
+            else:
+                self._overdrafts -= 1
+                holding.share.overdrawn = False
         self._pass_on(holding)
 
     def _pass_on(self, holding: Holding) -> None:
@@ -101,6 +108,13 @@ class Memory:
         return True
 
     def _overdraw(self, holding: Holding) -> bool:
+        whole = holding.within
+        while whole and not whole.overdraws:
+            whole = whole.within
+        if whole:  # it waits for this part, so its overdraft would never come free
+            if not whole.lends:
+                holding.lender, holding.overdraws, whole.lends = whole, True, True
+            return holding.overdraws
         if holding.share.overdrawn or self._overdrafts == OVERDRAFTS:
             return False
         self._overdrafts += 1

@@ -16,6 +16,7 @@ from toolcell.gate.gate import Gate
 from toolcell.provenance import labels
 from toolcell.provenance.files import File, kept_blob
 from toolcell.provenance.labels import Labelled, Labels
+from toolcell.runners.fair_queue import Loan
 from toolcell.runners.job import Job, JobFile, Outcome, Runner
 from toolcell.store import blobs
 from toolcell.store.blob_writer import Batch, BlobWriter
@@ -23,6 +24,7 @@ from toolcell.store.ids import new_id
 from toolcell.tools.version import Version
 
 Message = tuple[dict[str, Any], bytes]  # a frame's head and body
+Answer = Callable[[dict[str, Any], bytes], Awaitable[Message]]
 
 
 class Call:
@@ -37,8 +39,16 @@ class Call:
         runner: Runner,
         request: CallRequest,
         on_progress: OnProgress | None = None,
+        outer: "Call | None" = None,
     ) -> None:
         self.id = new_id("call")
+        self.outer = outer  # the call whose code made this one
+        self.depth: int = outer.depth + 1 if outer else 0
+        self.inner_calls = 0  # at any depth; only the outermost call counts them
+        self.loan: Loan | None = None  # its place in the pool, if it makes inner calls
+        self.static_values: list[Any] = []  # in its slots; they may fill those of its inner calls
+        self.files_read: dict[str, File] = {}
+        self.files: list[File] = []  # its outputs, once they are recorded
         self.caller, self.version, self.runner, self.sent = caller, version, runner, request
         self.arguments: dict[str, Labelled] = {}
         self.inputs: dict[str, File] = {}  # as in `Job.inputs`
@@ -46,11 +56,12 @@ class Call:
         self.parents: dict[str, None] = {}  # an ordered set
         self.outputs: list[tuple[str, blobs.Blob]] = []
         self.batch: Batch | None = None  # their contents
-        self.effects = Effects(gate, self.id)
+        self.effects: Effects = Effects(gate, self.id, outer.effects if outer else None)
         self.base_urls: dict[str, str] = {}  # of its connections
         self.hidden_modules: tuple[str, ...] = ()
         self.settings = NO_SETTINGS
-        self.on_request: Callable[[dict[str, Any], bytes], Awaitable[Message]] | None = None
+        self.on_request: Answer | None = None  # for its connections
+        self.on_inner_request: Answer | None = None
         self.warnings: dict[str, None] = {}  # the service's own; an ordered set
         self.outcome = Outcome()
         self.recorded = False
@@ -61,6 +72,8 @@ class Call:
         self.entry = Entry(
             "call", caller.workspace, caller.actor, {}, version.name, version.id, id=self.id
         )
+        if outer:
+            self.entry.detail["outer_call"] = outer.id
         self._blob_writer = blob_writer
         self._on_progress = on_progress
         self._started = time.perf_counter_ns()
@@ -69,6 +82,10 @@ class Call:
     def duration_us(self) -> int:
         return (time.perf_counter_ns() - self._started) // 1000
 
+    @property
+    def outermost(self) -> "Call":
+        return self.outer.outermost if self.outer else self
+
     def job(self) -> Job:
         version = self.version
         return Job(
@@ -76,7 +93,7 @@ class Call:
             version.program,
             self,
             version.contract.timeout_ms,
-            self.caller.full_name,
+            self.outermost.caller.full_name,
             self.entry.arguments or b"{}",
             {
                 name: JobFile(file.id, file.name, file.size, file.digest)
@@ -84,6 +101,7 @@ class Call:
             },
             self.base_urls,
             self.hidden_modules,
+            loan=self.outer.loan if self.outer else None,
         )
 
     def is_filled_by_files(self, parameter: str) -> bool:
@@ -93,9 +111,14 @@ class Call:
         self.parents[node_id] = None
         self.labels = labels.join(self.labels, node_labels)
 
+    def drawn_on(self) -> tuple[list[str], Labels]:
+        """What anything that its code makes now may derive from: the nodes, and their labels."""
+        return [self.version.files[0].id, *self.parents], self.labels
+
     def read(self, file: JobFile) -> AsyncIterator[bytes]:
         stored = next(f for f in (*self.version.files, *self.inputs.values()) if f.id == file.id)
         self.draw_on(stored.id, stored.labels)
+        self.files_read[stored.id] = stored
         return blobs.stream(self._blob_writer.database, kept_blob(stored))
 
     async def keep(self, path: str, chunks: AsyncIterator[bytes]) -> None:
@@ -116,6 +139,11 @@ class Call:
             self._on_progress(message, percent)
 
     async def request(self, head: dict[str, Any], body: bytes) -> Message:
-        if self.on_request is None:
+        answer = self.on_inner_request if "inner" in head else self.on_request
+        if answer is None:
             raise ToolcellError("grant_required", "This tool names no connection.")
-        return await self.on_request(head, body)
+        try:
+            return await answer(head, body)
+        except ToolcellError:  # it ends the call, and with it the other open requests
+            await self.effects.wait_for_write()
+            raise

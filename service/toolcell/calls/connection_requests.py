@@ -39,6 +39,7 @@ class ConnectionRequests:
         self._call = call
         self._slots = [each["value"] for each in arguments if each["static"]]
         self._may_write = writes
+        self._asked = 0
         self._noted: list[dict[str, Any]] = []
 
     async def answer(self, head: dict[str, Any], body: bytes) -> Message:
@@ -68,7 +69,8 @@ class ConnectionRequests:
 
     def _check_limits(self, body: bytes) -> None:
         limits = self._limits
-        if len(self._noted) >= limits.requests_per_call:
+        self._asked += 1
+        if self._asked > limits.requests_per_call:
             message = f"The tool passed its limit of {limits.requests_per_call} requests a call."
             raise ToolcellError("resource_limit", message, {"limit": "requests_per_call"})
         if len(body) > limits.body_mb * MB:
@@ -89,11 +91,12 @@ class ConnectionRequests:
             request.targets = check_targets(request, self._slots)
 
     async def _write(self, granted: Granted, request: CheckedRequest) -> Response:
+        def shown(key: str) -> dict[str, Any]:
+            request.headers["idempotency-key"] = key
+            return request.shown()
+
         effects = self._call.effects
-        assert effects.action is not None
-        request.headers["idempotency-key"] = effects.action.keyed.key_to_pass_on
-        effect = effects.propose(request.shown())
-        return await effect.send_request(lambda: self._send(granted, request, None))
+        return await effects.send_request(shown, lambda: self._send(granted, request, None))
 
     async def _send(
         self, granted: Granted, request: CheckedRequest, patience: float | None

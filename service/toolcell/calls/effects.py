@@ -5,10 +5,14 @@
 
 An effect is in doubt from just before its dispatch until the other side answers. So whatever cuts
 a dispatch short (a timeout, a crash, a fault in this code) leaves an unknown outcome.
+
+However deep the inner call that makes it, an effect belongs to the outermost call: it is approved
+under that call's key, and that call's reply is the one that repeats get.
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
 from dataclasses import replace
 from typing import Any, Literal
 
@@ -20,6 +24,8 @@ from toolcell.gate.gate import Gate, outcome_unknown
 from toolcell.gate.types import Action
 from toolcell.models import EncodedReply
 from toolcell.runners.job import NEVER_STARTED, Outcome, Traits
+from toolcell.tools.contract import Mode
+from toolcell.tools.version import Version
 
 State = Literal["proposed", "claimed", "given_back", "in_doubt", "answered"]
 
@@ -81,31 +87,122 @@ class Effect:
         self.state = "given_back"
 
 
-class Effects:
-    """The effects of one call. It can have none until the pipeline calls `allow`."""
+def key_required(what: str) -> ToolcellError:
+    message = f"{what}, so it needs an Idempotency-Key header."
+    return ToolcellError("idempotency_key_required", message)
 
-    def __init__(self, gate: Gate, call_id: str) -> None:
+
+class Effects:
+    """The effects of one call and of its inner calls. It has none until it is allowed to write."""
+
+    def __init__(self, gate: Gate, call_id: str, outer: "Effects | None" = None) -> None:
         self._gate = gate
         self._call_id = call_id
+        self._outer = outer
         self._all: list[Effect] = []
+        self._one_at_a_time = asyncio.Lock()  # these two are used only in the outermost call
+        self._ended_by: ToolcellError | None = None
+        self._may_write = False
         self.action: Action | None = None
 
-    def allow(self, action: Action) -> None:
-        self.action = action
+    def allow(self, action: Action | None) -> None:
+        """None is for a call that has no key, and may turn out to need none."""
+        self._may_write, self.action = True, action
 
-    def propose(self, request: dict[str, Any] | None = None) -> Effect:
-        """The call as a whole, or one `request` that it makes through a connection."""
-        assert self.action is not None
-        if self.claimed:
-            message = "One approval permits one write request. The second was not sent."
+    def allow_inner(self, version: Version, mode: Mode, arguments: list[dict[str, Any]]) -> None:
+        """An inner call may write only if every call above it may."""
+        assert self._outer is not None
+        if not self._outer._may_write:
+            message = (
+                f"It is a {mode} tool, and the call that uses it is read_only. It did not run."
+            )
             raise ToolcellError("forbidden", message)
-        effect = Effect(self._gate, replace(self.action, request=request), self._call_id)
-        self._all.append(effect)
-        return effect
+        outer = self._outer.action
+        self.allow(outer and outer.through(version, mode, arguments))
+
+    async def run_tool(self, run: Callable[[], Awaitable[Outcome]], traits: Traits) -> Outcome:
+        """The call as a whole is the write."""
+        async with self._write(None) as effect:
+            return await effect.run_tool(run, traits)
+
+    async def send_request(
+        self, shown: Callable[[str], dict[str, Any]], send: Callable[[], Awaitable[Response]]
+    ) -> Response:
+        """A request through a connection is the write. `shown` takes the key to pass on."""
+        async with self._write(shown) as effect:
+            return await effect.send_request(send)
+
+    async def claim_unused(self) -> None:
+        """A write call needs its approval even if it reached no write."""
+        if not self.claimed:
+            async with self._write(None) as effect:
+                await effect.claim()
 
     async def check_not_waiting(self) -> None:
         assert self.action is not None
         await asyncio.to_thread(self._gate.check_not_waiting, self.action)
+
+    def end(self, error: ToolcellError) -> None:
+        """End the outermost call with this error, whatever any code on the way up catches."""
+        outermost = self._chain[-1]
+        outermost._ended_by = outermost._ended_by or error
+
+    def check_not_ended(self) -> None:
+        if error := self._chain[-1]._ended_by:
+            raise error
+
+    async def wait_for_write(self) -> None:
+        """Stopping a call while its write is on the way would leave an unknown outcome."""
+        async with self._chain[-1]._one_at_a_time:
+            pass
+
+    def finish(self, connection: Connection, reply: EncodedReply) -> None:
+        """In the transaction that records the call."""
+        for effect in () if self._outer else self.claimed:
+            effect.finish(connection, reply)
+
+    @property
+    def _chain(self) -> list["Effects"]:
+        """From this call up to the outermost."""
+        return [self, *self._outer._chain] if self._outer else [self]
+
+    @asynccontextmanager
+    async def _write(self, shown: Callable[[str], dict[str, Any]] | None) -> AsyncIterator[Effect]:
+        """Code must not carry on as if a write had failed when it only waits, or is in doubt."""
+        async with self._chain[-1]._one_at_a_time:
+            self.check_not_ended()
+            effect = None
+            try:
+                yield (effect := self._propose(shown))
+            except ToolcellError as error:
+                self.end(error)
+                raise
+            except NoResponse as error:
+                message = f"The write request got no response: {error}."
+                self.end(ToolcellError("execution_failed", message, retryable=True))
+                raise
+            finally:
+                if effect and effect.state == "in_doubt":
+                    self.end(outcome_unknown(effect.approval_id))
+                elif effect and effect.state == "proposed":
+                    self.end(ToolcellError("cancelled", "A write was stopped before it left."))
+
+    def _propose(self, shown: Callable[[str], dict[str, Any]] | None) -> Effect:
+        assert self._may_write
+        chain = self._chain
+        if self.action is None:
+            raise key_required("This code reaches a write")
+        if chain[-1].claimed:
+            message = "One approval permits one write request. The second was not sent."
+            raise ToolcellError("forbidden", message)
+        action = self.action
+        if shown:
+            request = shown(action.keyed.key_to_pass_on)
+            action = replace(action, request=request | (action.request or {}))
+        effect = Effect(self._gate, action, chain[-1]._call_id)
+        for each in chain:
+            each._all.append(effect)
+        return effect
 
     @property
     def claimed(self) -> list[Effect]:
@@ -125,7 +222,8 @@ class Effects:
         for effect in self.claimed:
             if effect.state == "in_doubt":
                 return outcome_unknown(effect.approval_id)
-        if any(each.state == "answered" and each.action.request for each in self._all):
+        sent = any(each.state == "answered" and each.action.request for each in self._all)
+        if sent and not self._outer:
             # Or the caller might ask for it again under a new key.
             message = f"{error.message} The approved write request had already been sent."
             details = error.details | {"write_sent": True}

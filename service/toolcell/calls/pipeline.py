@@ -15,12 +15,14 @@ from toolcell.caller import Caller
 from toolcell.calls import arguments
 from toolcell.calls.call import Call
 from toolcell.calls.connection_requests import ConnectionRequests, DryRunEnded, egress_advice
+from toolcell.calls.effects import key_required
+from toolcell.calls.inner.requests import InnerRequests, Pipeline
 from toolcell.calls.progress import OnProgress
-from toolcell.calls.recording import Recorder
+from toolcell.calls.recording import Recorder, is_own_violation
 from toolcell.calls.request import CallRequest
 from toolcell.calls.running import RunningCalls
 from toolcell.calls.settings import CallSettings
-from toolcell.calls.static_slots import check_slots, describe_arguments
+from toolcell.calls.static_slots import check_slots, describe_arguments, static_values
 from toolcell.connections.registry import Connections
 from toolcell.errors import ToolcellError, internal_error
 from toolcell.gate.approvals import Approvals
@@ -28,6 +30,8 @@ from toolcell.gate.gate import Gate
 from toolcell.gate.types import Action, KeyedRequest
 from toolcell.models import EncodedReply
 from toolcell.policy import Policy
+from toolcell.provenance.file_store import Files
+from toolcell.runners.fair_queue import Loan
 from toolcell.runners.job import Hooks, Outcome, Runner
 from toolcell.schema import cpu_limit
 from toolcell.store.blob_writer import BlobWriter
@@ -39,6 +43,7 @@ from toolcell.tools.version import Version
 log = logging.getLogger("toolcell")
 
 _KEY = re.compile(r"[ -~]{1,255}")
+_NO_REQUEST = CallRequest()  # an inner call is given its arguments with their labels
 
 
 class CallPipeline:
@@ -53,6 +58,7 @@ class CallPipeline:
         running: RunningCalls,
         runners: Mapping[str, Runner],
         connections: Connections,
+        files: Files,
         settings_for: Callable[[Version], Awaitable[CallSettings]],
         check_dependencies: Callable[[Version], Awaitable[tuple[str, ...]]],
     ) -> None:
@@ -65,6 +71,10 @@ class CallPipeline:
         self._check_dependencies = check_dependencies
         self._recorder = Recorder(record, policy)
         self.running = running
+        attend, refresh = partial(self._attend, keyed=None), self._database.refresh
+        self._for_inner_calls = Pipeline(
+            policy.limits, catalog, files, record.quotas, self._new_inner_call, attend, refresh
+        )
 
     async def call(
         self,
@@ -133,6 +143,8 @@ class CallPipeline:
             return f"a trusted {mode} tool runs only after an approval"
         if contract.connections:
             return f"it needs the connection {', '.join(contract.connections)}"
+        if contract.uses:
+            return f"it calls the tool {', '.join(contract.uses)}"
         if contract.settings and (needed := contract.settings["required"]):
             return f"it needs the setting {', '.join(needed)}"
         if files := [name for name in contract.path_params if given.get(name) is not None]:
@@ -146,6 +158,13 @@ class CallPipeline:
         with suppress(ToolcellError):  # it is the outcome's error too
             await cpu_limit.inline_or_thread(_checked_result, call)
         return call.outcome
+
+    def _new_inner_call(self, outer: Call, version: Version) -> Call:
+        """It acts as an agent, so that whoever calls an agent's code lends it nothing."""
+        caller, runner = outer.caller.as_agent(), self._runners[version.runner]
+        return Call(
+            self._blob_writer, self._gate, caller, version, runner, _NO_REQUEST, None, outer
+        )
 
     async def _attend(self, call: Call, keyed: KeyedRequest | None) -> EncodedReply:
         """However the steps end, the record gets an entry."""
@@ -185,25 +204,30 @@ class CallPipeline:
         if grants:
             requests = ConnectionRequests(self._connections, grants, call, described, writes=writes)
             call.on_request, call.base_urls = requests.answer, requests.base_urls
+        if version.program.calls_tools and call.runner.traits.watched:
+            call.static_values, call.loan = static_values(call, values, rules), Loan()
         if call.sent.dry_run:
             return await self._dry_run(call, rules.mode, described)
-        if writes:
+        if writes and call.outer:
+            call.effects.allow_inner(version, rules.mode, described)
+            call.parents |= call.outer.parents  # so that lineage finds the writes that they reached
+            writes = call.runner.traits.acts_at_once  # else its own requests are its only effects
+        elif writes:
             if keyed is None:
-                message = f"This is a {rules.mode} call, so it needs an Idempotency-Key header."
-                raise ToolcellError("idempotency_key_required", message)
+                raise key_required(f"This is a {rules.mode} call")
             call.effects.allow(Action(keyed, version, rules.mode, described))
 
         if not writes:
             await self._run(call)
-        elif grants:  # the jailed tool can only read until its write request, which is the effect
+        elif grants or call.loan:  # the jailed tool can only read until it reaches a write
             await call.effects.check_not_waiting()
             await self._run(call)
         else:
-            await call.effects.propose().run_tool(partial(self._run, call), call.runner.traits)
+            await call.effects.run_tool(partial(self._run, call), call.runner.traits)
 
         result = await cpu_limit.inline_or_thread(_checked_result, call)
-        if writes and not call.effects.claimed:  # it made no write request, yet it is a write call
-            await call.effects.propose().claim()
+        if writes:
+            await call.effects.claim_unused()
         return await self._recorder.success(call, result)
 
     async def _run(self, call: Call) -> Outcome:
@@ -212,9 +236,16 @@ class CallPipeline:
         if not call.runner.traits.watched:  # nothing sees which files it opens, so all count
             for file in call.version.files[1:]:
                 call.draw_on(file.id, file.labels)
-        call.outcome = outcome = await call.settings.run(call.runner, call.job())
+        inner = InnerRequests(self._for_inner_calls, call) if call.loan else None
+        call.on_inner_request = inner.answer if inner else None
+        try:
+            call.outcome = outcome = await call.settings.run(call.runner, call.job())
+        finally:
+            if inner:
+                call.on_inner_request = None  # or a cycle would keep the call in memory
+                await inner.close()
         error = outcome.error
-        if error and error.code == "jail_violation" and error.details["kind"] == "egress":
+        if error and is_own_violation(error) and error.details["kind"] == "egress":
             offers = await self._connections.offered(call.caller)
             error.message += egress_advice(offers, call.version.contract.connections)
         return outcome

@@ -29,6 +29,7 @@ class Recorder:
             self._record.quotas.check_disk(len(result))
         call.entry.result = result
         outputs = [new_file(call.caller, "output", *each, call.labels) for each in call.outputs]
+        call.files = outputs
         return await self._commit(call, lambda: replies.success(call, result, outputs), outputs)
 
     async def dry_run(self, call: Call, would: dict[str, Any]) -> EncodedReply:
@@ -72,7 +73,7 @@ class Recorder:
         effects = call.effects.claimed
         if effects:
             entry.detail["approval"] = effects[0].approval_id
-        violation = error if error and error.code == "jail_violation" else None
+        violation = error if error and is_own_violation(error) else None
         may_be_given_up = bool(effects) or call.detached
         if not (outputs or violation or may_be_given_up):
             await self._record.append(entry)
@@ -93,14 +94,21 @@ class Recorder:
                     limits = self._quarantine if _may_quarantine(call) else None
                     count_violation(transaction, call.version, violation, limits)
                 reply = make_reply()
-                for effect in effects:
-                    effect.finish(connection, reply)
+                call.effects.finish(connection, reply)
                 return reply
 
         return await asyncio.shield(asyncio.to_thread(commit))
 
 
+def is_own_violation(error: ToolcellError) -> bool:
+    """As against one that an inner call has already been charged with."""
+    return error.code == "jail_violation" and "inner_call" not in error.details
+
+
 def _may_quarantine(call: Call) -> bool:
     """An argument can cause a violation, and must not let one caller take a tool from the rest."""
-    caller = call.caller
-    return not call.sent.dry_run and (caller.actor == call.version.author or caller.role == "admin")
+    author = call.version.author
+    while call.outer:  # its code chose the arguments, whoever called it
+        if (call := call.outer).version.author != author:
+            return False
+    return not call.sent.dry_run and (call.caller.actor == author or call.caller.role == "admin")

@@ -67,4 +67,4 @@ class _MaskedHooks:
         self._hooks.progress(self._masker.text(message), percent)
 
     async def request(self, head: dict[str, Any], body: bytes) -> tuple[dict[str, Any], bytes]:
-        raise ToolcellError("grant_required", "A tool that takes a secret has no connections.")
+        raise ToolcellError("grant_required", "A tool that takes a secret makes no requests.")

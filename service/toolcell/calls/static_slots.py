@@ -5,7 +5,10 @@ from typing import Any
 from toolcell import jsontext
 from toolcell.calls.call import Call
 from toolcell.errors import ToolcellError
+from toolcell.provenance.files import File
 from toolcell.tools.contract import Rules
+
+_OR_A_REFERENCE = "or a reference to a value with no labels"
 
 
 def check_slots(call: Call) -> Rules:
@@ -42,6 +45,33 @@ def describe_arguments(call: Call, values: dict[str, Any], rules: Rules) -> list
     return described + call.settings.described()
 
 
+def static_values(call: Call, values: dict[str, Any], rules: Rules) -> list[Any]:
+    """What stands in the call's static slots, once they are checked. A file stands as itself."""
+    found = list(call.settings.values.values())
+    for name in rules.static_params:
+        if call.is_filled_by_files(name):
+            found += _files_in(call, name)
+        elif name in values:
+            found.append(values[name])
+        elif not call.version.code_labels and (default := _default(call, name)) is not ...:
+            found.append(default)
+    return found + [member for each in found if isinstance(each, list) for member in each]
+
+
+def _is_handed_down(call: Call, name: str, outer: Call) -> bool:
+    """Whether an inner call's argument, or each member of it, is in a slot of the outer call."""
+    if call.is_filled_by_files(name):
+        return all(file in outer.static_values for file in _files_in(call, name))
+    value = call.arguments[name].value
+    members = value if isinstance(value, list) and value else [value]
+    exact = {jsontext.canonical(each) for each in outer.static_values if type(each) is not File}
+    return jsontext.canonical(value) in exact or exact.issuperset(map(jsontext.canonical, members))
+
+
+def _files_in(call: Call, name: str) -> list[File]:
+    return [file for place, file in call.inputs.items() if place.partition("/")[0] == name]
+
+
 def _action(call: Call) -> Any:
     """The action that the function will get. For a file that is a path, whatever its name."""
     if call.is_filled_by_files("action"):
@@ -62,7 +92,7 @@ def _check_slot(call: Call, name: str, *, bound: bool) -> None:
     elif bound and (argument.labels or (name in call.sent.refs and call.caller.role == "agent")):
         # A binding leaves an agent no choice, even among static values.
         raise _refusal(name, "it is already filled for you, so leave it out", argument.labels)
-    elif not argument.labels:
+    elif not argument.labels or (call.outer and _is_handed_down(call, name, call.outer)):
         return
     elif call.is_filled_by_files(name) or not _is_allowed(
         argument.value, version.allowed.get(name, [])
@@ -70,7 +100,7 @@ def _check_slot(call: Call, name: str, *, bound: bool) -> None:
         raise _refusal(
             name,
             "it takes only a bound value, an exact member of its allow-list, "
-            "or a reference to a value with no labels",
+            + ("or a value in a static slot of the outer call" if call.outer else _OR_A_REFERENCE),
             argument.labels,
         )
 

@@ -122,6 +122,7 @@ def show(remote: Remote, named: VersionArgument) -> None:
                 "mode": tool["mode"],
                 "static slots": tool["static_params"],
                 "connections": tool["connections"],
+                "uses": tool["uses"],
                 "requirements": tool["requirements"],
                 "files": [file["path"] for file in tool["files"]],
                 "labels": tool["labels"],

@@ -32,7 +32,7 @@ class Definition(View):
     input_schema: dict[str, Any]
     output_schema: dict[str, Any]
     open_world: bool
-    """It can reach beyond the jail: it is trusted, or it names a connection."""
+    """It can reach beyond the jail: it is trusted, or it names a connection or another tool."""
 
     @property
     def is_portable(self) -> bool:
@@ -49,7 +49,7 @@ def define(version: Version, caller: Caller) -> Definition:
         mode=contract.strictest_mode,
         input_schema=version.input_schema_for(caller),
         output_schema=contract.output_schema,
-        open_world=version.trusted or bool(contract.connections),
+        open_world=version.trusted or bool(contract.connections or contract.uses),
     )
 
 

@@ -71,7 +71,10 @@ class ApprovalView(ApprovalStatus):
     arguments: list[ApprovalArgument] | None = None
     """Null once retention has dropped them."""
     outgoing: dict[str, Any] | None = None
-    """The write request that a connection will send."""
+    """The write request that a connection will send, or the inner call that will be made.
+
+    For an inner call it has the `tool` and the outer `code`, and `arguments` are that tool's.
+    """
 
 
 class Approvals:

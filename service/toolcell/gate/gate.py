@@ -193,6 +193,7 @@ class Gate:
 
     def _ask(self, transaction: Transaction, action: Action) -> None:
         keyed, version, caller = action.keyed, action.version, action.keyed.caller
+        inner = action.inner_arguments
         row = {
             "id": new_id("apr"),
             "workspace": caller.workspace,
@@ -207,7 +208,7 @@ class Gate:
             "created_at": now_ms(),
             "expires_at": self._expiry(),
             "request": keyed.request,
-            "arguments": action.arguments,
+            "arguments": action.arguments if inner is None else inner,
             "outgoing": action.request,
         }
         if upsert(transaction.connection, approvals, row):

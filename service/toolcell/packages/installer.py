@@ -137,6 +137,12 @@ def _check_fits_package(
             f"It takes the secret {secrets[0]} and names a connection, whose requests are "
             "recorded. Make the secret that connection's credential.",
         )
+    if secrets and contract.uses:
+        raise ToolcellError(
+            "invalid_request",
+            f"It takes the secret {secrets[0]} and calls other tools, whose arguments are "
+            "recorded. Give the secret to the tool that needs it.",
+        )
     if schedule is None:
         return
     if contract.people_only and caller.role == "agent":

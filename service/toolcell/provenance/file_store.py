@@ -1,7 +1,7 @@
 """Uploading, downloading, listing and deleting files."""
 
 import asyncio
-from collections.abc import AsyncIterator, MutableMapping
+from collections.abc import AsyncIterator, Callable, MutableMapping
 
 from cachetools import TTLCache
 from sqlalchemy import Connection, func, select
@@ -45,7 +45,9 @@ class Files:
         *,
         marked_fluid: bool = False,
         stated_size: int = 0,
+        made_from: Callable[[], tuple[list[str], labels.Labels]] | None = None,
     ) -> File:
+        """`made_from` is for running code: the nodes and labels that it has drawn on by then."""
         caller.require("call tools")
         admission.count_against_rate()
         if name in ("", ".", "..") or len(name.encode()) > 255 or set(name) & set("/\\\0\r\n"):
@@ -60,8 +62,9 @@ class Files:
         try:
             blob = await batch.put(self._bounded(stream))
             own = labels.supplied_by(caller, marked_fluid=marked_fluid)
-            file = new_file(caller, "upload", name, blob, own)
-            await asyncio.to_thread(self._register, file, batch)
+            parents, inherited = made_from() if made_from else ([], own)
+            file = new_file(caller, "upload", name, blob, labels.join(own, inherited))
+            await asyncio.to_thread(self._register, file, batch, parents)
         except BaseException:
             await batch.discard()
             raise
@@ -122,13 +125,13 @@ class Files:
             self._blob_writer.discard(file.blob_id)
         return self.find(caller, file_id)
 
-    def _register(self, file: File, batch: Batch) -> None:
+    def _register(self, file: File, batch: Batch, parents: list[str]) -> None:
         detail = {"file": file.id, "digest": file.digest, "size": file.size}
         entry = Entry("upload", file.workspace, file.author, detail)
         entry.labels = labels.to_text(file.labels)
         with self._record.transaction(bulk=min(file.size, blobs.CHUNK_SIZE)) as transaction:
             batch.keep(transaction.connection, checked=True)
-            add_file(transaction.connection, file)
+            add_file(transaction.connection, file, parents)
             transaction.add(entry)
 
     async def _bounded(self, stream: AsyncIterator[bytes]) -> AsyncIterator[bytes]:

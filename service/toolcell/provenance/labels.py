@@ -45,6 +45,11 @@ def literal(caller: Caller, value: Any, *, marked_fluid: bool) -> Labelled:
     return Labelled(value, supplied_by(caller, marked_fluid=marked_fluid), caller.actor)
 
 
+def computed(value: Any, so_far: Labels, origin: str) -> Labelled:
+    """A value that running code passes on. `so_far` are the labels of its call."""
+    return Labelled(value, join(so_far, FLUID), origin)
+
+
 def bound(value: Any, by: str) -> Labelled:
     """A value that an admin, or a session's host, bound to a static slot."""
     return Labelled(value, _NONE, by)

@@ -91,6 +91,7 @@ class Exchange:
                 "plan": program.plan,
                 "inputs": dict(inputs),
                 "connections": dict(job.connections),
+                "tools": program.calls_tools,
                 "max_result": self._limits.result_mb * MB,
             }
         )
@@ -115,7 +116,9 @@ class Exchange:
             progress = _checked(head, _Progress)
             self._job.hooks.progress(progress.message[:MAX_TEXT], progress.percent)
         elif kind == protocol.REQUEST:
-            return protocol.pack(protocol.RESPONSE, *await self._job.hooks.request(head, body))
+            echoed = {"id": head.pop("id")} if type(head.get("id")) is int else {}
+            head, body = await self._job.hooks.request(head, body)
+            return protocol.pack(protocol.RESPONSE, head | echoed, body)
         else:
             raise BadFrame(f"a frame of kind {kind} came out of turn")
         return b""

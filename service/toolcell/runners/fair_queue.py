@@ -7,6 +7,17 @@ from toolcell import policy
 from toolcell.errors import ToolcellError
 
 
+class Loan:
+    """The place of a job that makes inner calls. One of them at a time may run in it.
+
+    So they get on however full the pool is, and never wait in the queue or take another's turn.
+    """
+
+    def __init__(self) -> None:
+        self.is_lent = False
+        self.sibling_ended = asyncio.Event()
+
+
 class FairQueue:
     """Who may run now. A caller is named WORKSPACE/ACTOR.
 
@@ -46,6 +57,17 @@ class FairQueue:
             timer.cancel()
         if not granted:
             raise _overloaded()
+
+    async def take_or_borrow(self, caller: str, loan: Loan) -> bool:
+        """For an inner call: its parent's place (True), or one that the caller could take now."""
+        while loan.is_lent:
+            if self._has_room_for(caller):
+                self._count(caller, 1)
+                return False
+            loan.sibling_ended.clear()
+            await loan.sibling_ended.wait()
+        loan.is_lent = True
+        return True
 
     def give_back(self, caller: str) -> None:
         self._count(caller, -1)

@@ -1,13 +1,15 @@
 """What every runner takes and gives back. The layers above know runners only by these types."""
 
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Final, Literal, Protocol
 
 from toolcell.errors import ToolcellError
+from toolcell.runners.fair_queue import Loan
 
 ViolationKind = Literal["egress", "folder_escape", "exec", "syscall"]
 NEVER_STARTED: Final = ("overloaded", "jail_unavailable")
+INNER_MODULE: Final = "tools"  # through which code makes inner calls
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,6 +34,15 @@ class Program:
     requirements: tuple[str, ...] = ()  # exact pins; none means the launcher's own environment
     plan: Any = None  # what the compile noted for the guest; opaque out here
 
+    @property
+    def calls_tools(self) -> bool:
+        return calls_tools(self.imports, self.requirements)
+
+
+def calls_tools(imports: Collection[str], pins: Collection[str]) -> bool:
+    """Whether code imports `tools`, and that is neither its own helper nor a declared package."""
+    return INNER_MODULE in imports and not any(pin.startswith(f"{INNER_MODULE}==") for pin in pins)
+
 
 class Hooks(Protocol):
     """How a running job reaches back into the service."""
@@ -45,7 +56,7 @@ class Hooks(Protocol):
     def progress(self, message: str, percent: float | None) -> None: ...
 
     async def request(self, head: dict[str, Any], body: bytes) -> tuple[dict[str, Any], bytes]:
-        """Answer a REQUEST frame. A ToolcellError ends the job, and becomes its outcome's error."""
+        """Answer a REQUEST frame; several may be open. A ToolcellError ends the job with it."""
 
 
 @dataclass(slots=True)
@@ -60,6 +71,7 @@ class Job:
     inputs: Mapping[str, JobFile] = field(default_factory=dict)
     connections: Mapping[str, str] = field(default_factory=dict)  # name -> base URL
     hidden_modules: tuple[str, ...] = ()  # of denied packages; a cell lets no import find them
+    loan: Loan | None = None  # for an inner call: the place of the job that waits for it
 
 
 @dataclass(slots=True)

@@ -10,7 +10,7 @@ from typing import Final, Generic, NamedTuple, Protocol, TypeVar
 
 from toolcell import policy
 from toolcell.errors import ToolcellError
-from toolcell.runners.fair_queue import FairQueue
+from toolcell.runners.fair_queue import FairQueue, Loan
 
 CORES: Final = os.cpu_count() or 1
 # With every core at work, a member will often come free much sooner than a new one could start.
@@ -46,7 +46,10 @@ class _Want(Generic[KindT, MemberT]):
 
 
 class Pool(Generic[KindT, MemberT]):
-    """Grows on demand up to `limit` members (0: four for each core) and shrinks when idle."""
+    """Grows on demand up to `limit` members (0: four for each core) and shrinks when idle.
+
+    A job that has lent its place to an inner call keeps its member, which then does not count.
+    """
 
     def __init__(
         self, start: Callable[[KindT], Awaitable[MemberT]], limit: int, settings: policy.Pool
@@ -57,6 +60,7 @@ class Pool(Generic[KindT, MemberT]):
         self._queue = FairQueue(self._limit, settings)
         self._idle: dict[MemberT, tuple[KindT, float]] = {}  # longest idle first
         self._lent: dict[MemberT, tuple[KindT, str]] = {}
+        self._loans: dict[MemberT, tuple[Loan, bool]] = {}  # of inner calls; True if borrowed
         self._starting: dict[asyncio.Future[MemberT], KindT] = {}
         self._wants: list[_Want[KindT, MemberT]] = []  # oldest first
         self._closing: set[asyncio.Task[None]] = set()
@@ -66,21 +70,29 @@ class Pool(Generic[KindT, MemberT]):
     def stats(self) -> Stats:
         return Stats(len(self._idle) + len(self._lent), self._queue.busy, self._queue.waiting)
 
-    async def acquire(self, kind: KindT, caller: str) -> MemberT:
+    async def acquire(self, kind: KindT, caller: str, loan: Loan | None = None) -> MemberT:
         """Wait for a member of this kind, or raise `overloaded`. Always `release` it."""
-        await self._queue.take(caller)
+        borrowed = False
+        if loan is None:
+            await self._queue.take(caller)
+        elif borrowed := await self._queue.take_or_borrow(caller, loan):
+            self._limit += 1
         try:
             if self._closed:
                 raise _shutting_down()
-            return self._lend_idle(kind, caller) or await self._wait_for(kind, caller)
+            member = self._lend_idle(kind, caller) or await self._wait_for(kind, caller)
         except BaseException:
-            self._queue.give_back(caller)
+            self._leave_place(caller, loan, borrowed)
             raise
+        if loan:
+            self._loans[member] = loan, borrowed
+        return member
 
     def release(self, member: MemberT) -> None:
         kind, caller = self._lent.pop(member)
+        loan, borrowed = self._loans.pop(member, (None, False))
         self._offer(member, kind)
-        self._queue.give_back(caller)
+        self._leave_place(caller, loan, borrowed)
 
     async def close(self) -> None:
         """Close every member, busy ones too. A member may be told to close twice."""
@@ -95,6 +107,15 @@ class Pool(Generic[KindT, MemberT]):
             starting.cancel()
         await asyncio.gather(*self._starting, return_exceptions=True)
         await asyncio.gather(*self._closing)
+
+    def _leave_place(self, caller: str, loan: Loan | None, borrowed: bool) -> None:
+        if loan and borrowed:
+            self._limit -= 1
+            loan.is_lent = False
+        else:
+            self._queue.give_back(caller)
+        if loan:
+            loan.sibling_ended.set()
 
     def _lend_idle(self, kind: KindT, caller: str) -> MemberT | None:
         # The most recently used goes first: its caches are warm, and the rest get to expire.

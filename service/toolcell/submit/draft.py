@@ -93,4 +93,5 @@ class Draft:
         pass
 
     async def request(self, head: dict[str, Any], body: bytes) -> tuple[dict[str, Any], bytes]:
-        raise ToolcellError("definition_load_error", "A compile or a test has no connections.")
+        message = "A compile or a test has no connections, and calls no tools."
+        raise ToolcellError("definition_load_error", f"{message} Do that inside the function.")

@@ -10,10 +10,10 @@ from toolcell.caller import Caller
 from toolcell.calls.pipeline import CallPipeline
 from toolcell.errors import ToolcellError
 from toolcell.policy import Policy
-from toolcell.runners.job import Job, JobFile, Outcome, Program, Runner
+from toolcell.runners.job import INNER_MODULE, Job, JobFile, Outcome, Program, Runner
 from toolcell.runners.record_outcome import note_outcome
 from toolcell.store.ids import new_id
-from toolcell.submit import authorship
+from toolcell.submit import authorship, uses
 from toolcell.submit.build_contract import make_contract, timeout_for
 from toolcell.submit.dependency_approval import DependencyApprovals
 from toolcell.submit.draft import Draft, PackageOptions
@@ -67,7 +67,7 @@ class SubmitPipeline:
         try:
             await self._pin(draft)
             await self._compile(draft)
-            await admission.in_thread(make_contract, draft)
+            await admission.in_thread(self._make_contract, draft)
             if draft.manifest:
                 await run_tests(draft, draft.manifest, self._calls, self._limits.max_timeout_ms)
         except ToolcellError as error:
@@ -110,8 +110,12 @@ class SubmitPipeline:
 
     async def _pin(self, draft: Draft) -> None:
         imports = await asyncio.to_thread(outside_imports, draft.sources)
-        pins = await self._dependencies.pin(draft, imports)
+        own = {path.partition("/")[0].removesuffix(".py") for path in draft.sources}
+        if draft.submission.uses and INNER_MODULE not in own:  # it may import it by other means
+            imports.add(INNER_MODULE)
+        pins = await self._dependencies.pin(draft, imports - {INNER_MODULE})
         draft.build = Build(draft.submission.name, tuple(sorted(imports)), pins)
+        uses.refuse_if_trusted(draft)
 
     async def _compile(self, draft: Draft) -> None:
         runner, build, (own, *others) = self._runner(draft), draft.build, draft.files
@@ -131,6 +135,11 @@ class SubmitPipeline:
             if file.id in draft.opened or not runner.traits.watched:
                 file.read_by_compile = True
                 own.derive_from(file.id, file.labels)
+
+    def _make_contract(self, draft: Draft) -> None:
+        make_contract(draft)
+        with self._record.database.read() as connection:
+            uses.add_uses(connection, draft)
 
     def _register(self, draft: Draft) -> tuple[Version, bool]:
         with self._record.transaction() as transaction:

@@ -15,6 +15,7 @@ from toolcell.tools.contract import Mode
 NOT_FOR_AGENTS: Final = object()
 # The CLI and packages read these from files, and take every other field as an option.
 FROM_FILES: Final = frozenset({"name", "source", "files", "manifest", "flow"})
+MAX_USES: Final = 100
 
 ToolName = Annotated[str, StringConstraints(pattern=r"^[a-z][a-z0-9_]{1,63}$")]
 
@@ -70,6 +71,10 @@ class Submission(Request):
     """Ids of values and files that the source is based on."""
     connections: list[Name] = Field(default_factory=list, max_length=20)
     """APIs that it calls with requests or httpx, if granted."""
+    uses: Annotated[list[ToolName] | None, NOT_FOR_AGENTS] = Field(
+        default=None, max_length=MAX_USES
+    )
+    """The tools that it may call. If left out, those that its source names as `tools.NAME`."""
     manifest: dict[str, Any] | None = None
 
     @field_validator("name")

@@ -72,6 +72,17 @@ def imported_modules(text: str) -> set[str]:
     return {module for module in modules if module.isidentifier()}
 
 
+def without_text(text: str) -> str:
+    """The source without its comments and strings, but for f-strings, which can hold code."""
+
+    def blank(match: re.Match[str]) -> str:
+        prefix = text[max(match.start() - 2, 0) : match.start()].lower()
+        formatted = prefix.endswith(("f", "fr")) and match[0][0] != "#"
+        return " " if match[0][0] in "#\"'" and not formatted else match[0]
+
+    return _SCANNER.sub(blank, text)
+
+
 def public_functions(text: str) -> list[str]:
     """The top-level ones whose names start with no underscore."""
     return [match["public"] for match in _SCANNER.finditer(text) if match["public"]]

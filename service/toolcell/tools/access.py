@@ -1,6 +1,6 @@
 """Whether a caller may call a version. Calls, listings and search all ask here."""
 
-from toolcell.caller import Caller
+from toolcell.caller import Caller, is_agent
 from toolcell.errors import ToolcellError
 from toolcell.tools.contract import Contract
 from toolcell.tools.version import Version
@@ -22,3 +22,24 @@ def check_may_call(caller: Caller, version: Version) -> None:
         raise ToolcellError(
             "forbidden", "Agents may call a trusted tool only once its author has stated its mode."
         )
+
+
+def check_uses(outer: Version, name: str) -> None:
+    """Whether this code may make an inner call of that name."""
+    if name not in outer.contract.uses:
+        message = (
+            f"It is not in the `uses` of {outer.name}, which has: "
+            f"{', '.join(outer.contract.uses) or 'nothing'}. Submit it again with that name there."
+        )
+        raise ToolcellError("forbidden", message)
+
+
+def check_may_use(outer: Version, inner: Version) -> None:
+    """An agent that takes a name later must not be handed what the code passes to it."""
+    expected = (outer.author, outer.contract.used_from.get(inner.name))
+    if is_agent(inner.owner) and inner.owner not in expected:
+        message = (
+            f"Another agent has taken this name since {outer.name} was submitted. "
+            f"To call that agent's tool, submit {outer.name} again."
+        )
+        raise ToolcellError("forbidden", message)

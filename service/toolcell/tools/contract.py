@@ -35,6 +35,8 @@ class Contract(msgspec.Struct, frozen=True, omit_defaults=True):
     static_result: bool = False
     people_only: bool = False
     connections: tuple[str, ...] = ()
+    uses: tuple[str, ...] = ()  # the tools that it may call
+    used_from: dict[str, str] = {}  # the owners of those that were other agents', by name
     errors: dict[str, DeclaredError] = {}
     manifest: dict[str, Any] | None = None
     settings: dict[str, Any] | None = None  # the schema of the parameters that its package fills

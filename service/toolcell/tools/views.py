@@ -45,6 +45,8 @@ class VersionView(VersionSummary):
     static_params: list[str]
     actions: dict[str, Any]
     connections: list[str]
+    uses: list[str]
+    """The tools that it may call."""
     requirements: list[str]
     files: list[FileView]
     """Shown to the tool's author and to admins."""
@@ -73,6 +75,7 @@ def tool_reply(version: Version, caller: Caller) -> ToolReply:
         static_params=sorted({*contract.static_params, *version.bound, *version.allowed}),
         actions=msgspec.to_builtins(contract.actions),
         connections=list(contract.connections),
+        uses=list(contract.uses),
         requirements=list(version.build.requirements),
         files=[file.view() for file in version.files if caller.oversees(version.author)],
     )

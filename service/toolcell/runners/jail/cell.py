@@ -1,18 +1,18 @@
 """One cell, seen from the service: starting it, and following one job at a time through it."""
 
 import asyncio
-import contextlib
 import logging
 from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import Any, Final, Self
 
 from toolcell import admission, jsontext
-from toolcell.errors import ToolcellError
+from toolcell.errors import ToolcellError, internal_error
 from toolcell.policy import Policy
 from toolcell.runners.exchange import BytecodeCache, Exchange, garbled, max_body, timed_out
 from toolcell.runners.frames import BadFrame, FrameStream
 from toolcell.runners.jail.launchers.base import Launched, Launcher
+from toolcell.runners.jail.requests import OpenRequests
 from toolcell.runners.job import Job, JobFile, Outcome
 from toolcell_jail import layout, protocol
 
@@ -83,6 +83,8 @@ class Cell:
             if isinstance(error, ConnectionError) and not run.heard:
                 raise NeverStarted from error
             return Outcome(error=_lost(job, error), finished=False)
+        finally:
+            await run.requests.close()
         self._sound = not run.retires_cell
         return outcome
 
@@ -116,6 +118,7 @@ class _JobRun:
         self._files |= {self._inputs[name]: file for name, file in job.inputs.items()}
         self._deadline = asyncio.get_running_loop().time() + job.timeout_ms / 1000
         self._stopped_by: ToolcellError | None = None
+        self.requests = OpenRequests(stream, exchange.accept, self._stop)
         self.heard = False
         self.retires_cell = False
 
@@ -125,7 +128,7 @@ class _JobRun:
         )
         async with asyncio.timeout_at(self._deadline + GRACE_SECONDS) as backstop:
             while True:
-                kind, head, body = await self._stream.receive()
+                kind, head, body = await self._stream.receive(self.requests.make_room)
                 self.heard = True
                 if kind == protocol.END:
                     self.retires_cell = head.get("retire", False)
@@ -137,7 +140,7 @@ class _JobRun:
                 try:
                     await self._handle(kind, head, body)
                 except (ToolcellError, BadFrame) as error:
-                    self._stop(error if isinstance(error, ToolcellError) else garbled(error))
+                    self._stop(error)
 
     def _start_frame(self, warm_fork: bool) -> bytes:
         job, program = self._job, self._job.program
@@ -163,10 +166,8 @@ class _JobRun:
         elif kind == protocol.OUTPUT:
             await self._job.hooks.keep(head["path"], self._receive_file())
         elif kind == protocol.REQUEST:
-            # Past the deadline the warden has ended the job, and its report has the logs.
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout_at(self._deadline):
-                    self._stream.write(await self._exchange.accept(kind, head, body))
+            if not self._stopped_by:  # which another request may have done by now
+                self.requests.start(head, body)
         elif kind != protocol.CHUNK:  # which is the rest of a file that `keep` did not want
             await self._exchange.accept(kind, head, body)
 
@@ -190,9 +191,16 @@ class _JobRun:
             yield chunk
             await admission.take_turn()
 
-    def _stop(self, error: ToolcellError) -> None:
-        self._stopped_by = error
-        self._stream.write(STOP)
+    def _stop(self, error: Exception) -> None:
+        if isinstance(error, BadFrame):
+            error = garbled(error)
+        elif not isinstance(error, ToolcellError):
+            log.error("A tool's request met a fault in the service.", exc_info=error)
+            error = internal_error()
+        if not self._stopped_by:
+            self._stopped_by = error
+            self._stream.write(STOP)
+            self.requests.cancel()
 
     def _outcome(self, report: dict[str, Any], logs: bytes) -> Outcome:
         error = ToolcellError(**report["error"]) if "error" in report else None

@@ -1,0 +1,1 @@
+"""Inner calls, as the code that makes them sees them."""

@@ -1,0 +1,64 @@
+"""Files on their way to and from an inner call. Each request carries one chunk.
+
+"inner": "offer" has "name" and "digest". It gets the "file" if the service has it already, or else
+an "upload". "inner": "put" has that "upload", and an empty body ends it and gets the "file".
+"inner": "get" has "file", and gets the next chunk, which is empty at the end.
+"""
+
+import hashlib
+import os
+from collections.abc import Callable
+from itertools import count
+from typing import Any
+
+from toolcell_jail import layout, protocol
+
+Ask = Callable[[protocol.Head, bytes], tuple[dict[str, Any], bytes]]
+
+
+def send_file(ask: Ask, path: str) -> str | None:
+    """The file's id, or None if the text names no file here."""
+    if not os.path.isfile(path):
+        return None
+    with open(path, "rb") as file:
+        digest = "sha256:" + hashlib.file_digest(file, "sha256").hexdigest()
+        response = ask({"inner": "offer", "name": os.path.basename(path), "digest": digest}, b"")[0]
+        put: protocol.Head = {"inner": "put", "upload": response.get("upload")}
+        file.seek(0)
+        while "file" not in response:
+            response = ask(put, file.read(protocol.CHUNK_SIZE))[0]
+    return str(response["file"])
+
+
+def fetch_files(ask: Ask, stem: str, ids: dict[str, str]) -> dict[str, str]:
+    """Each call's files get a new folder, so that none replaces another, or one of the code's."""
+    folder = _new_folder(stem)
+    paths = {name: f"{folder}/{name}" for name in ids}
+    for name, path in paths.items():
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        with open(path, "wb") as file:
+            while chunk := ask({"inner": "get", "file": ids[name]}, b"")[1]:
+                file.write(chunk)
+    return paths
+
+
+def with_paths(value: Any, paths: dict[str, str]) -> Any:
+    """A result in which each text that names one of the call's files is that file's path here."""
+    if isinstance(value, str):
+        folder = next((f for f in layout.EMPTY_AT_START if value.startswith(f"{f}/")), ".")
+        return paths.get(value.removeprefix(f"{folder}/"), value)
+    if isinstance(value, list):
+        return [with_paths(item, paths) for item in value]
+    if isinstance(value, dict):
+        return {key: with_paths(item, paths) for key, item in value.items()}
+    return value
+
+
+def _new_folder(stem: str) -> str:
+    numbers = count(1)
+    while True:
+        try:
+            os.mkdir(folder := f"{stem}-{next(numbers)}")
+        except FileExistsError:
+            continue
+        return folder

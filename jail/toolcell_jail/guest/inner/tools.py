@@ -1,0 +1,120 @@
+"""The module `tools`, through which code calls other tools. The service checks every call.
+
+REQUEST head: "inner": "call", "tool" and "files" (path -> id, or null where the text names no
+file); body: {"args": [...], "kwargs": {...}}.
+RESPONSE head: "error" (as in the envelope); or "needs_files" (paths), after which the
+call is sent again; or "files" (name -> id of what the tool wrote), with the result as the body.
+"""
+
+import os
+import sys
+from types import ModuleType
+from typing import Any
+
+from toolcell_jail import protocol
+from toolcell_jail.guest.channel import JobChannel
+from toolcell_jail.guest.failures import Refusal
+from toolcell_jail.guest.results.encoding import Encoder
+
+
+class ToolError(Exception):
+    """An inner call was refused or failed. The fields are those of the envelope's `error`."""
+
+    __module__ = "tools"
+
+    def __init__(
+        self, code: str, message: str = "", details: Any = None, retryable: bool = False
+    ) -> None:
+        super().__init__(code, message)
+        self.code, self.message = code, message
+        self.details, self.retryable = details or {}, retryable
+
+    def __str__(self) -> str:
+        return f"{self.code}: {self.message}"
+
+
+class Tools(ModuleType):
+    """Call a tool as `tools.NAME(...)`, or in async code as `await tools.NAME.aio(...)`."""
+
+    ToolError = ToolError
+
+    def __init__(self, channel: JobChannel, max_size: int) -> None:
+        super().__init__("tools", self.__doc__)
+        self._channel, self._max_size = channel, max_size
+
+    def __getattr__(self, name: str) -> "Function":
+        if name.startswith("_"):
+            raise AttributeError(f"module 'tools' has no attribute {name!r}")
+        return Function(name, self._channel, self._max_size)
+
+
+def install(channel: JobChannel, max_size: int) -> None:
+    sys.modules["tools"] = Tools(channel, max_size)
+
+
+class Function:
+    """One tool."""
+
+    _threads: Any = None  # for `aio`; asyncio's own executor has only a few
+
+    def __init__(self, name: str, channel: JobChannel, max_size: int) -> None:
+        self.__name__ = name
+        self._channel, self._max_size = channel, max_size
+
+    def __repr__(self) -> str:
+        return f"<tool {self.__name__}>"
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.with_files(*args, **kwargs)[0]
+
+    async def aio(self, /, *args: Any, **kwargs: Any) -> Any:
+        """The same call, without blocking the event loop."""
+        import asyncio
+        from concurrent.futures import ThreadPoolExecutor
+
+        threads = Function._threads or ThreadPoolExecutor(protocol.MAX_OPEN_REQUESTS)
+        Function._threads = threads
+        return await asyncio.wrap_future(threads.submit(self, *args, **kwargs))
+
+    def with_files(self, /, *args: Any, **kwargs: Any) -> tuple[Any, dict[str, str]]:
+        """The result, and the path here of each file that the tool wrote, by its name."""
+        head: protocol.Head = {"inner": "call", "tool": self.__name__}
+        body = self._encode(args, kwargs)
+        response, result = self._ask(head, body)
+        if wanted := response.get("needs_files"):
+            from toolcell_jail.guest.inner.files import send_file
+
+            head["files"] = {path: send_file(self._ask, path) for path in wanted}
+            response, result = self._ask(head, body)
+        return self._decode(response, result)
+
+    def _encode(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bytes:
+        """Arguments take the JSON forms that results do."""
+        encoder = Encoder(self._max_size)
+        encoder.path.clear()
+        try:
+            body = encoder.encode({"args": args, "kwargs": kwargs})
+        except Refusal as refusal:
+            if refusal.code == "resource_limit":
+                message = f"The arguments are over {self._max_size >> 20} MB. Pass a file instead."
+                raise ToolError(refusal.code, message, refusal.details) from None
+            raise ToolError("invalid_input", f"{self.__name__}: {refusal}") from None
+        for warning in encoder.warnings:
+            print(f"tools.{self.__name__}: {warning}", file=sys.stderr)
+        return body
+
+    def _decode(self, response: dict[str, Any], body: bytes) -> tuple[Any, dict[str, str]]:
+        result = protocol.parse(body.decode())[0]
+        if not response.get("files"):
+            return result, {}
+        from toolcell_jail.guest.inner.files import fetch_files, with_paths
+
+        paths = fetch_files(self._ask, os.path.abspath(self.__name__), response["files"])
+        return with_paths(result, paths), paths
+
+    def _ask(self, head: protocol.Head, body: bytes) -> tuple[dict[str, Any], bytes]:
+        response, content = self._channel.ask(head, body)
+        if error := response.get("error"):
+            message = f"{self.__name__}: {error['message']}"
+            raise ToolError(error["code"], message, error["details"], error["retryable"])
+        return response, content

@@ -1,0 +1,78 @@
+"""The arguments of an inner call. Code made them, so they are fluid whoever called that code."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, Final
+
+from toolcell import jsontext
+from toolcell.calls.call import Call
+from toolcell.errors import ToolcellError
+from toolcell.provenance import labels
+from toolcell.provenance.files import File
+
+_MOST_PATHS: Final = 1000
+_LONGEST_PATH: Final = 1024
+
+
+def by_name(inner: Call, body: bytes) -> dict[str, Any]:
+    """Positional arguments fill the parameters in the order that the signature shows."""
+    try:
+        sent = jsontext.loads(body)
+    except ValueError as error:
+        raise ToolcellError("invalid_input", f"The arguments cannot be read: {error}.") from error
+    match sent:
+        case {"args": list(positional), "kwargs": dict(named)}:
+            pass
+        case _:
+            raise ToolcellError("invalid_input", "The arguments are not a list and an object.")
+    if not positional:
+        return named
+    names = list(inner.version.input_schema_for(inner.caller)["properties"])
+    if len(positional) > len(names):
+        message = f"Got {len(positional)} positional arguments for ({', '.join(names)})."
+        raise ToolcellError("invalid_input", message)
+    given = dict(zip(names, positional, strict=False))
+    if twice := sorted(given.keys() & named.keys()):
+        raise ToolcellError("invalid_input", f"{twice[0]}: given both by position and by name.")
+    return given | named
+
+
+def paths_in(inner: Call, given: dict[str, Any]) -> list[str]:
+    """The texts in its path parameters, which may name files of the outer call."""
+    found = {
+        path: None
+        for name in inner.version.contract.path_params
+        for path in _as_list(given.get(name))
+        if isinstance(path, str) and len(path) <= _LONGEST_PATH
+    }
+    if len(found) > _MOST_PATHS:
+        raise ToolcellError("invalid_input", f"A call takes at most {_MOST_PATHS} files.")
+    return list(found)
+
+
+def fill(inner: Call, given: dict[str, Any], files: Mapping[str, File]) -> None:
+    assert inner.outer is not None
+    so_far, origin = inner.outer.labels, f"the code of {inner.outer.version.name}"
+    inner.labels = labels.join(inner.labels, so_far)  # even the choice to call says something
+    for name, value in given.items():
+        argument = labels.computed(value, so_far, origin)
+        paths = _as_list(value) if name in inner.version.contract.path_params else []
+        found = [files[path] for path in paths if isinstance(path, str) and path in files]
+        if found:
+            if len(found) < len(paths):
+                missing = next(p for p in paths if not (isinstance(p, str) and p in files))
+                raise ToolcellError("invalid_input", f"{name}: there is no file {missing!r:.200}.")
+            is_list = isinstance(value, list)
+            for index, file in enumerate(found):
+                inner.inputs[f"{name}/{index}" if is_list else name] = file
+                inner.draw_on(file.id, file.labels)
+            # By digest: an approval must hold for these contents, and ids differ when it resumes.
+            digests = ", ".join(file.digest for file in found)
+            names = [file.name for file in found]
+            value = names if is_list else names[0]
+            argument = replace(argument, value=value, origin=f"{origin}, as {digests}")
+        inner.arguments[name] = argument
+
+
+def _as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]

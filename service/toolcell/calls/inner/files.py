@@ -1,0 +1,129 @@
+"""The files that pass between a call's code and its inner calls. Each has a row, like any other."""
+
+import asyncio
+from collections.abc import AsyncIterator, Iterable, Mapping
+from typing import Final
+
+import msgspec
+
+from toolcell import admission
+from toolcell.calls.call import Call, Message
+from toolcell.errors import ToolcellError
+from toolcell.provenance.file_store import Files
+from toolcell.provenance.files import File
+from toolcell.runners.frames import BadFrame
+from toolcell_jail.protocol import CHUNK_SIZE, MAX_OPEN_REQUESTS
+
+_MOST_NAME_BYTES: Final = 256 << 10  # of one call's files, which a frame's head must hold
+
+
+class Offer(msgspec.Struct, tag_field="inner", tag="offer"):
+    name: str
+    digest: str
+
+
+class Put(msgspec.Struct, tag_field="inner", tag="put"):
+    upload: int
+
+
+class Get(msgspec.Struct, tag_field="inner", tag="get"):
+    file: str
+
+
+class PassedFiles:
+    """Code can name only files that it has already read, stored here, or got from an inner call."""
+
+    def __init__(self, files: Files, outer: Call, most: int) -> None:
+        self._files, self._outer, self._most = files, outer, most
+        self._known: dict[str, File] = {}
+        self._offers = 0
+        self._uploads: dict[int, tuple[asyncio.Queue[bytes], asyncio.Task[File]]] = {}
+        self._downloads: dict[str, AsyncIterator[bytes]] = {}
+        self._busy: set[int | str] = set()
+
+    async def answer(self, wanted: Offer | Put | Get, body: bytes) -> Message:
+        if isinstance(wanted, Offer):
+            return await self._offer(wanted)
+        key = wanted.upload if isinstance(wanted, Put) else wanted.file
+        if key in self._busy or len(body) > CHUNK_SIZE:
+            raise BadFrame("a file's chunk is too large, or came out of turn")
+        self._busy.add(key)
+        try:
+            return await (self._put(key, body) if isinstance(key, int) else self._get(key))
+        finally:
+            self._busy.remove(key)
+
+    def by_path(self, ids: Mapping[str, str | None]) -> dict[str, File]:
+        return {path: self._find(each) for path, each in ids.items() if each is not None}
+
+    def add_outputs(self, outputs: Iterable[File]) -> dict[str, str]:
+        """Let the code fetch these. Returns their ids by name."""
+        ids = {file.path: file.id for file in outputs}
+        if sum(len(ascii(name)) + 50 for name in ids) > _MOST_NAME_BYTES:
+            message = "The tool wrote too many files for an inner call. Have it write an archive."
+            raise ToolcellError("resource_limit", message, {"limit": "output_files"})
+        self._known.update((file.id, file) for file in outputs)
+        return ids
+
+    async def close(self) -> None:
+        if unfinished := [task for _, task in self._uploads.values()]:
+            for task in unfinished:
+                task.cancel()
+            await asyncio.gather(*unfinished, return_exceptions=True)
+
+    async def _offer(self, offer: Offer) -> Message:
+        outer = self._outer
+        # An unread file is no candidate: whether it matches would tell what it holds.
+        for file in (*self._known.values(), *outer.files_read.values()):
+            if (file.digest, file.name) == (offer.digest, offer.name):
+                self._known[file.id] = file
+                return {"file": file.id}, b""
+        self._offers = number = self._offers + 1
+        if number > self._most or len(self._uploads) >= 4 * MAX_OPEN_REQUESTS:
+            message = "The code passed too many files to inner calls. Put them in one archive."
+            raise ToolcellError("resource_limit", message, {"limit": "output_files"})
+        await admission.hold(3 * CHUNK_SIZE)  # for as long as the upload lasts
+        chunks: asyncio.Queue[bytes] = asyncio.Queue(1)
+        task = asyncio.create_task(self._store(offer.name, chunks))
+        admission.keep_until_done(task)
+        self._uploads[number] = chunks, task
+        return {"upload": number}, b""
+
+    async def _store(self, name: str, chunks: asyncio.Queue[bytes]) -> File:
+        async def stream() -> AsyncIterator[bytes]:
+            while chunk := await chunks.get():
+                yield chunk
+
+        caller = self._outer.caller.as_agent()
+        return await self._files.upload(caller, name, stream(), made_from=self._outer.drawn_on)
+
+    async def _put(self, number: int, chunk: bytes) -> Message:
+        if number not in self._uploads:
+            raise BadFrame("a chunk belongs to no file")
+        chunks, task = self._uploads[number]
+        putting = asyncio.create_task(chunks.put(chunk))
+        try:
+            await asyncio.wait([putting, task] if chunk else [task], return_when="FIRST_COMPLETED")
+        finally:
+            putting.cancel()
+        if not task.done():
+            return {}, b""
+        del self._uploads[number]
+        file = task.result()
+        self._known[file.id] = file
+        return {"file": file.id}, b""
+
+    async def _get(self, file_id: str) -> Message:
+        if file_id not in self._downloads:
+            if len(self._downloads) >= 4 * MAX_OPEN_REQUESTS:
+                raise BadFrame("too many files are being fetched")
+            self._downloads[file_id] = self._files.contents(self._find(file_id))
+        await admission.hold(3 * CHUNK_SIZE)
+        if not (chunk := await anext(self._downloads[file_id], b"")):
+            del self._downloads[file_id]
+        return {}, chunk
+
+    def _find(self, file_id: str) -> File:
+        if file_id not in self._known:
+            raise BadFrame("it names a file that the call was not given")
+        return self._known[file_id]

@@ -1,0 +1,149 @@
+"""Answering the requests of one call's `tools` module. `guest/inner/` describes the frames."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, replace
+from typing import Annotated, Any, Final
+
+import msgspec
+
+from toolcell import admission, jsontext
+from toolcell.calls.call import Call, Message
+from toolcell.calls.connection_requests import DryRunEnded
+from toolcell.calls.inner import arguments
+from toolcell.calls.inner.files import Get, Offer, PassedFiles, Put
+from toolcell.errors import ToolcellError
+from toolcell.models import EncodedReply
+from toolcell.policy import Limits
+from toolcell.provenance.file_store import Files
+from toolcell.provenance.graph import value_of
+from toolcell.runners.frames import BadFrame
+from toolcell.schema import cpu_limit
+from toolcell.store.quotas import Quotas
+from toolcell.tools.access import check_may_use, check_uses
+from toolcell.tools.catalog import Catalog
+from toolcell.tools.version import Version
+
+# If the code lets one of these through, the outer call fails with the same code.
+_REFUSALS: Final = frozenset(
+    {"forbidden", "fluid_to_static_sink", "grant_required", "resource_limit", "overloaded"}
+)
+_MOST_WARNINGS: Final = 20
+
+
+class CallTool(msgspec.Struct, tag_field="inner", tag="call"):
+    tool: Annotated[str, msgspec.Meta(max_length=1000)]
+    files: dict[str, str | None] | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Pipeline:
+    """What inner calls need of the service."""
+
+    limits: Limits
+    catalog: Catalog
+    files: Files
+    quotas: Quotas
+    new_call: Callable[[Call, Version], Call]
+    attend: Callable[[Call], Awaitable[EncodedReply]]
+    refresh: Callable[[], Awaitable[None]]
+
+
+class InnerRequests:
+    """What `answer` raises ends the outer call. What it returns as an error, the code may catch."""
+
+    def __init__(self, pipeline: Pipeline, outer: Call) -> None:
+        self._pipeline, self._outer = pipeline, outer
+        self._files = PassedFiles(pipeline.files, outer, pipeline.limits.output_files)
+        self._refused: set[str] = set()
+
+    async def answer(self, head: dict[str, Any], body: bytes) -> Message:
+        try:
+            wanted = msgspec.convert(head, CallTool | Offer | Put | Get)
+        except msgspec.ValidationError as error:
+            raise BadFrame(f"an inner call's head is malformed: {error}") from error
+        if self._outer.sent.dry_run:
+            raise DryRunEnded("cancelled", "A dry run calls nothing.", {"tool": head.get("tool")})
+        self._outer.effects.check_not_ended()
+        try:
+            if isinstance(wanted, CallTool):
+                response = await self._call(wanted, body)
+            else:
+                response = await self._files.answer(wanted, body)
+        except ToolcellError as error:
+            if error.code in ("store_unavailable", "internal_error"):
+                self._outer.effects.end(error)
+            response = self._failure(error.to_json())
+        self._outer.effects.check_not_ended()
+        return response
+
+    async def close(self) -> None:
+        """Once the outer code has ended."""
+        await self._files.close()
+        outcome = self._outer.outcome
+        if (error := outcome.error) and error.details.get("type") == "ToolError":
+            code = error.details.get("code")
+            if error.code == "execution_failed" and isinstance(code, str) and code in self._refused:
+                outcome.error = ToolcellError(code, error.message, error.details)
+
+    def _count(self) -> None:
+        outermost, limit = self._outer.outermost, self._pipeline.limits.inner_calls
+        outermost.inner_calls += 1
+        if outermost.inner_calls > limit:
+            message = f"The code passed its limit of {limit} inner calls. Pass lists, not items."
+            error = ToolcellError("resource_limit", message, {"limit": "inner_calls"})
+            self._outer.effects.end(error)
+        self._outer.effects.check_not_ended()
+
+    async def _call(self, wanted: CallTool, body: bytes) -> Message:
+        pipeline, outer = self._pipeline, self._outer
+        version = await self._find(wanted.tool)
+        inner = pipeline.new_call(outer, version)
+        await admission.hold(admission.memory_to_parse(body))
+        given = await cpu_limit.inline_or_thread(arguments.by_name, inner, body)
+        if wanted.files is None and (paths := arguments.paths_in(inner, given)):
+            return {"needs_files": paths}, b""
+        arguments.fill(inner, given, self._files.by_path(wanted.files or {}))
+        self._count()
+        admission.count_against_rate()
+        pipeline.quotas.admit(inner.caller)
+        try:
+            reply = await pipeline.attend(inner)
+        finally:  # also for a failure, which says as much as a result
+            succeeded = inner.recorded and inner.entry.outcome == "ok"
+            outer.draw_on(value_of(inner.id) if succeeded else inner.id, inner.labels)
+            outer.entry.detail.setdefault("inner_calls", []).append(inner.id)
+        return self._result(inner) if reply.status == 200 else self._inner_failure(inner, reply)
+
+    async def _find(self, name: str) -> Version:
+        pipeline, outer = self._pipeline, self._outer
+        check_uses(outer.version, name)
+        if outer.depth >= (limit := pipeline.limits.inner_depth):
+            message = f"Inner calls are nested deeper than the limit of {limit}."
+            raise ToolcellError("resource_limit", message, {"limit": "inner_depth"})
+        await pipeline.refresh()  # a long script must see a quarantine or a new rule
+        # The name means what it meant to the code's author, whatever the caller's session has.
+        as_author = replace(outer.caller.as_agent(), session=outer.version.session)
+        version = await pipeline.catalog.current(as_author, name)
+        check_may_use(outer.version, version)
+        return version
+
+    def _result(self, inner: Call) -> Message:
+        for warning in inner.outcome.warnings:
+            if len(self._outer.warnings) < _MOST_WARNINGS:
+                self._outer.warnings[f"{inner.version.name}: {warning}"] = None
+        assert inner.entry.result is not None
+        files = self._files.add_outputs(inner.files)
+        return {"files": files} if files else {}, inner.entry.result
+
+    def _inner_failure(self, inner: Call, reply: EncodedReply) -> Message:
+        error = jsontext.loads_stored(reply.body)["error"]
+        if inner.entry.outcome == "jail_violation" and "inner_call" not in error["details"]:
+            # It counts against the inner tool, but no call above it may pass for a clean one.
+            message = f"In the inner call of {inner.version.name}: {error['message']}"
+            details = error["details"] | {"inner_call": inner.id, "tool": inner.version.name}
+            self._outer.effects.end(ToolcellError("jail_violation", message, details))
+        return self._failure(error)
+
+    def _failure(self, error: dict[str, Any]) -> Message:
+        self._refused.update(_REFUSALS & {error["code"]})
+        return {"error": jsontext.rounded(error)}, b""

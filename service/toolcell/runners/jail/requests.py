@@ -1,0 +1,55 @@
+"""A job's open requests. They are answered side by side, each in a task of its own."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from toolcell import admission
+from toolcell.runners.frames import FrameStream
+from toolcell_jail import protocol
+
+Answer = Callable[[int, dict[str, Any], bytes], Awaitable[bytes]]
+
+
+class OpenRequests:
+    """The warden bounds how many there are. Each holds its own memory, until it is answered."""
+
+    def __init__(
+        self, stream: FrameStream, answer: Answer, on_error: Callable[[Exception], None]
+    ) -> None:
+        self._stream, self._answer, self._on_error = stream, answer, on_error
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._next: admission.Part | None = None
+
+    async def make_room(self, size: int) -> None:
+        """Wait until the next request's body may be read."""
+        if self._next:  # the last one came too late to be started
+            self._next.release()
+        self._next = admission.Part()
+        await self._next.hold(admission.COPIES * size)
+
+    def start(self, head: dict[str, Any], body: bytes) -> None:
+        part, self._next = self._next, None
+        assert part is not None
+        task = part.start(self._respond(head, body))
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    def cancel(self) -> None:
+        for task in self._tasks:
+            if not task.cancelling():  # a second time would cut its clean-up short
+                task.cancel()
+
+    async def close(self) -> None:
+        """Afterwards each inner call has its entry, and has given back its cell."""
+        if self._next:
+            self._next.release()
+        if self._tasks:
+            self.cancel()
+            await asyncio.wait(self._tasks)
+
+    async def _respond(self, head: dict[str, Any], body: bytes) -> None:
+        try:
+            self._stream.write(await self._answer(protocol.REQUEST, head, body))
+        except Exception as error:
+            self._on_error(error)

@@ -1,0 +1,120 @@
+"""An inner write is an effect of the outermost call, however deep it is made."""
+
+import pytest
+
+from support.mock_api import REPLIES, MockApi
+from support.samples import sender, sent
+from support.scripts import catching, children, script
+from support.server import ok, refused
+
+SWALLOW = "try:\n    return {}\nexcept BaseException:\n    return 'swallowed'"
+
+
+@pytest.fixture
+def outbox(admin, tmp_path):
+    admin.add(sender(tmp_path / "outbox"), mode="destructive", static_params=["to"])
+    ok(admin.put("/admin/slots/send.to", json={"allow": ["zoe"]}))
+    return tmp_path / "outbox"
+
+
+@pytest.fixture
+def approve(agent, approver):
+    def ask_and_approve():
+        error = refused(agent.call("outer", key="k"), "approval_required")
+        return ok(approver.post(f"/admin/approvals/{error['details']['approval_id']}/approve"))
+
+    return ask_and_approve
+
+
+def test_a_deep_write_waits_whatever_the_code_catches_and_is_sent_once(
+    agent, admin, outbox, approve
+):
+    agent.add(script(SWALLOW.format("tools.send('zoe', 'hi')"), name="middle"), mode="write")
+    agent.add(source := script(SWALLOW.format("tools.middle()")), mode="write")
+    refused(agent.call("outer"), "idempotency_key_required")
+    approval = approve()
+    assert sent(outbox) == []
+    assert (approval["tool"], approval["mode"]) == ("outer", "destructive")
+    assert [(a["value"], a["static"]) for a in approval["arguments"]] == [
+        ("zoe", True),
+        ("hi", False),
+    ]
+    shown = approval["outgoing"]
+    assert (shown["tool"], shown["called_by"]) == ("send", ["outer", "middle"])
+    assert shown["code"] == source
+
+    reply = ok(agent.post(f"/approvals/{approval['id']}/resume"))
+    assert reply["result"] == "sent" and ok(agent.call("outer", key="k")) == reply
+    assert sent(outbox) == ["zoe|hi"]
+    [write] = children(admin, {"call_id": children(admin, reply)[0]["id"]})
+    assert write["detail"]["approval"] == approval["id"]
+
+
+def test_a_read_only_tool_reaches_no_write(agent, outbox):
+    warnings = ok(agent.submit(script("return tools.send('zoe')", name="middle")))["warnings"]
+    assert "cannot write through send" in warnings[-1]
+    refused(agent.call("middle", key="a"), "forbidden")
+    agent.add(script("return tools.middle()"), mode="write")
+    refused(agent.call("outer", key="b"), "forbidden")
+    assert sent(outbox) == []
+
+
+def test_an_approval_holds_only_for_the_write_that_was_shown(agent, admin, outbox, approve):
+    agent.add("def text() -> str:\n    return 'shown'")
+    agent.add(script("return tools.send('zoe', tools.text())"), mode="write")
+    approve()
+    agent.add("def text() -> str:\n    return 'other'")
+    approve()
+    admin.add(sender(outbox, then="return 'new'"), mode="destructive", static_params=["to"])
+    assert "replaces" in refused(agent.call("outer", key="k"), "approval_required")["details"]
+    assert sent(outbox) == []
+
+
+def test_an_approval_holds_only_for_the_contents_of_a_file(agent, admin, tmp_path, approve):
+    source = sender(tmp_path / "outbox", then="return body.read_text()")
+    source = source.replace("body: str = ''", "body: Path")
+    admin.add(f"from pathlib import Path\n{source}", mode="write")
+    body = "with open('a', 'w') as file:\n    file.write(tools.text())\nreturn tools.send('z', 'a')"
+    agent.add(script(body), mode="write")
+    for text in ("first", "other"):
+        agent.add(f"def text() -> str:\n    return {text!r}")
+        approve()
+    assert ok(agent.call("outer", key="k"))["result"] == "other"
+
+
+def test_one_approval_permits_one_write_even_side_by_side(agent, outbox, approve):
+    body = """
+        from concurrent.futures import ThreadPoolExecutor
+        with ThreadPoolExecutor(4) as threads:
+            for _ in range(4):
+                threads.submit(tools.send, "zoe", "hi")
+    """
+    agent.add(script(body), mode="write")
+    approve()
+    assert refused(agent.call("outer", key="k"), "forbidden")["details"]["write_sent"]
+    assert sent(outbox) == ["zoe|hi"]
+
+
+@pytest.mark.parametrize("then", ["os._exit(1)", "time.sleep(60)"])
+def test_a_write_in_doubt_is_no_error_to_catch(agent, admin, tmp_path, approve, then):
+    admin.add(sender(tmp_path / "outbox", then=then), mode="write")
+    agent.add(catching("tools.send('zoe')", name="middle"), mode="write", timeout_ms=3000)
+    agent.add(catching("tools.middle()"), mode="write")
+    approve()
+    for _ in range(2):
+        refused(agent.call("outer", key="k"), "outcome_unknown")
+    assert sent(tmp_path / "outbox") == ["zoe|"]
+
+
+def test_a_jailed_tool_s_request_is_the_effect_and_the_tool_is_none(agent, admin, approve):
+    with MockApi() as api:
+        api.connect(admin, writes=[REPLIES], grant={"tool": "use", "writes": True})
+        ok(admin.put("/admin/slots/use.to", json={"value": "zoe@example.com"}))
+        post = "requests.post(API + '/tickets/7/replies', json={'to': to, 'text': text})"
+        api.add_tool(agent, f"return {post}.status_code", takes="to: str, text: str", mode="write")
+        agent.add("def draft() -> str:\n    return 'hi'", mode="write")
+        agent.add(script("return tools.use(tools.draft())"), mode="write")
+        shown = approve()["outgoing"]
+        assert (shown["tool"], shown["method"]) == ("use", "POST") and not api.writes
+        ok(agent.call("outer", key="k"))
+        assert len(api.writes) == 1
