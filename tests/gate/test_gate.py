@@ -41,9 +41,10 @@ def test_a_write_needs_a_key_and_an_approval_and_then_runs_once(install, agent, 
     refused(agent.post(f"/admin/approvals/{approval_id}/approve"), "forbidden")
 
     assert approve(approver, approval_id)["arguments"] == [
-        {"name": "to", "value": "ops", "labels": [], "origin": "admin", "static": True},
+        {"name": "to", "value": "ops", "labels": [], "origin": "admin", "static": True}
+        | {"members": None},
         {"name": "body", "value": "hello", "labels": ["fluid"], "static": False}
-        | {"origin": ok(agent.get(f"/approvals/{approval_id}"))["actor"]},
+        | {"members": None, "origin": ok(agent.get(f"/approvals/{approval_id}"))["actor"]},
     ]
     first = ok(agent.call("send", HELLO, key="k"))
     assert "fluid" in first["provenance"]["labels"]

@@ -59,6 +59,7 @@ INT = _leaf(
     _INTEGERS.map(lambda n: Value(str(n), str(n))),
     st.integers(-99, 99).map(lambda n: Value(f"{n}.00", str(n))),
 )
+_NONE = _leaf("None", "", st.just(Value("null", "None")))
 _TEXT_LEAVES = [
     _leaf(
         "bytes",
@@ -130,19 +131,21 @@ def _unions(draw, inner):
     for each in draw(st.lists(inner, min_size=1, max_size=3)):
         if each.forms and not any(each.forms & other.forms for other in members):
             members.append(each)
-    values = st.one_of(each.values for each in members or [STR])
-    forms = frozenset().union(*(each.forms for each in members))
     if not members or draw(st.booleans()):
         members.insert(draw(st.integers(0, len(members))), STR)
+    return _union(*members, *[_NONE] * draw(st.booleans()))
+
+
+def _union(*members):
+    values = st.one_of(each.values for each in members)
+    forms = frozenset().union(*(each.forms for each in members))
+    if STR in members:  # any text stays text, and so this joins no other union
         values = values.map(
             lambda v: Value(v.json, repr(json.loads(v.json))) if v.json[0] == '"' else v
         )
-        values, forms = values | STR.values, frozenset()  # and so it joins no other union
-    texts = [each.text for each in members]
-    if draw(st.booleans()):
-        texts, values = [*texts, "None"], values | st.just(Value("null", "None"))
+        forms = frozenset()
     classes = tuple(text for each in members for text in each.classes)
-    return Annotation(f"Union[{', '.join(texts)}]", values, forms, classes)
+    return Annotation(f"Union[{', '.join(each.text for each in members)}]", values, forms, classes)
 
 
 @st.composite
@@ -187,10 +190,14 @@ def _nested(leaves):
     )
 
 
+# So that even a short run meets each type: alone, and on either side of `str`.
+BASICS = [
+    *(_LEAVES + _ARRAYS + _REFUSED),
+    *(_union(each, STR) for each in _TEXT_LEAVES),
+    *(_union(STR, each, _NONE) for each in _TEXT_LEAVES),
+]
 ANNOTATIONS = st.one_of(
-    st.sampled_from(_LEAVES),
     _unions(st.sampled_from(_TEXT_LEAVES)),
-    _nested(st.sampled_from(_LEAVES)),
+    _classes(_nested(st.sampled_from(_LEAVES))),
     _nested(st.sampled_from(_LEAVES + _REFUSED)),
-    st.sampled_from(_ARRAYS + _REFUSED),
 )

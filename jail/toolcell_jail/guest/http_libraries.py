@@ -6,16 +6,15 @@ Each patch sits at the library's transport, so its sessions, redirects and error
 from __future__ import annotations
 
 import io
-import sys
+from functools import partial
 
+from toolcell_jail.guest import patching
 from toolcell_jail.guest.http import Carrier, reason_for
 from toolcell_jail.guest.http_urllib3 import patch_urllib3
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
-    from importlib.machinery import ModuleSpec
-    from types import ModuleType
     from typing import Any
 
     from toolcell_jail.guest.channel import JobChannel
@@ -24,32 +23,11 @@ if TYPE_CHECKING:
 def carry(connections: dict[str, str], channel: JobChannel) -> None:
     """Patch each HTTP library that is loaded, and any other when the tool imports it."""
     carrier = Carrier(connections, channel)
-    for name, patch in PATCHES.items():
-        if name in sys.modules:
-            patch(sys.modules[name], carrier)
-    sys.meta_path.insert(0, _PatchOnImport(carrier))
+    patching.apply({name: partial(_patch, name, carrier) for name in PATCHES})
 
 
-class _PatchOnImport:
-    def __init__(self, carrier: Carrier) -> None:
-        self._carrier = carrier
-
-    def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
-        if name not in PATCHES:
-            return None
-        from importlib.machinery import PathFinder
-
-        spec = PathFinder.find_spec(name, path, target)
-        if spec is None or spec.loader is None:
-            return None
-        execute = spec.loader.exec_module
-
-        def execute_and_patch(module: ModuleType) -> None:
-            execute(module)
-            PATCHES[name](module, self._carrier)
-
-        spec.loader.exec_module = execute_and_patch  # type: ignore[method-assign]
-        return spec
+def _patch(name: str, carrier: Carrier, module: Any) -> None:
+    PATCHES[name](module, carrier)
 
 
 def _patch_urllib(urllib_request: Any, carrier: Carrier) -> None:

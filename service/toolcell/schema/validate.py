@@ -64,7 +64,7 @@ class _Check:
     """Holds values to one schema: here if that is sure to be quick, else in a limited process."""
 
     def __init__(self, document: dict[str, Any], subject: Subject) -> None:
-        self._schema, self._subject = Schema(document, formats=subject == "arguments"), subject
+        self._schema, self._subject = _schema_of(document, subject), subject
         self._fits: Callable[[Any], bool] | None = None
         self._weight = 0
 
@@ -92,7 +92,7 @@ class _Check:
 
 
 def _check(document: dict[str, Any], subject: Subject, value: Any, *private: list[str]) -> Any:
-    schema = Schema(document, formats=subject == "arguments")
+    schema = _schema_of(document, subject)
     if schema.checker(schema.document)(value):
         return None
     return _ON_MISMATCH[subject](schema.start(), value, *private)
@@ -195,3 +195,7 @@ def _spell(path: explain.Path) -> str:
     """A place in a value, as in `rows[2].name`."""
     steps = (f"[{step}]" if isinstance(step, int) else f".{step[:80]}" for step in path)
     return "".join(steps).removeprefix(".")
+
+
+def _schema_of(document: Any, subject: str) -> Schema:
+    return Schema(document, formats=subject == "arguments", rounded=subject == "result")

@@ -7,6 +7,7 @@ import base64
 import dataclasses
 import json
 import os
+import re
 import sys
 from datetime import date, time, timedelta
 from enum import Enum
@@ -14,16 +15,17 @@ from types import ModuleType
 
 import numpy as np
 import pandas as pd
+import pytest
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 from pydantic import BaseModel, TypeAdapter
 from typer.testing import CliRunner
 
-from support.annotations import ANNOTATIONS
+from support.annotations import ANNOTATIONS, BASICS
 from toolcell.cli import app
 
-EXAMPLES = 5 * int(os.environ.get("FUZZ_EXAMPLES", "6"))  # tools
-PARAMETERS = 8
+EXAMPLES = 2 * int(os.environ.get("FUZZ_EXAMPLES", "6"))  # tools of each kind
+SIGNATURES = {"basic": st.just(BASICS), "nested": st.lists(ANNOTATIONS, min_size=8, max_size=8)}
 PRELUDE = """
 import enum
 from dataclasses import dataclass, is_dataclass
@@ -67,9 +69,10 @@ def by_mcp(user, arguments):
 
 
 def by_cli(user, arguments):
-    # A number is typed bare, for the schema to place.
+    # A number is typed bare, for the schema to place. For `int | str`, 5.00 would be text.
     pairs = [
-        name + ("=" if text[-1].isdigit() else ":=") + text for name, text in arguments.items()
+        name + ("=" if re.fullmatch(r"[-\d].*(?<!\.00)", text) else ":=") + text
+        for name, text in arguments.items()
     ]
     env = {"TOOLCELL_URL": str(user.base_url), "TOOLCELL_TOKEN": user.token}
     ran = CliRunner().invoke(app, ["call", "show", *pairs, "--json"], env=env)
@@ -115,7 +118,8 @@ def is_form_of(got, value):
     return got == (value.value if isinstance(value, Enum) else str(value))
 
 
-def test_a_tool_gives_what_a_plain_call_gives(agent, monkeypatch):
+@pytest.mark.parametrize("signatures", SIGNATURES.values(), ids=SIGNATURES)
+def test_a_tool_gives_what_a_plain_call_gives(agent, monkeypatch, signatures):
     counts = {"accepted": 0, "refused": 0}
 
     @settings(
@@ -126,8 +130,9 @@ def test_a_tool_gives_what_a_plain_call_gives(agent, monkeypatch):
         phases=[Phase.generate],
         suppress_health_check=list(HealthCheck),
     )
-    @given(st.data(), st.fixed_dictionaries({f"p{n}": ANNOTATIONS for n in range(PARAMETERS)}))
-    def check(data, annotations):
+    @given(st.data(), signatures)
+    def check(data, signature):
+        annotations = {f"p{number}": each for number, each in enumerate(signature)}
         source, module = source_for(annotations), ModuleType("plain")
         monkeypatch.setitem(sys.modules, "plain", module)
         exec(source, vars(module))
@@ -150,4 +155,4 @@ def test_a_tool_gives_what_a_plain_call_gives(agent, monkeypatch):
             counts["refused"] += len(values) - len(meant)
 
     check()
-    assert counts["accepted"] > 2 * counts["refused"] > 0
+    assert counts["accepted"] > 2 * counts["refused"] + EXAMPLES

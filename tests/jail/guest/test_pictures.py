@@ -63,3 +63,10 @@ def test_missing_glyphs_warn_in_the_reply(author, body):
     [warning] = ok(author.call("draw", {"text": "a \U00013000"}))["warnings"]
     assert "no glyph for '\U00013000'" in warning
     assert not ok(author.call("draw", {"text": "a ©"})).get("warnings")
+
+
+def test_the_font_that_the_warning_names_has_the_glyph(agent):
+    body = "exec(advice); plt.title('\U0001d49c'); plt.show()"
+    agent.add(f"{PRELUDE}\ndef draw(advice: str = '') -> int:\n    {body}\n    return 1")
+    [warning] = ok(agent.call("draw"))["warnings"]
+    assert not ok(agent.call("draw", {"advice": warning.split("`")[1]})).get("warnings")
