@@ -77,6 +77,7 @@ KEPT = [
     ("int | datetime", '"20240301"', "datetime(2024, 3, 1)"),
     ("date | datetime", '"2024-03-01T00:00:00"', "datetime(2024, 3, 1)"),
     ("datetime | date", '"2024-03-01"', "date(2024, 3, 1)"),
+    ("timedelta | time", '"19:48:40"', "time(19, 48, 40)"),
     ("timedelta | Decimal", "5", "Decimal(5)"),
     ("timedelta", '"P0Y0M1DT1M"', "timedelta(days=1, minutes=1)"),
     ("np.array", "[1, 2, 3]", "np.array([1, 2, 3])"),

@@ -179,6 +179,8 @@ def _datetime(value: Any) -> Any:
 
 
 def _duration(value: Any) -> Any:
+    if isinstance(value, str) and not re.match(r"[+-]?P", value):  # such as a time of day
+        raise ValueError("write a duration as P1DT2H")
     if isinstance(value, str) and re.match(r"[+-]?P[^T]*[1-9][\d.,]*[YM]", value):
         raise ValueError("months and years differ in length: write the duration in days, as P30D")
     return value
