@@ -2,10 +2,12 @@
 
 import socket
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
 
+from support.console import Console
 from support.processes import Process
 from support.samples import ECHO, sender
-from support.server import eventually, ok, refused
+from support.server import User, eventually, ok, refused
 
 
 def send(server, user, head, body=b""):
@@ -59,3 +61,17 @@ def test_waiters_share_one_query(start_server, tmp_path):
     for waiter in waiters:
         with waiter, waiter.makefile("rb") as reply:
             assert reply.readline().startswith(b"HTTP/1.1 200")
+
+
+def test_strangers_who_fill_their_lane_keep_out_no_probe_and_no_approver(start_server):
+    server = start_server()
+    stranger, console = User(server.url, "none"), Console(server.user("approver"))
+    head = "POST /console/sign-in HTTP/1.1\r\nContent-Length: 16000"
+    with stranger, closing(console), ExitStack() as held:
+        for _ in range(200):
+            held.enter_context(send(server, stranger, head))
+        eventually(lambda: stranger.get("/tools").status_code == 429)
+        assert [stranger.get(path).status_code for path in ("/healthz", "/readyz")] == [200, 200]
+        assert console.get("/approvals").status_code == 200
+        cookie = {"Cookie": f"toolcell_sign_in={console.cookies['toolcell_sign_in']}"}
+        refused(stranger.get("/admin/approvals", headers=cookie), "unauthorized")

@@ -106,6 +106,29 @@ def test_a_long_call_a_steady_upload_and_an_idle_connection_are_left_alone(impat
     assert all_it_says(idle).count(b"HTTP/1.1 200") == 2
 
 
+def test_too_many_idle_connections_cost_the_oldest_and_never_one_in_use(start_server):
+    server = start_server(program=with_constant("api.slow_clients", "MOST_IDLE", 3))
+    head = "POST /files?name=a HTTP/1.1\r\nAuthorization: Bearer TOKEN\r\nExpect: 100-continue\r\n"
+    head += "Connection: close\r\nContent-Length: 1\r\n\r\n"
+    in_use = connect(server, head, server.user("agent").token)
+    assert in_use.recv(99).startswith(b"HTTP/1.1 100")
+    answered = connect(server, "GET /healthz HTTP/1.1\r\n\r\n")
+    assert answered.recv(12) == b"HTTP/1.1 200"
+    silent, *newest = (connect(server, "GET /healthz HTTP/1.1\r\n") for _ in range(4))
+    assert b"HTTP" not in all_it_says(answered) + all_it_says(silent)
+    for connection in newest:
+        connection.sendall(b"Connection: close\r\n\r\n")
+        assert all_it_says(connection).startswith(b"HTTP/1.1 200")
+    in_use.sendall(b"a")
+    assert all_it_says(in_use).startswith(b"HTTP/1.1 201")
+
+
+def test_requests_cannot_pile_up_on_one_connection(server):
+    probe, last = "GET /healthz HTTP/1.1\r\n\r\n", "GET /healthz HTTP/1.0\r\n\r\n"
+    assert all_it_says(connect(server, probe * 9 + last)).count(b"HTTP/1.1 200") == 10
+    assert all_it_says(connect(server, probe * 1000 + last)).startswith(b"HTTP/1.1 400")
+
+
 def test_a_download_that_is_never_read_is_dropped(impatient):
     agent = impatient.user("agent")
     file = agent.upload("a", bytes(30 << 20))

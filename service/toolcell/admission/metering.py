@@ -19,6 +19,15 @@ def install(loop: asyncio.AbstractEventLoop) -> None:
     loop.set_default_executor(_Executor(256))
 
 
+async def on_ticket(work: Coroutine[Any, Any, T], ticket: Ticket) -> T:
+    """Do all of a request's work, or a scheduled run's, and then release its ticket."""
+    current.set(ticket)
+    try:
+        return await _steps(work, ticket)
+    finally:
+        ticket.release()
+
+
 async def metered(work: Coroutine[Any, Any, T], ticket: Ticket) -> T:
     return await _steps(work, ticket)
 

@@ -1,19 +1,27 @@
 """In front of every route: find out who is calling, and wait for that caller's turn."""
 
+import asyncio
+from contextlib import suppress
 from typing import Final
 
 from starlette.datastructures import Headers
+from starlette.requests import HTTPConnection
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from toolcell.admission import Ticket, take_turn
 from toolcell.admission.lanes import current
-from toolcell.admission.metering import metered
+from toolcell.admission.metering import on_ticket
 from toolcell.api.responses import failure_reply, respond
+from toolcell.auth.sign_ins import SIGN_IN_COOKIE
+from toolcell.caller import Caller
 from toolcell.errors import ToolcellError
 from toolcell.policy import KB
 from toolcell.service import Service
 
 PIECE: Final = 256 * KB
+_SMALL_REPLY: Final = 64 * KB  # as much as the HTTP server buffers without making the sender wait
+_PROBES: Final = ("/healthz", "/readyz")
+_PROBE_WAIT_SECONDS: Final = 0.25
 _LARGE_BODY_WEIGHT: Final = 10  # the HTTP server reads ahead, even while the request waits
 
 
@@ -26,8 +34,22 @@ class Admitting:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         current.set(None)  # a connection's next request can inherit the context of its last
-        headers, caller = Headers(scope=scope), None
+        if scope["path"] in _PROBES:
+            return await self._probe(scope, receive, send)
+        headers = Headers(scope=scope)
+        caller = await self._identify(scope, headers)
+        large = len(headers.get("content-length", "")) > 4 or "transfer-encoding" in headers
+        try:
+            ticket = await self._service.admission.admit(caller, _LARGE_BODY_WEIGHT if large else 1)
+        except ToolcellError as error:
+            return await respond(failure_reply(error, None))(scope, receive, send)
+        receive = _paced(receive) if large else receive
+        return await on_ticket(self._app(scope, receive, _in_pieces(send, ticket)), ticket)  # type: ignore[arg-type]
+
+    async def _identify(self, scope: Scope, headers: Headers) -> Caller | None:
+        """Whose lane the request takes. A browser's sign-in gives it a lane, but no API route."""
         scheme, _, token = headers.get("authorization", "").partition(" ")
+        caller = None
         try:
             if scheme.lower() != "bearer" or not token.strip():
                 message = "Send the header `Authorization: Bearer TOKEN`."
@@ -35,17 +57,19 @@ class Admitting:
             scope["token_holder"] = caller = await self._service.tokens.authenticate(token.strip())
         except ToolcellError as error:
             scope["token_holder"] = error
-        large = len(headers.get("content-length", "")) > 4 or "transfer-encoding" in headers
+            if secret := HTTPConnection(scope).cookies.get(SIGN_IN_COOKIE):
+                with suppress(ToolcellError):
+                    caller = await self._service.sign_ins.caller(secret)
+        return caller
+
+    async def _probe(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """Never refused or kept long, or any stranger could have a replica taken for dead."""
         try:
-            ticket = await self._service.admission.admit(caller, _LARGE_BODY_WEIGHT if large else 1)
-        except ToolcellError as error:
-            return await respond(failure_reply(error, None))(scope, receive, send)
-        current.set(ticket)
-        try:
-            receive = _paced(receive) if large else receive
-            await metered(self._app(scope, receive, _in_pieces(send, ticket)), ticket)  # type: ignore[arg-type]
-        finally:
-            ticket.release()
+            async with asyncio.timeout(_PROBE_WAIT_SECONDS):
+                ticket = await self._service.admission.admit(None)
+        except (ToolcellError, TimeoutError):
+            return await self._app(scope, receive, send)
+        return await on_ticket(self._app(scope, receive, send), ticket)  # type: ignore[arg-type]
 
 
 def _paced(receive: Receive) -> Receive:
@@ -60,7 +84,7 @@ def _in_pieces(send: Send, ticket: Ticket) -> Send:
     """Sent at once, a reply would sit uncounted in the server's buffer until its client read it."""
 
     async def send_in_pieces(message: Message) -> None:
-        if len(body := message.get("body", b"")) <= PIECE:
+        if len(body := message.get("body", b"")) <= _SMALL_REPLY:
             return await send(message)
         ticket.lane.unread += len(body)
         try:

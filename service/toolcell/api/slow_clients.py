@@ -13,6 +13,10 @@ from toolcell.errors import ToolcellError
 PATIENCE_SECONDS: Final = 30
 LEAST_BYTES: Final = 16 << 10  # of an unfinished request's body, in each such period
 MAX_HEAD_BYTES: Final = 64 << 10
+MOST_PIPELINED: Final = 16
+MOST_IDLE: Final = 4096  # connections with no request in progress, which admission does not see
+
+_idle: dict["TimeoutProtocol", None] = {}  # longest idle first
 
 
 class TimeoutProtocol(HttpToolsProtocol):
@@ -26,8 +30,10 @@ class TimeoutProtocol(HttpToolsProtocol):
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
         self._watch = self.loop.call_later(PATIENCE_SECONDS, self._check_progress)
+        self._become_idle()
 
     def connection_lost(self, exc: Exception | None) -> None:
+        _idle.pop(self, None)
         self._watch.cancel()
         super().connection_lost(exc)
 
@@ -37,6 +43,18 @@ class TimeoutProtocol(HttpToolsProtocol):
         super().data_received(data)
         if self._unfinished > MAX_HEAD_BYTES:
             self._refuse(431, f"The headers are larger than the limit of {MAX_HEAD_BYTES} bytes.")
+
+    def on_headers_complete(self) -> None:
+        if len(self.pipeline) >= MOST_PIPELINED:  # each takes a hundred times its size in memory
+            self._refuse(400, f"Over {MOST_PIPELINED} requests wait on this connection.")
+            raise ValueError  # which stops the parser
+        _idle.pop(self, None)
+        super().on_headers_complete()
+
+    def on_response_complete(self) -> None:
+        if not self.pipeline:
+            self._become_idle()
+        super().on_response_complete()
 
     def on_body(self, body: bytes) -> None:
         self._unfinished = 0
@@ -50,6 +68,14 @@ class TimeoutProtocol(HttpToolsProtocol):
 
     def send_400_response(self, msg: str) -> None:
         self._refuse(400, "The request is not valid HTTP.")
+
+    def _become_idle(self) -> None:
+        """Without a bound, strangers could use up the descriptors that cells need, or memory."""
+        _idle[self] = None
+        if len(_idle) > MOST_IDLE:
+            oldest = next(iter(_idle))
+            del _idle[oldest]
+            oldest.transport.abort()
 
     def _check_progress(self) -> None:
         answering = self.cycle is not None and not self.cycle.response_complete

@@ -12,6 +12,7 @@ from toolcell.errors import ToolcellError
 from toolcell.store.ids import now_ms
 from toolcell.store.tables import sign_ins
 
+SIGN_IN_COOKIE: Final = "toolcell_sign_in"
 LIFETIME_SECONDS: Final = 12 * 3600
 
 

@@ -13,6 +13,7 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
 from toolcell import jsontext
+from toolcell.auth.sign_ins import SIGN_IN_COOKIE
 from toolcell.caller import Caller
 from toolcell.console.rendering import ROOT, templates
 from toolcell.errors import ToolcellError
@@ -21,7 +22,6 @@ from toolcell.service import Service
 
 T = TypeVar("T")
 
-SIGN_IN_COOKIE: Final = "toolcell_sign_in"
 _NOTICE_COOKIE: Final = "toolcell_notice"
 _REASON: Final = TypeAdapter[str](Reason)
 

@@ -7,6 +7,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import Message, Send
 
+from toolcell import admission
 from toolcell.errors import ToolcellError
 
 LARGEST_BATCH: Final = 100
@@ -50,6 +51,7 @@ async def serve_batch(
             await send({"type": "http.response.body", "body": event, "more_body": True})
 
     for message in messages:
+        await admission.take_turn()
         if await request.is_disconnected():
             return
         await serve(message, relay)

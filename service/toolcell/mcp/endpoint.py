@@ -5,6 +5,7 @@ import importlib
 import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from contextvars import Context
 
 from fastapi import FastAPI, Request
 from starlette.routing import Route
@@ -40,7 +41,8 @@ class _Endpoint:
         if "origin" in request.headers and not _is_own_origin(request):
             raise ToolcellError("forbidden", "A page of another origin may not use MCP.")
         scope["caller"] = caller_of(request).as_agent()
-        self._running = self._running or asyncio.create_task(self._run())
+        # On no request, so that its first caller is not charged for loading the SDK.
+        self._running = self._running or asyncio.create_task(self._run(), context=Context())
         await self._ready.wait()
         if self._transport is None:
             raise RuntimeError("MCP did not start.") from self._running.exception()

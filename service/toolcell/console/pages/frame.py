@@ -6,9 +6,9 @@ import mimetypes
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
-from toolcell.auth.sign_ins import LIFETIME_SECONDS
+from toolcell.auth.sign_ins import LIFETIME_SECONDS, SIGN_IN_COOKIE
 from toolcell.console.rendering import ASSETS, ROOT
-from toolcell.console.request import SIGN_IN_COOKIE, PageRequest
+from toolcell.console.request import PageRequest
 from toolcell.console.routing import Pages
 from toolcell.errors import ToolcellError
 
