@@ -9,12 +9,14 @@ FONTS = ("/usr/share/fonts", "/usr/local/share/fonts")
 
 TOOL = "/tool"
 INPUTS = "/inputs"
-GIVEN = (INPUTS, TOOL)  # the call's own copies of the files that it was given
+FOLDER = "/mnt/data"  # a run's working directory, with its caller's files; empty for other calls
+GIVEN = (FOLDER, INPUTS, TOOL)  # the call's own copies of the files that it was given
 
 WORK = "/work"
 HOME = "/home/tool"
 HOMES = (HOME, "/home/user")
 SHARED_MEMORY = "/dev/shm"
 # Besides the usual places, those that models have learned from other sandboxes.
-EMPTY_AT_START = (WORK, "/mnt/data", "/mnt/user-data/outputs", "/tmp", *HOMES, SHARED_MEMORY)
-SCRATCH = (*EMPTY_AT_START, *GIVEN)  # all that a call may write; each is a mount of its own
+EMPTY_AT_START = (WORK, "/mnt/user-data/outputs", "/tmp", *HOMES, SHARED_MEMORY)
+# All that a call may write; each is a mount of its own. Outputs are named in this order.
+SCRATCH = (WORK, FOLDER, *EMPTY_AT_START[1:], INPUTS, TOOL)

@@ -50,6 +50,7 @@ class Quotas(Section, frozen=True):
     record_mb_per_day: Positive
     tools: Positive
     pending_approvals: Positive
+    folder_files: Positive
 
 
 class Docker(Section, frozen=True):
@@ -73,6 +74,7 @@ class ApprovalsSection(Section, frozen=True):
 class Sessions(Section, frozen=True):
     expire_seconds: Positive
     max_expire_seconds: Positive
+    folder_days: Positive
 
 
 class RecordSection(Section, frozen=True):

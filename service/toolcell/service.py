@@ -47,6 +47,7 @@ from toolcell.store.keys import Keys
 from toolcell.store.liveness import Liveness
 from toolcell.submit.dependency_approval import DependencyApprovals
 from toolcell.submit.pipeline import SubmitPipeline
+from toolcell.submit.run_drafts import RunDrafts
 from toolcell.telemetry import Metrics
 from toolcell.tools.catalog import Catalog
 from toolcell.tools.review import Review
@@ -112,6 +113,7 @@ class Service:
             self.files,
             PackageSettings(database, self.keys).for_version,
             self.dependencies.check,
+            RunDrafts(database, policy, self.dependencies, self.connections).prepare,
         )
         self.submitter = SubmitPipeline(record, policy, self.dependencies, runners, self.calls)
         self.installer = Installer(record, self.keys, self.submitter)
@@ -140,6 +142,7 @@ class Service:
             (self.policy.record.checkpoint_seconds, _in_thread(self.audit.checkpoint)),
             (15, _in_thread(self.call_stats.catch_up)),
             (600, _in_thread(self.retention.run)),
+            (600, _in_thread(self.files.drop_ended_folders)),
             (600, _in_thread(self.jail.prune)),
         ]
 

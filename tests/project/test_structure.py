@@ -42,7 +42,7 @@ TABLES = {
     "connections": {"connections", "grants"},
     "gate": {"approvals"},
     "packages": {"packages", "schedules", "skill_files"},
-    "provenance": {"files", "edges", "marks"},
+    "provenance": {"files", "edges", "marks", "folders", "folder_files"},
     "store": {"install", "invalidations", "chunks", "loose_blobs", "usage"},
     "submit": {"dependencies", "first_authors"},
     "tools": {"tools", "versions", "reviews", "slots"},

@@ -45,6 +45,10 @@ class User(httpx.Client):
         body = {"arguments": arguments or {}, **fields}
         return self.post(f"/tools/{name}/call", json=body, headers=headers)
 
+    def run(self, code, *, key=None, **fields):
+        headers = {"Idempotency-Key": key} if key else {}
+        return self.post("/run", json={"code": textwrap.dedent(code), **fields}, headers=headers)
+
     def upload(self, name, content, **params):
         return ok(self.post("/files", params={"name": name, **params}, content=content))["file"]
 

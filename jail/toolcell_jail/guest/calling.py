@@ -44,7 +44,7 @@ def call(
     else:
         arguments = protocol.parse(text.decode())[0]
     if head.get("inputs"):
-        _put_paths(arguments, head["inputs"])
+        put_paths(arguments, head["inputs"])
     _convert(tool, plan, arguments)
     if plan["context"]:
         arguments[CONTEXT] = Context(channel)
@@ -59,7 +59,7 @@ def call(
     return encoder.encode(value), encoder.warnings
 
 
-def _put_paths(arguments: dict[str, Any], paths: dict[str, str]) -> None:
+def put_paths(arguments: dict[str, Any], paths: dict[str, str]) -> None:
     for place, path in paths.items():
         name, _, index = place.partition("/")
         if index:

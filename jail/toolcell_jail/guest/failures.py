@@ -52,6 +52,8 @@ def describe(error: BaseException, head: dict[str, Any]) -> dict[str, object]:
     missing = (error.__cause__ or error) if type(error) is ImportError else error  # as pandas wraps
     if isinstance(missing, ModuleNotFoundError) and missing.name:
         details["missing_module"] = well_formed(missing.name[:100])  # the service adds advice
+    if isinstance(error, NameError) and isinstance(error.name, str):
+        details["name"] = well_formed(error.name[:100])
     if limit := _limit_passed(error):
         code, details["limit"] = "resource_limit", limit
 

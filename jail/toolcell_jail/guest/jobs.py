@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from toolcell_jail import protocol
-from toolcell_jail.guest import calling, failures, loading
+from toolcell_jail.guest import calling, failures, loading, running
 from toolcell_jail.guest.channel import Channel, JobChannel
 from toolcell_jail.guest.ending import shutdown
 from toolcell_jail.guest.inner import tools
@@ -37,7 +37,8 @@ def run(
                 tool_cache.forget()
                 shutdown.shut_down()
         if tool_cache is None and head["do"] == "call" and not head["plan"].get("pure"):
-            needed = shutdown.is_needed("tool_" + head["name"], exit_functions)
+            module = running.MODULE if "run" in head["plan"] else "tool_" + head["name"]
+            needed = shutdown.is_needed(module, exit_functions)
             if needed and "warm_up" not in head:
                 shutdown.shut_down()
     except BaseException as error:
@@ -60,6 +61,8 @@ def _work(
         carry(head["connections"], channel)
     if head.get("tools") and tool_cache is None:
         tools.install(channel, head["max_result"])
+    if head["do"] == "call" and "run" in head["plan"]:
+        return running.run(head, body, channel)
     code_size = head["code_size"]
     if tool_cache is None:
         tool = _load_once(head, body[:code_size], channel)

@@ -74,7 +74,7 @@ class LoadedToolCache:
 
 def to_code(head: dict[str, Any], source: bytes) -> CodeType:
     try:
-        return compile_source(source, _file_of(head))
+        return compile_source(source, file_of(head))
     except Exception as error:
         raise LoadFailed from error
 
@@ -97,7 +97,7 @@ def load(head: dict[str, Any], code: CodeType, helpers: list[str], package: str)
     name = head["name"]
     module = sys.modules[package] = ModuleType(package)
     _packages.add(package)
-    module.__file__ = _file_of(head)
+    module.__file__ = file_of(head)
     if helpers:
         attach_helpers(module, head["folder"], helpers)
     else:
@@ -116,11 +116,16 @@ def load(head: dict[str, Any], code: CodeType, helpers: list[str], package: str)
     return Tool(name, module, helpers, function, code)
 
 
+def adopt(package: str) -> None:
+    """Count a module that was made elsewhere as a tool's, so that a shutdown finishes it."""
+    _packages.add(package)
+
+
 def is_tool_module(name: str) -> bool:
     return name.partition(".")[0] in _packages
 
 
-def _file_of(head: dict[str, Any]) -> str:
+def file_of(head: dict[str, Any]) -> str:
     return f"{head['folder']}/{head['name']}.py"
 
 

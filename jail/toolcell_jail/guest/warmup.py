@@ -81,6 +81,7 @@ def warm_zygote(preloaded: Sequence[str]) -> None:
     gc.collect()
     gc.freeze()  # as in a fork, where a job looks through the objects that it made
     _warm_up([_PLAIN], _PLAIN_PLAN, {"text": " A ", "counts": [1, 2]})
+    _warm_up_runs()
     if "pydantic" in preloaded:
         for source in (_PLAIN, _MODEL):
             _run(source.encode(), b"", {"do": "compile"})
@@ -116,9 +117,16 @@ def _warm_up(sources: list[str], plan: dict[str, Any], arguments: dict[str, Any]
         warm_fork(lambda: False)
 
 
+def _warm_up_runs() -> None:
+    main = sys.modules["__main__"]
+    for _ in range(_ROUNDS):
+        _run(b"n = 1\nn + 1", b"", {"do": "call", "plan": {"run": True, "variables": []}})
+    sys.modules["__main__"] = main
+
+
 def _run(code: bytes, arguments: bytes, head: dict[str, Any]) -> bytes:
     channel = _BytecodeChannel()
     fixed = {"name": "sample", "warm_up": True, "folder": "/nonexistent", "max_result": 1 << 20}
     jobs.run({**fixed, "code_size": len(code), **head}, code + arguments, channel)
-    del sys.modules["tool_sample"]
+    sys.modules.pop("tool_sample", None)
     return channel.bytecode

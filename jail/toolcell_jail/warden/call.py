@@ -50,11 +50,14 @@ class CallMonitor:
         for fd in (cell.from_service.fd, cell.events, fork.logs, fork.channel):
             self._poll.register(fd, select.POLLIN)
         self._channel_open = True
+        self._folder: Head | None = None  # what a run did to its folder
 
     def run(self, start: dict[str, Any], job: bytes) -> bool:
         """Run the job and reply. Returns whether the cell may serve another."""
         abort: CallAborted | None = None
         self._files.make_placeholders(start["files"])
+        if start.get("folder"):
+            self._folder = {}
         self._relay.send(job)
         self._cell.forks.request_fork(warm_fork=start["warm_fork"])
         try:
@@ -159,7 +162,10 @@ class CallMonitor:
                     warnings = self._send_outputs()
         except CallAborted as late:
             abort = late
+        if self._folder is not None and self._files.folder_listed:
+            self._folder["listed"] = True
         report: Head = {
+            "folder": self._folder,
             "error": abort and abort.error,
             "probes": self._state.probes.notes,
             "warnings": warnings,
@@ -175,8 +181,14 @@ class CallMonitor:
         service, limits = self._cell.to_service, self._cell.limits
         found = outputs.Outputs(limits["output_files"], self._files.is_as_given)
         inputs = (path for path in self._files.placed if path.startswith(layout.INPUTS))
+        folders = scratch.in_use()
         try:
-            found.collect(scratch.in_use(), inputs)
+            if self._folder is not None:  # first, so that its files keep their names
+                found.collect([layout.FOLDER], ())
+                self._folder.update(written=[*found.paths])
+                self._folder.update(removed=self._files.removed_from_folder())
+                folders = [each for each in folders if each != layout.FOLDER]
+            found.collect(folders, inputs)
         except outputs.OverLimit as error:
             raise errors.over_limit("output_files", str(error)) from error
         scratch.check_outputs(limits["scratch_mb"], found.paths.values())

@@ -1,4 +1,4 @@
-"""The files that a call is given: its inputs, and the tool's own.
+"""The files that a call is given: its inputs, the tool's own, and a run's folder.
 
 Each starts as an empty placeholder of the right size. Its contents enter the cell only when the
 service sends them, and so counts the file as read. No route can reach them earlier.
@@ -17,6 +17,8 @@ from toolcell_jail.warden import kernel
 from toolcell_jail.warden.errors import over_limit
 from toolcell_jail.warden.scratch import INODE_COST, PAGE_SIZE
 
+_IN_FOLDER = f"{layout.FOLDER}/"
+
 
 class GivenFiles:
     def __init__(self, service: Channel) -> None:
@@ -24,6 +26,8 @@ class GivenFiles:
         self.placed: dict[str, os.stat_result] = {}
         self.links: dict[str, str] = {}  # in the working directory, to the tool's files
         self.has_folders = False
+        self.folder_listed = False
+        self._parents = {layout.FOLDER}
         self.arriving: dict[str, list[int]] = {}  # path -> threads that wait; in order of arrival
         self._unread: set[str] = set()
         self._maybe_changed: set[str] = set()
@@ -64,6 +68,15 @@ class GivenFiles:
         moved = (each for each in self.placed if f"{each}/".startswith(f"{path}/"))
         return [unread for each in moved for unread in self.will_change(each)]
 
+    def will_read(self, path: str) -> list[str]:
+        if f"{path}/".startswith(_IN_FOLDER) and os.path.isdir(path):
+            self.folder_listed = True
+        return self.unread(path)
+
+    def removed_from_folder(self) -> list[str]:
+        gone = (path for path in self.placed if path.startswith(_IN_FOLDER) and not _is_file(path))
+        return [path.removeprefix(_IN_FOLDER) for path in gone]
+
     def is_as_given(self, path: str) -> bool:
         if path in self.links:
             return os.path.islink(path)
@@ -78,7 +91,7 @@ class GivenFiles:
     def space(self) -> int:
         """What these files take up, which does not count as scratch space."""
         fetched = (self.placed[path].st_size for path in (*self._digests, *self.arriving))
-        inodes = sum(path.count("/") - 1 for path in self.placed)
+        inodes = len(self.placed) + len(self._parents) - 1
         return sum(size + -size % PAGE_SIZE for size in fetched) + inodes * INODE_COST
 
     def fetch(self, paths: list[str], tid: int) -> None:
@@ -128,9 +141,10 @@ class GivenFiles:
         return os.open(os.devnull, os.O_WRONLY)
 
     def _make_parent(self, path: str, relative: str) -> None:
-        if "/" in relative:
+        if "/" in relative and (parent := os.path.dirname(path)) not in self._parents:
             self.has_folders = True
-            os.makedirs(os.path.dirname(path), exist_ok=True)
+            self._parents.add(parent)
+            os.makedirs(parent, exist_ok=True)
 
     def _write(self, fd: int, chunk: bytes) -> None:
         try:
@@ -141,6 +155,10 @@ class GivenFiles:
             room = os.fstatvfs(fd)
             size_mb = room.f_blocks * room.f_frsize >> 20
             raise over_limit("file_mb", f"{size_mb} MB of files read by one call") from error
+
+
+def _is_file(path: str) -> bool:
+    return os.path.isfile(path) and not os.path.islink(path)
 
 
 def _digest(path: str) -> str:

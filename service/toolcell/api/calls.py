@@ -14,11 +14,12 @@ from toolcell.api.routing import CallerDep, Limit, ServiceDep, guarded_router, r
 from toolcell.audit.reader import EntryView
 from toolcell.calls.background import BackgroundCall, Cancellation
 from toolcell.calls.progress import OnProgress, Progress
-from toolcell.calls.request import CallReply, CallRequest, Running
+from toolcell.calls.request import CallReply, CallRequest, Running, RunReply, RunRequest
 from toolcell.errors import ToolcellError
 from toolcell.gate.approvals import ApprovalStatus
 from toolcell.models import EncodedReply, Page
 from toolcell.store.ids import DAY_MS
+from toolcell.tools.version import RUN
 
 router = guarded_router("calls")
 
@@ -34,24 +35,30 @@ _REPLIES: dict[int | str, dict[str, Any]] = {
     },
     202: {"model": Running, "description": "It goes on in the background; poll `Location`."},
 }
+_KEY = {
+    "name": "Idempotency-Key",
+    "in": "header",
+    "schema": {"type": "string", "pattern": "^[ -~]{1,255}$"},
+}
+_PREFER = {
+    "name": "Prefer",
+    "in": "header",
+    "description": "`respond-async`, or `wait=SECONDS`: answer 202 if it takes longer.",
+    "schema": {"type": "string"},
+}
 # The call route reads its own request, since FastAPI's injection would cost a tenth of a call.
 _CALL_INPUTS = {
     "parameters": [
         {"name": "tool", "in": "path", "required": True, "schema": {"type": "string"}},
-        {
-            "name": "Idempotency-Key",
-            "in": "header",
-            "description": "Needed for a write or destructive call.",
-            "schema": {"type": "string", "pattern": "^[ -~]{1,255}$"},
-        },
-        {
-            "name": "Prefer",
-            "in": "header",
-            "description": "`respond-async`, or `wait=SECONDS`: answer 202 if it takes longer.",
-            "schema": {"type": "string"},
-        },
+        _KEY | {"description": "Needed for a write or destructive call."},
+        _PREFER,
     ],
     "requestBody": {"content": {"application/json": {"schema": CallRequest.model_json_schema()}}},
+}
+_RUN_REPLIES = _REPLIES | {200: _REPLIES[200] | {"model": RunReply}}
+_RUN_INPUTS = {
+    "parameters": [_KEY | {"description": "Needed if the code reaches a write."}, _PREFER],
+    "requestBody": {"content": {"application/json": {"schema": RunRequest.model_json_schema()}}},
 }
 
 
@@ -63,6 +70,17 @@ async def call_tool(request: Request) -> Response:
     name, key = request.path_params["tool"], request.headers.get("idempotency-key")
     return await _answer(
         request, lambda progress, wait: calls.call(caller, name, sent, key, progress, wait=wait)
+    )
+
+
+@router.post("/run", responses=_RUN_REPLIES, openapi_extra=_RUN_INPUTS)
+async def run_code(request: Request) -> Response:
+    """Run one-off Python in the jail, with the caller's folder as its working directory."""
+    sent = RunRequest.parse(await read_json(request)).as_call()
+    calls, caller = service_of(request).calls, request.scope["caller"]
+    key = request.headers.get("idempotency-key")
+    return await _answer(
+        request, lambda progress, wait: calls.call(caller, RUN, sent, key, progress, wait=wait)
     )
 
 

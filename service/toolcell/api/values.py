@@ -11,8 +11,11 @@ from toolcell import models
 from toolcell.api.routing import CallerDep, Done, Limit, ServiceDep, guarded_router
 from toolcell.api.uploads import read_upload
 from toolcell.auth.tokens import IssuedToken, NewSession
+from toolcell.caller import Caller
 from toolcell.provenance.files import FileView
+from toolcell.provenance.folders import Folder
 from toolcell.provenance.values import ValueView
+from toolcell.service import Service
 
 router = guarded_router("values, files and sessions")
 
@@ -29,6 +32,10 @@ class Endorsement(models.Request):
 class FileReply(models.View):
     ok: bool = True
     file: FileView
+
+
+class UploadReply(FileReply):
+    warnings: list[str]
 
 
 @router.get("/values/{value_id}")
@@ -51,20 +58,30 @@ async def upload_file(
     request: Request,
     name: str = "",
     flow: Literal["static", "fluid"] = "static",
-) -> FileReply:
+    session: str = "",
+) -> UploadReply:
     """The body is the file itself, or a form with one file, whose name is then the default.
 
-    An agent's upload is always fluid.
+    It also goes into the caller's folder, or that of a host's `session`. An agent's is fluid.
     """
+    folder = await asyncio.to_thread(_folder, service, caller, session)
     upload = await read_upload(request)
-    file = await service.files.upload(
+    file, warnings = await service.files.upload(
         caller,
         name or upload.name,
         upload.contents,
         marked_fluid=flow == "fluid",
         stated_size=upload.least_size,
+        folder=folder,
     )
-    return FileReply(file=file.view())
+    return UploadReply(file=file.view(), warnings=warnings)
+
+
+@router.get("/folder")
+def list_folder(service: ServiceDep, caller: CallerDep, session: str = "") -> models.Page[FileView]:
+    """The files that a run finds in its working directory: the caller's, or a `session`'s."""
+    files = service.files.in_folder(caller, _folder(service, caller, session))
+    return models.Page(items=[file.view() for file in files])
 
 
 @router.get("/files")
@@ -116,3 +133,7 @@ def as_download(path: str) -> dict[str, str]:
         "Content-Disposition": f"attachment; filename*=UTF-8''{name}",
         "X-Content-Type-Options": "nosniff",
     }
+
+
+def _folder(service: Service, caller: Caller, session: str) -> Folder:
+    return Folder.of(service.tokens.session_of(caller, session) if session else caller)

@@ -10,7 +10,7 @@ from toolcell.store.blob_writer import BlobWriter
 from toolcell.store.blobs import Blob
 from toolcell.store.ids import DAY_MS, first_id_at, now_ms
 from toolcell.store.keys import Keys
-from toolcell.store.tables import approvals, entries, files, tokens
+from toolcell.store.tables import approvals, entries, files, folder_files, tokens
 
 _BATCH: Final = 500
 _NO_WORKSPACE: Final = ""
@@ -97,7 +97,9 @@ def drop_contents(connection: Connection, blobs: BlobWriter, file_id: str) -> bo
     row = connection.execute(query).one()
     if row.blob_id is not None:
         connection.execute(update(files).filter_by(id=file_id).values(blob_id=None))
-        blobs.detach(connection, row.workspace, row.author, Blob(row.blob_id, row.digest, row.size))
+        connection.execute(delete(folder_files).filter_by(file_id=file_id))
+        held = 0 if row.kind == "run" else row.size  # a run's source counts as part of the record
+        blobs.detach(connection, row.workspace, row.author, Blob(row.blob_id, row.digest, held))
     return row.blob_id is not None
 
 

@@ -7,15 +7,16 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import Context, copy_context
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any, Final, Literal
 
-from sqlalchemy import Connection, insert
+from sqlalchemy import Connection, Table, insert
 from sqlalchemy.dialects import sqlite
 
 from toolcell import admission, jsontext
 from toolcell.policy import Policy, make_policy
 from toolcell.store import tables
-from toolcell.store.database import Database
+from toolcell.store.database import Database, upsert
 from toolcell.store.ids import new_id, now_ms
 from toolcell.store.quotas import Quotas
 
@@ -26,6 +27,7 @@ _INSERT_EDGE: Final = str(insert(tables.edges).compile(dialect=sqlite.dialect())
 _SMALL_PAYLOAD: Final = 256 << 10  # a larger one would hold up the event loop
 _ROW_BYTES: Final = 512  # about what an entry's other columns and its indexes take
 
+RowBeside = tuple[Table, dict[str, Any]]  # a whole row; it is inserted unless its key is taken
 EntryKind = Literal[
     "call", "intent", "approval",
     "submit", "roll_back", "retire", "pin", "unpin", "endorse", "quarantine", "release",
@@ -52,6 +54,7 @@ class Entry:
     report: bytes | None = None  # error, trace and logs
     arguments: bytes | None = None
     result: bytes | None = None
+    rows_beside: Sequence[RowBeside] = ()  # of other tables, to commit with it
     kept_beside: int = 0  # bytes that it stores for good in other tables, for the quota
     context: Context = field(default_factory=copy_context)  # of its request, for tracing
 
@@ -114,6 +117,9 @@ class RecordWriter:
                 connection.execute(insert(tables.entries), _named(COLUMNS, rows))
             if edges:
                 connection.execute(insert(tables.edges), _named(("child", "parent"), edges))
+            for entry in transaction.entries:
+                for table, row in entry.rows_beside:
+                    upsert(connection, table, row)
             # If the commit fails, it may have landed all the same: only a new chain is safe then.
             self._head = _new_chain()
             connection.commit()
@@ -141,10 +147,12 @@ class RecordWriter:
             return False
         try:
             rows, edges, head = self._link((entry,))
-            if edges:
+            if edges or entry.rows_beside:
                 with direct:
                     direct.execute("BEGIN IMMEDIATE")
                     direct.executemany(_INSERT_EDGE, edges)
+                    for table, row in entry.rows_beside:
+                        direct.execute(_insert_unless_taken(table), row)
                     direct.execute(_INSERT_ENTRY, rows[0])
             else:
                 direct.execute(_INSERT_ENTRY, rows[0])
@@ -211,6 +219,12 @@ class RecordWriter:
             self.quotas.add_recorded(entry.workspace, entry.actor, size)
             for observer in self.observers:
                 observer(entry)
+
+
+@cache
+def _insert_unless_taken(table: Table) -> str:
+    statement = sqlite.insert(table).on_conflict_do_nothing()
+    return str(statement.compile(dialect=sqlite.dialect(paramstyle="named")))
 
 
 def _new_chain() -> tuple[str, int, str]:

@@ -114,6 +114,16 @@ class Tokens:
                 invalidate(connection, _cache_key(row.secret_digest))
             transaction.add(Entry("revoke", caller.workspace, caller.actor, {"token": token_id}))
 
+    def session_of(self, caller: Caller, session_id: str) -> Caller:
+        """One of a host's own sessions, or any for an admin. It may have ended."""
+        caller.require("open sessions")
+        query = select(tokens).filter_by(id=session_id, workspace=caller.workspace)
+        with self._database.read() as connection:
+            row = connection.execute(query.where(tokens.c.opened_by.is_not(None))).first()
+        if row is None or not (row.name == caller.actor or caller.role == "admin"):
+            raise ToolcellError("not_found", f"This token opened no session {session_id[:100]!r}.")
+        return _caller(row)
+
     def page(self, caller: Caller, after: str = "", limit: int = 100) -> Page[TokenView]:
         caller.require("administer")
         query = select(tokens).where(

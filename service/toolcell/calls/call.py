@@ -5,11 +5,13 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any
 
+from toolcell import jsontext
 from toolcell.audit.writer import Entry
 from toolcell.caller import Caller
 from toolcell.calls.effects import Effects
 from toolcell.calls.progress import OnProgress, Report
 from toolcell.calls.request import CallRequest
+from toolcell.calls.run import Run
 from toolcell.calls.settings import NO_SETTINGS
 from toolcell.errors import ToolcellError
 from toolcell.gate.gate import Gate
@@ -69,6 +71,7 @@ class Call:
         self.started: asyncio.Future[None] | None = None  # for one who waits until its tool runs
         self.detached = False  # it goes on in the background
         self.stopped: ToolcellError | None = None  # why the service has cancelled its task
+        self.run: Run | None = None  # for one-off code
         self.entry = Entry(
             "call", caller.workspace, caller.actor, {}, version.name, version.id, id=self.id
         )
@@ -102,7 +105,18 @@ class Call:
             self.base_urls,
             self.hidden_modules,
             loan=self.outer.loan if self.outer else None,
+            folder=self.run.job_files() if self.run else None,
         )
+
+    def begin_run(self, run: Run) -> None:
+        """The entry names no version, since none is stored. The source's file stands for it."""
+        self.run, source = run, run.version.files[0]
+        self.entry.version_id, self.entry.rows_beside = None, run.rows
+        self.entry.kept_beside = source.size
+        self.entry.arguments = jsontext.dumps(self.sent.arguments)  # even if it is never validated
+        self.entry.detail["source"] = {source.id: source.digest}
+        self.warnings.update(dict.fromkeys(run.version.build.warnings))
+        self.draw_on(source.id, source.labels)
 
     def is_filled_by_files(self, parameter: str) -> bool:
         return parameter in self.inputs or f"{parameter}/0" in self.inputs
@@ -116,10 +130,15 @@ class Call:
         return [self.version.files[0].id, *self.parents], self.labels
 
     def read(self, file: JobFile) -> AsyncIterator[bytes]:
+        if self.run and self.run.holds(file):
+            return self.run.read(file, self._note_read)
         stored = next(f for f in (*self.version.files, *self.inputs.values()) if f.id == file.id)
-        self.draw_on(stored.id, stored.labels)
-        self.files_read[stored.id] = stored
+        self._note_read(stored)
         return blobs.stream(self._blob_writer.database, kept_blob(stored))
+
+    def _note_read(self, file: File) -> None:
+        self.draw_on(file.id, file.labels)
+        self.files_read[file.id] = file
 
     async def keep(self, path: str, chunks: AsyncIterator[bytes]) -> None:
         if not self.sent.dry_run:

@@ -19,7 +19,8 @@ from toolcell.calls.effects import key_required
 from toolcell.calls.inner.requests import InnerRequests, Pipeline
 from toolcell.calls.progress import OnProgress
 from toolcell.calls.recording import Recorder, is_own_violation
-from toolcell.calls.request import CallRequest
+from toolcell.calls.request import CallRequest, RunCall
+from toolcell.calls.run import Run
 from toolcell.calls.running import RunningCalls
 from toolcell.calls.settings import CallSettings
 from toolcell.calls.static_slots import check_slots, describe_arguments, static_values
@@ -30,6 +31,7 @@ from toolcell.gate.gate import Gate
 from toolcell.gate.types import Action, KeyedRequest
 from toolcell.models import EncodedReply
 from toolcell.policy import Policy
+from toolcell.provenance import labels
 from toolcell.provenance.file_store import Files
 from toolcell.runners.fair_queue import Loan
 from toolcell.runners.job import Hooks, Outcome, Runner
@@ -38,7 +40,7 @@ from toolcell.store.blob_writer import BlobWriter
 from toolcell.store.ids import new_id
 from toolcell.tools.access import check_may_call
 from toolcell.tools.catalog import Catalog
-from toolcell.tools.version import Version
+from toolcell.tools.version import RUN, Version
 
 log = logging.getLogger("toolcell")
 
@@ -61,6 +63,7 @@ class CallPipeline:
         files: Files,
         settings_for: Callable[[Version], Awaitable[CallSettings]],
         check_dependencies: Callable[[Version], Awaitable[tuple[str, ...]]],
+        prepare_run: Callable[[Caller, RunCall], Awaitable[Run]],
     ) -> None:
         self._database = record.database
         self._quotas, self._blob_writer = record.quotas, blob_writer
@@ -68,7 +71,7 @@ class CallPipeline:
         self._gate, self._approvals = gate, approvals
         self._runners = runners
         self._connections, self._settings_for = connections, settings_for
-        self._check_dependencies = check_dependencies
+        self._check_dependencies, self._prepare_run = check_dependencies, prepare_run
         self._recorder = Recorder(record, policy)
         self.running = running
         attend, refresh = partial(self._attend, keyed=None), self._database.refresh
@@ -101,12 +104,15 @@ class CallPipeline:
             return replay
         self._quotas.admit(caller)
 
-        version = await self._catalog.current(caller, name)
+        run = await self._prepare_run(caller, request) if isinstance(request, RunCall) else None
+        version = run.version if run else await self._catalog.current(caller, name)
         runner = self._runners[version.runner]
         call = Call(self._blob_writer, self._gate, caller, version, runner, request, on_progress)
+        if run:
+            call.begin_run(run)
         # An action that is bound or sent by reference is not known yet, and counts as a write.
         mode = version.contract.rules_for(request.arguments.get("action")).mode
-        if request.dry_run or mode == "read_only":
+        if request.dry_run or mode == "read_only" or (run and not (keyed or make_key)):
             return await self.running.attend(call, self._attend(call, None), wait)
         if make_key:
             keyed = _keyed(caller, new_id("key"), name, request)
@@ -122,7 +128,7 @@ class CallPipeline:
     ) -> EncodedReply:
         """Send the request behind an approval again. It passes every check again."""
         keyed = await self._approvals.request_behind(caller, approval_id)
-        request = CallRequest.model_validate(keyed.request)
+        request = (RunCall if keyed.tool == RUN else CallRequest).model_validate(keyed.request)
         return await self.call(caller, keyed.tool, request, keyed.key, on_progress, wait=wait)
 
     async def prepare_test(self, caller: Caller, draft: Version, given: dict[str, Any]) -> Call:
@@ -208,7 +214,10 @@ class CallPipeline:
             call.static_values, call.loan = static_values(call, values, rules), Loan()
         if call.sent.dry_run:
             return await self._dry_run(call, rules.mode, described)
-        if writes and call.outer:
+        if call.run:  # it is a write only if it reaches one
+            call.effects.allow(Action(keyed, version, rules.mode, described) if keyed else None)
+            writes = False
+        elif writes and call.outer:
             call.effects.allow_inner(version, rules.mode, described)
             call.parents |= call.outer.parents  # so that lineage finds the writes that they reached
             writes = call.runner.traits.acts_at_once  # else its own requests are its only effects
@@ -245,6 +254,10 @@ class CallPipeline:
                 call.on_inner_request = None  # or a cycle would keep the call in memory
                 await inner.close()
         error = outcome.error
+        if call.run:
+            call.labels = labels.join(call.labels, *call.run.labels_of_names(outcome))
+            if error:
+                await call.run.explain(error)
         if error and is_own_violation(error) and error.details["kind"] == "egress":
             offers = await self._connections.offered(call.caller)
             error.message += egress_advice(offers, call.version.contract.connections)

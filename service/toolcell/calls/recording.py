@@ -1,7 +1,7 @@
 """The end of the pipeline: no reply leaves before the call's entry is committed."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 from toolcell.audit.reader import entry_rows
@@ -24,6 +24,8 @@ class Recorder:
         self._quarantine = policy.quarantine
 
     async def success(self, call: Call, result: bytes) -> EncodedReply:
+        if call.run and call.outputs and not call.effects.claimed:
+            call.run.check_fits(call.outcome)
         if call.batch and not call.effects.claimed:
             await self._record.database.query(call.batch.check_fits)
             self._record.quotas.check_disk(len(result))
@@ -38,7 +40,7 @@ class Recorder:
 
     async def failure(self, call: Call, error: ToolcellError) -> EncodedReply:
         shown = call.effects.explain(replies.as_shown(call, error))
-        reply = await self._commit(call, lambda: replies.failure(call, shown), (), error, shown)
+        reply = await self._commit(call, lambda: replies.failure(call, shown), None, error, shown)
         await call.discard_outputs()
         return reply
 
@@ -51,7 +53,7 @@ class Recorder:
         self,
         call: Call,
         make_reply: Callable[[], EncodedReply],
-        outputs: Sequence[File] = (),
+        outputs: list[File] | None = None,
         error: ToolcellError | None = None,
         shown: ToolcellError | None = None,
     ) -> EncodedReply:
@@ -75,7 +77,8 @@ class Recorder:
             entry.detail["approval"] = effects[0].approval_id
         violation = error if error and is_own_violation(error) else None
         may_be_given_up = bool(effects) or call.detached
-        if not (outputs or violation or may_be_given_up):
+        run = call.run if call.run and not error and call.run.changes_folder(call.outcome) else None
+        if not (outputs or violation or may_be_given_up or run):
             await self._record.append(entry)
             return make_reply()
 
@@ -87,10 +90,13 @@ class Recorder:
                 if may_be_given_up and entry_rows(connection, [call.id]):  # as lost
                     call.id = entry.id = new_id("call")
                 transaction.add(entry)
+                if run:
+                    warnings = run.change_folder(connection, call.outcome, outputs or [])
+                    call.warnings.update(dict.fromkeys(warnings))
                 if outputs and call.batch:
                     call.batch.keep(connection, checked=False)
                     add_outputs(connection, outputs, call.id)
-                if violation:
+                if violation and not call.run:
                     limits = self._quarantine if _may_quarantine(call) else None
                     count_violation(transaction, call.version, violation, limits)
                 reply = make_reply()

@@ -21,9 +21,11 @@ _ONLY_PRINTED: Final = (
 def success(call: Call, result: bytes, outputs: list[File]) -> EncodedReply:
     body = _envelope(call, None if call.sent.only_reference else msgspec.Raw(result))
     body["provenance"] = provenance_json(value_of(call.id), call.labels)
-    if outputs:
+    if outputs or call.run:
         body["files"] = [file.view().model_dump(mode="json") for file in outputs]
-    if call.outcome.logs and result == b"null" and _may_read_logs(call):
+    if call.run:
+        body["stdout"] = _printed(call)
+    elif call.outcome.logs and result == b"null" and _may_read_logs(call):
         call.warnings[_ONLY_PRINTED.format(call.id)] = None
     if call.outcome.warnings or call.warnings:
         body["warnings"] = [*call.outcome.warnings, *call.warnings]
@@ -37,9 +39,17 @@ def dry_run(call: Call, would: dict[str, Any]) -> EncodedReply:
 
 def failure(call: Call, error: ToolcellError) -> EncodedReply:
     extra: dict[str, Any] = {"call_id": call.id, "provenance": provenance_json(None, call.labels)}
+    if call.run:
+        extra["stdout"] = _printed(call)
     if call.warnings:
         extra["warnings"] = list(call.warnings)
     return EncodedReply(error.status, jsontext.dumps(error.envelope(call.version.name) | extra))
+
+
+def _printed(call: Call) -> str:
+    if call.outcome.logs_cut:
+        call.warnings["The code printed more than is kept. Print less, or write a file."] = None
+    return call.outcome.logs
 
 
 def _may_read_logs(call: Call) -> bool:

@@ -1,6 +1,7 @@
 """What a caller sends to make a call, and the shapes of what comes back."""
 
 from collections.abc import Sequence
+from keyword import iskeyword
 from typing import Any, Final, Literal, Self
 
 from pydantic import Field, field_validator
@@ -16,18 +17,18 @@ MAX_REFERENCES: Final = 1000
 
 class CallRequest(Request):
     arguments: dict[str, Any] = Field(default_factory=dict, max_length=1000)
-    """The tool's arguments.
+    """The tool's.
 
     An object, or a string that holds one, as OpenAI's API hands it over.
     """
     refs: dict[str, Id | list[Id]] = Field(default_factory=dict, max_length=MAX_REFERENCES)
-    """Parameter name to value_id or file id (or a list of them), in place of a copy."""
+    """{parameter or variable: value_id or file id, or a list}"""
     fluid: list[str] = Field(default_factory=list, max_length=1000)
     """Arguments that a trusted caller took from somewhere untrusted."""
     only_reference: bool = False
-    """Return the value_id without the result."""
+    """Return only the value_id."""
     dry_run: bool = False
-    """Check the call and run nothing."""
+    """Only check it."""
 
     @field_validator("arguments", mode="before", json_schema_input_type=dict[str, Any] | str | None)
     @classmethod
@@ -42,6 +43,31 @@ class CallRequest(Request):
         if sum(len(ids) if isinstance(ids, list) else 1 for ids in refs.values()) > MAX_REFERENCES:
             raise ValueError(f"a call takes at most {MAX_REFERENCES:,} references")
         return refs
+
+
+class RunCall(CallRequest):
+    """A run as the pipeline takes it: its code is the argument `code`."""
+
+    timeout_ms: int | None = None
+
+
+class RunRequest(Request):
+    code: str
+    timeout_ms: int | None = Field(default=None, gt=0)
+    refs: dict[str, Id | list[Id]] = Field(default_factory=dict, max_length=MAX_REFERENCES)
+    """Variable name to value_id or file id (or a list of them). A file arrives as its path."""
+
+    @field_validator("refs")
+    @classmethod
+    def _names_variables(cls, refs: dict[str, Any]) -> dict[str, Any]:
+        for name in refs:
+            if not name.isidentifier() or iskeyword(name) or name == "code" or len(name) > 64:
+                raise ValueError(f"{name[:64]!r} cannot be a variable's name here; choose another")
+        return CallRequest._check_count(refs)
+
+    def as_call(self) -> RunCall:
+        arguments = {"code": self.code}
+        return RunCall(arguments=arguments, refs=self.refs, timeout_ms=self.timeout_ms)
 
 
 class CallReply(View):
@@ -79,3 +105,8 @@ class Running(View):
 
     def encoded(self) -> EncodedReply:
         return EncodedReply(202, jsontext.dumps(self.model_dump()))
+
+
+class RunReply(CallReply):
+    stdout: str
+    """What the code printed, with what it wrote to stderr. A failure has it too."""

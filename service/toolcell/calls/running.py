@@ -77,7 +77,7 @@ class RunningCalls:
                 return running.after(call.reports).encoded()
             return await asyncio.shield(task)
         except asyncio.CancelledError:
-            if not writes:
+            if not writes or call.run:  # a run is a read until its write is on its way
                 self._stop(call, ToolcellError("cancelled", "The caller cancelled the call."))
             raise
 

@@ -6,7 +6,7 @@ from typing import Any, Final
 
 import httpx
 import sqlalchemy
-from sqlalchemy import delete, select
+from sqlalchemy import Row, delete, select
 
 from toolcell.audit.writer import Entry, RecordWriter, Transaction
 from toolcell.caller import Caller
@@ -29,7 +29,7 @@ from toolcell.store.ids import now_ms
 from toolcell.store.keys import Keys
 from toolcell.store.tables import connections, grants
 from toolcell.tools.catalog import owner_of
-from toolcell.tools.version import Version
+from toolcell.tools.version import RUN, Version
 
 _SMALL_BODY: Final = 64 * KB  # redacting a larger one would hold up the event loop
 
@@ -121,12 +121,7 @@ class Connections:
     async def granted(self, version: Version) -> dict[str, Granted]:
         """The connections that a tool names. Raises `grant_required` unless it has them all."""
         workspace, grantees = version.workspace, _grantees(version.name, version.owner)
-        query = select(grants).where(
-            grants.c.workspace == workspace, grants.c.grantee.in_(grantees)
-        )
-        rows = await self._database.cached(
-            ("grants", workspace, grantees), lambda sql: sql.execute(query).all()
-        )
+        rows = await self._grants(workspace, grantees)
         rows = [row for row in rows if row.owner in (None, version.owner)]
         known, found = await self._known(workspace), {}
         for name in version.contract.connections:
@@ -135,6 +130,11 @@ class Connections:
                 raise _no_grant(name, grantees[0], list(known))
             found[name] = Granted(known[name], any(held))
         return found
+
+    async def granted_to_runs(self, caller: Caller) -> tuple[str, ...]:
+        """The names of the connections that a caller's one-off code may use."""
+        held = await self._grants(caller.workspace, _grantees(RUN, caller.actor))
+        return tuple(sorted({row.connection for row in held}))
 
     async def send(
         self, stored: Stored, request: CheckedRequest, patience: float | None
@@ -165,6 +165,13 @@ class Connections:
         if len(response.body) > _SMALL_BODY:
             return await asyncio.to_thread(response.redacted, secrets)
         return response.redacted(secrets)
+
+    async def _grants(self, workspace: str, grantees: tuple[str, ...]) -> list[Row[Any]]:
+        def load(sql: sqlalchemy.Connection) -> list[Row[Any]]:
+            query = select(grants).filter_by(workspace=workspace)
+            return list(sql.execute(query.where(grants.c.grantee.in_(grantees))))
+
+        return await self._database.cached(("grants", workspace, grantees), load)
 
     async def _known(self, workspace: str) -> dict[str, Stored]:
         def load(sql: sqlalchemy.Connection) -> dict[str, Stored]:

@@ -4,7 +4,7 @@ from datetime import datetime
 from functools import partial
 from typing import Any
 
-from sqlalchemy import Connection, Row, Text, select, type_coerce
+from sqlalchemy import Connection, Row, Text, func, select, type_coerce
 
 from toolcell import admission, jsontext
 from toolcell.audit.writer import Entry, RecordWriter
@@ -25,7 +25,11 @@ from toolcell.tools.version import version_column
 _LARGE = ("request", "arguments", "outgoing", "reply")
 _WITH_CODE = select(
     *(column for column in approvals.c if column.name not in _LARGE),
-    *(version_column(approvals.c.version_id, name) for name in ("digest", "authored_by")),
+    # A run's version is stored nowhere. Its id is its digest, and it is jailed whoever wrote it.
+    *(
+        func.coalesce(version_column(approvals.c.version_id, name), of_run).label(name)
+        for name, of_run in (("digest", approvals.c.version_id), ("authored_by", "unknown"))
+    ),
 )
 
 

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Final
 from pydantic import Field
 
 from toolcell import jsontext
-from toolcell.calls.request import CallRequest
+from toolcell.calls.request import CallRequest, RunRequest
 from toolcell.errors import ToolcellError
 from toolcell.models import Request, outline
 from toolcell.submit.request import NOT_FOR_AGENTS, Submission
@@ -27,6 +27,15 @@ class ManagementAction(Request):
         return sorted(names, key=lambda name: not fields[name].is_required())
 
 
+class RunAction(ManagementAction, RunRequest):
+    """Python, once. Gives stdout, the last value, figures and files. Only files last between
+    runs. No network but connections."""
+
+
+class ListAction(ManagementAction):
+    """your files and connections."""
+
+
 class SearchAction(ManagementAction):
     """tools and skills."""
 
@@ -40,13 +49,11 @@ class DescribeAction(ManagementAction):
 
 
 class SubmitAction(ManagementAction, Submission):
-    """make or replace a tool. `source` is Python that defines the function `name`, with type
-    hints and a docstring. Each call gets a fresh jail with no network or other programs; files
-    that it writes are returned."""
+    """keep a tool. `source` defines the function `name`, with type hints and a docstring."""
 
 
 class CallAction(ManagementAction, CallRequest):
-    """run any tool."""
+    """any tool."""
 
     unlisted = ("fluid",)  # all of an agent's arguments are
 
@@ -54,7 +61,7 @@ class CallAction(ManagementAction, CallRequest):
 
 
 class ResumeAction(ManagementAction):
-    """continue an unfinished call."""
+    """an unfinished call."""
 
     id: str = Field(max_length=500)
     wait: float | None = Field(default=None, ge=0, le=50)  # many clients give up at 60
@@ -71,15 +78,14 @@ class ReadAction(ManagementAction):
 
 
 class UploadAction(ManagementAction):
-    """keep text as a file, for `refs`."""
+    """text as a file."""
 
     name: str
-    """Or a file's name."""
     content: str = ""
 
 
 class RetireAction(ManagementAction):
-    """remove your tool."""
+    """your tool."""
 
     name: str
 

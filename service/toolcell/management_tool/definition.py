@@ -6,9 +6,7 @@ from toolcell.discovery.definitions import MANAGEMENT_TOOL, Definition
 from toolcell.management_tool.actions import ACTIONS
 from toolcell.models import outline
 
-_OPENING: Final = (
-    "Find, write and run Python tools. Few are listed, so search before you write one."
-)
+_OPENING: Final = "Run Python in a jail; find and write tools. Few are listed, so search first."
 
 
 def management_definition(*, objects_as_text: bool = False) -> Definition:
@@ -17,20 +15,21 @@ def management_definition(*, objects_as_text: bool = False) -> Definition:
     properties: dict[str, Any] = {"action": {"type": "string", "enum": list(ACTIONS)}}
     for action, model in ACTIONS.items():
         names = model.listed_fields()
-        shown = names if len(names) <= 2 else [*names[:2], "..."]
+        needed = max(1, sum(model.model_fields[name].is_required() for name in names))
+        shown = names if len(names) <= 2 else [*names[:needed], "..."]
         lines.append(f"- {action}({', '.join(shown)}): {' '.join(str(model.__doc__).split())}")
         for name in names:
             field = model.model_fields[name]
             schema, note = outline(field.annotation), (field.description or "").partition("\n")[0]
             if objects_as_text and schema["type"] == "object":
                 schema, note = {"type": "string"}, f"{note} As JSON text."
-            # Actions may share a field, and each may add to its description.
+            # Actions may share a field, and the last to describe it speaks for all.
             schema = properties.setdefault(name, schema)
-            if note := f"{schema.get('description', '')} {note}".strip():
+            if note:
                 schema["description"] = note
     return Definition(
         name=MANAGEMENT_TOOL,
-        title="Find, write and run tools",
+        title="Run code and tools",
         description="\n".join(lines),
         mode="destructive",  # the most that a tool reached through it can do
         input_schema={"type": "object", "properties": properties, "required": ["action"]},

@@ -17,8 +17,17 @@ from toolcell.discovery.search import rank
 from toolcell.errors import ToolcellError, invalid_request
 from toolcell.management_tool import actions
 from toolcell.management_tool.read import read, skills_by_id
-from toolcell.management_tool.replies import ModelReply, failed, from_reply, still_writing
+from toolcell.management_tool.replies import (
+    ModelReply,
+    brief,
+    failed,
+    from_reply,
+    listing,
+    still_writing,
+)
+from toolcell.provenance.folders import Folder
 from toolcell.service import Service
+from toolcell.tools.version import RUN
 
 WAIT_SECONDS: Final = 25  # for a call, before it goes to the background; some clients give up at 30
 _LEAST_WAIT_SECONDS: Final = 5  # after waiting for an approval
@@ -54,6 +63,17 @@ class Dispatcher:
     @singledispatchmethod
     async def _perform(self, action: actions.ManagementAction) -> ModelReply:
         raise NotImplementedError(type(action))
+
+    @_perform.register
+    async def _run_code(self, action: actions.RunAction) -> ModelReply:
+        return await self._call(RUN, action.as_call())
+
+    @_perform.register
+    async def _list(self, action: actions.ListAction) -> ModelReply:
+        service, caller = self._service, self._caller
+        files = await asyncio.to_thread(service.files.in_folder, caller, Folder.of(caller))
+        offers = await service.connections.offered(caller)
+        return listing(files, offers, await service.connections.granted_to_runs(caller))
 
     @_perform.register
     async def _search(self, action: actions.SearchAction) -> ModelReply:
@@ -128,8 +148,11 @@ class Dispatcher:
 
     @_perform.register
     async def _upload(self, action: actions.UploadAction) -> ModelReply:
-        file = await self._service.files.upload(self._caller, action.name, _encoded(action.content))
-        return ModelReply.of(files=[{"id": file.id, "path": file.path, "size": file.size}])
+        caller, contents = self._caller, _encoded(action.content)
+        file, warnings = await self._service.files.upload(
+            caller, action.name, contents, folder=Folder.of(caller)
+        )
+        return ModelReply.of(files=[brief(file)], **{"warnings": warnings} if warnings else {})
 
     @_perform.register
     async def _retire(self, action: actions.RetireAction) -> ModelReply:

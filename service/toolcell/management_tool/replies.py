@@ -1,18 +1,25 @@
 """Replies cut to fit a model's context, in words that make sense to a model."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any, Final
 
 import msgspec
 
 from toolcell import jsontext
+from toolcell.connections.definition import Offer
 from toolcell.discovery.definitions import MANAGEMENT_TOOL
 from toolcell.errors import ToolcellError
 from toolcell.gate.gate import REQUEST_CHANGED
 from toolcell.models import EncodedReply
+from toolcell.provenance import labels
+from toolcell.provenance.files import File
+from toolcell.provenance.values import provenance_json
 
 LARGEST_RESULT: Final = 24_000  # bytes of JSON
 _PREVIEW: Final = 2000
+_LONGEST_STDOUT: Final = 16_000  # characters
+_MOST_LISTED: Final = 100
 _MOST_FILES: Final = 500  # thousands would fill a model's context
 
 # The pipeline's own messages speak of keys, which a model never sees.
@@ -41,12 +48,32 @@ def failed(error: ToolcellError, tool_name: str) -> ModelReply:
     return ModelReply(error.status, _advised(error.envelope(tool_name[:100])))
 
 
+def brief(file: File) -> dict[str, Any]:
+    return {"id": file.id, "path": file.path, "size": file.size}
+
+
+def listing(files: list[File], offers: list[Offer], granted: Collection[str]) -> ModelReply:
+    """A folder's newest files, and the connections. `granted` are those that a run may use."""
+    newest = sorted(files, key=lambda file: file.id)[-_MOST_LISTED:]
+    connections = [
+        {name: value for name, value in offer if value} | {"granted": offer.name in granted}
+        for offer in offers
+    ]
+    reply = ModelReply.of(folder=list(map(brief, newest)), connections=connections)
+    if len(files) > len(newest):
+        reply.body["note"] = f"These are the newest of {len(files)} files. A run can list them all."
+    if tainted := [file.labels for file in newest if file.labels]:  # a name can say anything
+        reply.body["provenance"] = provenance_json(None, labels.join(*tainted))
+    return reply
+
+
 def from_reply(reply: EncodedReply, *, unseen: bool = False) -> ModelReply:
     if reply.status == 202:
         return _running(reply, f"{_HOW_TO_WAIT} To stop it, add cancel: true.")
     fields = msgspec.json.decode(reply.body, type=dict[str, msgspec.Raw])
     large = fields.pop("result") if len(fields.get("result", b"")) > LARGEST_RESULT else None
     body = {name: jsontext.loads_stored(bytes(text)) for name, text in fields.items()}
+    _shorten_stdout(body)
     if not body["ok"]:
         return ModelReply(reply.status, _advised(body))
     if "files" in body:
@@ -77,6 +104,14 @@ def _running(reply: EncodedReply, note: str) -> ModelReply:
     if progress and progress["percent"] is not None:
         body["percent"] = progress["percent"]
     return ModelReply(reply.status, body | {"note": note})
+
+
+def _shorten_stdout(body: dict[str, Any]) -> None:
+    """Keep the start and the end of what was printed."""
+    if len(printed := body.get("stdout", "")) > _LONGEST_STDOUT:
+        half, cut = _LONGEST_STDOUT // 2, len(printed) - _LONGEST_STDOUT
+        note = f"[{cut} characters are left out here. To see them, read {body['call_id']}.]"
+        body["stdout"] = f"{printed[:half]}\n{note}\n{printed[-half:]}"
 
 
 def _advised(failure: dict[str, Any]) -> dict[str, Any]:

@@ -26,7 +26,7 @@ Context = ServerRequestContext[Any, Any]
 
 _INSTRUCTIONS: Final = (
     "Only a few tools are listed. Use the `toolcell` tool to search for others and call them, "
-    "or to write a new one in Python when none fits."
+    "to run Python once, or to keep it as a new tool."
 )
 
 

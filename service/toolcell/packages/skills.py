@@ -92,7 +92,7 @@ class Skills:
         async def contents() -> AsyncIterator[bytes]:
             yield await asyncio.to_thread(self.contents, caller, skill.package, skill.name, path)
 
-        return await self._files.upload(caller, name, contents(), marked_fluid=True)
+        return (await self._files.upload(caller, name, contents(), marked_fluid=True)).file
 
     def _served(self, caller: Caller, **only: str) -> list[SkillView]:
         caller.require("call tools")

@@ -2,6 +2,8 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, MutableMapping
+from dataclasses import replace
+from typing import NamedTuple
 
 from cachetools import TTLCache
 from sqlalchemy import Connection, func, select
@@ -13,7 +15,7 @@ from toolcell.caller import Caller
 from toolcell.errors import ToolcellError
 from toolcell.models import Page, page_of
 from toolcell.policy import MB, Policy
-from toolcell.provenance import labels
+from toolcell.provenance import graph, labels
 from toolcell.provenance.files import (
     File,
     FileView,
@@ -23,9 +25,16 @@ from toolcell.provenance.files import (
     kept_blob,
     new_file,
 )
+from toolcell.provenance.folders import Folder, files_of_ended_folders, forget_ended_folders
 from toolcell.store import blobs
 from toolcell.store.blob_writer import Batch, BlobWriter
+from toolcell.store.ids import DAY_MS, now_ms
 from toolcell.store.tables import files
+
+
+class Uploaded(NamedTuple):
+    file: File
+    warnings: list[str]
 
 
 class Files:
@@ -33,6 +42,8 @@ class Files:
         self._record = record
         self._database = record.database
         self._limit_mb = policy.limits.file_mb
+        self._most_in_folder = policy.quotas.folder_files
+        self._folder_days = policy.sessions.folder_days
         self._blob_writer = blob_writer
         # So that paging through a large file does not read all of it for each page.
         self._intact: MutableMapping[str, bool] = TTLCache(maxsize=1000, ttl=600)
@@ -46,7 +57,8 @@ class Files:
         marked_fluid: bool = False,
         stated_size: int = 0,
         made_from: Callable[[], tuple[list[str], labels.Labels]] | None = None,
-    ) -> File:
+        folder: Folder | None = None,
+    ) -> Uploaded:
         """`made_from` is for running code: the nodes and labels that it has drawn on by then."""
         caller.require("call tools")
         admission.count_against_rate()
@@ -64,11 +76,31 @@ class Files:
             own = labels.supplied_by(caller, marked_fluid=marked_fluid)
             parents, inherited = made_from() if made_from else ([], own)
             file = new_file(caller, "upload", name, blob, labels.join(own, inherited))
-            await asyncio.to_thread(self._register, file, batch, parents)
+            warnings = await asyncio.to_thread(self._register, file, batch, parents, folder)
         except BaseException:
             await batch.discard()
             raise
-        return file
+        return Uploaded(file, warnings)
+
+    def in_folder(self, caller: Caller, folder: Folder) -> list[File]:
+        """By path."""
+        caller.require("call tools")
+        with self._database.read() as connection:
+            marks, found = graph.Marks(connection, caller.workspace), folder.files(connection)
+            by_path = (found[path] for path in sorted(found))
+            return [replace(each, labels=marks.apply(each.id, each.labels)) for each in by_path]
+
+    def drop_ended_folders(self) -> None:
+        """A session's folder goes some days after it, with the contents of all that it has held."""
+        cutoff = now_ms() - self._folder_days * DAY_MS
+        with self._database.read() as connection:
+            ended = files_of_ended_folders(connection, cutoff)
+        for ids in graph.batches(ended):
+            with self._database.write() as connection:
+                for file_id in sorted(set(ids) - needed_by_approvals(connection).keys()):
+                    drop_contents(connection, self._blob_writer, file_id)
+        with self._database.write() as connection:
+            forget_ended_folders(connection, cutoff)
 
     def find(self, caller: Caller, file_id: str) -> File:
         with self._database.read() as connection:
@@ -78,7 +110,7 @@ class Files:
         """The uploads and outputs that this caller could delete, oldest first."""
         caller.require("call tools")
         query = select(files.c.id).filter_by(workspace=caller.workspace, version_id=None)
-        query = query.where(files.c.blob_id.is_not(None), files.c.id > after)
+        query = query.where(files.c.blob_id.is_not(None), files.c.kind != "run", files.c.id > after)
         if caller.role == "agent":
             query = query.where(files.c.author == caller.actor)
         elif caller.role != "admin":  # not by LIKE, which ignores case in SQLite
@@ -125,7 +157,9 @@ class Files:
             self._blob_writer.discard(file.blob_id)
         return self.find(caller, file_id)
 
-    def _register(self, file: File, batch: Batch, parents: list[str]) -> None:
+    def _register(
+        self, file: File, batch: Batch, parents: list[str], folder: Folder | None
+    ) -> list[str]:
         detail = {"file": file.id, "digest": file.digest, "size": file.size}
         entry = Entry("upload", file.workspace, file.author, detail)
         entry.labels = labels.to_text(file.labels)
@@ -133,6 +167,10 @@ class Files:
             batch.keep(transaction.connection, checked=True)
             add_file(transaction.connection, file, parents)
             transaction.add(entry)
+            why = folder and folder.add_upload(transaction.connection, file, self._most_in_folder)
+        return (
+            [f"The file is stored, but runs will not find it in the folder: {why}."] if why else []
+        )
 
     async def _bounded(self, stream: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
         size = 0
@@ -155,6 +193,8 @@ def _check_may_delete(connection: Connection, caller: Caller, file: File) -> Non
     if file.version_id:
         message = "This file is part of a tool's version, which never changes. Retire the tool."
         raise ToolcellError("forbidden", message)
+    if file.kind == "run":
+        raise ToolcellError("forbidden", "A run's source is part of the record, and stays with it.")
     if approval_id := needed_by_approvals(connection, mentioning=file.id).get(file.id):
         raise ToolcellError(
             "forbidden",

@@ -1,12 +1,13 @@
 """A row of provenance for every file."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any, Final, Literal
 
-from sqlalchemy import Connection, Select, func, insert, select
+from sqlalchemy import Connection, Row, Select, func, insert, select
 
+from toolcell.audit.writer import RowBeside
 from toolcell.caller import Caller
 from toolcell.errors import ToolcellError
 from toolcell.models import View
@@ -16,7 +17,7 @@ from toolcell.store import blobs
 from toolcell.store.ids import new_id, now_ms
 from toolcell.store.tables import files
 
-FileKind = Literal["tool", "helper", "data", "upload", "output"]
+FileKind = Literal["tool", "helper", "data", "upload", "output", "run"]
 
 _COLUMNS: Final = [column for column in files.c if column.name != "number"]
 # By number, since an id only tells the time on one clock. Files of 0.1.0 have nothing better.
@@ -95,10 +96,32 @@ def add_outputs(connection: Connection, outputs: Collection[File], call_id: str)
     graph.connect_new(connection, [file.id for file in outputs], call_id)
 
 
+def run_source(caller: Caller, path: str, source: bytes) -> tuple[File, list[RowBeside]]:
+    """The file of a run's source, and the rows that store it."""
+    blob, rows = blobs.rows_of(source)
+    file = new_file(caller, "run", path, blob, labels.supplied_by(caller, marked_fluid=False))
+    return file, [*rows, (files, file.row() | {"number": 0})]
+
+
+def recent_run_sources(connection: Connection, caller: Caller, most: int) -> Iterator[bytes]:
+    query = select_files().filter_by(workspace=caller.workspace, author=caller.actor, kind="run")
+    for row in connection.execute(query.order_by(files.c.id.desc()).limit(most)).all():
+        if row.blob_id and row.size <= 64 << 10:
+            yield blobs.get(connection, kept_blob(to_file(row)))
+
+
+def select_files() -> Select[Any]:
+    return select(*_COLUMNS)
+
+
+def to_file(row: Row[Any]) -> File:
+    columns: dict[str, Any] = row._asdict() | {"labels": labels.from_text(row.labels)}
+    return File(**columns)
+
+
 def stored_files(connection: Connection, column: str, values: Collection[str]) -> list[File]:
     """The files with one of these values in a column. Their labels leave out later marks."""
-    rows = connection.execute(select(*_COLUMNS).where(files.c[column].in_(values)))
-    return [replace(File(**row._asdict()), labels=labels.from_text(row.labels)) for row in rows]
+    return list(map(to_file, connection.execute(select_files().where(files.c[column].in_(values)))))
 
 
 def current_files(connection: Connection, column: str, values: Collection[str]) -> list[File]:
@@ -111,8 +134,8 @@ def current_files(connection: Connection, column: str, values: Collection[str]) 
 
 def find_file(connection: Connection, caller: Caller, file_id: str) -> File:
     for file in current_files(connection, "id", [file_id]):
-        # Knowing its id shares an upload or an output, but never a tool's source.
-        may_read = caller.oversees if file.version_id else caller.may_use
+        # Knowing its id shares an upload or an output, but never source code.
+        may_read = caller.oversees if file.version_id or file.kind == "run" else caller.may_use
         if file.workspace == caller.workspace and may_read(file.author):
             return file
     raise ToolcellError("not_found", f"There is no file {file_id!r} that this token may read.")
@@ -131,7 +154,8 @@ def newest_at_paths(
 
 def newest_copies(connection: Connection, caller: Caller, digest: str) -> list[File]:
     """The caller's newest file with these contents, and its newest one that has labels."""
-    newest = select(files.c.id).order_by(*_NEWEST_FIRST).limit(1)
+    # Not a run's source, whose only label says that the caller typed it.
+    newest = select(files.c.id).where(files.c.kind != "run").order_by(*_NEWEST_FIRST).limit(1)
     newest = newest.filter_by(workspace=caller.workspace, digest=digest, author=caller.actor)
     ids = map(connection.scalar, (newest, newest.where(files.c.labels != "")))
     return current_files(connection, "id", [each for each in ids if each])

@@ -1,6 +1,6 @@
 """What every runner takes and gives back. The layers above know runners only by these types."""
 
-from collections.abc import AsyncIterator, Collection, Mapping
+from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Final, Literal, Protocol
 
@@ -72,6 +72,16 @@ class Job:
     connections: Mapping[str, str] = field(default_factory=dict)  # name -> base URL
     hidden_modules: tuple[str, ...] = ()  # of denied packages; a cell lets no import find them
     loan: Loan | None = None  # for an inner call: the place of the job that waits for it
+    folder: Sequence[JobFile] | None = None  # a run's, which it finds in its working directory
+
+
+@dataclass(frozen=True, slots=True)
+class FolderUse:
+    """What the warden saw a run do to its folder, besides opening files."""
+
+    written: Sequence[str] = ()  # those of its outputs that are in the folder
+    removed: Sequence[str] = ()
+    listed: bool = False
 
 
 @dataclass(slots=True)
@@ -86,6 +96,7 @@ class Outcome:
     logs_cut: bool = False
     warnings: list[str] = field(default_factory=list)
     probes: list[str] = field(default_factory=list)  # harmless attempts that were denied
+    folder: FolderUse = FolderUse()
 
 
 @dataclass(frozen=True, slots=True)

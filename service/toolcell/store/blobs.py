@@ -7,13 +7,14 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import accumulate, count
-from typing import Final
+from typing import Any, Final
 
-from sqlalchemy import Connection, func, select
+from sqlalchemy import Connection, Table, func, select
 
 from toolcell import jsontext
 from toolcell.errors import ToolcellError
 from toolcell.store.database import Database, upsert
+from toolcell.store.ids import new_id
 from toolcell.store.tables import chunks
 
 log = logging.getLogger("toolcell")
@@ -35,6 +36,12 @@ def put(connection: Connection, content: bytes) -> Blob:
         data = content[start : start + CHUNK_SIZE]
         upsert(connection, chunks, {"blob_id": digest, "number": number, "data": data})
     return Blob(digest, digest, len(content))
+
+
+def rows_of(content: bytes) -> tuple[Blob, list[tuple[Table, dict[str, Any]]]]:
+    """Contents that no other file shares, for another package to insert."""
+    blob = Blob(new_id("blob"), jsontext.digest(content), len(content))
+    return blob, [(chunks, {"blob_id": blob.id, "number": 0, "data": content})]
 
 
 def get(connection: Connection, blob: Blob) -> bytes:

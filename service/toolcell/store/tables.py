@@ -168,7 +168,7 @@ files = Table(
     metadata,
     key("id"),
     required("workspace"),
-    required("kind"),  # tool, helper, data, upload or output
+    required("kind"),  # tool, helper, data, upload, output or run (a run's source)
     required("path"),
     required("digest"),
     required("size", BigInteger),
@@ -184,6 +184,21 @@ files = Table(
     Index("files_by_version", "version_id"),
     Index("files_by_digest", "workspace", "digest"),
     Index("files_by_blob", "blob_id"),
+)
+
+# Each caller's folder. `expires_at` is that of its session, if it has one.
+folders = Table(
+    "folders", metadata, key("workspace"), key("owner"), optional("expires_at", BigInteger)
+)
+
+folder_files = Table(
+    "folder_files",
+    metadata,
+    key("file_id"),
+    required("workspace"),
+    required("owner"),
+    optional("path"),  # null once it was replaced or removed
+    Index("folder_files_by_path", "workspace", "owner", "path", unique=True),
 )
 
 chunks = Table(

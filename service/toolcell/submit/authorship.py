@@ -1,9 +1,13 @@
 """What submitted files bring with them from the past: their first author, and their taint."""
 
+from collections.abc import Collection
 from typing import Any
 
 from sqlalchemy import Connection, Row, select
 
+from toolcell import jsontext
+from toolcell.audit.writer import RowBeside
+from toolcell.caller import Caller
 from toolcell.enums import Authorship
 from toolcell.errors import ToolcellError
 from toolcell.provenance.files import current_files, newest_at_paths, newest_copies
@@ -58,6 +62,14 @@ def remember_author(connection: Connection, draft: Draft, authored_by: Authorshi
     for digest in _code_digests(draft.files):
         row = {"workspace": draft.caller.workspace, "digest": digest, "authored_by": authored_by}
         upsert(connection, first_authors, row)
+
+
+def agent_wrote(caller: Caller, sources: Collection[bytes]) -> list[RowBeside]:
+    """The rows that remember one-off code as an agent's. None if a person sent it."""
+    if "submit trusted tools" in caller.rights:
+        return []
+    row = {"workspace": caller.workspace, "authored_by": "agent"}
+    return [(first_authors, row | {"digest": jsontext.digest(each)}) for each in sorted(sources)]
 
 
 def _code_digests(files: list[DraftFile]) -> list[str]:

@@ -47,7 +47,7 @@ class Submission(Request):
     # reads the first line of each docstring on every turn, so keep it short.
 
     name: ToolName
-    """A tool's name in snake_case."""
+    """In snake_case."""
     source: str
     files: list[SubmittedFile] = Field(default_factory=list)
     """Helpers (_name.py) and data."""
@@ -68,7 +68,7 @@ class Submission(Request):
     flow: Annotated[Literal["static", "fluid"], NOT_FOR_AGENTS] = "static"
     """`fluid` marks source that came from somewhere untrusted."""
     derived_from: list[Id] = Field(default_factory=list, max_length=100)
-    """Ids of values and files that the source is based on."""
+    """Ids that the source is based on."""
     connections: list[Name] = Field(default_factory=list, max_length=20)
     """APIs that it calls with requests or httpx, if granted."""
     uses: Annotated[list[ToolName] | None, NOT_FOR_AGENTS] = Field(

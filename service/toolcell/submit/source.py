@@ -13,13 +13,16 @@ MAX_NAME_BYTES: Final = 255
 
 # Comments and strings match first, so that nothing inside them counts. Every repeat is possessive
 # and an unclosed string matches too, so no character is scanned twice.
-_SCANNER: Final = re.compile(
-    r"""
+SKIPPED: Final = r"""
       \#[^\n]*+
     | "{3} (?: [^"\\]++ | \\. | "(?!"") )*+ (?:"{3})?
     | '{3} (?: [^'\\]++ | \\. | '(?!'') )*+ (?:'{3})?
     | " (?: [^"\\\n]++ | \\. )*+ "?
     | ' (?: [^'\\\n]++ | \\. )*+ '?
+"""
+_SCANNER: Final = re.compile(
+    SKIPPED
+    + r"""
     | ^ [ \t]*+ (?P<fence> ``` | ~~~ (?= \w*+ $ ) )
     | ^ (?: async [ \t]++ )? def [ \t]++ (?P<public> [^\W_] \w*+ )
     | (?: ^ | [;:] ) [ \t]*+ (?:

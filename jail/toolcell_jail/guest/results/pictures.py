@@ -3,10 +3,13 @@
 import io
 import os
 import sys
+from functools import wraps
 from typing import Any
 
 from toolcell_jail.guest import patching
 from toolcell_jail.guest.results.scalars import is_a
+
+_SAVED = "_toolcell_saved"
 
 
 class _Pictures:
@@ -45,6 +48,18 @@ def install(folder: str) -> None:
             "PIL.ImageDraw": _patch_pillow_glyphs,
         }
     )
+
+
+def move_to(folder: str) -> None:
+    _pictures.folder = folder
+
+
+def save_open_figures() -> None:
+    """As a notebook shows them after a cell, unless the code has saved them itself."""
+    if pyplot := sys.modules.get("matplotlib.pyplot"):
+        for figure in map(pyplot.figure, pyplot.get_fignums()):
+            if len(figure.get_children()) > 1 and not hasattr(figure, _SAVED):
+                _save_figure(figure)
 
 
 def end_job() -> list[str]:
@@ -113,7 +128,12 @@ def _patch_figure(module: Any) -> None:
     def show(figure: Any, warn: bool = True) -> None:
         _save_figure(figure)
 
-    module.Figure.show = show
+    def note_and_save(figure: Any, *arguments: Any, **options: Any) -> Any:
+        setattr(figure, _SAVED, True)
+        return savefig(figure, *arguments, **options)
+
+    savefig = module.Figure.savefig
+    module.Figure.show, module.Figure.savefig = show, wraps(savefig)(note_and_save)
 
 
 def _patch_image(module: Any) -> None:

@@ -83,7 +83,7 @@ def _judge_open(place: Place, flags: int, attempt: StoppedSyscall, call: CallSta
         empties = flags & (os.O_TRUNC | os.O_PATH | os.O_DIRECTORY) == os.O_TRUNC
         return _after_fetching(call.files.will_change(target, empties))
     if f"{target}/".startswith(IN_SCRATCH + IN_LIBRARIES) or target in allowed_paths.SYSTEM_FILES:
-        return _after_fetching(call.files.unread(target))
+        return _after_fetching(call.files.will_read(target))
     denial = _deny("read", target, call)
     # A library that has just seen the file there does not expect its open to fail.
     if attempt.name == "openat" and os.path.isfile(target):

@@ -95,7 +95,8 @@ class PassedFiles:
                 yield chunk
 
         caller = self._outer.caller.as_agent()
-        return await self._files.upload(caller, name, stream(), made_from=self._outer.drawn_on)
+        stored = await self._files.upload(caller, name, stream(), made_from=self._outer.drawn_on)
+        return stored.file
 
     async def _put(self, number: int, chunk: bytes) -> Message:
         if number not in self._uploads:

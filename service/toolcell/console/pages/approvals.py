@@ -14,6 +14,7 @@ from toolcell.enums import ApprovalState
 from toolcell.gate.approvals import ApprovalView
 from toolcell.inbox import inbox
 from toolcell.tools.review import ReviewState
+from toolcell.tools.version import RUN
 
 pages = Pages()
 
@@ -58,7 +59,7 @@ def approval_page(request: PageRequest) -> Response:
     excerpts = {key: Excerpt.of(value, room) for key, (_, value) in values.items()}
     version = (
         request.service.review.version(request.caller, approval.version_id)
-        if request.is_admin
+        if request.is_admin and approval.tool != RUN
         else None
     )
     return request.render("approval.html", approval=approval, excerpts=excerpts, version=version)

@@ -42,6 +42,8 @@ def whole_payload(request: PageRequest) -> Response:
     entry = request.service.entries.show(request.caller, request.subject)
     parts = ("arguments", "result", "error", "trace", "logs", "detail")
     values: dict[str, tuple[str, Any]] = {name: (name, getattr(entry, name)) for name in parts}
+    if "source" in entry.detail and entry.arguments:
+        values["code"] = ("code", entry.arguments["code"])
     return read_whole(request, values, f"/calls/{entry.id}")
 
 

@@ -13,7 +13,7 @@ from toolcell.runners.exchange import BytecodeCache, Exchange, garbled, max_body
 from toolcell.runners.frames import BadFrame, FrameStream
 from toolcell.runners.jail.launchers.base import Launched, Launcher
 from toolcell.runners.jail.requests import OpenRequests
-from toolcell.runners.job import Job, JobFile, Outcome
+from toolcell.runners.job import FolderUse, Job, JobFile, Outcome
 from toolcell_jail import layout, protocol
 
 START_SECONDS: Final = 120  # a zygote may have to compile its libraries on a busy machine
@@ -116,6 +116,8 @@ class _JobRun:
         }
         self._files = {f"{layout.TOOL}/{file.path}": file for file in job.program.files}
         self._files |= {self._inputs[name]: file for name, file in job.inputs.items()}
+        if job.folder:
+            self._files |= {f"{layout.FOLDER}/{file.path}": file for file in job.folder}
         self._deadline = asyncio.get_running_loop().time() + job.timeout_ms / 1000
         self._stopped_by: ToolcellError | None = None
         self.requests = OpenRequests(stream, exchange.accept, self._stop)
@@ -152,6 +154,7 @@ class _JobRun:
                 "files": sizes,
                 "keep": job.do == "call",
                 "warm_fork": warm_fork,
+                "folder": job.folder is not None,
             }
         )
         return protocol.PREFIX.pack(protocol.START, len(head), 0) + head
@@ -213,4 +216,6 @@ class _JobRun:
         outcome.logs_cut = report.get("logs_cut", False)
         outcome.probes = report.get("probes", [])
         outcome.warnings += report.get("warnings", ())
+        if "folder" in report:
+            outcome.folder = FolderUse(**report["folder"])
         return outcome

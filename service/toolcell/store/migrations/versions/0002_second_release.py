@@ -23,6 +23,7 @@ def upgrade() -> None:
     _add_loose_blobs()
     _add_usage()
     _add_background_calls()
+    _add_folders()
     _flag_versions()
     _name_the_owners_of_grants()
     op.create_table(
@@ -71,6 +72,24 @@ def _add_loose_blobs() -> None:
         " SELECT blob_id, '', '', 0 FROM chunks WHERE number = 0"
         " AND NOT EXISTS (SELECT 1 FROM files WHERE files.blob_id = chunks.blob_id)"
     )
+
+
+def _add_folders() -> None:
+    op.create_table(
+        "folders",
+        sa.Column("workspace", sa.Text(), primary_key=True),
+        sa.Column("owner", sa.Text(), primary_key=True),
+        sa.Column("expires_at", sa.BigInteger(), nullable=True),
+    )
+    op.create_table(
+        "folder_files",
+        sa.Column("file_id", sa.Text(), primary_key=True),
+        sa.Column("workspace", sa.Text(), nullable=False),
+        sa.Column("owner", sa.Text(), nullable=False),
+        sa.Column("path", sa.Text(), nullable=True),
+    )
+    columns = ["workspace", "owner", "path"]
+    op.create_index("folder_files_by_path", "folder_files", columns, unique=True)
 
 
 def _add_usage() -> None:

@@ -1,0 +1,81 @@
+"""One-off code, run as a notebook runs a cell: its last expression is its result."""
+
+import _ast  # `ast` without the cost of its import
+import builtins
+import marshal
+import os
+import sys
+from types import CodeType, ModuleType
+from typing import Any
+
+from toolcell_jail import layout, protocol
+from toolcell_jail.guest import calling, loading
+from toolcell_jail.guest.channel import JobChannel
+from toolcell_jail.guest.failures import LoadFailed
+from toolcell_jail.guest.results import display, pictures
+
+MODULE = "__main__"
+_LAST_VALUE = "__last_value__"
+_AWAIT = _ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
+
+
+def run(head: dict[str, Any], body: bytes, channel: JobChannel) -> tuple[bytes, list[str]]:
+    """The result as JSON, and the warnings that go with it."""
+    text, arguments = body[: head["code_size"]], body[head["code_size"] :]
+    if head.get("cached"):
+        code = marshal.loads(text)
+    else:
+        code = _compile(text, loading.file_of(head))
+        channel.send(protocol.BYTECODE, {}, marshal.dumps(code))
+    scope = vars(_main_module(code.co_filename))
+    if head.get("tools"):
+        scope["tools"] = sys.modules["tools"]
+    if head["plan"]["variables"]:
+        scope.update(_variables(head, arguments))
+    if "warm_up" not in head:
+        os.chdir(layout.FOLDER)
+        pictures.move_to(layout.FOLDER)
+    value = _execute(code, scope)
+    encoded = display.encode(value, head["max_result"])
+    pictures.save_open_figures()
+    return encoded
+
+
+def _compile(source: bytes, path: str) -> CodeType:
+    try:
+        # As text, so that a `coding:` line cannot make it mean other than what an approver reads.
+        tree: Any = compile(source.decode(), path, "exec", _AWAIT | _ast.PyCF_ONLY_AST, True)
+        if tree.body and isinstance(last := tree.body[-1], _ast.Expr):
+            place: dict[str, Any] = {name: getattr(last, name) for name in last._attributes}
+            target = _ast.Name(_LAST_VALUE, _ast.Store(), **place)
+            tree.body[-1] = _ast.Assign([target], last.value, **place)
+        code: CodeType = compile(tree, path, "exec", _AWAIT, True)
+    except Exception as error:
+        raise LoadFailed from error
+    return code
+
+
+def _main_module(path: str) -> ModuleType:
+    module = sys.modules[MODULE] = ModuleType(MODULE)
+    loading.adopt(MODULE)
+    vars(module).update(__builtins__=builtins, __file__=path, display=display.show)
+    return module
+
+
+def _variables(head: dict[str, Any], text: bytes) -> dict[str, Any]:
+    """Each of `refs` as a value, or as the path of a file."""
+    arguments = protocol.parse(text.decode())[0]
+    calling.put_paths(arguments, head["inputs"])
+    return {name: arguments[name] for name in head["plan"]["variables"]}
+
+
+def _execute(code: CodeType, scope: dict[str, Any]) -> Any:
+    try:
+        if (awaiting := eval(code, scope)) is not None:
+            import asyncio
+
+            asyncio.run(awaiting)
+    except SystemExit as stop:  # as scripts end: `sys.exit(main())`
+        if stop.code:
+            raise
+    return scope.pop(_LAST_VALUE, None)

@@ -1,0 +1,116 @@
+"""What a run has that other calls lack: its source to store, and its caller's folder."""
+
+import re
+from collections.abc import AsyncIterator, Callable, Sequence
+from functools import partial
+from typing import Final
+
+from sqlalchemy import Connection
+
+from toolcell.audit.writer import RowBeside
+from toolcell.caller import Caller
+from toolcell.errors import ToolcellError
+from toolcell.provenance.files import File, current_files, kept_blob, recent_run_sources
+from toolcell.provenance.folders import MAX_NAME_BYTES, Folder
+from toolcell.provenance.labels import Labels
+from toolcell.runners.job import JobFile, Outcome
+from toolcell.store import blobs
+from toolcell.store.database import Database
+from toolcell.tools.version import Version
+
+_RUNS_SEARCHED: Final = 20
+
+
+class Run:
+    def __init__(
+        self,
+        database: Database,
+        caller: Caller,
+        version: Version,
+        rows: Sequence[RowBeside],
+        most_files: int,
+    ) -> None:
+        self.version = version
+        self.rows = rows  # its source and who wrote it, which commit with its entry
+        self.given: dict[str, File] = {}  # the folder as the run finds it
+        self._database, self._caller, self._most_files = database, caller, most_files
+        self._folder = Folder.of(caller)
+
+    async def open_folder(self) -> None:
+        self.given = await self._database.query(self._folder.files)
+
+    def job_files(self) -> tuple[JobFile, ...]:
+        return tuple(JobFile(f.id, f.path, f.size, f.digest) for f in self.given.values())
+
+    def holds(self, file: JobFile) -> bool:
+        return file.path in self.given and self.given[file.path].id == file.id
+
+    async def read(self, file: JobFile, note_read: Callable[[File], None]) -> AsyncIterator[bytes]:
+        """Only a file that is opened is worth the search for an admin's later marks."""
+        load = partial(current_files, column="id", values=[file.id])
+        [stored] = await self._database.query(load)
+        note_read(stored)
+        async for data in blobs.stream(self._database, kept_blob(stored)):
+            yield data
+
+    def labels_of_names(self, outcome: Outcome) -> set[Labels]:
+        """A name can say anything, so listing the folder takes the labels of all that is in it."""
+        return {file.labels for file in self.given.values()} if outcome.folder.listed else set()
+
+    def changes_folder(self, outcome: Outcome) -> bool:
+        return bool(outcome.folder.written or outcome.folder.removed)
+
+    def check_fits(self, outcome: Outcome) -> None:
+        changes = outcome.folder
+        held = len((self.given.keys() - changes.removed) | set(changes.written))
+        if held > max(self._most_files, len(self.given)):
+            message = (
+                f"The folder would hold {held:,} files, and the limit is {self._most_files:,}, so "
+                "it was left as it was. Remove some, put them in one archive, or write to /tmp."
+            )
+            details = {"quota": "folder_files", "limit": self._most_files}
+            raise ToolcellError("quota_exceeded", message, details)
+
+    def change_folder(
+        self, connection: Connection, outcome: Outcome, outputs: list[File]
+    ) -> list[str]:
+        """In the transaction that records the run. May rename `outputs`, and returns warnings."""
+        inside = set(filter(_can_be_laid_out, outcome.folder.written))
+        places = [index for index, file in enumerate(outputs) if file.path in inside]
+        written = [outputs[index] for index in places]
+        placed = self._folder.change(connection, self.given, written, outcome.folder.removed)
+        warnings = []
+        for index, old, new in zip(places, written, placed, strict=True):
+            outputs[index] = new
+            if new.path != old.path:
+                warnings.append(
+                    f"Another run or an upload changed {old.path!r} meanwhile, "
+                    f"so this run's file is kept as {new.path!r}."
+                )
+        return warnings[:20]
+
+    async def explain(self, error: ToolcellError) -> None:
+        """Say why a name is gone, if one of the caller's earlier runs defined it."""
+        name = error.details.get("name")
+        if not (isinstance(name, str) and name.isidentifier()):
+            return
+        word = rf"\b{name[:100]}\b"
+        defines = re.compile(
+            rf"{word}[\w ,)]{{0,100}}+(?::[^=\n]{{0,100}}+)?=(?!=)"
+            rf"|\b(?:def|class|as|for|import) [\w ,(]{{0,100}}?{word}".encode()
+        )
+
+        def was_defined(connection: Connection) -> bool:
+            sources = recent_run_sources(connection, self._caller, _RUNS_SEARCHED)
+            return any(map(defines.search, sources))
+
+        if await self._database.query(was_defined):
+            error.message += (
+                f". An earlier run defined `{name}`, but each run starts afresh and only files "
+                "last. Define or import it again, and save what is slow to make in a file."
+            )
+
+
+def _can_be_laid_out(path: str) -> bool:
+    """A name that was not UTF-8 grows when its bytes are replaced."""
+    return all(len(part.encode()) <= MAX_NAME_BYTES for part in path.split("/"))

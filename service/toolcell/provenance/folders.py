@@ -1,0 +1,146 @@
+"""Each caller's folder: the names under which its runs find stored files.
+
+A change is made against the files that its run was given. So if two runs write one name, the later
+file gets a name of its own, and neither is lost.
+"""
+
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, replace
+from itertools import count
+from pathlib import PurePosixPath
+from typing import Final, Self
+
+from sqlalchemy import ColumnElement, Connection, delete, exists, func, insert, select, update
+
+from toolcell.caller import Caller
+from toolcell.provenance import graph
+from toolcell.provenance.files import File, select_files, to_file
+from toolcell.store.database import upsert
+from toolcell.store.tables import files, folder_files, folders
+
+MAX_NAME_BYTES: Final = 255
+
+_SAME_FOLDER: Final = (folders.c.workspace == folder_files.c.workspace) & (
+    folders.c.owner == folder_files.c.owner
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Folder:
+    workspace: str
+    owner: str
+    expires_at: int | None  # when its session does
+
+    @classmethod
+    def of(cls, caller: Caller) -> Self:
+        """A token has one folder, whether a person or a model is behind it."""
+        behind = caller.actor.removeprefix("agent:")
+        owner = behind if ":" in behind else caller.actor
+        return cls(caller.workspace, owner, caller.expires_at if caller.session else None)
+
+    def files(self, connection: Connection) -> dict[str, File]:
+        """By path, oldest first. Their labels leave out later marks."""
+        query = select_files().join_from(folder_files, files, files.c.id == folder_files.c.file_id)
+        rows = connection.execute(query.where(self._in_view).order_by(files.c.id))
+        return {row.path: to_file(row) for row in rows}
+
+    def add_upload(self, connection: Connection, file: File, most: int) -> str | None:
+        """Put it in place of any file of its name. Says why, if it cannot go there."""
+        self._lock(connection)
+        path = folder_files.c.path
+        beneath = func.substr(path, 1, len(file.path) + 1) == f"{file.path}/"
+        found = self._ids(connection, (path == file.path) | beneath)
+        if found.keys() - {file.path}:
+            return "a directory there has that name"
+        held = connection.scalar(select(func.count(path)).where(self._in_view)) or 0
+        if not found and held >= most:
+            return f"that holds the limit of {most:,} files"
+        self._swap(connection, found.values(), [file])
+        return None
+
+    def change(
+        self,
+        connection: Connection,
+        given: Mapping[str, File],
+        written: list[File],
+        removed: Collection[str],
+    ) -> list[File]:
+        """Apply what a run did to the files that it was `given`. Returns `written` as named now."""
+        self._lock(connection)
+        current = self._ids(connection)
+        gone = [
+            current.pop(path)
+            for path in {*removed, *(file.path for file in written)}
+            if path in given and current.get(path) == given[path].id
+        ]
+        taken = _Names(current)
+        wanted = _Names(file.path for file in written)
+        placed = [replace(file, path=taken.free_path(file.path, wanted)) for file in written]
+        self._swap(connection, gone, placed)
+        return placed
+
+    @property
+    def _in_view(self) -> ColumnElement[bool]:
+        own = (folder_files.c.workspace == self.workspace) & (folder_files.c.owner == self.owner)
+        return own & folder_files.c.path.is_not(None)
+
+    def _ids(self, connection: Connection, *where: ColumnElement[bool]) -> dict[str, str]:
+        query = select(folder_files.c.path, folder_files.c.file_id).where(self._in_view, *where)
+        return {row.path: row.file_id for row in connection.execute(query)}
+
+    def _lock(self, connection: Connection) -> None:
+        """Makes replicas change one folder in turn."""
+        row = {"workspace": self.workspace, "owner": self.owner, "expires_at": self.expires_at}
+        upsert(connection, folders, row, expires_at=self.expires_at)
+
+    def _swap(self, connection: Connection, gone: Collection[str], added: list[File]) -> None:
+        for ids in graph.batches(gone):
+            # A session's stay listed without a path, so that their contents go with its folder.
+            change = update(folder_files).values(path=None)
+            statement = change if self.expires_at else delete(folder_files)
+            connection.execute(statement.where(folder_files.c.file_id.in_(ids)))
+        if added:
+            own = {"workspace": self.workspace, "owner": self.owner}
+            rows = [own | {"path": file.path, "file_id": file.id} for file in added]
+            connection.execute(insert(folder_files), rows)
+
+
+class _Names:
+    """Paths of files, with the directories that they imply."""
+
+    def __init__(self, paths: Iterable[str]) -> None:
+        self._files = set(paths)
+        self._all = self._files | {each for path in self._files for each in _directories(path)}
+
+    def free_path(self, path: str, wanted: "_Names") -> str:
+        """The path itself, or one like `report (2).md` that is neither here nor `wanted`."""
+        blocked = next((each for each in _directories(path) if each in self._files), path)
+        if blocked not in self._all:
+            return path
+        others = (_numbered(blocked, number) for number in count(2))
+        free = next(each for each in others if each not in self._all and each not in wanted._all)
+        if blocked == path:
+            self._all.add(free)
+        return free + path[len(blocked) :]
+
+
+def _directories(path: str) -> list[str]:
+    return [path[:at] for at, mark in enumerate(path) if mark == "/"] if "/" in path else []
+
+
+def _numbered(path: str, number: int) -> str:
+    parts = PurePosixPath(path)
+    ending = f" ({number}){parts.suffix[:20]}"
+    stem = parts.stem.encode()[: MAX_NAME_BYTES - len(ending.encode())].decode(errors="ignore")
+    return str(parts.with_name(stem + ending))
+
+
+def files_of_ended_folders(connection: Connection, cutoff: int) -> list[str]:
+    """The ids of all that is or was in the folder of a session that expired before `cutoff`."""
+    query = select(folder_files.c.file_id).join(folders, _SAME_FOLDER)
+    return list(connection.scalars(query.where(folders.c.expires_at < cutoff)))
+
+
+def forget_ended_folders(connection: Connection, cutoff: int) -> None:
+    is_empty = ~exists().where(_SAME_FOLDER)
+    connection.execute(delete(folders).where(folders.c.expires_at < cutoff, is_empty))

@@ -1,0 +1,137 @@
+"""From one-off code to the anonymous version that the call pipeline runs. It needs no compile."""
+
+import sys
+from collections.abc import Callable
+from functools import lru_cache, partial
+from typing import Any, Final, TypeVar
+
+from toolcell import admission, jsontext
+from toolcell.audit.writer import RowBeside
+from toolcell.caller import Caller
+from toolcell.calls.request import RunCall
+from toolcell.calls.run import Run
+from toolcell.connections.registry import Connections
+from toolcell.errors import ToolcellError
+from toolcell.policy import KB, Policy
+from toolcell.provenance import labels
+from toolcell.provenance.files import run_source
+from toolcell.runners.job import INNER_MODULE
+from toolcell.schema.validate import Validator
+from toolcell.store.database import Database, upsert
+from toolcell.submit.authorship import agent_wrote
+from toolcell.submit.build_contract import timeout_for
+from toolcell.submit.dependency_approval import DependencyApprovals
+from toolcell.submit.draft import Draft, PackageOptions
+from toolcell.submit.draft_files import DraftFile
+from toolcell.submit.inline_metadata import OPENING
+from toolcell.submit.request import Submission
+from toolcell.submit.run_source import FILE, clean_code, only_calculates
+from toolcell.submit.secret_scan import refuse_credentials
+from toolcell.submit.source import imported_modules
+from toolcell.tools.contract import Contract
+from toolcell.tools.version import RUN, Build, Version
+
+T = TypeVar("T")
+
+_QUICK_TO_SCAN: Final = 8 * KB
+_NAME: Final = FILE.removesuffix(".py")
+
+
+class RunDrafts:
+    def __init__(
+        self,
+        database: Database,
+        policy: Policy,
+        dependencies: DependencyApprovals,
+        connections: Connections,
+    ) -> None:
+        self._database, self._policy = database, policy
+        self._dependencies, self._connections = dependencies, connections
+
+    async def prepare(self, caller: Caller, request: RunCall) -> Run:
+        """What is refused here leaves no entry, so a credential never reaches the record."""
+        limits, code = self._policy.limits, request.arguments["code"]
+        if len(code.encode(errors="replace")) > limits.source_kb * KB:
+            message = f"The code is larger than the limit of {limits.source_kb} KB."
+            raise ToolcellError("invalid_request", message, status=413)
+        text, warnings, imports, calculates = await _scan(_read, code)
+        source = text.encode()
+        authorship = agent_wrote(caller, {source, source.lstrip(b"\n")})
+        submission = Submission.model_construct(
+            name=_NAME, source=text, timeout_ms=request.timeout_ms
+        )
+        try:
+            await _scan(partial(refuse_credentials, where=FILE), source)
+            timeout_ms = timeout_for(submission, None, limits)
+            pins = await self._pin(caller, submission, source, imports - {INNER_MODULE})
+        except ToolcellError:  # a person may later be asked to submit what was refused
+            await admission.in_thread(self._store, authorship)
+            raise
+
+        calculates &= not request.refs
+        connections = () if calculates else await self._connections.granted_to_runs(caller)
+        schema, validator = _signature(tuple(request.refs))
+        # A write, since it may reach one. It needs a key and an approval only if it does.
+        contract = Contract("", schema, {}, timeout_ms, "write", connections=connections)
+        plan = {"run": True, "variables": list(request.refs), "pure": False}
+        file, rows = run_source(caller, FILE, source)
+        digest = jsontext.digest(jsontext.dumps([file.digest, pins]))
+        version = Version(
+            id=digest,
+            number=0,
+            digest=digest,
+            author=caller.actor,
+            authored_by="agent" if authorship else "unknown",
+            created_at=file.created_at,
+            contract=contract,
+            build=Build(_NAME, tuple(sorted(imports)), pins, tuple(warnings), plan),
+            source=source,
+            files=(file,),
+            workspace=caller.workspace,
+            name=RUN,
+            owner=caller.actor,
+            session=caller.session,
+        )
+        vars(version)["validator"] = validator  # as the cached property would, at far more cost
+        most_files = self._policy.quotas.folder_files
+        run = Run(self._database, caller, version, [*rows, *authorship], most_files)
+        if not calculates:
+            await run.open_folder()
+        return run
+
+    async def _pin(
+        self, caller: Caller, submission: Submission, source: bytes, imports: set[str]
+    ) -> tuple[str, ...]:
+        if imports <= sys.stdlib_module_names and OPENING not in submission.source:
+            return ()
+        draft = Draft(caller, submission, PackageOptions(RUN))
+        draft.files = [DraftFile("tool", FILE, source, labels.submitted(marked_fluid=False))]
+        draft.authored_by = "agent"
+        return await self._dependencies.pin(draft, imports)
+
+    def _store(self, rows: list[RowBeside]) -> None:
+        with self._database.write() as connection:
+            for table, row in rows:
+                upsert(connection, table, row)
+
+
+def _read(code: str) -> tuple[str, list[str], set[str], bool]:
+    text, warnings = clean_code(code)
+    imports = imported_modules(text)
+    calculates = only_calculates(text, imports)
+    if "await" in text:  # which the guest needs it for
+        imports.add("asyncio")
+    if INNER_MODULE in text:  # it needs no import
+        imports.add(INNER_MODULE)
+    return text, warnings, imports, calculates
+
+
+async def _scan(work: Callable[[Any], T], text: str | bytes) -> T:
+    return work(text) if len(text) <= _QUICK_TO_SCAN else await admission.in_thread(work, text)
+
+
+@lru_cache(maxsize=64)
+def _signature(variables: tuple[str, ...]) -> tuple[dict[str, Any], Validator]:
+    properties: dict[str, Any] = {"code": {"type": "string"}} | {name: {} for name in variables}
+    schema = {"type": "object", "properties": properties, "required": ["code"]}
+    return schema, Validator(schema, {})

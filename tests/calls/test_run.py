@@ -1,0 +1,150 @@
+"""One-off code: what comes back, what is refused, and what is recorded."""
+
+import pytest
+
+from support.server import ok, refused
+
+
+def test_one_turn_gives_the_output_the_last_value_and_the_files(agent):
+    reply = ok(agent.run("print('hi')\nopen('a.txt', 'w').write('abc')\n{'n': 1 + 1}"))
+    assert (reply["result"], reply["stdout"]) == ({"n": 2}, "hi\n")
+    assert [(file["path"], file["size"]) for file in reply["files"]] == [("a.txt", 3)]
+    assert agent.get(f"/files/{reply['files'][0]['id']}/content").text == "abc"
+    empty = ok(agent.run("n = 1"))
+    assert (empty["result"], empty["stdout"], empty["files"]) == (None, "", [])
+
+
+@pytest.mark.parametrize(
+    ("code", "result"),
+    [
+        ("", None),
+        ("'only a string'", "only a string"),
+        ("async def f(): return 3\nawait f()", 3),
+        ("import asyncio\nasync def f(): return 3\nasyncio.run(f())", 3),
+        ("if __name__ == '__main__': n = 4\nn", 4),
+        ("import pickle\nclass A: n = 5\npickle.loads(pickle.dumps(A())).n", 5),
+        ("import sys\nsys.exit(0)", None),
+        ("float('inf')", "inf"),
+        ("{(1, 2): len}", "{(1, 2): <built-in function len>}"),
+        ("import itertools\nitertools.count()", "count(0)"),
+        ("b'\\xef\\xbb\\xbfid'", r"b'\xef\xbb\xbfid'"),
+        ("```python\n1 + 1\n```", 2),
+        ("\n```py\r\nn = 1\r\nn + 1\r\n```\n", 2),
+        ("\ufeffn = 1\r\nn + 1\r\n", 2),
+        ("    n = 1\n    if n:\n        n += 1\n    n", 2),
+        ("%matplotlib inline\nif True:\n    %config x\n2", 2),
+        ("n, m = 7, 5\n(n\n%m)", 2),
+        ("'''\n!ls\n%time\n```\n'''.split()", ["!ls", "%time", "```"]),
+    ],
+)
+def test_code_as_models_send_it(agent, code, result):
+    assert ok(agent.post("/run", json={"code": code}))["result"] == result
+
+
+def test_notebook_lines_say_what_to_change(agent):
+    reply = ok(agent.run("!pip install -q pandas\n2"))
+    assert reply["result"] == 2 and "# /// script" in reply["warnings"][0]
+    error = refused(agent.run("n = 1\n!ls -l"), "definition_load_error")
+    assert error["details"]["line"] == 2 and "os.listdir" in error["message"]
+
+
+def test_a_table_reads_as_pandas_shows_it_with_all_its_columns_and_digits(agent):
+    code = (
+        "import pandas as pd\npd.DataFrame({f'column_{n}': [12345678.25] * 999 for n in range(25)})"
+    )
+    shown = ok(agent.run(code))["result"]
+    assert shown.splitlines()[0].split() == [f"column_{n}" for n in range(25)]
+    assert "12345678.25" in shown and shown.endswith("[999 rows x 25 columns]")
+    assert len(shown.splitlines()) < 15
+
+
+def test_open_figures_come_back_unless_the_code_saved_them(agent):
+    code = """
+        import matplotlib.pyplot as plt
+        plt.figure(); plt.plot([1, 2]); plt.savefig("own.png")
+        plt.figure(); plt.plot([2, 1])
+        1
+    """
+    files = ok(agent.run(code))["files"]
+    assert [file["path"] for file in files] == ["figure_1.png", "own.png"]
+    assert agent.get(f"/files/{files[0]['id']}/content").content.startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize(
+    ("code", "kind", "line", "printed"),
+    [
+        ("print('so far')\n1 / 0", "execution_failed", 2, "so far\n"),
+        ("```python\nprint('so far')\nawait 1\n```", "execution_failed", 3, "so far\n"),
+        ("print('so far')\ndef f(:", "definition_load_error", 2, ""),
+        ("print('so far')\nwhile True: pass", "timeout", None, "so far\n"),
+    ],
+)
+def test_a_failure_has_its_line_and_the_output_so_far(agent, code, kind, line, printed):
+    response = agent.run(code, timeout_ms=1000 if kind == "timeout" else 60_000)
+    assert refused(response, kind)["details"].get("line") == line
+    assert response.json()["stdout"] == printed
+
+
+def test_a_name_from_an_earlier_run_is_explained_only_to_its_caller(agent, user):
+    ok(agent.run("import json as js\ntotal, rows = 1, []"))
+    for name in ("js", "total", "rows"):
+        assert "An earlier run" in refused(agent.run(name), "execution_failed")["message"]
+    assert "earlier" not in refused(agent.run("other"), "execution_failed")["message"]
+    assert "earlier" not in refused(user("agent").run("rows"), "execution_failed")["message"]
+
+
+def test_references_become_variables_and_bring_their_labels(agent, human):
+    value = ok(human.run("[1, 2]"))["provenance"]["value_id"]
+    file = human.upload("n.txt", b"4", flow="fluid")["id"]
+    reply = ok(human.run("sum(v) + int(open(f).read())", refs={"v": value, "f": file}))
+    assert reply["result"] == 7 and "fluid" in reply["provenance"]["labels"]
+    for name in ("code", "class", "a b"):
+        refused(agent.run("1", refs={name: value}), "invalid_request")
+
+
+def test_it_is_jailed_whoever_sends_it_and_leaves_nothing_to_review(admin, agent, tmp_path):
+    (canary := tmp_path / "canary").write_text("secret")
+    assert ok(admin.run("1"))["provenance"]["labels"] == ["unreviewed_code"]
+    assert ok(agent.run("1"))["provenance"]["labels"] == ["fluid", "unreviewed_code"]
+    refused(admin.run(f"open({str(canary)!r}).read()"), "execution_failed")
+    escape = "try: open('/usr/canary', 'w')\nexcept OSError: pass"
+    for _ in range(4):  # and nothing is quarantined
+        refused(admin.run(escape), "jail_violation")
+    listed = ok(admin.get("/admin/violations"))["items"]
+    assert [each["tool"] for each in listed] == ["(run)"] * 4
+    assert ok(admin.get("/tools"))["items"] == [] == ok(admin.get("/files"))["items"]
+    assert not any(value for name, value in ok(admin.get("/admin/inbox")).items() if name != "ok")
+    refused(agent.call("(run)", {"code": "1"}), "not_found")
+
+
+@pytest.mark.each_database
+def test_the_source_is_a_file_in_lineage_that_its_author_cannot_delete(agent, user):
+    call_id = ok(agent.run("6 * 7"))["call_id"]
+    nodes = ok(agent.get(f"/lineage/{call_id}"))["nodes"]
+    [source] = [node["id"] for node in nodes if node["kind"] == "file"]
+    assert agent.get(f"/files/{source}/content").text == "6 * 7\n"
+    refused(agent.delete(f"/files/{source}"), "forbidden")
+    refused(user("agent").get(f"/files/{source}"), "not_found")
+
+
+def test_what_an_agent_ran_stays_an_agents_when_a_person_submits_it(agent, human):
+    source = "def answer() -> int:\n    'The answer.'\n    return 42\n"
+    ok(agent.run(f"```python\n{source}```"))
+    assert human.add(source)["authored_by"] == "agent"
+    assert agent.add(source.replace("answer", "other"))["labels"] == []
+
+
+def test_a_credential_is_refused_and_never_recorded(agent, admin):
+    key = "ghp_" + "a1B2" * 9
+    error = refused(agent.run(f"n = 1\nkey = '{key}'"), "invalid_request")
+    assert error["details"]["line"] == 2 and key not in error["message"]
+    assert ok(admin.get("/admin/record?kind=call"))["items"] == []
+
+
+def test_bad_requests_are_refused_before_anything_runs(agent, approver):
+    refused(approver.run("1"), "forbidden")
+    refused(agent.run("1", timeout_ms=10**9), "invalid_request")
+    refused(agent.run("1\0"), "definition_load_error")
+    assert agent.run("#" * (1 << 21)).status_code == 413
+    unknown = '# /// script\n# dependencies = "six"\n# ///\n1'
+    assert "list of strings" in refused(agent.run(unknown), "definition_load_error")["message"]

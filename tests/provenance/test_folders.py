@@ -1,0 +1,158 @@
+"""The folder in which a caller's runs work."""
+
+import pytest
+from sqlalchemy import select, update
+
+from support.server import User, ok, refused
+from toolcell.audit.writer import RecordWriter
+from toolcell.policy import make_policy
+from toolcell.provenance.file_store import Files
+from toolcell.store import tables
+from toolcell.store.blob_writer import BlobWriter
+from toolcell.store.liveness import Liveness
+
+
+def contents(user, **params):
+    files = ok(user.get("/folder", params=params))["items"]
+    return {file["path"]: user.get(f"/files/{file['id']}/content").text for file in files}
+
+
+@pytest.mark.each_database
+def test_files_that_a_run_makes_changes_renames_and_removes(agent):
+    for name in ("same", "grown", "emptied", "old", "gone"):
+        agent.upload(name, name.encode())
+    code = """
+        import os
+        assert os.getcwd() == "/mnt/data" and os.path.getsize("same") == 4
+        open("same", "r+").close()
+        print("!", end="", file=open("grown", "a"))
+        open("emptied", "w").close()
+        os.makedirs("sub/dir")
+        os.rename("old", "sub/dir/new")
+        os.remove("gone")
+        open("/tmp/grown", "w").write("only returned")
+    """
+    written = [file["path"] for file in ok(agent.run(code))["files"]]
+    assert written == ["emptied", "grown", "sub/dir/new", "tmp/grown"]
+    assert contents(agent) == {
+        "same": "same",
+        "grown": "grown!",
+        "emptied": "",
+        "sub/dir/new": "old",
+    }
+    ok(agent.run("import os\nos.rename('sub', 'moved')"))
+    assert ok(agent.run("open('/mnt/data/moved/dir/new').read()"))["result"] == "old"
+    ok(agent.run("import os, shutil\nshutil.rmtree('moved')\nos.remove('same')"))
+    assert contents(agent) == {"grown": "grown!", "emptied": ""}
+
+
+def test_a_failed_run_changes_nothing(agent):
+    agent.upload("a", b"1")
+    refused(
+        agent.run("import os\nos.remove('a')\nopen('b', 'w').close()\n1 / 0"), "execution_failed"
+    )
+    assert contents(agent) == {"a": "1"}
+
+
+def test_nobody_else_and_no_named_tool_sees_it(agent, user):
+    agent.upload("a", b"1")
+    look = "import os\nos.listdir('.') + os.listdir('/mnt/data')"
+    assert ok(agent.run(look))["result"] == ["a", "a"]
+    assert ok(user("agent").run(look))["result"] == []
+    agent.add("import os\ndef look() -> list:\n    'Look.'\n    return os.listdir('/mnt/data')")
+    assert ok(agent.call("look"))["result"] == []
+
+
+def test_a_run_takes_the_labels_of_what_it_opened_or_listed(admin):
+    clean, dirty = admin.upload("clean", b"1"), admin.upload("dirty", b"2", flow="fluid")
+
+    def is_fluid(code):
+        return "fluid" in ok(admin.run(code))["provenance"]["labels"]
+
+    assert not is_fluid("open('clean').read()")
+    assert is_fluid("open('dirty').read()")
+    assert is_fluid("import os\nos.listdir()")
+    assert is_fluid("import os\nos.rename('dirty', 'renamed')") and is_fluid("open('renamed')")
+    call_id = ok(admin.run("open('clean').read()"))["call_id"]
+    drawn_on = {node["id"] for node in ok(admin.get(f"/lineage/{call_id}"))["nodes"]}
+    assert clean["id"] in drawn_on and dirty["id"] not in drawn_on
+    ok(admin.post(f"/admin/taint/{clean['id']}", json={"reason": "poisoned"}))
+    assert is_fluid("open('clean').read()")
+
+
+@pytest.mark.each_database
+def test_a_run_loses_nothing_that_was_written_while_it_ran(agent):
+    for name in ("log.txt", "stale"):
+        agent.upload(name, b"0")
+    code = """
+        import os, time
+        print("slow", end="", file=open("log.txt", "a"))
+        os.remove("stale")
+        os.mkdir("out"); open("out/a", "w").write("a")
+        time.sleep(1.5)
+    """
+    slow = ok(agent.post("/run", json={"code": code}, headers={"Prefer": "respond-async"}))
+    ok(agent.run("for n in ('log.txt', 'stale', 'out'): open(n, 'a').write('f')"))
+    assert len(ok(agent.get(f"/calls/{slow['call_id']}/reply?wait=60"))["warnings"]) == 2
+    assert contents(agent) == {
+        "log.txt": "0f",
+        "log (2).txt": "0slow",
+        "stale": "0f",
+        "out": "f",
+        "out (2)/a": "a",
+    }
+
+
+def test_an_upload_replaces_its_name_and_a_deleted_file_leaves(agent):
+    first, second = agent.upload("a", b"1"), agent.upload("a", b"2")
+    assert contents(agent) == {"a": "2"} and agent.get(f"/files/{first['id']}/content").text == "1"
+    ok(agent.delete(f"/files/{second['id']}"))
+    assert ok(agent.run("import os\nos.mkdir('d')\nopen('d/x', 'w')\nos.listdir()"))["result"] == [
+        "d"
+    ]
+    assert "directory" in ok(agent.post("/files?name=d", content=b"3"))["warnings"][0]
+    assert contents(agent) == {"d/x": ""}
+
+
+def test_a_model_behind_a_token_works_in_that_tokens_folder(human):
+    human.upload("a", b"1")
+    action = {"action": "run", "code": "open('b', 'w').write(open('a').read())"}
+    ok(human.post("/dispatch", json={"name": "toolcell", "arguments": action}))
+    assert contents(human) == {"a": "1", "b": "1"}
+
+
+@pytest.mark.each_database
+def test_a_host_fills_its_sessions_folder_which_goes_after_the_session(server, host, user):
+    opened = ok(host.post("/sessions", json={}))
+    given = host.upload("a", b"1", session=opened["id"])
+    own = host.upload("a", b"the host's own")
+    refused(user("host").get("/folder", params={"session": opened["id"]}), "not_found")
+    with User(server.url, opened["token"]) as session:
+        [made] = ok(session.run("open('a', 'a').write('2')"))["files"]
+    assert contents(host, session=opened["id"]) == {"a": "12"}
+
+    database, folders = server._database, tables.folders
+    record = RecordWriter(database)
+    files = Files(record, make_policy(), BlobWriter(database, Liveness(database), record.quotas))
+    files.drop_ended_folders()
+    assert contents(host, session=opened["id"]) == {"a": "12"}
+    is_it = folders.c.owner.contains(opened["id"])
+    with database.write() as connection:
+        connection.execute(update(folders).where(is_it).values(expires_at=1))
+    files.drop_ended_folders()
+    gone = [ok(host.get(f"/files/{file['id']}"))["file"]["deleted"] for file in (given, made, own)]
+    assert gone == [True, True, False] and contents(host, session=opened["id"]) == {}
+    with database.read() as connection:
+        assert connection.execute(select(folders).where(is_it)).all() == []
+
+
+def test_the_folder_is_bounded_in_files_and_in_bytes(start_server):
+    agent = start_server(policy={"quotas": {"folder_files": 2, "files_mb": 1}}).user("agent")
+    ok(agent.run("for name in 'ab': open(name, 'w').close()"))
+    error = refused(agent.run("open('c', 'w').close()"), "quota_exceeded")
+    assert error["details"]["quota"] == "folder_files"
+    assert "limit of 2" in ok(agent.post("/files?name=c", content=b"3"))["warnings"][0]
+    error = refused(agent.run("open('a', 'wb').write(bytes(2 << 20))"), "quota_exceeded")
+    assert error["details"]["quota"] == "files_mb"
+    ok(agent.run("import os\nos.rename('a', 'c')"))
+    assert contents(agent) == {"b": "", "c": ""}
