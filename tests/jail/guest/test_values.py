@@ -33,7 +33,7 @@ class Paid(BaseModel):
     total: Decimal
     def __init__(self, **fields): super().__init__(**fields)
 Amount = Annotated[Decimal | None, BeforeValidator(lambda number: Decimal(str(number)))]
-class Tally(BaseModel):
+class Tally(BaseModel, strict=True):
     count: int
 @dataclasses.dataclass
 class Box:
@@ -71,6 +71,7 @@ KEPT = [
     ("float", "9007199254740993", "9007199254740993"),
     ("Box", '{"side": 9007199254740993}', "Box(9007199254740993)"),
     ("int", "5.00", "5"),
+    ("Tally", '{"count": 5.0}', "Tally(count=5)"),
     ("datetime", '"20240301"', "datetime(2024, 3, 1)"),
     ("datetime", '"20240301T093000"', "datetime(2024, 3, 1, 9, 30)"),
     ("dict[datetime, int]", '{"20240301": 1}', "{datetime(2024, 3, 1): 1}"),

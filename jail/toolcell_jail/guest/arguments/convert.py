@@ -39,9 +39,9 @@ def convert(shape: Shape, value: Any, scope: dict[str, Any]) -> Any:
         return numbers.to_int(value)
     if action == "float":
         return numbers.to_float(value)
-    if action == "model":  # from JSON text, so that a strict model takes a date as a string
+    if action == "model":  # even a strict one takes 5.0 for an int, as its schema says
         text = sys.modules["pydantic_core"].to_json(value)
-        return scope[step[1]].__pydantic_validator__.validate_json(text)
+        return scope[step[1]].__pydantic_validator__.validate_json(text, strict=False)
     if action == "enum":
         return scope[step[1]](value)
     if action == "path":
