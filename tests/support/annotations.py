@@ -96,7 +96,7 @@ _LEAVES = [
         "float",
         "number",
         (_FRACTIONS | _FLOATS).map(lambda n: Value(n, n)),
-        _INTEGERS.map(lambda n: Value(str(n), f"{n}.0" if float(n) == n else str(n))),
+        st.integers(-(2**53), 2**53).map(lambda n: Value(str(n), f"{n}.0")),
     ),
     *_TEXT_LEAVES,
 ]
@@ -193,6 +193,7 @@ def _nested(leaves):
 # So that even a short run meets each type: alone, and on either side of `str`.
 BASICS = [
     *(_LEAVES + _ARRAYS + _REFUSED),
+    _leaf("float", "", st.integers(2**53, 2**70).map(lambda n: Value(str(n | 1), str(n | 1)))),
     *(_union(each, STR) for each in _TEXT_LEAVES),
     *(_union(STR, each, _NONE) for each in _TEXT_LEAVES),
 ]

@@ -38,6 +38,8 @@ class Tally(BaseModel, strict=True):
 @dataclasses.dataclass
 class Box:
     side: float
+class Crate(BaseModel):
+    box: Box
 Price = Annotated[float | None, BeforeValidator(lambda text: str(text).lstrip("$"))]
 """
 ARRAYS = "import numpy as np, numpy.typing as npt, pandas as pd\n"
@@ -70,6 +72,7 @@ KEPT = [
     ("Any", "[0.50]", "[0.5]"),
     ("float", "9007199254740993", "9007199254740993"),
     ("Box", '{"side": 9007199254740993}', "Box(9007199254740993)"),
+    ("Crate", '{"box": {"side": 9007199254740993}}', "Crate(box=Box(9007199254740993))"),
     ("int", "5.00", "5"),
     ("Tally", '{"count": 5.0}', "Tally(count=5)"),
     ("datetime", '"20240301"', "datetime(2024, 3, 1)"),

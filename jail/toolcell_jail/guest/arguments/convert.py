@@ -17,9 +17,10 @@ Shape = dict[str, Any]
 COLLECTIONS = {"list": list, "tuple": tuple, "set": set, "frozenset": frozenset}
 ADAPTER_TITLE = "toolcell argument"  # marks errors whose path starts with the adapter's wrapping
 # The kinds of pydantic node that `core_schemas` corrects.
-_MISREAD = frozenset(
-    {"bytes", "date", "datetime", "timedelta", "decimal", "fraction", "union", "is-instance"}
-)
+_MISREAD = {
+    *("bytes", "date", "datetime", "timedelta", "decimal", "fraction"),
+    *("union", "is-instance", "dataclass"),
+}
 
 
 class ItemError(Exception):
