@@ -28,6 +28,26 @@ def test_many_references_to_a_large_value_take_turns_in_bounded_memory(start_ser
     assert service.status("VmHWM") < 450 << 10  # in KB; twelve at once would take 900 MB
 
 
+def test_one_call_cannot_name_unbounded_data_through_many_parameters(agent):
+    names = [f"p{n}" for n in range(40)]
+    agent.add("def big() -> str: return 'x' * 8_000_000")
+    agent.add(f"def wide({', '.join(f'{name}=None' for name in names)}) -> int: return len(p0)")
+    value = ok(agent.call("big", only_reference=True))["provenance"]["value_id"]
+    error = refused(agent.call("wide", refs=dict.fromkeys(names, value)), "invalid_request")
+    assert "640 MB" in error["message"]
+    assert ok(agent.call("wide", refs=dict.fromkeys(names[:3], value)))["result"] == 8_000_000
+
+
+def test_unfinished_uploads_count_in_their_callers_memory(start_server):
+    server = start_server(policy={"pool": {"queue_seconds": 1}})
+    agent, head = server.user("agent"), "POST /files?name=a HTTP/1.1\r\nContent-Length: 9000000"
+    with ExitStack() as held:
+        for _ in range(50):
+            held.enter_context(send(server, agent, head))
+        eventually(lambda: agent.post("/files?name=a", content=bytes(1 << 20)).status_code == 429)
+        server.user("agent").upload("a", bytes(1 << 20))
+
+
 def test_unfinished_large_bodies_hold_back_only_their_own_callers(start_server):
     server = start_server(policy={"pool": {"queue_seconds": 1}})
     greedy, other = server.user("agent"), server.user("agent")

@@ -91,3 +91,26 @@ async def test_a_caller_has_its_share_and_one_overdraft_and_leaves_one_for_the_r
     assert not await is_done(greedy)
     over.release()
     assert (await is_done(greedy), await is_done(modest)) == (False, True)
+
+
+@with_admission
+async def test_room_that_comes_after_its_request_has_ended_is_given_back(door):
+    over, late = await door.admit(A), await door.admit(A)
+    assert over.take(500 * MB)
+    waiting = asyncio.create_task(late.wait_for_room(500 * MB, patient=True))
+    assert not await is_done(waiting)
+    late.release()
+    over.release()
+    await waiting
+    await asyncio.sleep(0)
+    assert (await door.admit(A)).take(500 * MB)
+
+
+@with_admission
+async def test_the_collection_after_an_overdraft_is_charged_to_its_caller(door):
+    over, charged = await door.admit(A), []
+    over.lane.charge = lambda seconds, _: charged.append(seconds)
+    assert over.take(500 * MB)
+    over.release()
+    await asyncio.sleep(0)
+    assert sum(charged) > 0

@@ -8,13 +8,13 @@ is none, and they do nothing.
 import asyncio
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator
-from contextlib import asynccontextmanager, contextmanager, nullcontext
+from contextlib import asynccontextmanager, contextmanager, nullcontext, suppress
 from contextvars import copy_context
 from typing import Any, TypeVar
 
 from toolcell import jsontext
 from toolcell.admission.lanes import Admission, Ticket, current
-from toolcell.admission.memory import COPIES, SHARE, memory_to_parse
+from toolcell.admission.memory import COPIES, SHARE, UNCOUNTED, WITH_REFERENCES, memory_to_parse
 from toolcell.errors import ToolcellError
 from toolcell.policy import MB
 
@@ -72,17 +72,28 @@ async def hold(size: int, *, patient: bool = False) -> None:
 def parse_stored(text: bytes) -> Any:
     """Parse stored JSON that a caller chose the size of. Raises `NoRoom` rather than wait."""
     size = COPIES * len(text) + memory_to_parse(text)
-    if (ticket := current.get()) and not ticket.take(size):
-        raise NoRoom
+    if ticket := current.get():
+        held = ticket.holding.size
+        if min(held, size) > UNCOUNTED and held + size > WITH_REFERENCES:
+            message = (
+                "With the values that it refers to, this request would take more than the limit "
+                f"of {WITH_REFERENCES // MB} MB of memory. Pass large data as files."
+            )
+            raise ToolcellError("invalid_request", message, status=413)
+        if not ticket.take(size):
+            raise NoRoom
     return jsontext.loads_stored(text)
 
 
 async def with_room(work: Callable[[], Awaitable[T]]) -> T:
     """Do work that is safe to repeat. If it finds no room, wait for an overdraft and start over."""
-    try:
+    if (ticket := current.get()) is None:
         return await work()
-    except NoRoom:
-        await hold(SHARE + 1)
+    held = ticket.holding.size
+    with suppress(NoRoom):
+        return await work()
+    await hold(SHARE + 1)
+    ticket.holding.size = held
     return await work()
 
 

@@ -5,10 +5,11 @@ fact. While other callers are active, a caller rests after its work, in proporti
 """
 
 import asyncio
+import gc
 import os
 import time
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, nullcontext, suppress
 from contextvars import ContextVar
 from typing import Final
 from weakref import WeakValueDictionary
@@ -163,15 +164,26 @@ class Ticket:
 
     async def wait_for_room(self, size: int, *, patient: bool) -> None:
         admission = self.lane.admission
-        if patient:
-            return await admission.memory.wait(self.holding, size)
-        async with admission.queueing():
-            return await admission.memory.wait(self.holding, size)
+        self.users += 1  # room that came after the request had ended would never be given back
+        try:
+            async with nullcontext() if patient else admission.queueing():
+                await admission.memory.wait(self.holding, size)
+        finally:
+            self.release()
 
     def release(self) -> None:
         self.users -= 1
         if not self.users:
             self.lane.open -= self._weight
             self._weight = 0
-            self.lane.admission.memory.give_back(self.holding)
             self.lane.changed.set()
+            if self.holding.overdraws:  # once its frames are gone
+                asyncio.get_running_loop().call_soon(self._end_overdraft)
+            else:
+                self.lane.admission.memory.give_back(self.holding)
+
+    def _end_overdraft(self) -> None:
+        began = time.thread_time()
+        gc.collect()  # any cycles that it left
+        self.lane.charge(time.thread_time() - began, HEAVY_SHARE)
+        self.lane.admission.memory.give_back(self.holding)

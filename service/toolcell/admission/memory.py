@@ -6,7 +6,6 @@ that each hold some memory and need more.
 """
 
 import asyncio
-import gc
 import threading
 import time
 from dataclasses import dataclass
@@ -19,6 +18,7 @@ GUARANTEED: Final = 4 * MB  # for each caller, however much the others hold
 SHARE: Final = 96 * MB  # for each caller
 TOTAL: Final = 384 * MB  # of all shares
 OVERDRAFTS: Final = 2  # at once, so that one caller can never hold them all
+WITH_REFERENCES: Final = 640 * MB  # for one request, since a short one can name many large values
 
 COPIES: Final = 6  # of a large body or result, on its way through the service and into the record
 
@@ -72,24 +72,15 @@ class Memory:
             del self._waiting[granted]
 
     def give_back(self, holding: Holding) -> None:
-        if holding.overdraws:  # once its frames are gone, and with any cycles that they left
-            asyncio.get_running_loop().call_soon(self._end_overdraft, holding)
-        elif holding.counted:
-            self._pass_on(holding)
-
-    def _end_overdraft(self, holding: Holding) -> None:
-        gc.collect()
+        if not (holding.overdraws or holding.counted):
+            return
         with self._lock:
-            holding.overdraws = False
             if holding.lender:
                 holding.lender.lends = False
-            else:
+            elif holding.overdraws:
                 self._overdrafts -= 1
                 holding.share.overdrawn = False
-        self._pass_on(holding)
-
-    def _pass_on(self, holding: Holding) -> None:
-        with self._lock:
+            holding.overdraws, holding.lender = False, None
             holding.share.held -= holding.counted
             self._total -= holding.counted
             holding.counted = 0

@@ -11,8 +11,10 @@ from python_multipart import MultipartParser
 from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import parse_options_header
 
+from toolcell import admission
 from toolcell.errors import ToolcellError
 from toolcell.policy import KB
+from toolcell.store.blobs import CHUNK_SIZE
 
 _LARGEST_WRAPPER: Final = 64 * KB  # all of a form but its file
 # Ignoring a field such as `flow=fluid` would let an untrusted file pass as static.
@@ -31,6 +33,7 @@ async def read_upload(request: Request) -> Upload:
         message = f"Send the file as it is, not with the Content-Encoding {coding[:40]!r}."
         raise ToolcellError("invalid_request", message, status=415)
     size = int(request.headers.get("content-length", 0))
+    await admission.hold(2 * min(size or CHUNK_SIZE, CHUNK_SIZE))  # the last chunk, and the next
     kind, options = parse_options_header(request.headers.get("content-type"))
     if kind != b"multipart/form-data":
         return Upload("", request.stream(), size)

@@ -1,6 +1,6 @@
 """JSON-RPC batches, which revision 2025-03-26 has and the SDK lacks."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable, Coroutine
 from typing import Any, Final
 
 from starlette.requests import Request
@@ -34,7 +34,10 @@ def check_batch(request: Request, messages: list[Any]) -> None:
 
 
 async def serve_batch(
-    request: Request, messages: list[Any], send: Send, serve: Callable[[Any, Send], Awaitable[None]]
+    request: Request,
+    messages: list[Any],
+    send: Send,
+    serve: Callable[[Any, Send], Coroutine[Any, Any, None]],
 ) -> None:
     """Serve the messages in turn, so that a batch costs no more at once than one message does."""
     started = is_stream = False
@@ -54,7 +57,7 @@ async def serve_batch(
         await admission.take_turn()
         if await request.is_disconnected():
             return
-        await serve(message, relay)
+        await admission.Part().start(serve(message, relay))
     if started:
         await send({"type": "http.response.body"})
     else:  # it held only notifications

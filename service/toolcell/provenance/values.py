@@ -46,6 +46,13 @@ def find_value(
     connection: Connection, caller: Caller, value_id: str, offered_to: str | None = None
 ) -> Labelled:
     """A stored value, with its labels as of now. `offered_to` is the slot that it will fill."""
+    text, current = _stored(connection, caller, value_id, offered_to)
+    return labels.referenced(admission.parse_stored(text), current, value_id)
+
+
+def _stored(
+    connection: Connection, caller: Caller, value_id: str, offered_to: str | None = None
+) -> tuple[bytes, Labels]:
     row = value_entry(
         connection, caller, value_id, "actor", "outcome", "labels", "detail", "result"
     )
@@ -57,14 +64,14 @@ def find_value(
         raise ToolcellError("not_found", f"Retention has dropped the value {value_id}.")
     endorsed_for = jsontext.loads_stored(row.detail).get("slot")
     own = labels.of_endorsed(labels.from_text(row.labels), endorsed_for, offered_to)
-    current = graph.Marks(connection, caller.workspace).apply(value_id, own)
-    return labels.referenced(admission.parse_stored(row.result), current, value_id)
+    return row.result, graph.Marks(connection, caller.workspace).apply(value_id, own)
 
 
 def labels_of(connection: Connection, caller: Caller, node_id: str) -> Labels:
     """The labels of a value or file that the caller may read."""
-    find = find_file if node_id.startswith("file_") else find_value
-    return find(connection, caller, node_id).labels
+    if node_id.startswith("file_"):
+        return find_file(connection, caller, node_id).labels
+    return _stored(connection, caller, node_id)[1]
 
 
 class Values:
@@ -79,17 +86,19 @@ class Values:
         """Make a new value that is static in one slot. The original stays as it is."""
         caller.require("supply static values")
         self._record.quotas.admit(caller)
+        value = self.show(caller, value_id).value  # parsed before the lock that all callers need
         with self._record.transaction() as transaction:
             connection = transaction.connection
             detail = {"slot": slot, "next_mark": graph.next_mark(connection, caller.workspace)}
-            original = find_value(connection, caller, value_id)
+            text, inherited = _stored(connection, caller, value_id)
+            transaction.quotas.check_disk(len(text))
             entry = Entry("endorse_value", caller.workspace, caller.actor, detail)
             entry.id, entry.parents = new_id("val"), [value_id]
-            entry.labels = labels.to_text(original.labels)
-            entry.result = jsontext.dumps(original.value)
+            entry.labels, entry.result = labels.to_text(inherited), text
             transaction.add(entry)
         with self._record.database.read() as connection:
-            return _view(find_value(connection, caller, entry.id, offered_to=slot))
+            _, in_slot = _stored(connection, caller, entry.id, offered_to=slot)
+        return _view(labels.referenced(value, in_slot, entry.id))
 
     def taint(self, caller: Caller, node_id: str, reason: str) -> None:
         """Mark a value or file as fluid, and with it all that was or will be derived from it."""
