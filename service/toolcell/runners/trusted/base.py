@@ -16,7 +16,7 @@ from toolcell.runners.exchange import Exchange, garbled, timed_out
 from toolcell.runners.frames import BadFrame, Frame
 from toolcell.runners.job import Job, Outcome, Traits
 from toolcell.runners.pool import Pool
-from toolcell.runners.trusted.files import GivenFiles, chunks_of, find_outputs
+from toolcell.runners.trusted.files import FileCopies, chunks_of, find_outputs
 from toolcell_jail.guest import LoadedToolCache
 
 log = logging.getLogger(__name__)
@@ -49,7 +49,7 @@ class Worker(ABC):
         self.logs = Logs(policy)
         self.sound = True
         self._has_shut_down = False  # to finish what its last tool left open
-        self._folders: dict[str, GivenFiles] = {}  # by Program.key, least recently used first
+        self._folders: dict[str, FileCopies] = {}  # by Program.key, least recently used first
 
     @property
     def reusable(self) -> bool:
@@ -108,24 +108,24 @@ class Worker(ABC):
             return stopped(error)
         return exchange.outcome
 
-    async def _tool_files(self, job: Job) -> GivenFiles:
+    async def _tool_files(self, job: Job) -> FileCopies:
         program = job.program
         if not (own := self._folders.pop(program.key, None)):
             if len(self._folders) >= LoadedToolCache.SIZE:
                 await remove(self._folders.pop(next(iter(self._folders))).folder)
-            own = GivenFiles(Path(tempfile.mkdtemp(prefix="tool-", dir=self.home)))
+            own = FileCopies(Path(tempfile.mkdtemp(prefix="tool-", dir=self.home)))
             (own.folder / f"{program.name}.py").write_bytes(program.source)
             await own.save(job, {file.path: file for file in program.files})
         self._folders[program.key] = own
         return own
 
-    async def _fetch_inputs(self, job: Job) -> tuple[GivenFiles, dict[str, str]]:
-        inputs = GivenFiles(self.home / "inputs")
+    async def _fetch_inputs(self, job: Job) -> tuple[FileCopies, dict[str, str]]:
+        inputs = FileCopies(self.home / "inputs")
         relative = {name: f"{name}/{file.path}" for name, file in job.inputs.items()}
         await inputs.save(job, {relative[name]: file for name, file in job.inputs.items()})
         return inputs, {name: f"{inputs.folder}/{path}" for name, path in relative.items()}
 
-    def _link_tool_files(self, job: Job, own: GivenFiles) -> set[str]:
+    def _link_tool_files(self, job: Job, own: FileCopies) -> set[str]:
         """As in a cell, a relative path finds the tool's own files."""
         names = {file.path.partition("/")[0] for file in job.program.files} if self.work else ()
         for name in names:
@@ -140,8 +140,8 @@ class Worker(ABC):
         self,
         job: Job,
         outcome: Outcome,
-        own: GivenFiles,
-        inputs: GivenFiles | None,
+        own: FileCopies,
+        inputs: FileCopies | None,
         links: set[str],
     ) -> None:
         """Return what the job wrote, and leave none of it for the next."""

@@ -14,7 +14,7 @@ from toolcell_jail.protocol import CHUNK_SIZE
 _Stamp = tuple[int, int, int]  # inode, size and time of the last write
 
 
-class GivenFiles:
+class FileCopies:
     """A folder of copies, which can tell what has changed since they were saved."""
 
     def __init__(self, folder: Path) -> None:
@@ -55,7 +55,7 @@ class GivenFiles:
 
 
 def find_outputs(
-    most: int, home: Path, work: Path | None, given: list[GivenFiles], links: set[str]
+    most: int, home: Path, work: Path | None, given: list[FileCopies], links: set[str]
 ) -> Outputs:
     """The last of `given` holds the tool's files. `links` lead to them from `work`."""
 
