@@ -13,7 +13,6 @@ import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple
 
 import msgspec
 
@@ -61,27 +60,22 @@ class Lease:
         return _read_note(self.path).size
 
 
-class _Entry(NamedTuple):
-    path: Path
-    note: Note
-    used_at: float
-
-
 def prune(root: Path, most_bytes: int, unused_seconds: float) -> None:
     """Remove what has long been unused, then the least recently used until the rest fits."""
-    entries = {entry.path.name: entry for entry in _entries(root)}
-    used_at = {key: entry.used_at for key, entry in entries.items()}
-    for entry in entries.values():
-        for part in entry.note.parts:
-            used_at[part] = max(used_at.get(part, 0), entry.used_at)
-    total = sum(entry.note.size for entry in entries.values())
+    changed_at = _change_times(root)
+    notes = {key: _read_note(root / key) for key in changed_at}
+    used_at = dict(changed_at)
+    for key, note in notes.items():
+        for part in note.parts:
+            used_at[part] = max(used_at.get(part, 0), changed_at[key])
+    total = sum(note.size for note in notes.values())
     # A part comes after all that link to it: until they are gone, removing it frees nothing.
-    for key in sorted(entries, key=lambda key: (used_at[key], not entries[key].note.parts)):
+    for key in sorted(notes, key=lambda key: (used_at[key], not notes[key].parts)):
         if total <= most_bytes and used_at[key] > time.time() - unused_seconds:
             break
-        linked = any(key in entry.note.parts for entry in entries.values())
-        if not linked and _remove_unless_used(entries[key].path):
-            total -= entries.pop(key).note.size
+        linked = any(key in note.parts for note in notes.values())
+        if not linked and _remove_unless_used(root / key):
+            total -= notes.pop(key).size
 
 
 def has_room(folder: Path, size: int = 0) -> bool:
@@ -102,15 +96,14 @@ def size_of(path: Path, *, shared: bool = True) -> int:
     return total
 
 
-def _entries(root: Path) -> Iterator[_Entry]:
+def _change_times(root: Path) -> dict[str, float]:
+    """When any file of each entry last changed, by key."""
     changed_at: dict[str, float] = {}
-    for path in root.glob("*"):
+    for path in root.glob("[!.]*"):
         key = path.name.partition(".")[0]
         with suppress(FileNotFoundError):
             changed_at[key] = max(changed_at.get(key, 0), path.stat().st_mtime)
-    for key, used_at in changed_at.items():
-        if key:
-            yield _Entry(root / key, _read_note(root / key), used_at)
+    return changed_at
 
 
 def _read_note(path: Path) -> Note:
