@@ -79,7 +79,7 @@ class Audit:
             self._latest = verdict
         return verdict
 
-    def latest(self, wait_seconds: float = _QUICK_SECONDS) -> Verdict | None:
+    def latest(self) -> Verdict | None:
         """The last verdict, for a page that cannot wait. None while the first check is running.
 
         It starts a new check at once if the last was quick, and else within an hour of it.
@@ -87,7 +87,7 @@ class Audit:
         if time.monotonic() >= self._next_check and self._checking.acquire(blocking=False):
             check = threading.Thread(target=self._verify_and_release, daemon=True)
             check.start()
-            check.join(wait_seconds)
+            check.join(_QUICK_SECONDS)
         return self._latest
 
     def checkpoint(self) -> dict[str, Any]:

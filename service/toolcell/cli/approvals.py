@@ -7,10 +7,7 @@ from typer import Argument, Option
 from toolcell.cli import output
 from toolcell.cli.options import Limit, Reason
 from toolcell.cli.remote import Remote, connected, route
-
-StateFilter = Literal[
-    "pending", "approved", "denied", "expired", "running", "done", "unknown", "all"
-]
+from toolcell.enums import ApprovalState
 
 APPROVAL_COLUMNS: Final[dict[str, output.Column]] = {
     "approval": "id",
@@ -26,7 +23,7 @@ APPROVAL_COLUMNS: Final[dict[str, output.Column]] = {
 def approvals(
     remote: Remote,
     approval_id: Annotated[str | None, Argument(help="Show this one in full.")] = None,
-    state: StateFilter = "pending",
+    state: Literal[ApprovalState, "all"] = "pending",
     limit: Limit = 50,
 ) -> None:
     """List approvals, or show exactly what one would do."""

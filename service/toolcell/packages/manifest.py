@@ -3,13 +3,7 @@
 import tomllib
 from typing import Annotated, Any, Final, Literal, Self
 
-from pydantic import (
-    Field,
-    JsonValue,
-    StringConstraints,
-    create_model,
-    model_validator,
-)
+from pydantic import Field, JsonValue, StringConstraints, create_model, model_validator
 
 from toolcell import jsontext
 from toolcell.errors import ToolcellError

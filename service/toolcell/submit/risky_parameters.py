@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from itertools import count
 from typing import Any, Final
 
-from toolcell.schema.tree import Schema, Subschema, alternatives, members_of, types_of
+from toolcell.schema.tree import Subschema, alternatives, members_of, parameters_of, types_of
 
 _SHELL, _CODE, _URL = "a shell command", "code", "any URL"
 # Matched against the end of a name in snake case, less a plural's "s".
@@ -31,7 +31,7 @@ _MAX_STEPS: Final = 50_000
 
 def risky_parameters(schema: dict[str, Any]) -> dict[str, str]:
     """What each such parameter takes, in itself or anywhere within."""
-    parameters, steps = Schema(schema).start().children("properties"), count()
+    parameters, steps = parameters_of(schema), count()
     found = {name: _risk_within(name, part, steps) for name, part in parameters.items()}
     return {name: risk for name, risk in found.items() if risk}
 

@@ -71,10 +71,8 @@ def delete(request: PageRequest) -> Response:
 def grant(request: PageRequest) -> Response:
     new = {request.field("kind"): request.field("to"), "writes": request.field("may") == "write"}
     new["owner"] = request.field("owner") or None
-    name = request.service.connections.grant(
-        request.caller, request.subject, NewGrant.model_validate(new)
-    ).name
-    return request.redirect(f"/settings/connections/{name}", "The grant is made.")
+    request.service.connections.grant(request.caller, request.subject, NewGrant.model_validate(new))
+    return request.redirect(f"/settings/connections/{request.subject}", "The grant is made.")
 
 
 @pages.post("/settings/connections/{subject}/revoke", back=connection_page)

@@ -43,10 +43,8 @@ def configure(request: PageRequest) -> Response:
 
 @pages.post("/settings/packages/{subject}/serve", back=package_page)
 def serve(request: PageRequest) -> Response:
-    enabled = request.answer("enable", "disable")
-    name = request.service.packages.set_enabled(
-        request.caller, request.subject, enabled=enabled
-    ).name
+    name, enabled = request.subject, request.answer("enable", "disable")
+    request.service.packages.set_enabled(request.caller, name, enabled=enabled)
     notice = f"{name} is {'enabled' if enabled else 'disabled'}."
     return request.redirect(f"/settings/packages/{name}", notice)
 
