@@ -12,6 +12,7 @@ CACHES = ("__pycache__", ".cache")
 PRIVATE = (f"{layout.SHARED_MEMORY}/", *(f"{home}/." for home in layout.HOMES))
 # What multiprocessing and OpenMP leave behind.
 LEFTOVERS = tuple(f"{layout.SHARED_MEMORY}/{name}" for name in ("sem.", "psm_", "__KMP"))
+SQLITE_HEADER = b"SQLite format 3\0"
 SQLITE_SHM_UNIT = 32 << 10
 
 
@@ -56,7 +57,7 @@ class Outputs:
             for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
                 if len(os.fsencode(entry.path)) > MAX_PATH:
                     raise OverLimit(f"{MAX_PATH} bytes for the path of a file that it writes")
-                if entry.name in CACHES or entry.path.startswith(LEFTOVERS):
+                if (entry.name in CACHES and entry.is_dir()) or entry.path.startswith(LEFTOVERS):
                     continue
                 if entry.is_file(follow_symlinks=False) and not self._is_private(entry.path):
                     yield base, entry.path
@@ -72,12 +73,14 @@ class Outputs:
     def _is_output(self, path: str) -> bool:
         _allow(path, os.R_OK)
         # SQLite leaves these beside a database in WAL mode, even after only reading it.
-        if path.endswith(("-shm", "-wal")) and os.path.lexists(path[:-4]):
+        if path.endswith(("-shm", "-wal")) and _is_database(path[:-4]):
             size = os.path.getsize(path)
             if size == 0 or (path.endswith("-shm") and size % SQLITE_SHM_UNIT == 0):
                 return False
+        if not self._is_as_given(path):
+            return True
         log = f"{path}-wal"  # holds changes to the database, and is of no use without it
-        return not self._is_as_given(path) or (_has_data(log) and not self._is_as_given(log))
+        return _has_data(log) and not self._is_as_given(log) and _is_database(path)
 
     def _add(self, base: str, path: str) -> None:
         if len(self.paths) == self._most:
@@ -89,6 +92,15 @@ class Outputs:
 
     def _leave_out(self, path: str) -> None:
         self._left_out.append("/" + os.path.relpath(path, self._root))
+
+
+def _is_database(path: str) -> bool:
+    """False for a given file that was never opened, since it holds only zeros."""
+    if os.path.islink(path) or not os.path.isfile(path):
+        return False
+    _allow(path, os.R_OK)
+    with open(path, "rb") as file:
+        return file.read(len(SQLITE_HEADER)) == SQLITE_HEADER
 
 
 def _has_data(path: str) -> bool:

@@ -63,6 +63,22 @@ def test_importing_pandas_is_enough_for_all_that_it_can_do_with_allowed_packages
     assert any(pin.startswith("tabulate==") for pin in tool["requirements"]) or not declares
 
 
+@pytest.mark.parametrize("role", ["agent", "human"])
+def test_pandas_writes_with_openpyxl_unless_the_tool_names_xlsxwriter(user, role):
+    author = user(role)
+    for engine, first_line in (("openpyxl", ""), ("xlsxwriter", "import xlsxwriter")):
+        source = f"""
+{first_line}
+import pandas as pd
+def engine() -> str:
+    with pd.ExcelWriter("a.xlsx") as writer:
+        pd.DataFrame([1]).to_excel(writer)
+        return writer.engine
+"""
+        author.add(declaring("pandas", source), name="engine", timeout_ms=60_000)
+        assert ok(author.call("engine"))["result"] == engine
+
+
 def test_a_parser_that_is_named_in_a_string_and_a_package_that_comes_with_another(agent):
     source = """
 import bs4, joblib

@@ -18,7 +18,8 @@ import struct
 import sys
 from typing import Any, NoReturn
 
-from toolcell_jail import guest, layout, start_method
+from toolcell_jail import guest, layout, renaming, start_method
+from toolcell_jail.guest import library_defaults
 from toolcell_jail.protocol import Channel
 from toolcell_jail.warden import allowed_paths, heap, kernel, seccomp
 
@@ -76,6 +77,8 @@ def _warm_up(preload: list[str]) -> None:
     for stream in (sys.stdout, sys.stderr):
         assert isinstance(stream, io.TextIOWrapper)
         stream.reconfigure(line_buffering=True, errors="backslashreplace")
+    renaming.allow_across_mounts()
+    library_defaults.install()
     loaded = []
     for name in preload:
         # A tool that needs a missing or broken library gets the error from its own import.

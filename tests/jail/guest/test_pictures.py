@@ -70,3 +70,13 @@ def test_the_font_that_the_warning_names_has_the_glyph(agent):
     agent.add(f"{PRELUDE}\ndef draw(advice: str = '') -> int:\n    {body}\n    return 1")
     [warning] = ok(agent.call("draw"))["warnings"]
     assert not ok(agent.call("draw", {"advice": warning.split("`")[1]})).get("warnings")
+
+
+def test_a_character_that_the_font_lacks_is_drawn_with_a_font_that_has_it(author):
+    author.add(f"""{PRELUDE}
+def draw(text: str) -> plt.Figure:
+    plt.rcParams["font.family"] = "DejaVu Sans"
+    return plt.title(text).figure
+""")
+    # Of matplotlib's own fonts, only STIX has this hiragana.
+    assert not ok(author.call("draw", {"text": "a \u306e"})).get("warnings")

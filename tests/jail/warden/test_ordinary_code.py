@@ -49,6 +49,27 @@ STANDARD = {
         """,
         [[1], 2, 3],
     ),
+    "a rename between folders, of a file that is still open": (
+        """
+        with open("/tmp/draft", "w") as file:
+            file.write("a"); file.flush(); file.write("b")
+            os.replace("/tmp/draft", "final")
+            file.write("c")
+        return open("final").read(), os.listdir("/tmp"), sorted(os.listdir())
+        """,
+        ["abc", [], ["final", "tool.py"]],
+    ),
+    "a rename between folders, of a tree": (
+        """
+        import pathlib
+        os.makedirs("/tmp/a/b"); os.symlink("b", "/tmp/a/link"); os.makedirs("full/x")
+        try: os.rename("/tmp/a", "full")
+        except OSError as error: refusal = error.strerror
+        pathlib.Path("/tmp/a").rename("/mnt/data/c")
+        return refusal, os.listdir("full"), os.path.isdir("/mnt/data/c/link"), os.listdir("/tmp")
+        """,
+        ["Directory not empty", ["x"], True, []],
+    ),
     "a chosen start method": (
         """
         import multiprocessing as mp

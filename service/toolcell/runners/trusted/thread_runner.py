@@ -15,6 +15,7 @@ from toolcell.runners.environments.disk_cache import Lease
 from toolcell.runners.frames import Frame
 from toolcell.runners.trusted.base import Logs, TrustedRunner, Worker, remove
 from toolcell_jail import guest, protocol
+from toolcell_jail.guest import library_defaults
 
 _STREAMS: Final = ("stdin", "stdout", "stderr")
 _tool_stream: Final[ContextVar[Any]] = ContextVar("tool_stream")
@@ -23,6 +24,7 @@ _tool_stream: Final[ContextVar[Any]] = ContextVar("tool_stream")
 class ThreadRunner(TrustedRunner):
     def __init__(self, policy: Policy) -> None:
         super().__init__(policy)
+        library_defaults.install()
         self._originals = {name: getattr(sys, name) for name in _STREAMS}
         for name, original in self._originals.items():
             setattr(sys, name, _Switch(original))

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import TextIO
 
 from toolcell_jail import guest, landlock, protocol, start_method
+from toolcell_jail.guest import library_defaults
 from toolcell_jail.guest.ending.leftovers import Leftovers
 
 _CLONE_NEWNS, _CLONE_NEWUSER = 0x20000, 0x10000000
@@ -26,6 +27,7 @@ def main(channel_fd: int, working_dir: str, environment: str, hidden: list[Path]
         sys.path.insert(0, environment)
     sys.argv[:] = ["tool"]
     start_method.default_to_fork()
+    library_defaults.install()
     importlib.import_module("toolcell_jail.guest.compiling")  # now, not on a tool's clock
 
     # No child may hold the channel: its closing is how the service learns of a crash.

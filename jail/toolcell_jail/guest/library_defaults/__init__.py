@@ -1,0 +1,13 @@
+"""Defaults of popular libraries that would trip an ordinary tool, and what replaces them."""
+
+import functools
+
+from toolcell_jail.guest import patching
+from toolcell_jail.guest.library_defaults import excel_engine, font_fallback
+
+
+@functools.cache
+def install() -> None:
+    patching.apply(
+        {"pandas.io.excel._base": excel_engine.patch, "matplotlib.text": font_fallback.patch}
+    )
