@@ -42,7 +42,7 @@ services:
       - database-password:/run/secrets/database:ro
       - secret-key:/run/secrets/toolcell:ro
     networks: [front, back]
-    stop_grace_period: 310s # the longest call may finish
+    stop_grace_period: 310s # just over pool.drain_seconds; raise it if a write may take longer
     depends_on:
       database: {condition: service_healthy}
 

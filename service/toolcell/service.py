@@ -37,7 +37,7 @@ from toolcell.policy import Policy
 from toolcell.provenance.file_store import Files
 from toolcell.provenance.values import Values
 from toolcell.runners.jail.runner import JailRunner, open_jail
-from toolcell.runners.job import Runner
+from toolcell.runners.long_jobs import limit_long_jobs
 from toolcell.runners.trusted.base import TrustedRunner
 from toolcell.runners.trusted.process_runner import ProcessRunner
 from toolcell.runners.trusted.thread_runner import ThreadRunner
@@ -96,7 +96,7 @@ class Service:
         self.packages = Packages(record, self.keys)
         self.skills = Skills(database, self.files)
         self.connections = Connections(record, self.keys, policy)
-        runners: dict[str, Runner] = {"jail": jail, "trusted": trusted}
+        runners = limit_long_jobs(jail, trusted, policy.pool)
         self._background_rows = BackgroundRows(record, self.gate, self.liveness)
         running = RunningCalls(record, policy, self.tokens, self._background_rows)
         self.background = BackgroundCalls(database, running)

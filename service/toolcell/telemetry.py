@@ -28,7 +28,7 @@ from toolcell.caller import Caller
 from toolcell.errors import STATUS, ToolcellError
 from toolcell.runners.job import ViolationKind
 
-_BUCKETS = (0.001, 0.002, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5, 30, 300)
+_BUCKETS = (0.001, 0.002, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5, 30, 300, 3600)
 
 
 class Metrics:

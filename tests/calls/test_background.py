@@ -2,13 +2,21 @@
 
 import asyncio
 import json
+import signal
 import time
+from contextlib import closing
 
 import pytest
+from sqlalchemy import update
 
+from support.cli import Shell
+from support.console import Console
 from support.mcp_client import bad, connect, good, manage
 from support.samples import ECHO, sender, sent
 from support.server import User, eventually, ok, refused
+from toolcell.client import Client, StillRunning, ToolFailed
+from toolcell.store.database import Database
+from toolcell.store.tables import background_calls
 
 NAP = """
 import time
@@ -207,3 +215,63 @@ def test_sigterm_stops_reads_after_a_while_and_waits_for_writes(start_server, tm
     server.start()
     refused(reply(admin, read), "interrupted")
     assert ok(reply(admin, write))["result"] == "a"
+
+
+def test_long_calls_leave_half_of_the_pool_to_the_rest(start_server):
+    pool = {"cells": 2, "queue_seconds": 1, "drain_seconds": 0}
+    server = start_server(policy={"pool": pool, "limits": {"max_timeout_ms": 3_600_000}})
+    one, two, three = (server.user("agent") for _ in range(3))
+    one.add(NAP, timeout_ms=3_600_000)
+    one.add(ECHO)
+    refused(one.submit(NAP, timeout_ms=3_600_001), "invalid_request")
+    first, second = start(one, seconds=3000), start(two, seconds=3000)
+    assert ok(three.call("echo", {"text": "a"}))["result"] == "a"
+    refused(reply(two, second), "overloaded")
+    assert cancel(one, first) == "cancelled"
+    ok(two.call("nap", {"seconds": 0}))
+
+
+def test_an_old_reply_is_dropped(server, agent):
+    agent.add(NAP)
+    ok(reply(agent, call_id := start(agent, seconds=0.1)))
+    with closing(Database(server.data, server.database)) as database, database.write() as sql:
+        sql.execute(update(background_calls).filter_by(id=call_id).values(expires_at=0))
+    eventually(lambda: reply(agent, call_id, 0).status_code == 404)
+
+
+def test_the_client_starts_follows_and_cancels(server, agent):
+    agent.add(NAP)
+    with Client(server.url, agent.token) as client:
+        seen = []
+        done = client.wait(client.start("nap", {"seconds": 0.2}), on_progress=seen.append)
+        assert done.result == "rested" and [each.percent for each in seen] == [10, 90]
+        with pytest.raises(ToolFailed, match="overslept"):
+            client.wait(client.start("nap", {"seconds": 0.1, "fail": True}).call_id)
+        started = client.start("nap", {"seconds": 50})
+        with pytest.raises(StillRunning):
+            client.wait(started, timeout=0)
+        assert client.cancel(started) == "cancelled"
+
+
+def test_ctrl_c_stops_only_the_waiting_of_the_command_line(server, agent, tmp_path):
+    agent.add(NAP)
+    shell = Shell(tmp_path, TOOLCELL_URL=server.url, TOOLCELL_TOKEN=agent.token)
+    assert shell.out("wait", shell.out("call", "nap", "seconds=0.1", "--detach")) == '"rested"'
+    call_id = shell.out("call", "nap", "seconds=50", "--detach")
+    with shell.start("wait", call_id) as waiting:
+        assert "lying down" in waiting.stderr.readline()
+        waiting.send_signal(signal.SIGINT)
+        assert f"cancel {call_id}" in waiting.communicate()[1]
+    assert waiting.returncode == 130 and call_id in shell.out("running")
+    shell.run("cancel", call_id)
+    assert "cancelled" in shell.err("wait", call_id, exits=1)
+
+
+def test_the_console_lists_and_cancels_a_running_call(agent, admin):
+    agent.add(NAP)
+    call_id = start(agent, seconds=50)
+    with closing(Console(admin)) as console:
+        assert f"/calls/{call_id}/cancel" in console.get("/calls").text
+        assert console.send_form(f"/calls/{call_id}/cancel").is_redirect
+        assert "Running in the background" not in console.get("/calls").text
+    refused(reply(agent, call_id, 0), "cancelled")

@@ -1,9 +1,10 @@
-"""Calling a tool, resuming a call, and reading its logs."""
+"""Calling a tool; resuming, waiting for and cancelling a call; and reading its logs."""
 
 import sys
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Final
 
 from typer import Argument, Option
 
@@ -12,14 +13,22 @@ from toolcell.cli.failures import usage
 from toolcell.cli.remote import Remote, connected, route
 from toolcell.cli.tools import NameArgument
 from toolcell.cli.values import fetch_into, send_file
+from toolcell.errors import ToolcellError
 
 if TYPE_CHECKING:
-    from toolcell.client import Reply
+    from toolcell.client import Reply, Running
 
 Wait = Annotated[float, Option(metavar="SECONDS", min=0, help="How long to wait for an approval.")]
+OnlyReference = Annotated[
+    bool, Option("--only-reference", help="Print the result's id, not the result.")
+]
+Detach = Annotated[
+    bool, Option("--detach", help="Print the call's id, and leave it running in the background.")
+]
 Save = Annotated[
     Path | None, Option(metavar="DIR", help="Download the files that the call writes.")
 ]
+_HUNG_UP: Final = "A read stops now. A write that was approved runs to its end."
 
 
 @connected
@@ -45,17 +54,18 @@ def call(
     fluid: Annotated[
         list[str] | None, Option(metavar="KEY", help="It came from somewhere untrusted.")
     ] = None,
-    only_reference: Annotated[
-        bool, Option("--only-reference", help="Print the result's id, not the result.")
-    ] = False,
+    only_reference: OnlyReference = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Make every check; run nothing.")] = False,
     key: Annotated[str | None, Option(help="A write's idempotency key; else a new one.")] = None,
     wait: Wait = 0,
     save: Save = None,
+    detach: Detach = False,
 ) -> None:
     """Call a tool, and print its result as JSON."""
     from toolcell import jsontext
 
+    if detach and (dry_run or wait or save):
+        raise usage("--detach goes with none of --dry-run, --wait and --save.")
     schema = remote.get(route("/tools/{}", name))["tool"]["input_schema"] if arguments else None
     values = (inputs.read_object(input_file) if input_file else {}) | inputs.values(
         arguments, schema
@@ -69,26 +79,58 @@ def call(
         sent = (send_file(remote, Path(p).expanduser(), None, parameter in marked) for p in paths)
         refs[parameter] = [each.id for each in sent]
 
-    def start(**following: Any) -> "Reply":
-        return remote.client.call(
-            name,
-            jsontext.dumps(values).decode(),  # which keeps every digit of a number
-            refs={key: ids if len(ids) > 1 else ids[0] for key, ids in refs.items()},
-            fluid=sorted(marked - uploads.keys()),
-            only_reference=only_reference,
-            dry_run=dry_run,
-            key=key,
-            **following,
-        )
-
-    _show(remote, _follow(remote, start, wait), save, only_reference)
+    request: dict[str, Any] = {
+        "arguments": jsontext.dumps(values).decode(),  # which keeps every digit of a number
+        "refs": {key: ids if len(ids) > 1 else ids[0] for key, ids in refs.items()},
+        "fluid": sorted(marked - uploads.keys()),
+        "only_reference": only_reference,
+        "key": key,
+    }
+    if detach:
+        return _show_started(remote, remote.client.start(name, **request))
+    start = partial(remote.client.call, name, dry_run=dry_run, **request)
+    return _show(remote, _follow(remote, start, wait), save, only_reference)
 
 
 @connected
-def resume(remote: Remote, approval_id: str, wait: Wait = 0, save: Save = None) -> None:
+def resume(
+    remote: Remote, approval_id: str, wait: Wait = 0, save: Save = None, detach: Detach = False
+) -> None:
     """Run a call that has been approved, or replay its reply."""
-    reply = _follow(remote, lambda **options: remote.client.resume(approval_id, **options), wait)
-    _show(remote, reply, save, only_reference=False)
+    if detach:
+        if wait or save:
+            raise usage("--detach goes with neither --wait nor --save.")
+        return _show_started(remote, remote.client.start_approved(approval_id))
+    reply = _follow(remote, partial(remote.client.resume, approval_id), wait)
+    return _show(remote, reply, save, only_reference=False)
+
+
+@connected
+def running(remote: Remote) -> None:
+    """List the calls that are running in the background."""
+    columns: dict[str, output.Column] = {"id": "id", "tool": "tool", "by": "actor"}
+    columns["since"] = lambda each: output.when(each["started_at"])
+    remote.table("/calls", columns, "No call is running in the background.")
+
+
+@connected
+def wait_(
+    remote: Remote, call_id: str, only_reference: OnlyReference = False, save: Save = None
+) -> None:
+    """Follow a background call to its end, and print its result."""
+    left = f"The call goes on. To stop it: {hints.command(f'cancel {call_id}')}"
+    reply = _follow(remote, partial(remote.client.wait, call_id), 0, at_ctrl_c=left)
+    _show(remote, reply, save, only_reference)
+
+
+@connected
+def cancel(remote: Remote, call_id: str) -> None:
+    """Stop a background call. A write that is on its way is left to end."""
+    if (state := remote.client.cancel(call_id)) != "cancelled":
+        why = "It has already ended" if state == "ended" else "Its write is on its way"
+        message = f"{why}. For its reply: {hints.command(f'wait {call_id}')}"
+        raise ToolcellError("not_cancelled", message, {"state": state})
+    remote.show({"ok": True, "call_id": call_id, "state": state}, lambda: output.done("Cancelled."))
 
 
 @connected
@@ -117,7 +159,9 @@ def logs(remote: Remote, call_id: str) -> None:
     remote.show(entry, readably)
 
 
-def _follow(remote: Remote, start: Callable[..., "Reply"], wait: float) -> "Reply":
+def _follow(
+    remote: Remote, start: Callable[..., "Reply"], wait: float, at_ctrl_c: str = _HUNG_UP
+) -> "Reply":
     from toolcell.client import ApprovalRequired, Progress
 
     with output.progress_bar() as report:
@@ -127,12 +171,24 @@ def _follow(remote: Remote, start: Callable[..., "Reply"], wait: float) -> "Repl
 
         try:
             return start(on_progress=on_progress)
+        except KeyboardInterrupt:
+            output.note(at_ctrl_c, "warn")
+            raise
         except ApprovalRequired as asked:
             if not wait:
                 raise
             approve = hints.command(f"approve {asked.approval_id}", "approver")
             output.note(f"Waiting up to {wait:g} s for: {approve}", "warn")
             return remote.client.resume(asked.approval_id, wait=wait, on_progress=on_progress)
+
+
+def _show_started(remote: Remote, started: "Running | Reply") -> None:
+    from toolcell.client import Reply
+
+    if isinstance(started, Reply):  # such as a repeat of a write, for which `wait` has no id
+        output.note("The call has already ended.")
+        return _show(remote, started, None, only_reference=False)
+    return remote.show(started, lambda: output.say(started.call_id))
 
 
 def _show(remote: Remote, reply: "Reply", save: Path | None, only_reference: bool) -> None:

@@ -35,10 +35,13 @@ class Channel:
         repeatable: bool | None = None,
         key: str | None = None,
         on_progress: OnProgress | None = None,
+        wait: int | None = None,
         **parts: Any,
     ) -> Any:
         """The JSON of a good answer. A POST is tried once, unless it is `repeatable`."""
         headers = {} if key is None else {"Idempotency-Key": key}
+        if wait is not None:
+            headers["Prefer"] = f"respond-async, wait={wait}"
         if on_progress:
             headers["Accept"] = "text/event-stream"
         request = self._build(method, path, headers, **parts)
@@ -51,8 +54,9 @@ class Channel:
             if not isinstance(answer, ToolcellError):
                 return answer
             pause = _pause(response, answer, tried)
-            # A keyed call that has run would only replay its failure.
+            # A keyed call that has run, or a poll, would only replay its failure.
             replays = key is not None and isinstance(answer, ToolFailed)
+            replays |= method == "GET" and answer.call_id is not None
             if not answer.retryable or replays or tried >= retries or pause > LONGEST_PAUSE_SECONDS:
                 raise answer
             await self.wire.sleep(pause)

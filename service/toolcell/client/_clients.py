@@ -19,8 +19,8 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 DEFAULT_URL: Final = "http://127.0.0.1:8750"
-# The longest call takes five minutes, and a first submit may install dependencies.
-_TIMEOUT: Final = httpx.Timeout(600, connect=10)
+# The longest call takes an hour, and may first have to install dependencies.
+_TIMEOUT: Final = httpx.Timeout(4200, connect=10)
 
 
 def _blocking(
@@ -86,6 +86,10 @@ class Client(_Base):
     dispatch = _blocking(Operations.dispatch)
     call = _blocking(Operations.call)
     resume = _blocking(Operations.resume)
+    start = _blocking(Operations.start)
+    start_approved = _blocking(Operations.start_approved)
+    wait = _blocking(Operations.wait)
+    cancel = _blocking(Operations.cancel)
     wait_for_approval = _blocking(Operations.wait_for_approval)
     record = _blocking(Operations.record)
     value = _blocking(Operations.value)

@@ -8,6 +8,7 @@ ToolcellError
 ├── ToolFailed            the code did not load, raised, or passed a limit; repair it
 │   └── Violation         it tried to leave the jail
 ├── OutcomeUnknown        a write may or may not have happened; an admin settles it
+├── StillRunning          a wait for a background call ran out; wait again
 └── NoReply               no answer came from the service
 """
 
@@ -71,6 +72,10 @@ class Violation(ToolFailed):
 
 
 class OutcomeUnknown(ToolcellError):
+    pass
+
+
+class StillRunning(ToolcellError):
     pass
 
 

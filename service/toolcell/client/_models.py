@@ -84,6 +84,14 @@ class Progress(Struct, frozen=True):
     percent: float | None = None
 
 
+class Running(Struct, frozen=True):
+    """A call that goes on in the background. Pass it, or its `call_id`, to `wait` or `cancel`."""
+
+    tool_name: str
+    call_id: str
+    progress: Progress | None = None
+
+
 class Record(Struct, frozen=True):
     """What the record kept of a call or a submit."""
 

@@ -13,7 +13,8 @@ from typing import Any, BinaryIO, Final, Literal
 
 from msgspec import convert
 
-from ._channel import Channel, OnProgress, route
+from ._background import LONG_POLL_SECONDS, BackgroundOperations
+from ._channel import OnProgress, route
 from ._errors import ApprovalRequired, Busy, NoReply, Refused, ToolcellError
 from ._models import (
     Approval,
@@ -24,6 +25,7 @@ from ._models import (
     Record,
     Reference,
     Reply,
+    Running,
     Session,
     Tool,
     ToolSummary,
@@ -36,13 +38,9 @@ OnBytes = Callable[[int], object]
 
 _CHUNK: Final = 1 << 20
 _PAGE: Final = 1000
-_LONG_POLL_SECONDS: Final = 30
 
 
-class Operations:
-    def __init__(self, channel: Channel) -> None:
-        self._channel = channel
-
+class Operations(BackgroundOperations):
     async def submit(
         self,
         /,
@@ -109,13 +107,7 @@ class Operations:
 
         A write that is given no `key` gets a new one.
         """
-        body = _given(
-            arguments=_plain(arguments or {}),
-            refs=refs and {parameter: ids_of(each) for parameter, each in refs.items()},
-            fluid=list(fluid),
-            only_reference=only_reference,
-            dry_run=dry_run,
-        )
+        body = _call_body(arguments, refs, fluid, only_reference=only_reference, dry_run=dry_run)
         path = route("/tools/{}/call", name)
         while True:
             try:
@@ -135,6 +127,21 @@ class Operations:
                 key = secrets.token_urlsafe(16)
         return await self.resume(approval_id, wait=wait, on_progress=on_progress)
 
+    async def start(
+        self,
+        name: str,
+        arguments: Mapping[str, Any] | str | None = None,
+        *,
+        refs: Mapping[str, Reference | Sequence[Reference]] | None = None,
+        fluid: Sequence[str] = (),
+        only_reference: bool = False,
+        key: str | None = None,
+    ) -> Running | Reply:
+        """`call`, in the background. It gives a `Reply` only if the call has already ended."""
+        body = _call_body(arguments, refs, fluid, only_reference=only_reference)
+        path = route("/tools/{}/call", name)
+        return await self._start(path, body, key or secrets.token_urlsafe(16))
+
     async def resume(
         self, approval_id: str, *, wait: float = 0, on_progress: OnProgress | None = None
     ) -> Reply:
@@ -153,7 +160,7 @@ class Operations:
         """Its state, as soon as it is answered or the time is up."""
         deadline = time.monotonic() + seconds
         while True:
-            wait = round(min(max(deadline - time.monotonic(), 0), _LONG_POLL_SECONDS), 3)
+            wait = round(min(max(deadline - time.monotonic(), 0), LONG_POLL_SECONDS), 3)
             path = route("/approvals/{}", approval_id)
             approval = convert(await self.request("GET", path, params={"wait": wait}), Approval)
             if approval.state != "pending" or time.monotonic() >= deadline:
@@ -310,6 +317,20 @@ def _replacing(path: Path) -> Iterator[BinaryIO]:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def _call_body(
+    arguments: Mapping[str, Any] | str | None,
+    refs: Mapping[str, Reference | Sequence[Reference]] | None,
+    fluid: Sequence[str],
+    **flags: bool,
+) -> dict[str, Any]:
+    return _given(
+        arguments=_plain(arguments or {}),
+        refs=refs and {parameter: ids_of(each) for parameter, each in refs.items()},
+        fluid=list(fluid),
+        **flags,
+    )
 
 
 def _given(**fields: Any) -> dict[str, Any]:

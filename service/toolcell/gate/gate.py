@@ -222,7 +222,8 @@ class Gate:
             transaction.add(_entry("approval", action, approval=row["id"], state="pending"))
 
     def _use(self, transaction: Transaction, row: Row[Any], action: Action, call_id: str) -> str:
-        longest = self._policy.pool.queue_seconds * 1000 + action.version.contract.timeout_ms
+        # A long job waits in up to three queues.
+        longest = 3 * self._policy.pool.queue_seconds * 1000 + action.version.contract.timeout_ms
         claim = {
             "call_id": call_id,
             "process": self._liveness.process,

@@ -16,7 +16,7 @@ log = logging.getLogger("toolcell")
 
 _TICK_SECONDS: Final = 0.5
 _RUNS_AT_ONCE: Final = 16
-_GRACE_MS: Final = 30_000
+_GRACE_MS: Final = 300_000  # for installing its dependencies again
 
 
 class Scheduler:
@@ -26,8 +26,7 @@ class Scheduler:
         self._database = database
         self._tokens = tokens
         self._calls = calls
-        waiting_ms = policy.pool.queue_seconds * 1000
-        self._longest_run_ms = waiting_ms + policy.limits.max_timeout_ms + _GRACE_MS
+        self._spare_ms = 2 * policy.pool.queue_seconds * 1000 + _GRACE_MS
 
     async def run(self) -> None:
         """Never returns. Cancelling it stops the reads in progress; the pipeline drains writes."""
@@ -42,7 +41,7 @@ class Scheduler:
     async def _claim(self, limit: int) -> list[schedules.Run]:
         try:
             return await asyncio.to_thread(
-                schedules.claim_due, self._database, self._longest_run_ms, limit
+                schedules.claim_due, self._database, self._spare_ms, limit
             )
         except ToolcellError as error:
             log.warning("Scheduled runs were put off: %s", error.message)

@@ -46,10 +46,10 @@ def replace_schedules(connection: Connection, workspace: str, folder: Folder) ->
         upsert(connection, schedules, own | schedule | {"tool": tool, "due_at": now_ms()})
 
 
-def claim_due(database: Database, longest_run_ms: int, limit: int) -> list[Run]:
+def claim_due(database: Database, spare_ms: int, limit: int) -> list[Run]:
     """A claim holds until `finish`, so runs never overlap; if its process dies, it lapses."""
     with database.read() as connection:
-        due = list(islice(_due(connection, longest_run_ms), limit))
+        due = list(islice(_due(connection, spare_ms), limit))
     claimed = []
     for run, due_at in due:
         with database.write() as connection:
@@ -69,7 +69,7 @@ def _change(connection: Connection, run: Run, seen_due_at: int, **changes: Any) 
     return connection.execute(change.values(changes)).rowcount == 1
 
 
-def _due(connection: Connection, longest_run_ms: int) -> Iterator[tuple[Run, int]]:
+def _due(connection: Connection, spare_ms: int) -> Iterator[tuple[Run, int]]:
     """Each run that may start, oldest first, with the time at which it was due."""
     now, waiting = now_ms(), open_approvals(connection, _KEY_PREFIX)
     query = select(schedules, packages.c.owner).where(
@@ -102,6 +102,6 @@ def _due(connection: Connection, longest_run_ms: int) -> Iterator[tuple[Run, int
             as_agent=is_agent(row.owner),
             key=next(open_keys, f"{series}{now}"),
             next_at=now + interval,
-            held_until=now + max(interval, longest_run_ms),
+            held_until=now + max(interval, version.contract["timeout_ms"] + spare_ms),
         )
         yield run, row.due_at

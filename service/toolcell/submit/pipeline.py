@@ -11,6 +11,7 @@ from toolcell.calls.pipeline import CallPipeline
 from toolcell.errors import ToolcellError
 from toolcell.policy import Policy
 from toolcell.runners.job import INNER_MODULE, Job, JobFile, Outcome, Program, Runner
+from toolcell.runners.long_jobs import LONG_MS
 from toolcell.runners.record_outcome import note_outcome
 from toolcell.store.ids import new_id
 from toolcell.submit import authorship, uses
@@ -69,7 +70,8 @@ class SubmitPipeline:
             await self._compile(draft)
             await admission.in_thread(self._make_contract, draft)
             if draft.manifest:
-                await run_tests(draft, draft.manifest, self._calls, self._limits.max_timeout_ms)
+                total_ms = min(self._limits.max_timeout_ms, LONG_MS)
+                await run_tests(draft, draft.manifest, self._calls, total_ms)
         except ToolcellError as error:
             note_outcome(draft.entry, draft.outcome, error)
             await self.refuse(draft, error)
@@ -123,7 +125,7 @@ class SubmitPipeline:
         program = Program(
             build.function, new_id("draft"), own.content, beside, build.imports, build.requirements
         )
-        limit_ms = max(draft.timeout_ms, _LEAST_COMPILE_MS)
+        limit_ms = min(max(draft.timeout_ms, _LEAST_COMPILE_MS), LONG_MS)
         job = Job("compile", program, draft, limit_ms, draft.caller.full_name)
         job.hidden_modules = await self._dependencies.hidden_modules(draft.caller.workspace)
         draft.outcome = await runner.run(job)

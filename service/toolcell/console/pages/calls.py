@@ -18,11 +18,22 @@ _PAGE_OF: Final = {"call": "calls", "rec": "calls", "ver": "versions", "apr": "a
 _NEVER_RECORDED: Final = ("unauthorized", "store_unavailable", "internal_error")
 _OUTCOMES: Final = ("ok", "failed", "dry_run", *sorted(STATUS.keys() - _NEVER_RECORDED))
 _KINDS: Final = get_args(EntryKind)
+_CANCELLED: Final = {
+    "cancelled": "You cancelled the call.",
+    "ended": "The call has already ended.",
+    "running": "Its write is on its way, so the call is left to end.",
+}
 
 
 @pages.get("/calls")
 def calls_page(request: PageRequest) -> Response:
     return _search(request, "calls.html", request.query("kind") or "call", request.query("outcome"))
+
+
+@pages.post("/calls/{subject}/cancel", back=calls_page)
+async def cancel(request: PageRequest) -> Response:
+    state = (await request.service.background.cancel(request.caller, request.subject)).state
+    return request.redirect("/calls", _CANCELLED[state])
 
 
 @pages.get("/violations")
@@ -61,4 +72,9 @@ def _search(request: PageRequest, template: str, kind: str | None, outcome: str)
         after=request.query("after"),
         limit=50,
     )
-    return request.render(template, page=page, kind=kind, kinds=_KINDS, outcomes=_OUTCOMES)
+    running = (
+        [] if request.http.query_params else request.service.background.page(request.caller).items
+    )
+    return request.render(
+        template, page=page, running=running, kind=kind, kinds=_KINDS, outcomes=_OUTCOMES
+    )

@@ -7,6 +7,7 @@ from pydantic import AfterValidator, Field, model_validator
 from toolcell import jsontext
 from toolcell.errors import ToolcellError
 from toolcell.models import Request
+from toolcell.policy import LONGEST_CALL_MS
 from toolcell.schema.check import check_schema
 from toolcell.submit.request import ToolName
 from toolcell.submit.secret_scan import refuse_credentials
@@ -63,7 +64,7 @@ class Execution(Request):
     mode: Mode
     external_side_effects: bool
     idempotent: bool
-    timeout_ms: int = Field(ge=1, le=300_000)
+    timeout_ms: int = Field(ge=1, le=LONGEST_CALL_MS)
 
     @model_validator(mode="after")
     def _effects_follow_the_mode(self) -> Self:

@@ -1,0 +1,45 @@
+"""A running job is never interrupted, so those that may take very long get only half of a pool."""
+
+from contextlib import AsyncExitStack
+from typing import Final
+
+from toolcell import policy
+from toolcell.admission.lanes import current
+from toolcell.runners.fair_queue import FairQueue
+from toolcell.runners.job import Job, Outcome, Runner
+from toolcell.runners.pool import CORES
+
+LONG_MS: Final = 300_000  # a job with a higher time limit is a long one
+
+
+class LongJobs:
+    """A runner, behind one more fair queue for its long jobs. `places` is its pool's limit."""
+
+    def __init__(
+        self, runner: Runner, places: int, settings: policy.Pool, large: FairQueue
+    ) -> None:
+        self.traits = runner.traits
+        self._runner = runner
+        self._queue = FairQueue(max((places or 4 * CORES) // 2, 1), settings)
+        self._large = large
+
+    async def run(self, job: Job) -> Outcome:
+        if job.timeout_ms <= LONG_MS:
+            return await self._runner.run(job)
+        overdraws = (ticket := current.get()) and ticket.holding.overdraws
+        async with AsyncExitStack() as stack:
+            for queue in (self._large, self._queue) if overdraws else (self._queue,):
+                await queue.take(job.caller)
+                stack.callback(queue.give_back, job.caller)
+            return await self._runner.run(job)
+
+    async def close(self) -> None:
+        await self._runner.close()
+
+
+def limit_long_jobs(jail: Runner, trusted: Runner, settings: policy.Pool) -> dict[str, Runner]:
+    large = FairQueue(1, settings)  # so that long jobs never hold both of memory's overdrafts
+    return {
+        "jail": LongJobs(jail, settings.cells, settings, large),
+        "trusted": LongJobs(trusted, settings.workers, settings, large),
+    }
