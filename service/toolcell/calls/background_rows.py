@@ -47,7 +47,7 @@ class BackgroundRows:
             "version_id": entry.version_id,
             "process": self._liveness.process,
             "started_at": now_ms() - call.duration_us // 1000,
-            "expires_at": now_ms() + call.job().timeout_ms + _GRACE_MS,
+            "expires_at": now_ms() + call.version.contract.timeout_ms + _GRACE_MS,
             "only_reference": call.sent.only_reference,
             "cancel": False,
             "reported": 0,

@@ -13,9 +13,8 @@ from toolcell.tools.contract import Contract, DeclaredError
 
 # Callers act on these codes, so a tool must not be able to pose as the gate or the jail.
 _RESERVED_CODES: Final = STATUS.keys() - {
-    "interrupted",
     *("invalid_request", "invalid_input", "invalid_output", "execution_failed"),
-    *("not_found", "forbidden", "timeout", "resource_limit"),
+    *("not_found", "forbidden", "timeout", "resource_limit", "interrupted"),
 }
 
 
