@@ -11,7 +11,7 @@ import httpx
 import httpx2
 import pytest
 
-from mcp import Client, StdioServerParameters
+from mcp import Client, MCPError, StdioServerParameters
 from support.mcp_client import connect, good, listed, manage
 from support.server import TOOLCELL, eventually, ok, refused
 
@@ -262,3 +262,11 @@ def test_the_bridge_names_a_bad_token_and_exits_with_its_input(server):
 def test_the_service_starts_without_loading_the_sdk():
     code = "import sys, toolcell.server; sys.exit('mcp' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+async def test_a_token_that_calls_no_tools_may_not_watch_their_listing(approver):
+    refused(approver.get("/mcp", headers={"Accept": "text/event-stream"}), "forbidden")
+    async with connect(approver, "auto") as client:
+        with pytest.raises(MCPError, match="may not call tools"):
+            async with client.listen(tools_list_changed=True):
+                pass

@@ -141,7 +141,7 @@ def test_each_table_is_queried_by_the_package_that_owns_it():
 
 
 def test_no_route_or_page_decides_what_a_caller_may_do():
-    routes = [name for name in SERVICE if name.startswith(("api.", "console.pages."))]
+    routes = [name for name in SERVICE if name.startswith(("api.", "console.pages.", "mcp."))]
     assert routes and [name for name in routes if calls_of(SERVICE[name], "require")] == []
 
 

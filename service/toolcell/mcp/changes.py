@@ -41,20 +41,20 @@ class Changes:
     async def watch(self, caller: Caller) -> AsyncIterator[bool]:
         """True for each change; False once it is watching, and then as a sign of life.
 
-        Ends when the token or the service does.
+        The first step raises for a caller who gets no listing. Later it ends quietly, when the
+        token or the service does.
         """
         wake = asyncio.Event()
         self._watchers.add(wake)
         try:
             listing = before = await self._service.definitions.listing(caller)
-            while not self._is_stopping():
-                yield listing != before
-                await wake.wait()
-                wake.clear()
-                async with admission.heavy_turn():  # one change can wake a thousand watchers
-                    await self._service.tokens.recheck(caller.token_id)
-                    before, listing = listing, await self._service.definitions.listing(caller)
-        except ToolcellError:
-            return
+            with suppress(ToolcellError):
+                while not self._is_stopping():
+                    yield listing != before
+                    await wake.wait()
+                    wake.clear()
+                    async with admission.heavy_turn():  # one change can wake a thousand watchers
+                        await self._service.tokens.recheck(caller.token_id)
+                        before, listing = listing, await self._service.definitions.listing(caller)
         finally:
             self._watchers.discard(wake)

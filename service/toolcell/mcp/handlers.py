@@ -108,8 +108,9 @@ class Handlers:
     async def _listen(
         self, context: Context, params: types.SubscriptionsListenRequestParams
     ) -> types.SubscriptionsListenResult:
+        watch = self._changes.watch(_caller(context))
         with protocol_errors():
-            _caller(context).require("call tools")
+            await anext(watch, None)  # so that no change after the acknowledgement is missed
         meta: Any = {SUBSCRIPTION_ID_META_KEY: context.request_id}
         wanted = params.notifications.tools_list_changed or None
         acknowledged = types.SubscriptionsAcknowledgedNotificationParams(
@@ -117,8 +118,6 @@ class Handlers:
         )
         changed = types.ToolListChangedNotification(params=types.NotificationParams(_meta=meta))
         send, request_id = context.session.send_notification, context.request_id
-        watch = self._changes.watch(_caller(context))
-        await anext(watch, None)  # so that no change after the acknowledgement is missed
         await send(types.SubscriptionsAcknowledgedNotification(params=acknowledged), request_id)
         async for has_changed in watch:
             if has_changed and wanted:

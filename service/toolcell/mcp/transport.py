@@ -21,7 +21,6 @@ from starlette.types import Message, Receive, Scope, Send
 
 from toolcell import jsontext
 from toolcell.api.routing import read_json
-from toolcell.caller import Caller
 from toolcell.errors import ToolcellError
 from toolcell.mcp.batch import check_batch, serve_batch
 from toolcell.mcp.changes import Changes
@@ -29,6 +28,7 @@ from toolcell.mcp.handlers import Handlers
 from toolcell.policy import MB
 from toolcell.service import Service
 
+_PING: Final = b": ping\n\n"
 _LIST_CHANGED: Final = b'data: {"jsonrpc":"2.0","method":"notifications/tools/list_changed"}\n\n'
 
 
@@ -61,9 +61,10 @@ class McpTransport:
         if request.method == "POST":
             await self._post(request, send, older)
         elif older and request.method == "GET" and _accepts_events(request):
-            scope["caller"].require("call tools")
+            watch = self._changes.watch(scope["caller"])
+            await anext(watch, None)  # while a refusal can still be sent
             headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
-            events = self._notifications(scope["caller"])
+            events = _notifications(watch)
             await StreamingResponse(events, 200, headers, "text/event-stream")(scope, receive, send)
         else:
             await self._sdk.handle_request(scope, receive, send)
@@ -96,9 +97,11 @@ class McpTransport:
         receive = _replaying(jsontext.dumps(message), request.receive)
         await self._sdk.handle_request({**scope, "headers": headers}, receive, send)
 
-    async def _notifications(self, caller: Caller) -> AsyncIterator[bytes]:
-        async for changed in self._changes.watch(caller):
-            yield _LIST_CHANGED if changed else b": ping\n\n"
+
+async def _notifications(watch: AsyncIterator[bool]) -> AsyncIterator[bytes]:
+    yield _PING
+    async for changed in watch:
+        yield _LIST_CHANGED if changed else _PING
 
 
 def _accepts_events(request: Request) -> bool:
