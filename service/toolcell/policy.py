@@ -35,7 +35,7 @@ class Limits(Section, frozen=True):
     inner_depth: Positive
 
 
-class Pool(Section, frozen=True):
+class PoolSection(Section, frozen=True):
     cells: ZeroOrMore
     workers: ZeroOrMore
     idle_seconds: Positive
@@ -100,7 +100,7 @@ class Dependencies(Section, frozen=True):
 
 class Policy(Section, frozen=True):
     limits: Limits
-    pool: Pool
+    pool: PoolSection
     quotas: Quotas
     docker: Docker
     quarantine: Quarantine

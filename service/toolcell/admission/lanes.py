@@ -39,7 +39,7 @@ current: Final[ContextVar["Ticket | None"]] = ContextVar("ticket", default=None)
 
 
 class Admission:
-    def __init__(self, settings: policy.Pool) -> None:
+    def __init__(self, settings: policy.PoolSection) -> None:
         self.memory = Memory()
         self.rate = RateLimit(settings.calls_per_minute)
         self._queue_seconds = settings.queue_seconds

@@ -25,7 +25,7 @@ class FairQueue:
     hold none, and the last eighth only to workspaces that hold none.
     """
 
-    def __init__(self, limit: int, settings: policy.Pool) -> None:
+    def __init__(self, limit: int, settings: policy.PoolSection) -> None:
         self._limit = limit
         self._settings = settings
         self._held: Counter[str] = Counter()  # by caller, and by workspace

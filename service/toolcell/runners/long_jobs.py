@@ -17,7 +17,7 @@ class LongJobs:
     """A runner, behind one more fair queue for its long jobs. `places` is its pool's limit."""
 
     def __init__(
-        self, runner: Runner, places: int, settings: policy.Pool, large: FairQueue
+        self, runner: Runner, places: int, settings: policy.PoolSection, large: FairQueue
     ) -> None:
         self.traits = runner.traits
         self._runner = runner
@@ -52,7 +52,9 @@ class LongJobs:
         await self._runner.close()
 
 
-def limit_long_jobs(jail: Runner, trusted: Runner, settings: policy.Pool) -> dict[str, Runner]:
+def limit_long_jobs(
+    jail: Runner, trusted: Runner, settings: policy.PoolSection
+) -> dict[str, Runner]:
     large = FairQueue(1, settings)  # so that long jobs never hold both of memory's overdrafts
     return {
         "jail": LongJobs(jail, settings.cells, settings, large),

@@ -52,7 +52,7 @@ class Pool(Generic[KindT, MemberT]):
     """
 
     def __init__(
-        self, start: Callable[[KindT], Awaitable[MemberT]], limit: int, settings: policy.Pool
+        self, start: Callable[[KindT], Awaitable[MemberT]], limit: int, settings: policy.PoolSection
     ) -> None:
         self._start = start
         self._limit = limit or 4 * CORES
