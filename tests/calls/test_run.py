@@ -56,6 +56,7 @@ def test_a_table_reads_as_pandas_shows_it_with_all_its_columns_and_digits(agent)
     assert shown.splitlines()[0].split() == [f"column_{n}" for n in range(25)]
     assert "12345678.25" in shown and shown.endswith("[999 rows x 25 columns]")
     assert len(shown.splitlines()) < 15
+    assert ok(agent.run(code + ", 1"))["result"] == [shown, 1]
 
 
 def test_open_figures_come_back_unless_the_code_saved_them(agent):
@@ -148,3 +149,28 @@ def test_bad_requests_are_refused_before_anything_runs(agent, approver):
     assert agent.run("#" * (1 << 21)).status_code == 413
     unknown = '# /// script\n# dependencies = "six"\n# ///\n1'
     assert "list of strings" in refused(agent.run(unknown), "definition_load_error")["message"]
+
+
+def test_a_missing_file_names_those_that_are_there(agent):
+    agent.upload("Orders 2026.csv", b"")
+    error = refused(agent.run("open('orders.csv')"), "execution_failed")
+    assert "the folder has Orders 2026.csv" in error["message"]
+
+
+def test_the_code_imports_from_the_folder_but_its_libraries_do_not(agent):
+    agent.upload("outer_helper.py", b"from inner_helper import N")
+    agent.upload("inner_helper.py", b"N = 3")
+    assert ok(agent.run("import outer_helper\nouter_helper.N"))["result"] == 3
+    by_a_library = "import pkgutil\npkgutil.resolve_name('inner_helper')"
+    assert "ModuleNotFoundError" in refused(agent.run(by_a_library), "execution_failed")["message"]
+
+
+def test_a_model_gets_the_start_and_the_end_of_much_output(agent):
+    def dispatch(**action):
+        return ok(agent.post("/dispatch", json={"name": "toolcell", "arguments": action}))
+
+    reply = dispatch(action="run", code="for n in range(9000): print(n)")
+    printed = reply["stdout"]
+    assert printed.startswith("0\n1\n") and printed.endswith("8999\n") and len(printed) < 17_000
+    assert "\n4500\n" not in printed and f"read {reply['call_id']}" in printed
+    assert "\n4500\n" in dispatch(action="read", id=reply["call_id"], offset=16_000)["text"]

@@ -16,6 +16,7 @@ from toolcell_jail.guest.results import display, pictures
 
 MODULE = "__main__"
 _LAST_VALUE = "__last_value__"
+_MOST_NAMES = 20
 _AWAIT = _ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
 
 
@@ -35,6 +36,7 @@ def run(head: dict[str, Any], body: bytes, channel: JobChannel) -> tuple[bytes, 
     if "warm_up" not in head:
         os.chdir(layout.FOLDER)
         pictures.move_to(layout.FOLDER)
+        sys.meta_path.append(_FolderFinder)
     value = _execute(code, scope)
     encoded = display.encode(value, head["max_result"])
     pictures.save_open_figures()
@@ -78,4 +80,33 @@ def _execute(code: CodeType, scope: dict[str, Any]) -> Any:
     except SystemExit as stop:  # as scripts end: `sys.exit(main())`
         if stop.code:
             raise
+    except FileNotFoundError as error:
+        if isinstance(error.strerror, str):  # which spares a turn of looking for the right name
+            error.strerror += f" (the folder has {_first_names()})"
+        raise
     return scope.pop(_LAST_VALUE, None)
+
+
+def _first_names() -> str:
+    names = sorted(os.listdir(layout.FOLDER))
+    more = f" and {len(names) - _MOST_NAMES} more" if len(names) > _MOST_NAMES else ""
+    return (", ".join(name[:60] for name in names[:_MOST_NAMES]) or "no files") + more
+
+
+class _FolderFinder:
+    """Lets the code import a module from the folder. No library can, or an upload that is named
+    after one of its optional imports would run unasked."""
+
+    @staticmethod
+    def find_spec(name: str, path: Any = None, target: Any = None) -> Any:
+        importer: Any = sys._getframe(1)
+        while importer and importer.f_globals.get("__name__", "").startswith("importlib"):
+            importer = importer.f_back
+        own = (f"{layout.TOOL}/", f"{layout.FOLDER}/")
+        if path is None and importer and importer.f_code.co_filename.startswith(own):
+            from importlib.util import spec_from_file_location
+
+            for file in (f"{layout.FOLDER}/{name}/__init__.py", f"{layout.FOLDER}/{name}.py"):
+                if os.path.isfile(file):
+                    return spec_from_file_location(name, file)
+        return None

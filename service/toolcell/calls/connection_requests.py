@@ -14,6 +14,7 @@ from toolcell.errors import ToolcellError
 from toolcell.policy import KB, MB
 from toolcell.provenance import labels
 from toolcell.schema import cpu_limit
+from toolcell.tools.version import RUN, Version
 
 
 class DryRunEnded(ToolcellError):
@@ -128,12 +129,18 @@ class ConnectionRequests:
         return preview | request.shown()
 
 
-def egress_advice(offers: list[Offer], named: tuple[str, ...]) -> str:
-    """How a tool that reached for the network could get what it wanted."""
+def egress_advice(offers: list[Offer], version: Version) -> str:
+    """How code that reached for the network could get what it wanted."""
+    named = version.contract.connections
     if not offers:
         return " An API is reached through a connection, and no admin has defined one yet."
     first_its_own = sorted(offers, key=lambda offer: offer.name not in named)
     listed = ", ".join(f"{offer.name} ({offer.base_url})" for offer in first_its_own[:20])
+    if version.name == RUN:
+        return (
+            f" An API is reached through a connection. These exist: {listed}. An admin has granted "
+            f"you {', '.join(named) or 'none'}. Call a URL under its base URL with requests."
+        )
     return (
         f" An API is reached through a connection. These exist: {listed}. Submit the tool with "
         '"connections": ["NAME"], and call a URL under that base URL with requests, httpx or '

@@ -260,7 +260,7 @@ class CallPipeline:
                 await call.run.explain(error)
         if error and is_own_violation(error) and error.details["kind"] == "egress":
             offers = await self._connections.offered(call.caller)
-            error.message += egress_advice(offers, call.version.contract.connections)
+            error.message += egress_advice(offers, call.version)
         return outcome
 
     async def _dry_run(

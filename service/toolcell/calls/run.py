@@ -28,16 +28,14 @@ class Run:
         caller: Caller,
         version: Version,
         rows: Sequence[RowBeside],
+        given: dict[str, File],
         most_files: int,
     ) -> None:
         self.version = version
         self.rows = rows  # its source and who wrote it, which commit with its entry
-        self.given: dict[str, File] = {}  # the folder as the run finds it
+        self.given = given  # the folder as the run finds it
         self._database, self._caller, self._most_files = database, caller, most_files
         self._folder = Folder.of(caller)
-
-    async def open_folder(self) -> None:
-        self.given = await self._database.query(self._folder.files)
 
     def job_files(self) -> tuple[JobFile, ...]:
         return tuple(JobFile(f.id, f.path, f.size, f.digest) for f in self.given.values())
@@ -90,10 +88,14 @@ class Run:
         return warnings[:20]
 
     async def explain(self, error: ToolcellError) -> None:
-        """Say why a name is gone, if one of the caller's earlier runs defined it."""
+        """Add what the author of one-off code must know to mend it."""
         name = error.details.get("name")
-        if not (isinstance(name, str) and name.isidentifier()):
-            return
+        if error.code == "fluid_to_static_sink" and error.details.get("target"):
+            error.message += " A run has none, so submit the code as a tool."
+        elif isinstance(name, str) and name.isidentifier():
+            await self._explain_name(error, name)
+
+    async def _explain_name(self, error: ToolcellError, name: str) -> None:
         word = rf"\b{name[:100]}\b"
         defines = re.compile(
             rf"{word}[\w ,)]{{0,100}}+(?::[^=\n]{{0,100}}+)?=(?!=)"

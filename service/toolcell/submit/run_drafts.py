@@ -1,7 +1,10 @@
 """From one-off code to the anonymous version that the call pipeline runs. It needs no compile."""
 
+import re
 import sys
+import time
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any, Final, TypeVar
 
@@ -15,6 +18,7 @@ from toolcell.errors import ToolcellError
 from toolcell.policy import KB, Policy
 from toolcell.provenance import labels
 from toolcell.provenance.files import run_source
+from toolcell.provenance.folders import Folder
 from toolcell.runners.job import INNER_MODULE
 from toolcell.schema.validate import Validator
 from toolcell.store.database import Database, upsert
@@ -35,6 +39,14 @@ T = TypeVar("T")
 
 _QUICK_TO_SCAN: Final = 8 * KB
 _NAME: Final = FILE.removesuffix(".py")
+_COMMENT_LINE: Final = re.compile(r"^#.*\n", re.MULTILINE)
+_PINS_SECONDS: Final = 300
+
+
+@dataclass(slots=True)
+class _Pins:
+    pins: tuple[str, ...] = ()
+    expires_at: float = 0
 
 
 class RunDrafts:
@@ -55,6 +67,7 @@ class RunDrafts:
             message = f"The code is larger than the limit of {limits.source_kb} KB."
             raise ToolcellError("invalid_request", message, status=413)
         text, warnings, imports, calculates = await _scan(_read, code)
+        calculates &= not request.refs
         source = text.encode()
         authorship = agent_wrote(caller, {source, source.lstrip(b"\n")})
         submission = Submission.model_construct(
@@ -63,12 +76,13 @@ class RunDrafts:
         try:
             await _scan(partial(refuse_credentials, where=FILE), source)
             timeout_ms = timeout_for(submission, None, limits)
-            pins = await self._pin(caller, submission, source, imports - {INNER_MODULE})
+            given = {} if calculates else await self._database.query(Folder.of(caller).files)
+            own = {name for name in imports if {f"{name}.py", f"{name}/__init__.py"} & given.keys()}
+            pins = await self._pin(caller, submission, imports - own - {INNER_MODULE})
         except ToolcellError:  # a person may later be asked to submit what was refused
             await admission.in_thread(self._store, authorship)
             raise
 
-        calculates &= not request.refs
         connections = () if calculates else await self._connections.granted_to_runs(caller)
         schema, validator = _signature(tuple(request.refs))
         # A write, since it may reach one. It needs a key and an approval only if it does.
@@ -94,20 +108,26 @@ class RunDrafts:
         )
         vars(version)["validator"] = validator  # as the cached property would, at far more cost
         most_files = self._policy.quotas.folder_files
-        run = Run(self._database, caller, version, [*rows, *authorship], most_files)
-        if not calculates:
-            await run.open_folder()
-        return run
+        return Run(self._database, caller, version, [*rows, *authorship], given, most_files)
 
     async def _pin(
-        self, caller: Caller, submission: Submission, source: bytes, imports: set[str]
+        self, caller: Caller, submission: Submission, imports: set[str]
     ) -> tuple[str, ...]:
-        if imports <= sys.stdlib_module_names and OPENING not in submission.source:
+        """As for a submit, but remembered: one run after another asks for the same libraries."""
+        imports, text = imports - sys.stdlib_module_names, submission.source
+        comments = "".join(_COMMENT_LINE.findall(text)) if OPENING in text else ""
+        if not (imports or comments):
             return ()
-        draft = Draft(caller, submission, PackageOptions(RUN))
-        draft.files = [DraftFile("tool", FILE, source, labels.submitted(marked_fluid=False))]
-        draft.authored_by = "agent"
-        return await self._dependencies.pin(draft, imports)
+        wanted = jsontext.digest(jsontext.dumps([sorted(imports), comments]))
+        # An admin's decision about a package empties this cache.
+        known = await self._database.cached(("pins", caller.workspace, wanted), lambda _: _Pins())
+        if known.expires_at < time.monotonic():
+            draft = Draft(caller, submission, PackageOptions(RUN))
+            own = DraftFile("tool", FILE, text.encode(), labels.submitted(marked_fluid=False))
+            draft.files, draft.authored_by = [own], "agent"
+            known.pins = await self._dependencies.pin(draft, imports)
+            known.expires_at = time.monotonic() + _PINS_SECONDS
+        return known.pins
 
     def _store(self, rows: list[RowBeside]) -> None:
         with self._database.write() as connection:

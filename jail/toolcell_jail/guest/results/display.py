@@ -23,7 +23,7 @@ def encode(value: Any, limit: int) -> tuple[bytes, list[str]]:
     encoder = Encoder(limit)
     if not _reads_better_as_text(value):
         try:
-            return encoder.encode(value), encoder.warnings
+            return encoder.encode(_with_members_as_text(value)), encoder.warnings
         except Refusal as refusal:
             if refusal.code != "invalid_output":
                 raise
@@ -43,6 +43,19 @@ def as_text(value: Any) -> str:
             if pandas.get_option(option) == pandas._config.config.get_default_val(option):
                 pandas.set_option(option, setting)
     return repr(value)
+
+
+def _with_members_as_text(value: Any) -> Any:
+    """For a last line such as `table.shape, table.head()`."""
+
+    def shown(member: Any) -> Any:
+        return as_text(member) if _reads_better_as_text(member) else member
+
+    if type(value) not in (tuple, list, dict) or len(value) > _MOST_ROWS:
+        return value
+    if isinstance(value, dict):
+        return {key: shown(member) for key, member in value.items()}
+    return list(map(shown, value))
 
 
 def _reads_better_as_text(value: Any) -> bool:
