@@ -1,4 +1,7 @@
-"""The `toolcell` command. Each command's module loads only when it is named, to start quickly."""
+"""The `toolcell` command. Each command's module loads only when it is named, to start quickly.
+
+A command that talks to the service says so by taking a `remote`; see `remote.connected`.
+"""
 
 import gc
 import importlib
@@ -46,16 +49,20 @@ class _LazyGroup(TyperGroup):
         if cmd_name not in _HOMES:
             self.commands = dict.fromkeys(_HOMES, self)  # the names, for "Did you mean ...?"
             return None
+        from toolcell.cli.remote import connected
+
         heading, module_name = _HOMES[cmd_name]
         module = importlib.import_module(f"{__name__}.{module_name}")
         name = cmd_name.replace("-", "_")
         found = getattr(module, name, None) or getattr(module, f"{name}_")
         holder = typer.Typer(add_completion=False)
         if isinstance(found, typer.Typer):
+            for each in found.registered_commands:
+                each.callback = each.callback and connected(each.callback)
             holder.add_typer(found, name=cmd_name, no_args_is_help=True, rich_help_panel=heading)
         else:
             own_class = getattr(found, "command_class", None)
-            holder.command(cmd_name, cls=own_class, rich_help_panel=heading)(found)
+            holder.command(cmd_name, cls=own_class, rich_help_panel=heading)(connected(found))
         return typer.main.get_group(holder).commands[cmd_name]
 
 

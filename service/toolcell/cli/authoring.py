@@ -13,7 +13,7 @@ from toolcell.cli import data_folder, hints, output, scaffold
 from toolcell.cli.failures import usage
 from toolcell.cli.options import Jail, Json, PolicyFile
 from toolcell.cli.packages import show_package
-from toolcell.cli.remote import Remote, connected
+from toolcell.cli.remote import Remote
 from toolcell.cli.sources import package_body, tool_body
 from toolcell.cli.submit_options import submit_options
 from toolcell.tools.contract import Mode
@@ -93,7 +93,6 @@ def check(
         raise Exit(1)
 
 
-@connected
 def push(
     remote: Remote,
     package: Annotated[Path, Argument(metavar="DIR", help="The folder that has package.toml.")],

@@ -10,7 +10,7 @@ from typer import Argument, Option
 
 from toolcell.cli import hints, inputs, output
 from toolcell.cli.failures import usage
-from toolcell.cli.remote import Remote, connected, route
+from toolcell.cli.remote import Remote, route
 from toolcell.cli.tools import NameArgument
 from toolcell.cli.values import fetch_into, send_file
 from toolcell.errors import ToolcellError
@@ -31,7 +31,6 @@ Save = Annotated[
 _HUNG_UP: Final = "A read stops now. A write that was approved runs to its end."
 
 
-@connected
 def call(
     remote: Remote,
     name: NameArgument,
@@ -92,7 +91,6 @@ def call(
     return _show(remote, _follow(remote, start, wait), save, only_reference)
 
 
-@connected
 def resume(
     remote: Remote, approval_id: str, wait: Wait = 0, save: Save = None, detach: Detach = False
 ) -> None:
@@ -105,7 +103,6 @@ def resume(
     return _show(remote, reply, save, only_reference=False)
 
 
-@connected
 def running(remote: Remote) -> None:
     """List the calls that are running in the background."""
     columns: dict[str, output.Column] = {"id": "id", "tool": "tool", "by": "actor"}
@@ -113,7 +110,6 @@ def running(remote: Remote) -> None:
     remote.table("/calls", columns, "No call is running in the background.")
 
 
-@connected
 def wait_(
     remote: Remote, call_id: str, only_reference: OnlyReference = False, save: Save = None
 ) -> None:
@@ -123,7 +119,6 @@ def wait_(
     _show(remote, reply, save, only_reference)
 
 
-@connected
 def cancel(remote: Remote, call_id: str) -> None:
     """Stop a background call. A write that is on its way is left to end."""
     if (state := remote.client.cancel(call_id)) != "cancelled":
@@ -133,7 +128,6 @@ def cancel(remote: Remote, call_id: str) -> None:
     remote.show({"ok": True, "call_id": call_id, "state": state}, lambda: output.done("Cancelled."))
 
 
-@connected
 def logs(remote: Remote, call_id: str) -> None:
     """Show the trace and logs of a call or a failed submit; to an admin, all of any entry."""
     entry = remote.get(route("/calls/{}", call_id))

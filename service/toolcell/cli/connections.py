@@ -8,7 +8,7 @@ from typer import Argument, Option, Typer
 
 from toolcell.cli import inputs, output
 from toolcell.cli.failures import usage
-from toolcell.cli.remote import Remote, connected, route
+from toolcell.cli.remote import Remote, route
 
 connection = Typer(help="Define connections to outside services, and grant them to tools.")
 
@@ -16,7 +16,6 @@ Grantee = Annotated[str, Argument(help="A tool's name, agent:NAME, or sessions_o
 
 
 @connection.command("list")
-@connected
 def list_connections(remote: Remote) -> None:
     """List the connections; for an admin, with their grants."""
     columns: dict[str, output.Column] = {"connection": "name", "url": "base_url"}
@@ -29,14 +28,12 @@ def list_connections(remote: Remote) -> None:
 
 
 @connection.command()
-@connected
 def show(remote: Remote, name: str) -> None:
     """Show a connection's routes and grants."""
     _show(remote, remote.get(route("/admin/connections/{}", name)))
 
 
 @connection.command("set")
-@connected
 def define(
     remote: Remote,
     name: str,
@@ -65,14 +62,12 @@ def define(
 
 
 @connection.command()
-@connected
 def remove(remote: Remote, name: str) -> None:
     """Delete a connection, with its credential and its grants."""
     remote.change("DELETE", route("/admin/connections/{}", name), done=f"Removed {name}.")
 
 
 @connection.command()
-@connected
 def grant(
     remote: Remote,
     name: str,
@@ -91,7 +86,6 @@ def grant(
 
 
 @connection.command()
-@connected
 def revoke(remote: Remote, name: str, grantee: Grantee) -> None:
     """Take a grant back."""
     grantee = ":".join(_kind_and_name(grantee))

@@ -8,7 +8,7 @@ from typer import Argument, Option, Typer, prompt
 
 from toolcell.cli import hints, inputs, output
 from toolcell.cli.failures import usage
-from toolcell.cli.remote import Remote, connected, route
+from toolcell.cli.remote import Remote, route
 
 NameArgument = Annotated[str, Argument(metavar="PACKAGE", help="The package's name.")]
 
@@ -39,7 +39,6 @@ def show_package(shown: dict[str, Any]) -> None:
 
 
 @package.command("list")
-@connected
 def list_packages(remote: Remote) -> None:
     """List the packages."""
     columns: dict[str, output.Column] = {
@@ -54,7 +53,6 @@ def list_packages(remote: Remote) -> None:
 
 
 @package.command()
-@connected
 def show(remote: Remote, name: NameArgument) -> None:
     """Show a package's tools, skills, settings and schedules."""
     answer = remote.get(route("/packages/{}", name))
@@ -62,28 +60,24 @@ def show(remote: Remote, name: NameArgument) -> None:
 
 
 @package.command()
-@connected
 def enable(remote: Remote, name: NameArgument) -> None:
     """Serve its tools and skills, and run its schedules."""
     remote.change("POST", route("/admin/packages/{}/enable", name), done=f"Enabled {name}.")
 
 
 @package.command()
-@connected
 def disable(remote: Remote, name: NameArgument) -> None:
     """Stop serving it. Nothing is lost."""
     remote.change("POST", route("/admin/packages/{}/disable", name), done=f"Disabled {name}.")
 
 
 @package.command()
-@connected
 def remove(remote: Remote, name: NameArgument) -> None:
     """Retire its tools, and delete its skills, settings and schedules."""
     remote.change("DELETE", route("/packages/{}", name), done=f"Removed {name}.")
 
 
 @package.command("set")
-@connected
 def configure(
     remote: Remote,
     name: NameArgument,
@@ -106,7 +100,6 @@ def configure(
     remote.change("PATCH", path, {"values": values}, done=f"Changed {', '.join(values)}.")
 
 
-@connected
 def skills(
     remote: Remote,
     name: Annotated[str | None, Argument(metavar="[PACKAGE/SKILL]", help="One to read.")] = None,
@@ -124,7 +117,6 @@ def skills(
     return remote.show(answer, lambda: output.block(name, answer["text"]))
 
 
-@connected
 def manifest(remote: Remote, tool: Annotated[str, Argument(metavar="NAME")]) -> None:
     """Print a tool's portable manifest, to save as NAME.tool.json."""
     document = remote.get(route("/tools/{}/manifest", tool))

@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec
+from typing import TYPE_CHECKING, Any
 
 from toolcell.cli import data_folder, options, output
 from toolcell.cli.failures import usage
@@ -15,8 +15,6 @@ from toolcell.errors import ToolcellError
 
 if TYPE_CHECKING:
     from toolcell.client import Client
-
-P = ParamSpec("P")
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,8 +61,11 @@ def route(template: str, *names: object) -> str:
     return route(template, *names)
 
 
-def connected(command: Callable[Concatenate[Remote, P], None]) -> Callable[..., None]:
-    """Give a command the shared options, and a `Remote` made from them as its first argument."""
+def connected(command: Callable[..., None]) -> Callable[..., None]:
+    """If a command takes a `remote`, give it the shared options, and a `Remote` made from them."""
+    own_parameters = dict(inspect.signature(command).parameters)
+    if own_parameters.pop("remote", None) is None:
+        return command
 
     def run(
         *,
@@ -79,12 +80,11 @@ def connected(command: Callable[Concatenate[Remote, P], None]) -> Callable[..., 
             chosen.service = ("--url", url)
         elif data and not url:
             chosen.service = ("--data", str(data.absolute()))
-        work: Callable[..., None] = command
         with open_client(*access(url, data, role), role) as client:
-            work(Remote(client, role, as_json), **own)
+            command(remote=Remote(client, role, as_json), **own)
 
     shared = list(inspect.signature(run).parameters.values())[:-1]
-    parameters = [*list(inspect.signature(command).parameters.values())[1:], *shared]
+    parameters = [*own_parameters.values(), *shared]
     functools.update_wrapper(run, command)
     run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     run.__annotations__ = {each.name: each.annotation for each in parameters}

@@ -7,7 +7,7 @@ from typer import Argument, Option
 from toolcell.cli import output
 from toolcell.cli.approvals import APPROVAL_COLUMNS
 from toolcell.cli.options import Limit, Reason
-from toolcell.cli.remote import Remote, connected, route
+from toolcell.cli.remote import Remote, route
 from toolcell.cli.settings import DEPENDENCY_COLUMNS
 from toolcell.cli.tools import VersionArgument, find_version, label_of, summary_of
 
@@ -36,7 +36,6 @@ _ENTRY_COLUMNS: Final[dict[str, output.Column]] = {
 }
 
 
-@connected
 def review(remote: Remote, limit: Limit = 20) -> None:
     """Show all that awaits a decision."""
     inbox = remote.get("/admin/inbox", limit=limit)
@@ -55,7 +54,6 @@ def review(remote: Remote, limit: Limit = 20) -> None:
     remote.show(inbox, readably)
 
 
-@connected
 def diff(
     remote: Remote,
     named: VersionArgument,
@@ -69,7 +67,6 @@ def diff(
     remote.show(answer, lambda: output.block(label_of(tool), text, diff=True))
 
 
-@connected
 def endorse(
     remote: Remote,
     named: Annotated[
@@ -86,31 +83,26 @@ def endorse(
     return remote.show(answer, lambda: output.say(answer["provenance"]["value_id"]))
 
 
-@connected
 def quarantine(remote: Remote, named: VersionArgument, reason: Reason = "") -> None:
     """Stop a version from running."""
     _decide(remote, named, "quarantine", "Quarantined {}.", reason=reason)
 
 
-@connected
 def release(remote: Remote, named: Exact, reason: Reason = "") -> None:
     """Let a quarantined version run again, and clear its tool's flag."""
     _decide(remote, named, "release", "Released {}.", reason=reason)
 
 
-@connected
 def pin(remote: Remote, named: VersionArgument) -> None:
     """Keep a tool among the few that MCP lists."""
     _decide(remote, named, "pin", "Pinned {}.")
 
 
-@connected
 def unpin(remote: Remote, named: VersionArgument) -> None:
     """Leave a tool to be found by search."""
     _decide(remote, named, "unpin", "Unpinned {}.")
 
 
-@connected
 def taint(
     remote: Remote,
     node_id: Annotated[str, Argument(metavar="ID", help="Of a value or file.")],
@@ -121,7 +113,6 @@ def taint(
     remote.change("POST", route("/admin/taint/{}", node_id), {"reason": reason}, done=done)
 
 
-@connected
 def violations(remote: Remote, tool: OfTool = None, limit: Limit = 50) -> None:
     """List attempts to leave the jail, with their targets."""
     columns: dict[str, output.Column] = _ENTRY_COLUMNS | {
@@ -131,7 +122,6 @@ def violations(remote: Remote, tool: OfTool = None, limit: Limit = 50) -> None:
     remote.table("/admin/violations", columns, "No violations.", limit, tool=tool)
 
 
-@connected
 def calls(
     remote: Remote,
     tool: OfTool = None,
@@ -148,7 +138,6 @@ def calls(
     remote.table("/admin/calls", columns, "No calls.", limit, **wanted)
 
 
-@connected
 def record(
     remote: Remote,
     kind: Annotated[str, Argument(help="Such as submit, approval, token or slot.")],

@@ -9,7 +9,7 @@ from typer import Argument, Exit, Option, Typer
 
 from toolcell.cli import data_folder, hints, inputs, output
 from toolcell.cli.options import Data, DatabaseUrl, Jail, Json, PolicyFile, Url
-from toolcell.cli.remote import Remote, access, connected, open_client, route
+from toolcell.cli.remote import Remote, access, open_client, route
 
 audit = Typer(help="Check the record, sign checkpoints, and export provenance.")
 
@@ -139,7 +139,6 @@ def make_checkpoint(data: Data = None, database: DatabaseUrl = None, as_json: Js
 
 
 @audit.command()
-@connected
 def export(
     remote: Remote,
     node_id: Annotated[str, Argument(metavar="ID", help="Of a value, file, call or version.")],

@@ -6,7 +6,7 @@ from typer import Argument, Option, Typer
 
 from toolcell.cli import data_folder, inputs, output
 from toolcell.cli.options import Data, DatabaseUrl, Json, Limit, Role
-from toolcell.cli.remote import Remote, connected, route
+from toolcell.cli.remote import Remote, route
 
 token = Typer(help="Make, list and revoke tokens.")
 slot = Typer(help="Bind static slots, and keep their allow-lists.")
@@ -63,7 +63,6 @@ def create_token(
 
 
 @token.command("request")
-@connected
 def request_token(
     remote: Remote, role: RoleOption, name: NameOption, expires_in: ExpiresIn = None
 ) -> None:
@@ -73,7 +72,6 @@ def request_token(
 
 
 @token.command("list")
-@connected
 def list_tokens(remote: Remote, limit: Limit = 1000) -> None:
     """List tokens, without their secrets."""
     columns: dict[str, output.Column] = {
@@ -88,14 +86,12 @@ def list_tokens(remote: Remote, limit: Limit = 1000) -> None:
 
 
 @token.command("revoke")
-@connected
 def revoke_token(remote: Remote, token_id: str) -> None:
     """End a token, and the sessions that it opened."""
     remote.change("DELETE", route("/admin/tokens/{}", token_id), done=f"Revoked {token_id}.")
 
 
 @slot.command("list")
-@connected
 def list_slots(remote: Remote) -> None:
     """List the rules."""
     columns: dict[str, output.Column] = {
@@ -106,7 +102,6 @@ def list_slots(remote: Remote) -> None:
 
 
 @slot.command("bind")
-@connected
 def bind_slot(remote: Remote, name: Slot, value: str, typed: Typed = False) -> None:
     """Fill a slot in every call, and hide it from the model."""
     rule = {"value": inputs.parse_json(value, "The value") if typed else value}
@@ -114,7 +109,6 @@ def bind_slot(remote: Remote, name: Slot, value: str, typed: Typed = False) -> N
 
 
 @slot.command("allow")
-@connected
 def allow_in_slot(remote: Remote, name: Slot, values: list[str], typed: Typed = False) -> None:
     """Set the exact values among which an agent may choose. This replaces the slot's rule."""
     allowed = [inputs.parse_json(each, repr(each)) for each in values] if typed else values
@@ -123,14 +117,12 @@ def allow_in_slot(remote: Remote, name: Slot, values: list[str], typed: Typed = 
 
 
 @slot.command("clear")
-@connected
 def clear_slot(remote: Remote, name: Slot) -> None:
     """Remove a slot's rule."""
     remote.change("DELETE", route("/admin/slots/{}", name), done=f"Cleared {name}.")
 
 
 @dependency.command("list")
-@connected
 def list_dependencies(remote: Remote) -> None:
     """List those that tools have asked for, or that an admin has decided on."""
     columns = DEPENDENCY_COLUMNS | {"stopped tools": "stopped_tools"}
@@ -138,14 +130,12 @@ def list_dependencies(remote: Remote) -> None:
 
 
 @dependency.command("allow")
-@connected
 def allow_dependency(remote: Remote, name: str) -> None:
     """Let tools use it."""
     remote.change("POST", route("/admin/dependencies/{}/allow", name), done=f"Allowed {name}.")
 
 
 @dependency.command("deny")
-@connected
 def deny_dependency(remote: Remote, name: str) -> None:
     """Refuse it, and stop the tools that use it."""
     answer = remote.send("POST", route("/admin/dependencies/{}/deny", name), None)
@@ -154,7 +144,6 @@ def deny_dependency(remote: Remote, name: str) -> None:
     remote.show(answer, lambda: output.done(f"Denied {name}. {outcome}"))
 
 
-@connected
 def webhook_secret(remote: Remote) -> None:
     """Print the secret that signs the approval webhook."""
     answer = remote.get("/admin/webhook")

@@ -10,7 +10,7 @@ from typer import Argument, Option, Typer
 from toolcell.cli import inputs, output
 from toolcell.cli.failures import usage
 from toolcell.cli.options import Limit
-from toolcell.cli.remote import Remote, connected, route
+from toolcell.cli.remote import Remote, route
 
 if TYPE_CHECKING:
     from toolcell.client import File
@@ -18,7 +18,6 @@ if TYPE_CHECKING:
 session = Typer(help="Open and end sessions (--as host).")
 
 
-@connected
 def upload(
     remote: Remote,
     path: Annotated[Path, Argument(help="- is stdin, which needs --name.")],
@@ -30,7 +29,6 @@ def upload(
     remote.show({"ok": True, "file": file}, lambda: output.say(file.id))
 
 
-@connected
 def download(
     remote: Remote,
     file_id: str,
@@ -48,7 +46,6 @@ def download(
     remote.show({"ok": True, "file": file, "saved": str(saved)}, lambda: output.done(about))
 
 
-@connected
 def files(remote: Remote, limit: Limit = 1000) -> None:
     """List the uploads and output files that you may delete, oldest first."""
     columns: dict[str, output.Column] = {
@@ -60,7 +57,6 @@ def files(remote: Remote, limit: Limit = 1000) -> None:
     remote.table("/files", columns, "No files.", limit)
 
 
-@connected
 def delete(remote: Remote, file_ids: Annotated[list[str], Argument(metavar="FILE_ID...")]) -> None:
     """Delete the contents of files. Their lineage stays."""
     deleted = [remote.client.delete_file(each) for each in file_ids]
@@ -68,7 +64,6 @@ def delete(remote: Remote, file_ids: Annotated[list[str], Argument(metavar="FILE
     remote.show({"ok": True, "files": deleted}, lambda: output.done(about))
 
 
-@connected
 def value(remote: Remote, value_id: str) -> None:
     """Print an earlier result."""
     found = remote.get(route("/values/{}", value_id))
@@ -77,7 +72,6 @@ def value(remote: Remote, value_id: str) -> None:
         output.note(", ".join(found["provenance"]["labels"]) or "no labels")
 
 
-@connected
 def lineage(
     remote: Remote,
     node_id: Annotated[str, Argument(metavar="ID", help="Of a value, file, call or version.")],
@@ -98,7 +92,6 @@ def lineage(
 
 
 @session.command("open")
-@connected
 def open_session(
     remote: Remote,
     bind: Annotated[
@@ -114,7 +107,6 @@ def open_session(
 
 
 @session.command("end")
-@connected
 def end_session(remote: Remote, session_id: str) -> None:
     """End a session now."""
     remote.change("DELETE", route("/sessions/{}", session_id), done=f"Ended {session_id}.")
