@@ -73,7 +73,7 @@ class Execution(Request):
         return self
 
 
-class Approval(Request):
+class ApprovalRule(Request):
     required: bool
     reason: str | None = None
 
@@ -86,7 +86,7 @@ class Result(Request):
     of_success: JsonSchema = Field(alias="schema")
 
 
-class Error(Request):
+class ErrorDeclaration(Request):
     code: str = Field(min_length=1, max_length=100)
     retryable: bool
     description: str
@@ -108,10 +108,10 @@ class Manifest(Request):
     schema_version: Literal["1.0"]
     function: Function
     execution: Execution
-    approval: Approval = Approval(required=False)
+    approval: ApprovalRule = ApprovalRule(required=False)
     idempotency: Idempotency = Idempotency(required=False)
     result: Result
-    errors: list[Error] = Field(min_length=1)
+    errors: list[ErrorDeclaration] = Field(min_length=1)
     tests: list[Example] = Field(min_length=2, max_length=MAX_TESTS)
 
     @model_validator(mode="after")
