@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from toolcell import jsontext
 from toolcell.errors import STATUS, ToolcellError
 from toolcell.schema.compare import disagreement
-from toolcell.schema.tree import Schema, types_of
+from toolcell.schema.tree import parameters_of, types_of
 from toolcell.submit.manifest.model import Manifest
 from toolcell.tools.contract import Contract, DeclaredError
 
@@ -60,7 +60,7 @@ def _parameters(manifest: Manifest, coded: Contract) -> dict[str, Any]:
     """The manifest's, with the code's defaults, which an approver must see as they are."""
     schema = _bare(manifest.function.parameters)
     properties, required = dict(schema["properties"]), list(schema["required"])
-    for name, part in Schema(coded.input_schema).start().children("properties").items():
+    for name, part in parameters_of(coded.input_schema).items():
         if (stated := properties.get(name)) is None:
             continue
         default = part.keywords.get("default", ...)
