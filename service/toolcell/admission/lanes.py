@@ -5,6 +5,7 @@ fact. While other callers are active, a caller rests after its work, in proporti
 """
 
 import asyncio
+import ctypes
 import gc
 import os
 import time
@@ -34,6 +35,7 @@ STARTING_BESIDE_OTHERS: Final = max((os.cpu_count() or 1) // 2, 2)
 STARTING_ALONE: Final = 2 * STARTING_BESIDE_OTHERS
 OPEN_REQUESTS: Final = 2000  # of one caller
 UNREAD_BYTES: Final = 64 * policy.MB  # of replies to one caller
+_LIBC: Final = ctypes.CDLL(None)
 
 current: Final[ContextVar["Ticket | None"]] = ContextVar("ticket", default=None)
 
@@ -185,5 +187,7 @@ class Ticket:
     def _end_overdraft(self) -> None:
         began = time.thread_time()
         gc.collect()  # any cycles that it left
+        if trim := getattr(_LIBC, "malloc_trim", None):  # glibc keeps what each thread has freed
+            trim(0)
         self.lane.charge(time.thread_time() - began, HEAVY_SHARE)
         self.lane.admission.memory.give_back(self.holding)

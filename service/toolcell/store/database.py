@@ -15,6 +15,7 @@ from sqlalchemy.dialects import sqlite as sqlite_dialect
 from sqlalchemy.exc import ArgumentError, DatabaseError, DataError, InterfaceError, OperationalError
 from sqlalchemy.exc import TimeoutError as PoolTimeout
 
+from toolcell import admission
 from toolcell.errors import SetupError, ToolcellError
 from toolcell.store import sqlite
 from toolcell.store.cache import READ_EPOCH, Cache, stale_keys
@@ -139,7 +140,8 @@ class Database:
         if not self.write_lock.acquire(timeout=LOCK_SECONDS):
             raise unavailable("it is busy")
         try:
-            yield
+            with admission.holding_up_others():
+                yield
         finally:
             self.write_lock.release()
 
@@ -150,12 +152,12 @@ class Database:
 def upsert(connection: Connection, table: Table, row: dict[str, Any], **changes: Any) -> bool:
     """Insert a row, or apply `changes` to the one with its key. False if nothing was written."""
     dialect = sqlite_dialect if connection.dialect.name == "sqlite" else postgresql
-    insert = dialect.insert(table).values(row)
+    insert = dialect.insert(table)  # with `.values(row)`, the statement cache would keep the row
     if changes:
         insert = insert.on_conflict_do_update(index_elements=table.primary_key, set_=changes)
     else:
         insert = insert.on_conflict_do_nothing()
-    return connection.execute(insert.returning(*table.primary_key)).first() is not None
+    return connection.execute(insert.returning(*table.primary_key), row).first() is not None
 
 
 def stream_rows(connection: Connection, query: Select[Any]) -> Iterator[Sequence[Any]]:
