@@ -52,7 +52,7 @@ def mcp(tool, **arguments):
 
 def objects(megabytes):
     """The JSON that takes the most memory for its size."""
-    return [{"a": "bc"}] * min(megabytes * MB // 11, 1_990_000)
+    return [{f"{n:x}": "bc".ljust(megabytes - 13)} for n in range(999_000)]
 
 
 def big_value(agent):
@@ -86,7 +86,7 @@ ATTACKS = {
     "the worst body, by MCP": lambda agent: mcp("back", value=objects(30)),
     "the worst body, to approve": lambda agent: call("gated", arguments={"value": objects(30)}),
     "30 MB strings, echoed": lambda agent: call("back", arguments={"value": "a" * 30 * MB}),
-    "the worst result": lambda agent: call("rows", arguments={"n": 1_990_000}),
+    "the worst result": lambda agent: call("rows", arguments={"n": 999_000}),
     "references to 8 MB": lambda agent: call("take", refs={"value": big_value(agent)}),
     "reads of 8 MB": lambda agent: ("GET", f"/values/{big_value(agent)}", None),
     "replies left unread": lambda agent: ("GET", f"/values/{big_value(agent)}", None),

@@ -9,7 +9,7 @@ from typing import Any, Final
 import msgspec
 
 MAX_DEPTH: Final = 100
-MAX_CONTAINERS: Final = 2_000_000  # each takes 30 times the memory of its two brackets
+# Keys and values, where an array or object counts as three. Each takes about 100 bytes once parsed.
 MAX_VALUES: Final = 4_000_000
 
 
@@ -64,6 +64,7 @@ dumps = msgspec.json.Encoder(enc_hook=_as_it_came).encode
 canonical = msgspec.json.Encoder(enc_hook=_by_value, order="sorted").encode
 
 _BRACES_AS_BRACKETS = bytes.maketrans(b"{}", b"[]")
+_NOT_COUNTED = bytes(set(range(256)) - set(b",:[{"))
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
 
 
@@ -105,25 +106,31 @@ def _check_shape(text: bytes) -> None:
     # Whole-buffer operations only: a Python loop over 5 MB would cost more than the parse.
     if b"\\" in text:
         text = text.replace(b"\\\\", b"").replace(b'\\"', b"")
-    if len(text) > 2 * MAX_VALUES and text.count(b",") > MAX_VALUES and _too_many_values(text):
-        raise ValueError(f"JSON has more than the limit of {MAX_VALUES:,} values")
+    if len(text) > MAX_VALUES and _count(text) > MAX_VALUES and _count_exactly(text) > MAX_VALUES:
+        raise ValueError(
+            f"JSON has more than the limit of {MAX_VALUES:,} keys and values, where an array or "
+            "object counts as three. Large data goes as a file"
+        )
     marks = text.translate(_BRACES_AS_BRACKETS, _NOT_STRUCTURE).replace(b'""', b"")
     brackets = b"".join(marks.split(b'"')[::2])
-    too_deep = b"[" * (MAX_DEPTH + 1) in brackets
-    if not too_deep and len(brackets) > 2 * MAX_CONTAINERS:
-        raise ValueError(f"JSON has more than the limit of {MAX_CONTAINERS:,} arrays and objects")
-    if too_deep or _too_deep(brackets):
+    if b"[" * (MAX_DEPTH + 1) in brackets or _too_deep(brackets):
         raise ValueError(f"JSON is nested deeper than the limit of {MAX_DEPTH} levels")
 
 
-def _too_many_values(text: bytes) -> bool:
-    """Counts the commas outside strings, a piece at a time so that memory stays flat."""
-    commas = quotes = 0
+def _count(text: bytes) -> int:
+    """What counts towards MAX_VALUES, and too much if strings hold such marks."""
+    marks = text.translate(_BRACES_AS_BRACKETS, _NOT_COUNTED)
+    return len(marks) + marks.count(b"[")
+
+
+def _count_exactly(text: bytes) -> int:
+    """Leaves out the strings, a piece at a time so that memory stays flat."""
+    count = quotes = 0
     for start in range(0, len(text), 1 << 20):
         parts = text[start : start + (1 << 20)].split(b'"')
-        commas += b"".join(parts[quotes % 2 :: 2]).count(b",")
+        count += _count(b"".join(parts[quotes % 2 :: 2]))
         quotes += len(parts) - 1
-    return commas > MAX_VALUES
+    return count
 
 
 def _too_deep(brackets: bytes) -> bool:

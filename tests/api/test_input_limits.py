@@ -62,7 +62,7 @@ EXCESSES = {
     "faulty items": ("/tools", lambda: tool(static_params=[0] * 3_900_000), "50,000"),
     "faulty marks": ("/tools/echo/call", lambda: {"json": {"fluid": [0] * 3_900_000}}, "50,000"),
     "stray fields": ("/tools", lambda: tool(**dict.fromkeys(map(str, range(MB)), 0)), "50,000"),
-    "arrays": ("/tools/echo/call", lambda: {"content": b"[%s0]" % (b"[]," * 3 * MB)}, "2,000,000"),
+    "arrays": ("/tools/echo/call", lambda: {"content": b"[%s0]" % (b"[]," * 3 * MB)}, "4,000,000"),
     "values": ("/tools/echo/call", lambda: {"content": b"[%s0]" % (b"1e1," * 7 * MB)}, "4,000,000"),
     "arguments": (
         "/tools/echo/call",

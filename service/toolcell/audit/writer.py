@@ -103,10 +103,7 @@ class RecordWriter:
 
     @contextmanager
     def transaction(self, *, synced: bool = True, bulk: int = 0) -> Iterator[Transaction]:
-        with (
-            self.database.write(synced=synced, bulk=bulk) as connection,
-            admission.holding_up_others(),
-        ):
+        with self.database.write(synced=synced, bulk=bulk) as connection:
             transaction = Transaction(connection, [], self.quotas)
             yield transaction
             if self._disconnects != self.database.disconnects:
