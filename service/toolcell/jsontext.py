@@ -106,14 +106,16 @@ def _check_shape(text: bytes) -> None:
     # Whole-buffer operations only: a Python loop over 5 MB would cost more than the parse.
     if b"\\" in text:
         text = text.replace(b"\\\\", b"").replace(b'\\"', b"")
-    if len(text) > MAX_VALUES and _count(text) > MAX_VALUES and _count_exactly(text) > MAX_VALUES:
+    marks = text.translate(_BRACES_AS_BRACKETS, _NOT_STRUCTURE).replace(b'""', b"")
+    brackets = b"".join(marks.split(b'"')[::2])
+    too_deep = b"[" * (MAX_DEPTH + 1) in brackets
+    may_be_too_many = not too_deep and len(text) > MAX_VALUES and _count(text) > MAX_VALUES
+    if may_be_too_many and _count_exactly(text) > MAX_VALUES:
         raise ValueError(
             f"JSON has more than the limit of {MAX_VALUES:,} keys and values, where an array or "
             "object counts as three. Large data goes as a file"
         )
-    marks = text.translate(_BRACES_AS_BRACKETS, _NOT_STRUCTURE).replace(b'""', b"")
-    brackets = b"".join(marks.split(b'"')[::2])
-    if b"[" * (MAX_DEPTH + 1) in brackets or _too_deep(brackets):
+    if too_deep or _too_deep(brackets):
         raise ValueError(f"JSON is nested deeper than the limit of {MAX_DEPTH} levels")
 
 

@@ -51,7 +51,7 @@ def clean_source(text: str, filename: str) -> str:
 
 def check_path(path: str) -> str:
     """The normal form of a file's path within a tool's folder."""
-    parts = [part for part in path.split("/") if part not in ("", ".")]
+    parts = [part for part in path[:2048].split("/") if part not in ("", ".")]
     if cause := _path_fault(path, parts):
         raise ToolcellError("invalid_request", f"The path {path[:200]!r} {cause}.")
     return "/".join(parts)
