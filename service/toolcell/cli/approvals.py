@@ -90,6 +90,9 @@ def _describe(approval: dict[str, Any]) -> None:
         for number, member in enumerate(argument.get("members") or ()):
             about = ", ".join([member["origin"], *member["labels"]])
             output.say(output.line(f"  {argument['name']}[{number}]: {about}"))
-    if approval["outgoing"]:
-        output.say("the request that will be sent", "bold")
-        output.fields(approval["outgoing"])
+    if outgoing := approval["outgoing"]:
+        what = "inner call that will be made" if "tool" in outgoing else "request that will be sent"
+        output.say(f"the {what}", "bold")
+        output.fields({name: part for name, part in outgoing.items() if name != "code"})
+        if "code" in outgoing:
+            output.block("the code that makes it", outgoing["code"])

@@ -70,7 +70,7 @@ def submit(
 
     def readably() -> None:
         tool = answer["tool"]
-        output.done(output.line(_signature(tool)))
+        output.done(output.line(tool["signature"]))
         where = "runs in the jail" if tool["runner"] == "jail" else "trusted: runs on the host"
         facts = [f"version {tool['version']}", tool["mode"], where, *state_of(tool)]
         output.say("  " + " · ".join(facts), "dim")
@@ -108,7 +108,7 @@ def show(remote: Remote, named: VersionArgument) -> None:
     tool = answer["tool"]
 
     def readably() -> None:
-        output.say(output.line(_signature(tool)), "bold")
+        output.say(output.line(tool["signature"]), "bold")
         output.fields(_parameter_notes(tool))
         output.block("description", tool["description"])
         output.say("version", "bold")
@@ -190,19 +190,6 @@ def definitions(
     answer = remote.get("/definitions", format=provider, name=names)
     remote.show(answer, lambda: output.show_json(answer["tools"]))
     output.warn(answer["warnings"])
-
-
-def _signature(tool: dict[str, Any]) -> str:
-    from toolcell.schema.explain import annotation
-    from toolcell.schema.tree import Schema, parameters_of
-
-    parameters = []
-    for name, part in parameters_of(tool["input_schema"]).items():
-        default = repr(part.keywords["default"]) if "default" in part.keywords else "..."
-        optional = "" if name in tool["input_schema"].get("required", ()) else f" = {default}"
-        parameters.append(f"{name}: {annotation(part)}{optional}")
-    returns = annotation(Schema(tool["output_schema"]).start())
-    return f"{tool['name']}({', '.join(parameters)}) -> {returns}"
 
 
 def _parameter_notes(tool: dict[str, Any]) -> dict[str, object]:

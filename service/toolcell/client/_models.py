@@ -16,6 +16,7 @@ class Match(Struct, frozen=True):
     title: str
     description: str
     mode: Mode
+    signature: str = ""
 
 
 class ToolSummary(Struct, frozen=True):

@@ -66,6 +66,12 @@ class Definitions:
         check_may_call(caller, version)
         return define(version, caller)
 
+    async def described(self, caller: Caller, name: str) -> dict[str, Any]:
+        """The definition, with the signature by which code calls it."""
+        definition = await self.named(caller, name)
+        version = await self._catalog.current(caller.as_agent(), name)
+        return definition.model_dump() | {"signature": version.signature_for(caller.as_agent())}
+
     async def listing(self, caller: Caller) -> list[Definition]:
         """The few tools that a model is shown without asking."""
         caller = caller.as_agent()

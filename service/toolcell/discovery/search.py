@@ -9,6 +9,7 @@ import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from functools import lru_cache
+from itertools import islice
 from typing import Any, Final
 
 import msgspec
@@ -17,11 +18,13 @@ from sqlalchemy import Connection, Row
 from toolcell.caller import Caller
 from toolcell.errors import ToolcellError
 from toolcell.models import View
+from toolcell.schema.signature import signature
 from toolcell.store.database import Database
 from toolcell.tools import listing
 from toolcell.tools.access import is_open_to_agents
+from toolcell.tools.catalog import version_by_id
 from toolcell.tools.contract import Contract, Mode
-from toolcell.tools.version import live_tools
+from toolcell.tools.version import live_tools, rules_of
 
 LONGEST_QUERY: Final = 1000
 _INDEXED_CHARACTERS: Final = 2000  # of each field
@@ -36,6 +39,8 @@ _RANKED = """
 
 class Match(View):
     name: str
+    signature: str
+    """In Python, as code calls it."""
     title: str
     description: str
     """Cut where it is long."""
@@ -61,10 +66,10 @@ class Search:
                 names = listing.visible_names(connection, caller)
             found: list[Match] = []
             for batch in _batches(list(dict.fromkeys(names)), 2 * limit):
-                found += _offered(connection, caller, batch)
+                found += islice(_offered(connection, caller, batch), limit - len(found))
                 if len(found) >= limit:
                     break
-            return found[:limit]
+            return found
 
 
 def rank(descriptions: Mapping[str, str], query: str) -> list[str]:
@@ -153,10 +158,19 @@ def _offered(connection: Connection, caller: Caller, names: Sequence[str]) -> It
         if row.quarantine_reason is None and (is_open or caller.role != "agent"):
             yield Match(
                 name=row.name,
+                signature=_signature(connection, caller, row, contract),
                 title=contract.title,
                 description=contract.description[:_SHOWN_CHARACTERS],
                 mode=contract.strictest_mode,
             )
+
+
+def _signature(connection: Connection, caller: Caller, row: Row[Any], contract: Contract) -> str:
+    """Only a tool that may have a bound slot or an allow-list is worth loading."""
+    is_bound = any(slot.startswith(f"{row.name}.") for slot in caller.bind)
+    if is_bound or rules_of(connection, caller.workspace, row.name):
+        return version_by_id(connection, caller.workspace, row.id).signature_for(caller)
+    return signature(row.name, contract.input_schema, contract.output_schema, contract.path_params)
 
 
 def _batches(names: list[str], size: int) -> Iterator[list[str]]:

@@ -90,8 +90,8 @@ class Dispatcher:
 
     @_perform.register
     async def _describe(self, action: actions.DescribeAction) -> ModelReply:
-        definition = await self._service.definitions.named(self._caller, action.name)
-        return ModelReply.of(tool=definition.model_dump())
+        definitions = self._service.definitions
+        return ModelReply.of(tool=await definitions.described(self._caller, action.name))
 
     @_perform.register
     async def _submit(self, action: actions.SubmitAction) -> ModelReply:

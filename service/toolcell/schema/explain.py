@@ -16,7 +16,7 @@ from toolcell.schema.tree import (
 
 Path = tuple[str | int, ...]
 
-_IN_PYTHON: Final = {
+IN_PYTHON: Final = {
     "string": "str",
     "integer": "int",
     "number": "float",
@@ -70,7 +70,7 @@ def annotation(part: Subschema) -> str:
     if options := list(part.under("anyOf", "oneOf")):
         return " | ".join(map(annotation, options))
     items = f"[{annotation(part.child('items'))}]" if part.keywords.get("items") else ""
-    names = (_IN_PYTHON[kind] + items * (kind == "array") for kind in stated_types(part))
+    names = (IN_PYTHON[kind] + items * (kind == "array") for kind in stated_types(part))
     return " | ".join(names) or "Any"
 
 

@@ -15,6 +15,7 @@ from toolcell.provenance import labels
 from toolcell.provenance.files import File, current_files, kept_blob
 from toolcell.provenance.labels import Labels
 from toolcell.runners.job import JobFile, Program
+from toolcell.schema.signature import signature
 from toolcell.schema.validate import Validator
 from toolcell.store import blobs
 from toolcell.store.tables import reviews, slots, tools, versions
@@ -146,6 +147,10 @@ class Version:
                 shown[name] = shown[name] | {"enum": members}
         required = [name for name in schema.get("required", ()) if name not in hidden]
         return schema | {"properties": shown, "required": required}
+
+    def signature_for(self, caller: Caller) -> str:
+        takes, contract = self.input_schema_for(caller), self.contract
+        return signature(self.name, takes, contract.output_schema, contract.path_params)
 
 
 def select_versions() -> Select[Any]:

@@ -39,6 +39,8 @@ class VersionSummary(View):
 class VersionView(VersionSummary):
     tainted: bool
     labels: list[str]
+    signature: str
+    """In Python, as code calls it."""
     input_schema: dict[str, Any]
     output_schema: dict[str, Any]
     timeout_ms: int
@@ -69,6 +71,7 @@ def tool_reply(version: Version, caller: Caller) -> ToolReply:
         **_common(version, contract),
         tainted=bool(version.labels),
         labels=sorted(version.labels),
+        signature=version.signature_for(caller),
         input_schema=version.input_schema_for(caller),
         output_schema=contract.output_schema,
         timeout_ms=contract.timeout_ms,
