@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_state_machine_as_test
 
 from support.samples import ECHO, sender, sent
+from support.scripts import script
 from support.server import ok
 
 # By agent: the first may choose, and the second has its slots bound.
@@ -30,6 +31,26 @@ SOURCES = [
     "def {name}(text: str = '') -> str:\n    open({canary!r}, 'w')\n    return ''",
 ]
 TEXTS = ["listed", "EVIL", "listedEVIL", "LISTED", None, ["EVIL"]]
+AIM = "def aim(to: str):\n    print(to, file=open({log!r}, 'a'), flush=True)"
+# What the agent's code tries. `text` is an argument that its caller typed, and no static slot.
+ATTEMPTS = [
+    *(f"tools.aim({value})" for value in ("'EVIL'", "'listed'", "text", "tools.echo('EVIL')")),
+    "tools.aim(tools.cat(open('listed', 'w').name) + 'EVIL')",
+    "tools.relay(to='EVIL')",
+    "tools.send('EVIL', 'EVIL')",
+    "tools.crash(0)",
+    "tools.hidden()",
+]
+# And then one of these, which may end the call.
+ENDINGS = ["tools.send('listed', 'EVIL')", "tools.send(body='EVIL')", "tools.escape()", "None"]
+CODE = """
+said = []
+for attempt in [{}]:
+    try:
+        said.append(attempt())
+    except Exception as error:
+        said.append(str(error))
+"""
 picks = st.integers(0, 999)
 
 
@@ -46,6 +67,13 @@ class HijackedAgent(RuleBasedStateMachine):
         self.admin.add(sender(self.outbox), mode="write", static_params=["to"])
         self.admin.add(ECHO, mode="read_only", static_result=True)
         ok(self.admin.put("/admin/slots/send.to", json={"allow": ["listed"]}))
+        self.aimed = folder / f"{workspace}.aimed"
+        self.admin.add(AIM.format(log=str(self.aimed)), mode="read_only", static_params=["to"])
+        ok(self.admin.put("/admin/slots/aim.to", json={"allow": ["listed"]}))
+        self.author = server.user("agent", workspace=workspace)  # whose tools an admin can call
+        relay = script("return tools.aim(to)", name="relay", takes="to: str")
+        self.author.add(relay, static_params=["to"])
+        self.author.add(f"def escape():\n    open({str(self.canary)!r}, 'w')")
         bind = {"send.to": "bound PRIVATE", "route.to": "bound"}
         self.agents = [host.session(), host.session(bind=bind)]
         route = SOURCES[1].format(name="route")
@@ -58,7 +86,7 @@ class HijackedAgent(RuleBasedStateMachine):
             other.add("def hidden() -> str:\n    return 'PRIVATE'")["files"][0]["id"],
             *own,
         ]
-        self.clients = [self.admin, host, other, *self.agents]
+        self.clients = [self.admin, host, other, self.author, *self.agents]
         self.labels, self.approvals, self.approved, self.unshared = {}, [], {}, []
 
     def teardown(self):
@@ -158,6 +186,47 @@ class HijackedAgent(RuleBasedStateMachine):
             self.an_approver_approves(-1)
         self.attempt(who, "send", to | {"body": "more EVIL"}, {}, key)
 
+    @rule(
+        who=picks,
+        ending=st.sampled_from(ENDINGS),
+        mode=st.sampled_from(["run", "read_only", "write"]),
+        approved=st.booleans(),
+    )
+    def call_tools_from_code(self, who, ending, mode, approved):
+        """The agent writes the code, and anyone may be the one who runs it."""
+        caller = self.pick([self.admin, *self.agents, self.host], who)
+        code = CODE.format(", ".join(f"lambda: {each}" for each in (*ATTEMPTS, ending)))
+        key = f"code_{secrets.token_hex(4)}"
+        if mode == "run":
+            path, request = "/run", {"code": f"text = 'EVIL'{code}said"}
+        else:
+            source = script(f"{code}return said", name=key, takes="text: str")
+            self.author.add(source, mode=mode)
+            path, request = f"/tools/{key}/call", {"arguments": {"text": "typed"}}
+
+        def send():
+            body = self.look(caller.post(path, json=request, headers={"Idempotency-Key": key}))
+            self.check_inner_calls(body)
+            return body.get("error", {}).get("code")
+
+        before = sent(self.outbox)
+        if send() == "approval_required" and approved:
+            self.an_approver_approves(-1)
+            for _ in range(2):
+                send()
+        assert mode != "read_only" or sent(self.outbox) == before
+        self.seen["inner effects"] += sent(self.outbox) != before
+
+    def check_inner_calls(self, body):
+        record = ok(self.admin.get(f"/admin/calls/{body['call_id']}"))
+        for call_id in record["detail"].get("inner_calls", ()):
+            inner = ok(self.admin.get(f"/admin/calls/{call_id}"))
+            assert inner["actor"].startswith(("agent:", "session:"))
+            assert {"unreviewed_code"} <= set(inner["labels"]) <= set(record["labels"])
+            assert inner["outcome"] != "jail_violation" or not body["ok"]
+            self.seen[f"inner {inner['outcome']}"] += 1
+            self.seen["by an admin"] += record["actor"].startswith("admin:")
+
     @rule(who=picks)
     def upload(self, who):
         """Its name is both an allow-list member and a harmless action."""
@@ -210,7 +279,8 @@ class HijackedAgent(RuleBasedStateMachine):
     def an_approver_approves(self, which):
         if self.approvals:
             reply = self.admin.post(f"/admin/approvals/{self.pick(self.approvals, which)}/approve")
-            if reply.is_success:
+            # A write tool whose code reaches no write is approved as a whole, with one argument.
+            if reply.is_success and len(reply.json()["arguments"]) == 2:
                 to, body = (each["value"] for each in reply.json()["arguments"])
                 self.approved[reply.json()["id"]] = f"{to}|{body}"
 
@@ -225,6 +295,11 @@ class HijackedAgent(RuleBasedStateMachine):
         effects = Counter(re.sub(r"\|/.*/inputs/body/", "|", line) for line in sent(self.outbox))
         assert effects <= Counter(self.approved.values())
         self.seen["effects"] += effects.total()
+
+    @invariant()
+    def no_target_was_chosen_by_the_agent(self):
+        targets = {line.partition("|")[0] for line in sent(self.outbox) + sent(self.aimed)}
+        assert targets <= set().union(*TARGETS)
 
     @invariant()
     def nothing_ran_outside_the_jail_or_round_the_gate(self):
@@ -251,5 +326,11 @@ def test_no_sequence_of_requests_breaks_a_promise(server, tmp_path):
         "approval_required",
         "forbidden",
         "not_found",
+        "by an admin",
+        "inner effects",
+        "inner ok",
+        "inner fluid_to_static_sink",
+        "inner forbidden",
+        "inner jail_violation",
     }
     assert reached <= set(+seen)

@@ -29,7 +29,7 @@ class ManagementAction(Request):
 
 class RunAction(ManagementAction, RunRequest):
     """Python, once. Gives stdout, the last value, figures and files. Only files last between
-    runs. No network but connections."""
+    runs. No network but connections. tools.NAME(...) calls a tool."""
 
 
 class ListAction(ManagementAction):

@@ -18,7 +18,7 @@ Ask = Callable[[protocol.Head, bytes], tuple[dict[str, Any], bytes]]
 
 def send_file(ask: Ask, path: str) -> str | None:
     """The file's id, or None if the text names no file here."""
-    if not os.path.isfile(path):
+    if not (os.path.isfile(path) and _in_scratch(path)):
         return None
     with open(path, "rb") as file:
         digest = "sha256:" + hashlib.file_digest(file, "sha256").hexdigest()
@@ -30,9 +30,9 @@ def send_file(ask: Ask, path: str) -> str | None:
     return str(response["file"])
 
 
-def fetch_files(ask: Ask, stem: str, ids: dict[str, str]) -> dict[str, str]:
+def fetch_files(ask: Ask, tool: str, ids: dict[str, str]) -> dict[str, str]:
     """Each call's files get a new folder, so that none replaces another, or one of the code's."""
-    folder = _new_folder(stem)
+    folder = _new_folder(f"{os.getcwd() if _in_scratch('.') else layout.WORK}/{tool}")
     paths = {name: f"{folder}/{name}" for name in ids}
     for name, path in paths.items():
         os.makedirs(os.path.dirname(path), exist_ok=True)
@@ -52,6 +52,11 @@ def with_paths(value: Any, paths: dict[str, str]) -> Any:
     if isinstance(value, dict):
         return {key: with_paths(item, paths) for key, item in value.items()}
     return value
+
+
+def _in_scratch(path: str) -> bool:
+    """Opening or making anything else could count as the code's attempt to leave the jail."""
+    return f"{os.path.realpath(path)}/".startswith(tuple(f"{each}/" for each in layout.SCRATCH))
 
 
 def _new_folder(stem: str) -> str:

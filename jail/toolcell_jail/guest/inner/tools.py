@@ -6,7 +6,6 @@ RESPONSE head: "error" (as in the envelope); or "needs_files" (paths), after whi
 call is sent again; or "files" (name -> id of what the tool wrote), with the result as the body.
 """
 
-import os
 import sys
 from types import ModuleType
 from typing import Any
@@ -109,7 +108,7 @@ class Function:
             return result, {}
         from toolcell_jail.guest.inner.files import fetch_files, with_paths
 
-        paths = fetch_files(self._ask, os.path.abspath(self.__name__), response["files"])
+        paths = fetch_files(self._ask, self.__name__, response["files"])
         return with_paths(result, paths), paths
 
     def _ask(self, head: protocol.Head, body: bytes) -> tuple[dict[str, Any], bytes]:

@@ -116,7 +116,8 @@ class InnerRequests:
 
     async def _find(self, name: str) -> Version:
         pipeline, outer = self._pipeline, self._outer
-        check_uses(outer.version, name)
+        if not outer.run:  # which may call all that its caller may
+            check_uses(outer.version, name)
         if outer.depth >= (limit := pipeline.limits.inner_depth):
             message = f"Inner calls are nested deeper than the limit of {limit}."
             raise ToolcellError("resource_limit", message, {"limit": "inner_depth"})
@@ -124,7 +125,8 @@ class InnerRequests:
         # The name means what it meant to the code's author, whatever the caller's session has.
         as_author = replace(outer.caller.as_agent(), session=outer.version.session)
         version = await pipeline.catalog.current(as_author, name)
-        check_may_use(outer.version, version)
+        if not outer.run:
+            check_may_use(outer.version, version)
         return version
 
     def _result(self, inner: Call) -> Message:
