@@ -69,6 +69,21 @@ def test_each_call_works_on_its_own_copy_of_inputs_and_data_files(author):
         }
 
 
+def test_a_tar_archive_holds_the_contents_of_data_files(author):
+    source = """
+        import tarfile
+
+        def pack() -> list[str]:
+            with tarfile.open("all.tar", "w") as archive:
+                archive.add("top.txt")
+                archive.add("assets")
+            with tarfile.open("all.tar") as archive:
+                return [f"{each.name} {each.size}" for each in archive if each.isfile()]
+    """
+    author.add(source, files=[{"path": name, "content": "abc"} for name in ("top.txt", "assets/a")])
+    assert ok(author.call("pack"))["result"] == ["top.txt 3", "assets/a 3"]
+
+
 def test_a_database_in_wal_mode_gives_its_rows_and_no_files(author, tmp_path):
     with closing(sqlite3.connect(tmp_path / "t.db")) as database:
         database.executescript("pragma journal_mode=wal; create table t as select 5 as x")

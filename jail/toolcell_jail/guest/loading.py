@@ -125,6 +125,11 @@ def is_tool_module(name: str) -> bool:
     return name.partition(".")[0] in _packages
 
 
+def is_tool_file(path: str) -> bool:
+    sources = (getattr(sys.modules.get(name), "__file__", None) for name in list(_packages))
+    return any(path.startswith(f"{os.path.dirname(source)}/") for source in sources if source)
+
+
 def file_of(head: dict[str, Any]) -> str:
     return f"{head['folder']}/{head['name']}.py"
 

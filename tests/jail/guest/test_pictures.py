@@ -55,6 +55,7 @@ def test_a_figure_does_not_outlast_its_call(author):
     "body",
     [
         "plt.title(text); plt.savefig('a.png')",
+        "plt.title(text + ' $m^2$'); plt.savefig('a.png')",
         "ImageDraw.Draw(Image.new('L', (9, 9))).text((0, 0), text)",
     ],
 )
@@ -65,18 +66,12 @@ def test_missing_glyphs_warn_in_the_reply(author, body):
     assert not ok(author.call("draw", {"text": "a ©"})).get("warnings")
 
 
-def test_the_font_that_the_warning_names_has_the_glyph(agent):
-    body = "exec(advice); plt.title('\U0001d49c'); plt.show()"
-    agent.add(f"{PRELUDE}\ndef draw(advice: str = '') -> int:\n    {body}\n    return 1")
-    [warning] = ok(agent.call("draw"))["warnings"]
-    assert not ok(agent.call("draw", {"advice": warning.split("`")[1]})).get("warnings")
-
-
 def test_a_character_that_the_font_lacks_is_drawn_with_a_font_that_has_it(author):
     author.add(f"""{PRELUDE}
 def draw(text: str) -> plt.Figure:
-    plt.rcParams["font.family"] = "DejaVu Sans"
-    return plt.title(text).figure
+    return plt.title(text, family="DejaVu Sans", math_fontfamily="stix").figure
 """)
     # Of matplotlib's own fonts, only STIX has this hiragana.
     assert not ok(author.call("draw", {"text": "a \u306e"})).get("warnings")
+    # The fonts of formulas lack Georgian.
+    assert not ok(author.call("draw", {"text": "\u10d0 $m^2$"})).get("warnings")

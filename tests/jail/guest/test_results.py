@@ -54,6 +54,7 @@ FORMS = [
     ("b'\\xff\\x00'", "bytes", "/wA="),
     ("{'a': map(str, range(2)), 'b': {1: 2}.keys()}", "dict", {"a": ["0", "1"], "b": [1]}),
     ("np.int64(3)", "int", 3),
+    ("[pd.Timedelta(500, 'ns')]", "list", ["PT0.0000005S"]),
     ("[np.float32(0.1), np.bool_(1), np.str_('a')]", "list", [0.1, True, "a"]),
     ("np.eye(2)", "np.ndarray", [[1.0, 0.0], [0.0, 1.0]]),
     ("np.array(['2024-01-02'], 'datetime64[ns]')", "list[datetime]", ["2024-01-02T00:00:00"]),

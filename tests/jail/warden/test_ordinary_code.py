@@ -70,6 +70,14 @@ STANDARD = {
         """,
         ["Directory not empty", ["x"], True, []],
     ),
+    "a tree copied into the working folder": (
+        """
+        import shutil
+        os.mkdir("/tmp/site"); open("/tmp/site/page", "w").close()
+        return "page" in os.listdir(shutil.copytree("/tmp/site", ".", dirs_exist_ok=True))
+        """,
+        True,
+    ),
     "a chosen start method": (
         """
         import multiprocessing as mp

@@ -3,11 +3,16 @@
 import functools
 
 from toolcell_jail.guest import patching
-from toolcell_jail.guest.library_defaults import excel_engine, font_fallback
+from toolcell_jail.guest.library_defaults import excel_engine, font_fallback, tar_links
 
 
 @functools.cache
 def install() -> None:
     patching.apply(
-        {"pandas.io.excel._base": excel_engine.patch, "matplotlib.text": font_fallback.patch}
+        {
+            "pandas.io.excel._base": excel_engine.patch,
+            "matplotlib.text": font_fallback.patch_text,
+            "matplotlib._mathtext": font_fallback.patch_math,
+            "tarfile": tar_links.patch,
+        }
     )

@@ -6,11 +6,14 @@ Left to itself, it tries only the fonts in `font.family`, so Chinese or Korean l
 import os
 from typing import Any
 
+from toolcell_jail.guest.results import pictures
+
+_DUMMY = ord("¤")  # what a formula shows for a character that its fonts lack
 _fallbacks: list[Any] = []  # font files, in the order in which a text first needed them
 _covered: set[int] = set()
 
 
-def patch(text_module: Any) -> None:
+def patch_text(text_module: Any) -> None:
     from matplotlib.font_manager import FontManager
 
     set_text, find_fonts = text_module.Text.set_text, vars(FontManager).get("_find_fonts_by_props")
@@ -28,6 +31,25 @@ def patch(text_module: Any) -> None:
 
     text_module.Text.set_text = cover_and_set
     setattr(FontManager, "_find_fonts_by_props", find_with_fallbacks)  # noqa: B010
+
+
+def patch_math(mathtext: Any) -> None:
+    """A label with a formula in it, such as "面积 $m^2$", is drawn by other code."""
+    from matplotlib.font_manager import get_font
+
+    get_glyph = mathtext.UnicodeFonts._get_glyph
+
+    def get_with_fallbacks(fonts: Any, name: str, kind: str, symbol: str, *more: Any) -> Any:
+        glyph = get_glyph(fonts, name, kind, symbol, *more)
+        if glyph[1] != _DUMMY or len(symbol) != 1 or ord(symbol) == _DUMMY:
+            return glyph
+        for font in map(get_font, filter(os.path.exists, _fallbacks)):
+            if font.get_char_index(ord(symbol)):
+                return font, ord(symbol), False
+        pictures.note_missing(symbol)
+        return glyph
+
+    mathtext.UnicodeFonts._get_glyph = get_with_fallbacks
 
 
 def _cover(missing: set[int]) -> None:

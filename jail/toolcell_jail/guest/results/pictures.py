@@ -70,7 +70,10 @@ def end_job() -> list[str]:
     _pictures.names, _pictures.missing, _pictures.last_shown = {}, {}, None
     if not missing:
         return []
-    return [f"The font has no glyph for {missing[:20]!r}, which show as boxes. {_advice(missing)}"]
+    return [
+        f"The font has no glyph for {missing[:20]!r}, which show as boxes. "
+        "Use a font that has them; you can send one in `files`."
+    ]
 
 
 def save(value: Any, drawn: dict[Any, str]) -> str | None:
@@ -148,7 +151,7 @@ def _patch_matplotlib_glyphs(helpers: Any) -> None:
     if warn := getattr(helpers, "warn_on_missing_glyph", None):
 
         def note_and_warn(codepoint: int, *more: Any) -> None:
-            _note_missing(chr(codepoint))
+            note_missing(chr(codepoint))
             warn(codepoint, *more)
 
         helpers.warn_on_missing_glyph = note_and_warn
@@ -171,22 +174,12 @@ def _patch_pillow_glyphs(module: Any) -> None:
             box = bytes(used.getmask("\uffff"))  # no font has this one
             for character in dict.fromkeys(text):
                 if not character.isascii() and bytes(used.getmask(character)) == box:
-                    _note_missing(character)
+                    note_missing(character)
         return draw_text(draw, xy, text, fill, font, *more, **options)
 
     module.ImageDraw.text = check_and_draw
 
 
-def _note_missing(character: str) -> None:
-    if character.isprintable():
+def note_missing(character: str) -> None:
+    if _pictures.folder and character.isprintable():
         _pictures.missing[character] = None
-
-
-def _advice(missing: str) -> str:
-    if fonts := sys.modules.get("matplotlib.font_manager"):
-        for font in fonts.fontManager.ttflist:
-            if "Last Resort" not in font.name and fonts.get_font(font.fname).get_char_index(
-                ord(missing[0])
-            ):
-                return f'Set `plt.rcParams["font.family"] = ["DejaVu Sans", "{font.name}"]`.'
-    return "Use a font that has them; you can send one in `files`."

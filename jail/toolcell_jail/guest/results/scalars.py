@@ -41,7 +41,8 @@ def simplify(value: Any) -> Any:
 
 def _duration(span: Any) -> str:
     sign, span = "-" * (span.days < 0), abs(span)
-    seconds = f"{span.seconds}.{span.microseconds:06}".rstrip("0").rstrip(".")
+    nanoseconds = getattr(span, "nanoseconds", 0)  # as pandas has
+    seconds = f"{span.seconds}.{span.microseconds:06}{nanoseconds:03}".rstrip("0").rstrip(".")
     return f"{sign}P{span.days}DT{seconds}S" if span.days else f"{sign}PT{seconds}S"
 
 

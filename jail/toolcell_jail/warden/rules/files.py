@@ -166,8 +166,10 @@ def _metadata(
     else:
         fd = os.open(target, os.O_PATH | os.O_NOFOLLOW)
     try:
-        # Judged again by what was really opened. The folders themselves outlive the call.
-        if not os.readlink(f"/proc/self/fd/{fd}").startswith(IN_SCRATCH):
+        opened = os.readlink(f"/proc/self/fd/{fd}")  # judged again, by what it really is
+        if opened in layout.SCRATCH:
+            return 0  # these outlive the call, so stay as they are; `copytree` sets their times
+        if not opened.startswith(IN_SCRATCH):
             return -errno.EPERM
         call.wrote = True
         change(attempt, fd)
