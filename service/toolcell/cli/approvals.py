@@ -6,7 +6,7 @@ from typer import Argument, Option
 
 from toolcell.cli import output
 from toolcell.cli.options import Limit, Reason
-from toolcell.cli.remote import Remote, connected, route
+from toolcell.cli.remote import Remote, route
 from toolcell.enums import ApprovalState
 
 APPROVAL_COLUMNS: Final[dict[str, output.Column]] = {
@@ -19,7 +19,6 @@ APPROVAL_COLUMNS: Final[dict[str, output.Column]] = {
 }
 
 
-@connected
 def approvals(
     remote: Remote,
     approval_id: Annotated[str | None, Argument(help="Show this one in full.")] = None,
@@ -35,7 +34,6 @@ def approvals(
     return remote.show(approval, lambda: _describe(approval))
 
 
-@connected
 def approve(remote: Remote, approval_id: str, reason: Reason = "") -> None:
     """Permit that one action, once."""
     approval = remote.send(
@@ -49,14 +47,12 @@ def approve(remote: Remote, approval_id: str, reason: Reason = "") -> None:
     remote.show(approval, readably)
 
 
-@connected
 def deny(remote: Remote, approval_id: str, reason: Reason = "") -> None:
     """Refuse an action. The caller is told the reason."""
     path = route("/admin/approvals/{}/deny", approval_id)
     remote.change("POST", path, {"reason": reason}, done=f"Denied {approval_id}.")
 
 
-@connected
 def settle(
     remote: Remote,
     approval_id: str,

@@ -9,7 +9,7 @@ from typer import Argument, Context, Option
 from toolcell.cli import hints, output
 from toolcell.cli.failures import usage
 from toolcell.cli.options import Limit
-from toolcell.cli.remote import Remote, connected, route
+from toolcell.cli.remote import Remote, route
 from toolcell.cli.sources import tool_body
 from toolcell.cli.submit_options import submit_options
 from toolcell.enums import ExportFormat
@@ -51,7 +51,6 @@ def find_version(remote: Remote, named: str, *, exact: bool = False) -> dict[str
 
 
 @submit_options()
-@connected
 def submit(
     remote: Remote,
     context: Context,
@@ -79,7 +78,6 @@ def submit(
     remote.show(answer, readably)
 
 
-@connected
 def list_(remote: Remote, limit: Limit = 1000) -> None:
     """List the tools."""
     columns: dict[str, output.Column] = {
@@ -93,7 +91,6 @@ def list_(remote: Remote, limit: Limit = 1000) -> None:
     remote.table("/tools", columns, empty, limit)
 
 
-@connected
 def search(remote: Remote, words: list[str], limit: Limit = 10) -> None:
     """Find tools by what they do."""
     found = remote.get("/search", q=" ".join(words), limit=limit)
@@ -101,7 +98,6 @@ def search(remote: Remote, words: list[str], limit: Limit = 10) -> None:
     remote.show(found, lambda: output.table(found["items"], columns, "No tool matches."))
 
 
-@connected
 def show(remote: Remote, named: VersionArgument) -> None:
     """Show a tool's signature, rules and state."""
     answer = find_version(remote, named)
@@ -134,7 +130,6 @@ def show(remote: Remote, named: VersionArgument) -> None:
     remote.show(answer, readably)
 
 
-@connected
 def source(remote: Remote, named: VersionArgument) -> None:
     """Show a version's files, to its author or an admin."""
     tool = find_version(remote, named)["tool"]
@@ -150,7 +145,6 @@ def source(remote: Remote, named: VersionArgument) -> None:
     remote.show(answer, readably)
 
 
-@connected
 def versions(remote: Remote, name: NameArgument, limit: Limit = 50) -> None:
     """List a tool's versions."""
     columns: dict[str, output.Column] = {
@@ -163,7 +157,6 @@ def versions(remote: Remote, name: NameArgument, limit: Limit = 50) -> None:
     remote.table(route("/tools/{}/versions", name), columns, "No versions.", limit)
 
 
-@connected
 def rollback(
     remote: Remote,
     name: NameArgument,
@@ -174,13 +167,11 @@ def rollback(
     remote.change("POST", path, {"version": version}, done=done)
 
 
-@connected
 def retire(remote: Remote, name: NameArgument) -> None:
     """Take a tool out of use. Its versions and its record stay."""
     remote.change("DELETE", route("/tools/{}", name), done=f"Retired {name}.")
 
 
-@connected
 def definitions(
     remote: Remote,
     names: Annotated[list[str] | None, Argument(help="Else the short list that MCP shows.")] = None,
