@@ -18,7 +18,7 @@ from weakref import WeakValueDictionary
 from cachetools import LRUCache
 
 from toolcell import policy
-from toolcell.admission.memory import Holding, Memory, Share
+from toolcell.admission.memory import Holding, MemoryBudget, Share
 from toolcell.admission.rate import RateLimit
 from toolcell.caller import Caller
 from toolcell.errors import ToolcellError
@@ -42,7 +42,7 @@ current: Final[ContextVar["Ticket | None"]] = ContextVar("ticket", default=None)
 
 class Admission:
     def __init__(self, settings: policy.PoolSection) -> None:
-        self.memory = Memory()
+        self.memory = MemoryBudget()
         self.rate = RateLimit(settings.calls_per_minute)
         self._queue_seconds = settings.queue_seconds
         self._lanes: WeakValueDictionary[str, Lane] = WeakValueDictionary()

@@ -48,7 +48,7 @@ class Holding:
     lends: bool = False
 
 
-class Memory:
+class MemoryBudget:
     def __init__(self) -> None:
         self._total = 0
         self._overdrafts = 0
