@@ -73,7 +73,7 @@ class HijackedAgent(RuleBasedStateMachine):
         self.author = server.user("agent", workspace=workspace)  # whose tools an admin can call
         relay = script("return tools.aim(to)", name="relay", takes="to: str")
         self.author.add(relay, static_params=["to"])
-        self.author.add(f"def escape():\n    open({str(self.canary)!r}, 'w')")
+        self.author.add("def escape():\n    open('/outside', 'w')")
         bind = {"send.to": "bound PRIVATE", "route.to": "bound"}
         self.agents = [host.session(), host.session(bind=bind)]
         route = SOURCES[1].format(name="route")
