@@ -98,7 +98,7 @@ class Service:
         self.connections = Connections(record, self.keys, policy)
         runners = limit_long_jobs(jail, trusted, policy.pool)
         self._background_rows = BackgroundRows(record, self.gate, self.liveness)
-        running = RunningCalls(record, policy, self.tokens, self._background_rows)
+        running = RunningCalls(record, policy, self.tokens, self.catalog, self._background_rows)
         self.background = BackgroundCalls(database, running)
         self.calls = CallPipeline(
             record,

@@ -4,7 +4,7 @@ import asyncio
 import json
 import signal
 import time
-from contextlib import closing
+from contextlib import ExitStack, closing
 
 import pytest
 from sqlalchemy import update
@@ -12,6 +12,8 @@ from sqlalchemy import update
 from support.cli import Shell
 from support.console import Console
 from support.mcp_client import bad, connect, good, manage
+from support.mock_api import MockApi
+from support.postgres import Postgres
 from support.samples import ECHO, sender, sent
 from support.server import User, eventually, ok, refused
 from toolcell.client import Client, StillRunning, ToolFailed
@@ -221,14 +223,16 @@ def test_long_calls_leave_half_of_the_pool_to_the_rest(start_server):
     pool = {"cells": 2, "queue_seconds": 1, "drain_seconds": 0}
     server = start_server(policy={"pool": pool, "limits": {"max_timeout_ms": 3_600_000}})
     one, two, three = (server.user("agent") for _ in range(3))
-    one.add(NAP, timeout_ms=3_600_000)
+    version = one.add(NAP, timeout_ms=3_600_000)
     one.add(ECHO)
     refused(one.submit(NAP, timeout_ms=3_600_001), "invalid_request")
     first, second = start(one, seconds=3000), start(two, seconds=3000)
     assert ok(three.call("echo", {"text": "a"}))["result"] == "a"
     refused(reply(two, second), "overloaded")
     assert cancel(one, first) == "cancelled"
-    ok(two.call("nap", {"seconds": 0}))
+    third = start(two, seconds=3000)
+    ok(server.user("admin").post(f"/admin/versions/{version['id']}/quarantine"))
+    refused(reply(two, third), "quarantined")
 
 
 def test_an_old_reply_is_dropped(server, agent):
@@ -275,3 +279,62 @@ def test_the_console_lists_and_cancels_a_running_call(agent, admin):
         assert console.send_form(f"/calls/{call_id}/cancel").is_redirect
         assert "Running in the background" not in console.get("/calls").text
     refused(reply(agent, call_id, 0), "cancelled")
+
+
+def start_run(user, code, **headers):
+    headers["Prefer"] = "respond-async"
+    return running(user.post("/run", json={"code": code}, headers=headers))
+
+
+def test_cancelling_a_run_reaches_its_inner_call(agent, admin):
+    agent.add(NAP)
+    assert ok(reply(agent, start_run(agent, "print(1); tools.nap(0.1)")))["stdout"] == "1\n"
+    with MockApi() as api:
+        api.connect(admin)
+        api.add_tool(agent, "requests.get(API + '/t'); time.sleep(50)", imports="requests, time")
+        call_id = start_run(agent, "tools.use()")
+        eventually(lambda: api.seen)
+    assert cancel(agent, call_id) == "cancelled"
+    [inner] = ok(admin.get(f"/admin/calls/{call_id}"))["detail"]["inner_calls"]
+    assert ok(admin.get(f"/admin/calls/{inner}"))["outcome"] == "cancelled"
+
+
+def test_a_run_that_is_cancelled_after_its_write_says_so(admin, tmp_path):
+    outbox = tmp_path / "outbox"
+    admin.add(sender(outbox), mode="write", static_params=[], fluid_params=["to"])
+    code, key = "import time\ntools.send('a')\ntime.sleep(50)", {"Idempotency-Key": "k"}
+    asked = refused(reply(admin, start_run(admin, code, **key)), "approval_required")
+    ok(admin.post(f"/admin/approvals/{asked['details']['approval_id']}/approve"))
+    call_id = start_run(admin, code, **key)
+    eventually(lambda: sent(outbox))
+    assert cancel(admin, call_id) == "ended"
+    polled = reply(admin, call_id)
+    assert refused(polled, "cancelled")["details"]["write_sent"]
+    assert admin.run(code, key="k").content == polled.content and len(sent(outbox)) == 1
+
+
+def test_a_running_call_loses_a_connection_that_is_removed(agent, admin):
+    with MockApi() as api:
+        api.connect(admin)
+        body = "while True: requests.get(API + '/t'); time.sleep(0.3)"
+        api.add_tool(agent, body, imports="requests, time")
+        call_id = start(agent, "use")
+        eventually(lambda: api.seen)
+        ok(admin.delete("/admin/connections/helpdesk"))
+        refused(reply(agent, call_id), "grant_required")
+
+
+def test_a_call_that_ends_while_the_database_is_away_is_recorded_as_lost(start_server, tmp_path):
+    with ExitStack() as stack:
+        stack.callback((postgres := Postgres()).remove)
+        server, go = start_server(database=postgres.new_database()), tmp_path / "go"
+        admin = server.user("admin")
+        admin.add(sender(tmp_path / "log", then=until_exists(go)), mode="read_only")
+        call_id = start(admin, "send", to="a")
+        postgres.crash()
+        go.touch()
+        eventually(lambda: "has no reply" in server.log.read_text())
+        postgres.start()
+        eventually(lambda: reply(admin, call_id).status_code != 503)
+        refused(reply(admin, call_id), "interrupted")
+        assert ok(admin.get(f"/admin/calls/{call_id}"))["outcome"] == "interrupted"

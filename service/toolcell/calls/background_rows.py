@@ -68,6 +68,12 @@ class BackgroundRows:
             change = update(table).filter_by(id=call_id)
             connection.execute(change.values(_ended(reply) | _progress(reports)))
 
+    def abandon(self, call_id: str) -> None:
+        """Leave it to the next sweep, as if its process had died."""
+        with self._database.write() as connection:
+            change = update(table).filter_by(id=call_id).where(IS_RUNNING)
+            connection.execute(change.values(expires_at=0))
+
     def to_stop(self, call_ids: Collection[str]) -> dict[str, ToolcellError]:
         """Those that someone has cancelled, or that another replica has given up for lost."""
         query = select(table.c.id, table.c.cancel).where(

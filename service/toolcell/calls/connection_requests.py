@@ -36,7 +36,6 @@ class ConnectionRequests:
         self.base_urls = {name: each.stored.definition.base_url for name, each in grants.items()}
         self._connections = connections
         self._limits = connections.transport.limits
-        self._grants = grants
         self._call = call
         self._slots = [each["value"] for each in arguments if each["static"]]
         self._may_write = writes
@@ -46,7 +45,8 @@ class ConnectionRequests:
     async def answer(self, head: dict[str, Any], body: bytes) -> Message:
         wanted = read_head(head)
         self._check_limits(body)
-        if (granted := self._grants.get(wanted.connection)) is None:
+        grants = await self._connections.granted(self._call.version)  # one may have been revoked
+        if (granted := grants.get(wanted.connection)) is None:
             raise ToolcellError("grant_required", "The tool asked for a connection it never named.")
         rules = granted.stored.definition, granted.stored.credential.headers
         request = await cpu_limit.inline_or_thread(admit, wanted, body, *rules)

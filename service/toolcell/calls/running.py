@@ -6,24 +6,28 @@ import time
 from collections.abc import Coroutine
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Final
 
-from toolcell import admission, jsontext
+from toolcell import admission
 from toolcell.audit.writer import RecordWriter
 from toolcell.auth.tokens import Tokens
 from toolcell.caller import Caller
 from toolcell.calls.background_rows import BackgroundRows
 from toolcell.calls.call import Call
 from toolcell.calls.request import Running
-from toolcell.errors import ToolcellError, internal_error
+from toolcell.errors import ToolcellError
 from toolcell.models import EncodedReply
 from toolcell.policy import Policy
+from toolcell.runners.long_jobs import LONG_MS
+from toolcell.tools.access import check_may_call
+from toolcell.tools.catalog import Catalog
 
 log = logging.getLogger("toolcell")
 
 TICK_SECONDS: Final = 0.25
 MOST_IN_BACKGROUND: Final = 32  # of one caller
-_RECHECK_SECONDS: Final = 2  # between looks at a running call's token
+_RECHECK_SECONDS: Final = 2  # between looks at a running call's token and code
 
 Task = asyncio.Task[EncodedReply]
 
@@ -37,9 +41,15 @@ class _Background:
 
 class RunningCalls:
     def __init__(
-        self, record: RecordWriter, policy: Policy, tokens: Tokens, rows: BackgroundRows
+        self,
+        record: RecordWriter,
+        policy: Policy,
+        tokens: Tokens,
+        catalog: Catalog,
+        rows: BackgroundRows,
     ) -> None:
         self._quotas, self._tokens, self._rows = record.quotas, tokens, rows
+        self._catalog = catalog
         self._drain_seconds = policy.pool.drain_seconds
         self._tasks: dict[Call, asyncio.Task[Any]] = {}
         self._background: dict[Call, _Background] = {}
@@ -99,7 +109,9 @@ class RunningCalls:
             await self._sync()
         if time.monotonic() - self._rechecked_at >= _RECHECK_SECONDS:
             self._rechecked_at = time.monotonic()
-            await self._recheck_tokens()
+            slow = [call for call in self._tasks if call.duration_us > _RECHECK_SECONDS * 1e6]
+            await self._recheck_tokens(slow)
+            await self._recheck_code(slow)
 
     def start_draining(self, *, at_once: bool = False) -> None:
         """Calls get `pool.drain_seconds` to end. A write that has left gets all of its time."""
@@ -136,12 +148,16 @@ class RunningCalls:
 
     async def _keep_reply(self, call: Call, task: Task, added: asyncio.Future[None]) -> None:
         call_id = self._background[call].call_id
-        await asyncio.gather(added, task, return_exceptions=True)
-        reply = _reply_of(call, task)
-        self._quotas.add_recorded(call.caller.workspace, call.caller.actor, len(reply.body))
+        _, reply = await asyncio.gather(added, task, return_exceptions=True)
+        if isinstance(reply, EncodedReply):
+            self._quotas.add_recorded(call.caller.workspace, call.caller.actor, len(reply.body))
+            keep = partial(self._rows.finish, call_id, reply, call.reports)
+        else:  # it could not be recorded
+            log.warning("The background call %s has no reply.", call_id, exc_info=reply)
+            keep = partial(self._rows.abandon, call_id)
         while True:
             try:
-                return await asyncio.to_thread(self._rows.finish, call_id, reply, call.reports)
+                return await asyncio.to_thread(keep)
             except ToolcellError:  # the database may come back
                 if self.drain_until is not None:
                     return None
@@ -162,8 +178,7 @@ class RunningCalls:
             for each, reports in news:
                 each.reported = reports[-1].number
 
-    async def _recheck_tokens(self) -> None:
-        slow = [call for call in self._tasks if call.duration_us > _RECHECK_SECONDS * 1e6]
+    async def _recheck_tokens(self, slow: list[Call]) -> None:
         for token_id, caller in {call.caller.token_id: call.caller for call in slow}.items():
             try:
                 await self.check_token(caller)
@@ -174,6 +189,18 @@ class RunningCalls:
                 for call in slow:
                     if call.caller.token_id == token_id:
                         self._stop(call, why)
+
+    async def _recheck_code(self, slow: list[Call]) -> None:
+        """A quarantine lets other calls of that code end, but does not wait an hour for one."""
+        for call in slow:
+            if call.version.contract.timeout_ms > LONG_MS and not call.run:
+                try:
+                    number = str(call.version.number)
+                    find = partial(self._catalog.version, call.caller, call.version.name, number)
+                    check_may_call(call.caller, await asyncio.to_thread(find))
+                except ToolcellError as error:
+                    if error.code == "quarantined":
+                        self._stop(call, error)
 
     def _stop(self, call: Call, why: ToolcellError) -> None:
         """A write that is on its way is left to end, or nobody would know whether it happened."""
@@ -191,14 +218,3 @@ async def _outlasts(call: Call, task: Task, seconds: float) -> bool:
         either: list[asyncio.Future[Any]] = [task, call.started]
         await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
     return not task.done()
-
-
-def _reply_of(call: Call, task: Task) -> EncodedReply:
-    """What a request would have answered, also where the call could not be recorded."""
-    failure = asyncio.CancelledError() if task.cancelled() else task.exception()
-    if failure is None:
-        return task.result()
-    if not isinstance(failure, ToolcellError):
-        log.error("The call %s met a fault in the service.", call.id, exc_info=failure)
-        failure = internal_error()
-    return EncodedReply(failure.status, jsontext.dumps(failure.envelope(call.version.name)))
