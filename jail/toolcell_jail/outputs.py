@@ -1,6 +1,7 @@
 """Which of the files that a call left are its outputs, and their names. For cells and workers."""
 
 import os
+from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator
 
 from toolcell_jail import layout
@@ -51,9 +52,9 @@ class Outputs:
         ]
 
     def _files_in(self, top: str, bases: Collection[str]) -> Iterator[tuple[str, str]]:
-        folders = [(top, top)]
+        folders = deque([(top, top)])
         while folders:
-            base, folder = folders.pop()
+            base, folder = folders.popleft()
             for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
                 if len(os.fsencode(entry.path)) > MAX_PATH:
                     raise OverLimit(f"{MAX_PATH} bytes for the path of a file that it writes")

@@ -69,6 +69,19 @@ def test_each_call_works_on_its_own_copy_of_inputs_and_data_files(author):
         }
 
 
+def test_of_outputs_with_one_name_the_first_input_s_keeps_it(agent):
+    agent.add("""
+        from pathlib import Path
+
+        def convert(files: list[Path]) -> None:
+            for file in files:
+                file.with_name("out").write_text(file.read_text())
+    """)
+    refs = {"files": [agent.upload("in", content)["id"] for content in (b"1", b"2")]}
+    reply = ok(agent.call("convert", refs=refs))
+    assert contents(agent, reply) == {"out": b"1", "inputs/files/1/out": b"2"}
+
+
 def test_a_tar_archive_holds_the_contents_of_data_files(author):
     source = """
         import tarfile
