@@ -3,11 +3,14 @@
 import asyncio
 import time
 
+import httpx
 import pytest
 
+from support.mock_api import MockApi
 from toolcell import admission
 from toolcell.admission import lanes, memory, metering
 from toolcell.caller import operator
+from toolcell.connections.transport import Transport
 from toolcell.errors import ToolcellError
 from toolcell.policy import MB, make_policy
 
@@ -114,3 +117,23 @@ async def test_the_collection_after_an_overdraft_is_charged_to_its_caller(door):
     over.release()
     await asyncio.sleep(0)
     assert sum(charged) > 0
+
+
+@with_admission
+async def test_a_connections_response_waits_for_its_callers_memory(door):
+    within, over, reader = [await door.admit(A) for _ in range(3)]
+    assert within.take(memory.SHARE) and over.take(500 * MB)
+    lanes.current.set(reader)
+    transport, options = Transport(make_policy().connections), {"has_secret": False}
+    with MockApi() as api:
+        api.routes["/v1"] = lambda seen: (200, {}, bytes(MB))
+        sending = transport.send(
+            "GET", httpx.URL(api.url), {}, b"", allow_private=True, repeatable=True, **options
+        )
+        reading = asyncio.create_task(sending)
+        while not reading.done() and reader.users == 1:  # a waiter counts as a second user
+            await asyncio.sleep(0.01)
+        assert not reading.done()
+        within.release()
+        assert len((await reading).body) == MB
+        await transport.close()

@@ -2,6 +2,7 @@
 
 from contextlib import closing
 
+from support.mock_api import MockApi
 from support.samples import ECHO, sender, sent
 from support.server import ok, refused
 from toolcell.audit.retention import Retention
@@ -52,3 +53,29 @@ def test_retention_drops_old_data_once_no_approval_needs_it(start_server, databa
     assert len(sent(outbox)) == 2
     assert ok(admin.get(f"/values/{new['provenance']['value_id']}"))["value"] == "new"
     assert ok(admin.post("/admin/audit/verify"))["ok"]
+
+
+def test_no_approval_opens_for_an_input_that_was_dropped_after_it_was_read(
+    start_server, database_url
+):
+    server = start_server(database=database_url)
+    agent, admin = server.user("agent"), server.user("admin")
+    agent.add(ECHO)
+    with closing(Database(server.data, database_url)) as database, MockApi() as api:
+        record = RecordWriter(database)
+        blobs = BlobWriter(database, Liveness(database), record.quotas)
+
+        def drop_everything(seen):
+            Retention(record, Keys(database), blobs, days=1).drop_before(now_ms() + 1)
+            return 200, {}, b""
+
+        api.routes["/v1/read"] = drop_everything
+        api.connect(admin, grant={"tool": "use", "writes": True})
+        api.add_tool(agent, "requests.get(API + '/read')", takes="given", mode="write")
+        for make in (
+            lambda: agent.upload("a", b"a")["id"],
+            lambda: ok(agent.call("echo", {"text": "a"}))["provenance"]["value_id"],
+        ):
+            reply = agent.call("use", refs={"given": (given := make())}, key=given)
+            assert given in refused(reply, "not_found")["message"]
+    assert ok(admin.get("/admin/approvals"))["items"] == []

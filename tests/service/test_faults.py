@@ -182,6 +182,18 @@ def test_a_file_too_large_for_the_disk_leaves_nothing_behind(start_server, tmp_p
     return None
 
 
+def test_approvals_stay_out_of_the_disks_reserve(start_server, tmp_path, request):
+    if "SMALL_DISKS" not in os.environ:
+        return again_with_small_disks(request, tmp_path)
+    server = start_server(data=Path(os.environ["SMALL_DISKS"], "data"))
+    agent, admin = server.user("agent"), server.user("admin")
+    agent.add("def note(text: str) -> None: pass", mode="write")
+    (server.data / "filler").write_bytes(bytes(shutil.disk_usage(server.data).free - DISK // 8))
+    refused(agent.call("note", {"text": "a" * 1_000_000}, key="k"), "store_unavailable")
+    assert ok(admin.get("/admin/approvals"))["items"] == []
+    return None
+
+
 def again_with_small_disks(request, folder):
     """Run the same test in a mount namespace of its own."""
     command = ["bwrap", "--dev-bind", "/", "/", "--die-with-parent"]

@@ -94,6 +94,13 @@ def test_what_the_record_keeps_has_a_daily_quota(user, agent, admin, tmp_path):
     ok(user("agent").call("echo", {"text": "a"}))
 
 
+def test_what_an_approval_stores_counts_towards_that(agent):
+    agent.add("def note(text: str) -> None: pass", mode="write")
+    # The call's own entry takes a third of the quota, and its approval has the text twice.
+    refused(agent.call("note", {"text": "a" * (MB // 3)}, key="k"), "approval_required")
+    over(agent.call("note", {"text": "a"}, key="l"), "record_mb_per_day")
+
+
 def test_tools_files_and_skills_count_towards_that(user):
     author, packager = user("agent"), user("agent")
     author.add(SPILL, files=[{"path": "data.txt", "content": "a" * MB}])

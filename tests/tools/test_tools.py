@@ -176,6 +176,14 @@ def test_only_an_authors_real_call_quarantines_a_shared_tool(agent, host, admin)
     assert listener.connections == 0
 
 
+def test_a_session_cannot_quarantine_anothers_tool_through_its_own_copy(host):
+    with Listener() as listener, host.session() as careless, host.session() as other:
+        for session in (careless, other):
+            session.add(dial(listener.server_port))
+        refused(careless.call("dial"), "jail_violation")
+        assert ok(other.call("dial", {"go": False}))["result"] == "quiet"
+
+
 def test_a_bad_path_quarantines_only_after_the_policys_count(agent, tmp_path):
     canary = tmp_path / "canary"
     agent.add("def write(path: str) -> int:\n    return open(path, 'w').write('x')")

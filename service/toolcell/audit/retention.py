@@ -1,16 +1,17 @@
 """Dropping old arguments, results, logs and files, while the record stays verifiable."""
 
-from typing import Final
+from typing import Any, Final
 
 from sqlalchemy import ColumnElement, Connection, Text, delete, or_, select, type_coerce, update
 
 from toolcell import jsontext
 from toolcell.audit.writer import Entry, RecordWriter
+from toolcell.errors import ToolcellError
 from toolcell.store.blob_writer import BlobWriter
 from toolcell.store.blobs import Blob
 from toolcell.store.ids import DAY_MS, first_id_at, now_ms
 from toolcell.store.keys import Keys
-from toolcell.store.tables import approvals, entries, files, folder_files, tokens
+from toolcell.store.tables import approvals, entries, files, folder_files, install, tokens
 
 _BATCH: Final = 500
 _NO_WORKSPACE: Final = ""
@@ -104,15 +105,38 @@ def drop_contents(connection: Connection, blobs: BlobWriter, file_id: str) -> bo
 
 
 def needed_by_approvals(connection: Connection, mentioning: str = '"refs":{"') -> dict[str, str]:
-    """The values and files that open approvals refer to, each with one such approval's id."""
+    """The values and files that open approvals refer to, each with one such approval's id.
+
+    Until the transaction ends, no replica opens another approval that refers to any.
+    """
+    connection.execute(select(install.c.epoch).with_for_update())
     mentions: ColumnElement[bool] = type_coerce(approvals.c.request, Text).contains(mentioning)
     is_open = approvals.c.state.in_(("pending", "approved", "running"))
     needed: dict[str, str] = {}
     for approval_id in connection.scalars(select(approvals.c.id).where(is_open, mentions)).all():
         request = connection.scalar(select(approvals.c.request).filter_by(id=approval_id)) or {}
-        for ids in request.get("refs", {}).values():
-            needed |= dict.fromkeys([ids] if isinstance(ids, str) else ids, approval_id)
+        needed |= dict.fromkeys(_references(request), approval_id)
     return needed
+
+
+def check_still_kept(connection: Connection, request: dict[str, Any]) -> None:
+    """Call this as an approval is opened: an input may have been dropped since its call read it."""
+    if not (ids := _references(request)):
+        return
+    connection.execute(select(install.c.epoch).with_for_update(read=True))
+    holders = {each.replace("val_", "call_", 1): each for each in ids} | {
+        each: each for each in ids
+    }
+    gone_files = select(files.c.id).where(files.c.id.in_(ids), files.c.blob_id.is_(None))
+    gone_values = select(entries.c.id).where(entries.c.id.in_(holders), entries.c.result.is_(None))
+    if gone := connection.scalar(gone_files) or connection.scalar(gone_values):
+        message = f"{holders[gone]} has just been deleted, so no approval was asked for."
+        raise ToolcellError("not_found", message)
+
+
+def _references(request: dict[str, Any]) -> list[str]:
+    lists = ([ids] if isinstance(ids, str) else ids for ids in request.get("refs", {}).values())
+    return [each for ids in lists for each in ids]
 
 
 def dropped_before(connection: Connection, keys: Keys) -> int:

@@ -17,12 +17,14 @@ from typing import Final
 
 import httpx
 
+from toolcell import admission
 from toolcell.errors import ToolcellError
 from toolcell.policy import MB, ConnectionsSection
 from toolcell.redaction import Redactor
 
 Resolver = Callable[[str], Awaitable[list[str]]]
 
+_COPIES: Final = 3  # of a response, on its way to a cell
 _CONNECT_SECONDS: Final = 4  # for each of a host's addresses
 _HOLDS_IPV4: Final = (ip_network("::ffff:0:0/96"), ip_network("64:ff9b::/96"))
 _GLOBAL_IPV6: Final = ip_network("2000::/3")
@@ -104,7 +106,9 @@ class Transport:
                     )
                     sent = True
                     try:
-                        return await self._read(await pool.handle_async_request(request))
+                        return await self._read(
+                            await pool.handle_async_request(request), repeatable
+                        )
                     except (httpx.ConnectError, httpx.ConnectTimeout):
                         sent = False
         except (TimeoutError, httpx.TimeoutException):
@@ -146,10 +150,16 @@ class Transport:
     def _tls(self) -> ssl.SSLContext:
         return httpx.create_ssl_context()
 
-    async def _read(self, response: httpx.Response) -> Response:
+    async def _read(self, response: httpx.Response, repeatable: bool) -> Response:
         limit, body = self.limits.body_mb * MB, bytearray()
+
+        async def make_room(size: int) -> None:
+            if repeatable:  # a write must not wait, or its outcome could become unknown
+                await admission.hold(_COPIES * size, patient=True)
+
         try:
             async for chunk in response.aiter_raw():
+                await make_room(len(chunk))
                 body += chunk
                 if len(body) > limit:
                     break
@@ -158,6 +168,7 @@ class Transport:
         coding = response.headers.get("content-encoding", "").lower()
         if 0 < len(body) <= limit and coding not in ("", "identity"):
             body[:] = await asyncio.to_thread(_decompress, bytes(body), coding, limit + 1)
+            await make_room(len(body))
         if len(body) > limit:
             message = f"The response is larger than the limit of {self.limits.body_mb} MB."
             details = {"limit": "body_mb", "status": response.status_code}

@@ -8,6 +8,7 @@ from typing import Any
 from sqlalchemy import Connection, Row, select, update
 
 from toolcell.audit.reader import entry_rows
+from toolcell.audit.retention import check_still_kept
 from toolcell.audit.writer import Entry, EntryKind, RecordWriter, Transaction
 from toolcell.enums import ApprovalState
 from toolcell.errors import ToolcellError
@@ -55,7 +56,7 @@ class Gate:
 
         Returns the approval's id. Asks for an approval, and raises, if there is none yet.
         """
-        _ = action.digest, action.keyed.digest  # slow for a large action, so not under the lock
+        _ = action.stored_size  # and its digests: slow for a large action, so not under the lock
         with self._record.transaction() as transaction:
             earlier = _by_key(transaction.connection, action.keyed) if action.request else None
             row = self._approval_for(transaction, action)
@@ -194,6 +195,8 @@ class Gate:
     def _ask(self, transaction: Transaction, action: Action) -> None:
         keyed, version, caller = action.keyed, action.version, action.keyed.caller
         inner = action.inner_arguments
+        transaction.quotas.check_disk(action.stored_size)
+        check_still_kept(transaction.connection, keyed.request)
         row = {
             "id": new_id("apr"),
             "workspace": caller.workspace,
@@ -219,7 +222,9 @@ class Gate:
             transaction.quotas.check_count(
                 transaction.connection, "pending_approvals", caller, owners
             )
-            transaction.add(_entry("approval", action, approval=row["id"], state="pending"))
+            entry = _entry("approval", action, approval=row["id"], state="pending")
+            entry.kept_beside = action.stored_size
+            transaction.add(entry)
 
     def _use(self, transaction: Transaction, row: Row[Any], action: Action, call_id: str) -> str:
         # A long job waits in up to three queues.

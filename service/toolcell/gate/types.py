@@ -2,12 +2,22 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from toolcell import jsontext
 from toolcell.caller import Caller
 from toolcell.tools.contract import MODES, Mode
 from toolcell.tools.version import Version
+
+
+class _Measured(NamedTuple):
+    digest: str
+    size: int
+
+
+def _measure(facts: list[Any]) -> _Measured:
+    text = jsontext.canonical(facts)
+    return _Measured(jsontext.digest(text), len(text))
 
 
 @dataclass(frozen=True)
@@ -20,8 +30,12 @@ class KeyedRequest:
     request: dict[str, Any]
 
     @cached_property
+    def measured(self) -> _Measured:
+        return _measure([self.tool, self.request])
+
+    @property
     def digest(self) -> str:
-        return jsontext.digest(jsontext.canonical([self.tool, self.request]))
+        return self.measured.digest
 
     @property
     def key_to_pass_on(self) -> str:
@@ -56,6 +70,15 @@ class Action:
         return replace(self, mode=stricter, request=call, inner_arguments=arguments)
 
     @cached_property
+    def measured(self) -> _Measured:
+        return _measure([self.version.digest, self.version.runner, self.arguments, self.request])
+
+    @property
     def digest(self) -> str:
-        facts = [self.version.digest, self.version.runner, self.arguments, self.request]
-        return jsontext.digest(jsontext.canonical(facts))
+        return self.measured.digest
+
+    @cached_property
+    def stored_size(self) -> int:
+        """About as many bytes as its approval takes."""
+        inner = len(jsontext.dumps(self.inner_arguments))
+        return self.keyed.measured.size + self.measured.size + inner

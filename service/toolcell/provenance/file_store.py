@@ -126,13 +126,16 @@ class Files:
         """Raises unless the contents are there and match their digest."""
         blob = kept_blob(file)
 
-        def read_through(connection: Connection) -> None:
-            if not blobs.is_intact(connection, blob):
-                kept_blob(*current_files(connection, "id", [file.id]))  # deleted meanwhile?
-                raise blobs.damaged(blob)
+        def read_through() -> None:
+            with self._database.read() as connection:
+                if not blobs.is_intact(connection, blob):
+                    kept_blob(*current_files(connection, "id", [file.id]))  # deleted meanwhile?
+                    raise blobs.damaged(blob)
 
         if blob.id not in self._intact:
-            await self._database.query(read_through)
+            # One large file at a time, or a caller could hold every connection to the database.
+            off_loop = admission.in_thread if blob.size > blobs.CHUNK_SIZE else asyncio.to_thread
+            await off_loop(read_through)
             self._intact[blob.id] = True
 
     async def contents(self, file: File, offset: int = 0) -> AsyncIterator[bytes]:

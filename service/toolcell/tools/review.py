@@ -151,7 +151,10 @@ def count_violation(
     """Flag the version. With a `policy`, quarantine it once it has had its chances."""
     connection, kind = transaction.connection, violation.details["kind"]
     _flag(connection, version)
-    if policy is None:
+    # A quarantine holds for the digest, so it would also stop another author's tool of this code.
+    same_code = (versions.c.workspace == version.workspace) & (versions.c.digest == version.digest)
+    twins = select_versions().with_only_columns(versions.c.id).where(same_code, _LIVE)
+    if policy is None or connection.scalar(twins.where(versions.c.author != version.author)):
         return
     count = _change_review(connection, version, violations=reviews.c.violations + 1)
     if count >= {"folder_escape": policy.folder_escape, "exec": policy.exec}.get(kind, 1):

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import Any
 
 from toolcell import admission
@@ -51,5 +52,7 @@ class OpenRequests:
     async def _respond(self, head: dict[str, Any], body: bytes) -> None:
         try:
             self._stream.write(await self._answer(protocol.REQUEST, head, body))
+            with suppress(ConnectionError):  # the next `receive` says so
+                await self._stream.drain()
         except Exception as error:
             self._on_error(error)
