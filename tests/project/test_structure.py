@@ -40,7 +40,7 @@ TABLES = {
     "auth": {"tokens", "sign_ins"},
     "calls": {"background_calls"},
     "connections": {"connections", "grants"},
-    "gate": {"approvals"},
+    "gate": {"approvals", "approval_inputs"},
     "packages": {"packages", "schedules", "skill_files"},
     "provenance": {"files", "edges", "marks", "folders", "folder_files"},
     "store": {"install", "invalidations", "chunks", "loose_blobs", "usage"},

@@ -9,12 +9,13 @@ import pytest
 from sqlalchemy import select
 
 from toolcell.store.database import Database
-from toolcell.store.tables import grants, reviews
+from toolcell.store.tables import approval_inputs, approvals, grants, reviews
 
 RELEASED = Path(__file__).parent / "formats" / "0001"
 MORE_ROWS = """
     INSERT INTO grants VALUES ('default', 'helpdesk', 'tool:later', TRUE, 'admin:root', 1);
     INSERT INTO grants VALUES ('default', 'helpdesk', 'agent:triage', TRUE, 'admin:root', 1);
+    UPDATE approvals SET request = '{"refs":{"a":"file_1","b":"file_1"}}';
     DELETE FROM reviews;
     INSERT INTO reviews VALUES ('default', 'unseen', NULL, NULL, 1, 1);
     INSERT INTO reviews VALUES ('default', 'held', NULL, '"Held."', 0, 1);
@@ -29,7 +30,7 @@ MORE_ROWS = """
 
 
 @pytest.mark.parametrize("kind", ["sqlite", "postgresql"])
-def test_flags_move_to_their_versions_and_waiting_grants_get_an_owner(request, tmp_path, kind):
+def test_flags_grants_and_approvals_inputs_are_worked_out(request, tmp_path, kind):
     dump, url = (RELEASED / f"{kind}.sql").read_text(), None
     if kind == "sqlite":
         with closing(sqlite3.connect(tmp_path / "toolcell.db")) as connection:
@@ -41,5 +42,9 @@ def test_flags_move_to_their_versions_and_waiting_grants_get_an_owner(request, t
     with closing(Database(tmp_path, url)) as database, database.read() as connection:
         flagged = set(connection.scalars(select(reviews.c.digest).where(reviews.c.flagged)))
         owners = {row.grantee: row.owner for row in connection.execute(select(grants))}
+        inputs = {tuple(row) for row in connection.execute(select(approval_inputs))}
+        is_open = approvals.c.state.in_(("pending", "approved", "running"))
+        still_open = connection.scalars(select(approvals.c.id).where(is_open)).all()
+    assert still_open and inputs == {("file_1", each) for each in still_open}
     assert flagged == {"unseen", "held", "endorsed before"}
     assert owners == {"tool:use": None, "tool:later": "admin:root", "agent:triage": None}

@@ -1,8 +1,9 @@
 """Dropping old arguments, results, logs and files, while the record stays verifiable."""
 
+from collections.abc import Collection
 from typing import Any, Final
 
-from sqlalchemy import ColumnElement, Connection, Text, delete, or_, select, type_coerce, update
+from sqlalchemy import Connection, delete, exists, insert, or_, select, update
 
 from toolcell import jsontext
 from toolcell.audit.writer import Entry, RecordWriter
@@ -11,12 +12,24 @@ from toolcell.store.blob_writer import BlobWriter
 from toolcell.store.blobs import Blob
 from toolcell.store.ids import DAY_MS, first_id_at, now_ms
 from toolcell.store.keys import Keys
-from toolcell.store.tables import approvals, entries, files, folder_files, install, tokens
+from toolcell.store.tables import (
+    approval_inputs,
+    approvals,
+    entries,
+    files,
+    folder_files,
+    install,
+    tokens,
+)
 
 _BATCH: Final = 500
 _NO_WORKSPACE: Final = ""
 _HAS_PAYLOAD: Final = or_(
     entries.c.report.is_not(None), entries.c.arguments.is_not(None), entries.c.result.is_not(None)
+)
+_IS_OPEN: Final = exists().where(
+    approvals.c.id == approval_inputs.c.approval_id,
+    approvals.c.state.in_(("pending", "approved", "running")),
 )
 
 
@@ -53,6 +66,7 @@ class Retention:
             # The rows stay, so that an old key can never run a second time.
             old = ended & (approvals.c.created_at < cutoff) & approvals.c.request.is_not(None)
             connection.execute(update(approvals).where(old, ran_long_ago).values(held))
+            connection.execute(delete(approval_inputs).where(~_IS_OPEN))
             over = tokens.c.opened_by.is_not(None) & (tokens.c.expires_at < cutoff)
             connection.execute(delete(tokens).where(over))
 
@@ -64,9 +78,9 @@ class Retention:
 
     def _drop_payloads(self, ids: list[str], cutoff: int) -> None:
         with self._record.transaction(synced=False) as transaction:
-            needed = needed_by_approvals(transaction.connection)
             # A call's entry holds its value, whose id differs only in the prefix.
-            kept = {each for each in ids if f"val_{each.partition('_')[2]}" in needed}
+            held_by = {f"val_{each.partition('_')[2]}": each for each in ids}
+            kept = {held_by[each] for each in needed_by_approvals(transaction.connection, held_by)}
             if dropped := set(ids) - kept:
                 emptied = update(entries).values(report=None, arguments=None, result=None)
                 transaction.connection.execute(emptied.where(entries.c.id.in_(dropped)))
@@ -85,9 +99,9 @@ class Retention:
         with self._database.read() as connection:
             ids = connection.scalars(old).all()
         for start in range(0, len(ids), _BATCH):
+            batch = set(ids[start : start + _BATCH])
             with self._database.write() as connection:
-                unneeded = set(ids[start : start + _BATCH]) - needed_by_approvals(connection).keys()
-                for file_id in sorted(unneeded):
+                for file_id in sorted(batch - needed_by_approvals(connection, batch).keys()):
                     drop_contents(connection, self._blobs, file_id)
             self._blobs.sweep()
 
@@ -104,39 +118,30 @@ def drop_contents(connection: Connection, blobs: BlobWriter, file_id: str) -> bo
     return row.blob_id is not None
 
 
-def needed_by_approvals(connection: Connection, mentioning: str = '"refs":{"') -> dict[str, str]:
-    """The values and files that open approvals refer to, each with one such approval's id.
+def needed_by_approvals(connection: Connection, ids: Collection[str]) -> dict[str, str]:
+    """Those of these values and files that an open approval needs, each with that approval's id.
 
-    Until the transaction ends, no replica opens another approval that refers to any.
+    Until the transaction ends, no replica opens another approval that has inputs.
     """
     connection.execute(select(install.c.epoch).with_for_update())
-    mentions: ColumnElement[bool] = type_coerce(approvals.c.request, Text).contains(mentioning)
-    is_open = approvals.c.state.in_(("pending", "approved", "running"))
-    needed: dict[str, str] = {}
-    for approval_id in connection.scalars(select(approvals.c.id).where(is_open, mentions)).all():
-        request = connection.scalar(select(approvals.c.request).filter_by(id=approval_id)) or {}
-        needed |= dict.fromkeys(_references(request), approval_id)
-    return needed
+    query = select(approval_inputs).where(approval_inputs.c.node_id.in_(ids), _IS_OPEN)
+    return {row.node_id: row.approval_id for row in connection.execute(query)}
 
 
-def check_still_kept(connection: Connection, request: dict[str, Any]) -> None:
-    """Call this as an approval is opened: an input may have been dropped since its call read it."""
-    if not (ids := _references(request)):
+def keep_inputs(connection: Connection, approval_id: str, refs: dict[str, Any]) -> None:
+    """For a new approval. Raises if an input has been dropped since its call read it."""
+    ids = {each for one in refs.values() for each in ([one] if isinstance(one, str) else one)}
+    if not ids:
         return
     connection.execute(select(install.c.epoch).with_for_update(read=True))
-    holders = {each.replace("val_", "call_", 1): each for each in ids} | {
-        each: each for each in ids
-    }
+    holders = {holder: each for each in ids for holder in (each, each.replace("val_", "call_"))}
     gone_files = select(files.c.id).where(files.c.id.in_(ids), files.c.blob_id.is_(None))
     gone_values = select(entries.c.id).where(entries.c.id.in_(holders), entries.c.result.is_(None))
     if gone := connection.scalar(gone_files) or connection.scalar(gone_values):
         message = f"{holders[gone]} has just been deleted, so no approval was asked for."
         raise ToolcellError("not_found", message)
-
-
-def _references(request: dict[str, Any]) -> list[str]:
-    lists = ([ids] if isinstance(ids, str) else ids for ids in request.get("refs", {}).values())
-    return [each for ids in lists for each in ids]
+    rows = [{"node_id": each, "approval_id": approval_id} for each in ids]
+    connection.execute(insert(approval_inputs), rows)
 
 
 def dropped_before(connection: Connection, keys: Keys) -> int:

@@ -8,7 +8,7 @@ from typing import Any
 from sqlalchemy import Connection, Row, select, update
 
 from toolcell.audit.reader import entry_rows
-from toolcell.audit.retention import check_still_kept
+from toolcell.audit.retention import keep_inputs
 from toolcell.audit.writer import Entry, EntryKind, RecordWriter, Transaction
 from toolcell.enums import ApprovalState
 from toolcell.errors import ToolcellError
@@ -196,8 +196,7 @@ class Gate:
         keyed, version, caller = action.keyed, action.version, action.keyed.caller
         inner = action.inner_arguments
         transaction.quotas.check_disk(action.stored_size)
-        check_still_kept(transaction.connection, keyed.request)
-        row = {
+        row: dict[str, Any] = {
             "id": new_id("apr"),
             "workspace": caller.workspace,
             "actor": caller.actor,
@@ -215,6 +214,7 @@ class Gate:
             "outgoing": action.request,
         }
         if upsert(transaction.connection, approvals, row):
+            keep_inputs(transaction.connection, row["id"], keyed.request.get("refs", {}))
             owners = select(approvals.c.actor).filter_by(
                 state="pending", workspace=caller.workspace
             )

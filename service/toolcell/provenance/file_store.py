@@ -97,7 +97,7 @@ class Files:
             ended = files_of_ended_folders(connection, cutoff)
         for ids in graph.batches(ended):
             with self._database.write() as connection:
-                for file_id in sorted(set(ids) - needed_by_approvals(connection).keys()):
+                for file_id in sorted(set(ids) - needed_by_approvals(connection, ids).keys()):
                     drop_contents(connection, self._blob_writer, file_id)
         with self._database.write() as connection:
             forget_ended_folders(connection, cutoff)
@@ -198,7 +198,7 @@ def _check_may_delete(connection: Connection, caller: Caller, file: File) -> Non
         raise ToolcellError("forbidden", message)
     if file.kind == "run":
         raise ToolcellError("forbidden", "A run's source is part of the record, and stays with it.")
-    if approval_id := needed_by_approvals(connection, mentioning=file.id).get(file.id):
+    if approval_id := needed_by_approvals(connection, [file.id]).get(file.id):
         raise ToolcellError(
             "forbidden",
             f"The open approval {approval_id} needs this file. "

@@ -342,6 +342,9 @@ approvals = Table(
     Index("approvals_by_state", "state", "workspace", "id"),
 )
 
+# The values and files that a request refers to, which stay while its approval is open.
+approval_inputs = Table("approval_inputs", metadata, key("node_id"), key("approval_id"))
+
 # Calls that have outlasted their caller's wait. One is running until it has a `status`.
 background_calls = Table(
     "background_calls",

@@ -1,5 +1,6 @@
 """What has changed since 0.1.0."""
 
+import json
 from collections import Counter
 
 import sqlalchemy as sa
@@ -24,6 +25,7 @@ def upgrade() -> None:
     _add_usage()
     _add_background_calls()
     _add_folders()
+    _add_approval_inputs()
     _flag_versions()
     _name_the_owners_of_grants()
     op.create_table(
@@ -116,6 +118,21 @@ def _add_usage() -> None:
         for (workspace, name), size in held.items()
     ]
     op.bulk_insert(usage, rows)
+
+
+def _add_approval_inputs() -> None:
+    inputs = op.create_table(
+        "approval_inputs",
+        sa.Column("node_id", sa.Text(), primary_key=True),
+        sa.Column("approval_id", sa.Text(), primary_key=True),
+    )
+    query = "SELECT id, request FROM approvals WHERE state IN ('pending', 'approved', 'running')"
+    rows = [
+        {"node_id": node_id, "approval_id": approval_id}
+        for approval_id, request in op.get_bind().execute(sa.text(query))
+        for node_id in set(json.loads(request, parse_int=str).get("refs", {}).values())
+    ]
+    op.bulk_insert(inputs, rows)
 
 
 def _flag_versions() -> None:
