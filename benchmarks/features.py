@@ -47,6 +47,8 @@ def main() -> None:
         helper = {"path": "_words.py", "content": "GREETING = 'hi'"}
         agent.add("import _words\ndef greet() -> str:\n    return _words.GREETING", files=[helper])
         agent.add("def save() -> int:\n    return open('out.txt', 'w').write('a')")
+        crowded = server.user("agent")
+        ok(crowded.run("for number in range(1000): open(str(number), 'w').write('a')"))
         short, long = chain(agent, 1), chain(agent, 100)
         env = os.environ | {"TOOLCELL_URL": server.url, "TOOLCELL_TOKEN": agent.token}
         command = [*TOOLCELL, "call", "echo", "text=a"]
@@ -57,6 +59,11 @@ def main() -> None:
 
         features: dict[str, Callable[[], object]] = {
             "a plain call": lambda: ok(agent.call("echo", {"text": "a"})),
+            "a run of `1 + 1`": lambda: ok(agent.run("1 + 1")),
+            "a run of code never seen before": lambda: ok(agent.run(f"1 + {next(numbers)}")),
+            "`1 + 1` with 1,000 files": lambda: ok(crowded.run("1 + 1")),
+            "a run that opens one of them": lambda: ok(crowded.run("open('7').read()")),
+            "a run that imports pandas": lambda: ok(agent.run("import pandas")),
             "a call by reference": lambda: ok(agent.call("echo", refs={"text": long})),
             "a call that imports a helper": lambda: ok(agent.call("greet")),
             "a call that writes a file": lambda: ok(agent.call("save")),

@@ -1,8 +1,14 @@
 """One-off code: what comes back, what is refused, and what is recorded."""
 
+import html
+import re
+from contextlib import closing
+
+import httpx
 import pytest
 
-from support.server import ok, refused
+from support.console import Console
+from support.server import eventually, ok, refused
 
 
 def test_one_turn_gives_the_output_the_last_value_and_the_files(agent):
@@ -174,3 +180,29 @@ def test_a_model_gets_the_start_and_the_end_of_much_output(agent):
     assert printed.startswith("0\n1\n") and printed.endswith("8999\n") and len(printed) < 17_000
     assert "\n4500\n" not in printed and f"read {reply['call_id']}" in printed
     assert "\n4500\n" in dispatch(action="read", id=reply["call_id"], offset=16_000)["text"]
+
+
+def test_the_console_shows_a_run_and_an_admin_can_export_it(agent, admin):
+    reply = ok(agent.run("print('<b>' + 'said')\nopen('a', 'w').write('<i>code')"))
+    refused(agent.run("open('/usr/canary', 'w')"), "jail_violation")
+    call_id = reply["call_id"]
+    with closing(Console(admin)) as console:
+        page = console.get(f"/calls/{call_id}").text
+        assert "&lt;i&gt;code" in page and "&lt;b&gt;said" in page and "/versions/" not in page
+        starts = ["/", "/overview", "/calls", "/violations", f"/calls/{call_id}/whole?of=code"]
+        pages = [console.get(path) for path in (*starts, f"/lineage/{call_id}")]
+        links = {
+            link for each in pages for link in re.findall(r'href="/console(/[^"]*)', each.text)
+        }
+        pages += [console.get(html.unescape(link)) for link in links]
+        assert [str(each.url) for each in pages if each.status_code >= 400] == []
+    ok(admin.get(f"/admin/attestations/{reply['files'][0]['id']}"))
+
+
+def test_hanging_up_stops_a_run_that_has_a_key_but_no_write(agent, admin):
+    with pytest.raises(httpx.ReadTimeout):
+        agent.post(
+            "/run", json={"code": "while True: pass"}, headers={"Idempotency-Key": "k"}, timeout=1
+        )
+    [entry] = eventually(lambda: ok(admin.get("/admin/record?kind=call"))["items"])
+    assert entry["outcome"] == "cancelled"

@@ -98,6 +98,17 @@ def test_versions_are_compared_endorsed_rolled_back_and_retired(shell):
     assert "not_found" in shell.err("call", "greet", exits=1)
 
 
+def test_one_off_code_prints_its_output_and_its_last_value(shell, tmp_path):
+    shell.write("n.txt", "4")
+    script = shell.write("go.py", "print('\\x1b[2J')\nopen('m', 'w').write(open('n.txt').read())")
+    assert shell.out("run", script, "--file", "n.txt", "--save", "out") == "\\u001b[2J\n1"
+    assert (tmp_path / "out" / "m").read_text() == "4"
+    assert [file["path"] for file in shell.json("files", "--folder")["items"]] == ["m", "n.txt"]
+    out, err = shell.run("run", "-c", "print('so far')\n1 / 0", exits=1)
+    assert out == "so far\n" and "line 2" in err
+    assert "either a file" in shell.err("run", exits=2)
+
+
 def test_a_write_waits_for_its_approval(shell):
     shell.run("submit", shell.write("greet.py", GREET), "--mode", "write", "--static", "name")
     assert "fluid_to_static_sink" in shell.err("call", "greet", "name=Eve", exits=3)

@@ -364,3 +364,13 @@ def test_a_function_calling_loop_gets_failures_as_answers(client):
     assert client.dispatch("echo", '{"text": "hi"}')["result"] == "hi"
     assert client.dispatch("echo", {})["error"]["code"] == "invalid_input"
     assert client.dispatch("echo", "{not json")["ok"] is False
+
+
+def test_one_off_code_works_in_the_folder(client):
+    upload = client.upload(b"4", "n.txt")
+    reply = client.run("print('hi')\nint(open('n.txt').read())")
+    assert (reply.result, reply.stdout, client.folder()) == (4, "hi\n", [upload])
+    assert client.run("n + 1", refs={"n": reply}).result == 5
+    with pytest.raises(ToolFailed) as failure:
+        client.run("print('so far')\n1 / 0")
+    assert failure.value.stdout == "so far\n"

@@ -1,6 +1,8 @@
 import os
+import runpy
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -27,3 +29,21 @@ def test_analysis_returns_a_chart_whose_lineage_leads_to_the_upload(agent, tmp_p
         "revenue.png <- sales.parquet <- sales.xlsx",
     ]
     assert (tmp_path / "revenue.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_messy_export_becomes_a_report_in_five_turns(host, tmp_path):
+    lines = run("messy_csv", host, tmp_path)
+    made_up, cents = runpy.run_path(EXAMPLES / "messy_csv" / "made_up.py"), Counter()
+    for customer, _, amount, paid in map(made_up["order"], range(made_up["ORDERS"])):
+        known = customer < made_up["CUSTOMERS"]
+        region = made_up["REGIONS"][customer % 7 % 4] if known else "unknown"
+        cents[region] += amount if paid and amount else 0
+    report = (tmp_path / "report.md").read_text()
+    assert len(cents) == 5
+    assert all(f"| {region} | ${total / 100:,.2f} |" in report for region, total in cents.items())
+    assert (tmp_path / "revenue.png").read_bytes().startswith(b"\x89PNG")
+
+    sizes = [int(line.split()[-2]) for line in lines if line.startswith("--- ")]
+    assert len(sizes) == 5 and sum(sizes) < 5000
+    assert next(int(line.split()[1]) for line in lines if line.startswith("orders.csv")) > 50e6
+    assert "report.md has the labels fluid, unreviewed_code" in lines

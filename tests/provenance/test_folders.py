@@ -146,6 +146,15 @@ def test_a_host_fills_its_sessions_folder_which_goes_after_the_session(server, h
         assert connection.execute(select(folders).where(is_it)).all() == []
 
 
+def test_it_outlives_the_process_and_is_the_same_on_another(start_server):
+    first = start_server()
+    agent = first.user("agent")
+    ok(agent.run("open('a', 'w').write('kept')"))
+    first.kill()
+    with User(start_server(data=first.data).url, agent.token) as same:
+        assert ok(same.run("open('a').read()"))["result"] == "kept"
+
+
 def test_the_folder_is_bounded_in_files_and_in_bytes(start_server):
     agent = start_server(policy={"quotas": {"folder_files": 2, "files_mb": 1}}).user("agent")
     ok(agent.run("for name in 'ab': open(name, 'w').close()"))

@@ -18,7 +18,7 @@ from toolcell.cli.failures import explain
 COMMANDS: Final = {
     "Write and call tools": {
         "tools": "submit list search show source versions rollback retire definitions",
-        "calls": "call resume running wait cancel logs",
+        "calls": "run call resume running wait cancel logs",
         "authoring": "new check push",
         "packages": "package skills manifest",
     },

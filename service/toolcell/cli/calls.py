@@ -1,4 +1,4 @@
-"""Calling a tool; resuming, waiting for and cancelling a call; and reading its logs."""
+"""Running code and calling tools; resuming, waiting for and cancelling a call; and its logs."""
 
 import sys
 from collections.abc import Callable
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from toolcell.client import Reply, Running
 
 Wait = Annotated[float, Option(metavar="SECONDS", min=0, help="How long to wait for an approval.")]
+Key = Annotated[str | None, Option(help="A write's idempotency key; else a new one.")]
 OnlyReference = Annotated[
     bool, Option("--only-reference", help="Print the result's id, not the result.")
 ]
@@ -29,6 +30,34 @@ Save = Annotated[
     Path | None, Option(metavar="DIR", help="Download the files that the call writes.")
 ]
 _HUNG_UP: Final = "A read stops now. A write that was approved runs to its end."
+
+
+def run(
+    remote: Remote,
+    script: Annotated[Path | None, Argument(metavar="FILE", help="Python; - is stdin.")] = None,
+    code: Annotated[str | None, Option("--code", "-c", help="In place of a file.")] = None,
+    ref: Annotated[
+        list[str] | None,
+        Option(metavar="NAME=ID", help="A variable that holds an earlier value, or a file's path."),
+    ] = None,
+    file: Annotated[
+        list[Path] | None, Option(metavar="PATH", help="First upload this to your folder.")
+    ] = None,
+    timeout_ms: Annotated[int | None, Option(min=1, help="Its wall time.")] = None,
+    key: Key = None,
+    wait: Wait = 0,
+    save: Save = None,
+) -> None:
+    """Run Python once, in the jail and in your folder. Print its output and its last value."""
+    if (script is None) == (code is None):
+        raise usage("Give either a file, or the code with -c.")
+    source = inputs.read_text(script) if script else code or ""
+    pairs = inputs.repeatable_pairs(ref, "NAME=ID")
+    refs = {name: ids if len(ids) > 1 else ids[0] for name, ids in pairs.items()}
+    for path in file or ():
+        send_file(remote, path, None, fluid=False)
+    start = partial(remote.client.run, source, refs=refs, timeout_ms=timeout_ms, key=key)
+    _show(remote, _follow(remote, start, wait), save, only_reference=False)
 
 
 def call(
@@ -55,7 +84,7 @@ def call(
     ] = None,
     only_reference: OnlyReference = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Make every check; run nothing.")] = False,
-    key: Annotated[str | None, Option(help="A write's idempotency key; else a new one.")] = None,
+    key: Key = None,
     wait: Wait = 0,
     save: Save = None,
     detach: Detach = False,
@@ -192,6 +221,8 @@ def _show(remote: Remote, reply: "Reply", save: Path | None, only_reference: boo
         provenance = reply.provenance
         if only_reference:
             output.say(provenance.value_id)
+        elif reply.tool_name == "(run)":
+            _show_as_python_does(reply)
         else:
             output.show_json(reply.result)
         if sys.stdout.isatty():  # a pipe or a script gets the result alone
@@ -208,6 +239,14 @@ def _show(remote: Remote, reply: "Reply", save: Path | None, only_reference: boo
     remote.show(reply, readably)
     for file in reply.files if save else ():
         output.note(f"saved {output.line(fetch_into(remote, file, save or Path()))}")
+
+
+def _show_as_python_does(reply: "Reply") -> None:
+    output.printed(reply.stdout)
+    if isinstance(reply.result, str):  # such as a table
+        output.say(reply.result)
+    elif reply.result is not None:
+        output.show_json(reply.result)
 
 
 def _show_dry_run(would: dict[str, Any]) -> None:

@@ -41,6 +41,7 @@ def explain(exception: Exception) -> ExitCode:
     if chosen.as_json:
         output.show_json(envelope)
     else:
+        output.printed(envelope.get("stdout", ""))
         output.failed(error["code"], error["message"])
         output.fields(_advice(envelope), err=True)
     if error["retryable"]:

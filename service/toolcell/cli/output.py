@@ -47,6 +47,12 @@ def say(text: object = "", tone: Tone = "plain", *, err: bool = False) -> None:
     typer.echo(_paint(safe(text), tone), err=err)
 
 
+def printed(text: str) -> None:
+    """What someone's code printed, as whole lines."""
+    if text:
+        say(text.removesuffix("\n"))
+
+
 def note(text: object, tone: Tone = "dim") -> None:
     say(_hanging(text), tone, err=True)
 

@@ -23,9 +23,10 @@ def upload(
     path: Annotated[Path, Argument(help="- is stdin, which needs --name.")],
     name: Annotated[str | None, Option(help="The name that tools see.")] = None,
     fluid: Annotated[bool, Option("--fluid", help="It came from somewhere untrusted.")] = False,
+    session: Annotated[str | None, Option(metavar="ID", help="Into this session's folder.")] = None,
 ) -> None:
-    """Upload a file, and print its id."""
-    file = send_file(remote, path, name, fluid)
+    """Upload a file to the folder that runs work in, and print its id."""
+    file = send_file(remote, path, name, fluid, session)
     remote.show({"ok": True, "file": file}, lambda: output.say(file.id))
 
 
@@ -46,7 +47,11 @@ def download(
     remote.show({"ok": True, "file": file, "saved": str(saved)}, lambda: output.done(about))
 
 
-def files(remote: Remote, limit: Limit = 1000) -> None:
+def files(
+    remote: Remote,
+    folder: Annotated[bool, Option("--folder", help="List those that a run finds.")] = False,
+    limit: Limit = 1000,
+) -> None:
     """List the uploads and output files that you may delete, oldest first."""
     columns: dict[str, output.Column] = {
         "file": "id",
@@ -54,7 +59,7 @@ def files(remote: Remote, limit: Limit = 1000) -> None:
         "made": lambda file: output.when(file["created_at"]),
         "name": "path",
     }
-    remote.table("/files", columns, "No files.", limit)
+    remote.table("/folder" if folder else "/files", columns, "No files.", limit)
 
 
 def delete(remote: Remote, file_ids: Annotated[list[str], Argument(metavar="FILE_ID...")]) -> None:
@@ -112,17 +117,22 @@ def end_session(remote: Remote, session_id: str) -> None:
     remote.change("DELETE", route("/sessions/{}", session_id), done=f"Ended {session_id}.")
 
 
-def send_file(remote: Remote, path: Path, name: str | None, fluid: bool) -> "File":
+def send_file(
+    remote: Remote, path: Path, name: str | None, fluid: bool, session: str | None = None
+) -> "File":
     piped = str(path) == "-"
     if piped and not name:
         raise usage("An upload from stdin needs --name, such as --name sales.csv.")
     with output.transfer_bar(name or path.name, None if piped else path.stat().st_size) as advance:
-        return remote.client.upload(
+        file = remote.client.upload(
             sys.stdin.buffer if piped else path,
             name,
             flow="fluid" if fluid else "static",
+            session=session,
             on_bytes=advance,
         )
+    output.warn(file.warnings)
+    return file
 
 
 def fetch_into(remote: Remote, file: "File", folder: Path) -> Path:

@@ -27,6 +27,7 @@ class ToolcellError(Exception):
         self.retryable: bool = error.get("retryable") is True
         self.details: dict[str, Any] = error.get("details") or {}
         self.call_id: str | None = body.get("call_id")
+        self.stdout: str = body.get("stdout", "")  # what a run had printed
 
     @classmethod
     def of(cls, code: str, message: str, **details: Any) -> Self:

@@ -54,6 +54,7 @@ class File(Struct, frozen=True):
     tainted: bool
     labels: list[str]
     deleted: bool = False
+    warnings: list[str] = field(default_factory=list)
 
 
 class Provenance(Struct, frozen=True):
@@ -78,6 +79,8 @@ class Reply(Struct, frozen=True):
     files: list[File] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     dry_run: dict[str, Any] | None = None
+    stdout: str = ""
+    """What a run printed."""
 
 
 class Progress(Struct, frozen=True):

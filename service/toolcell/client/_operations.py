@@ -127,6 +127,32 @@ class Operations(BackgroundOperations):
                 key = secrets.token_urlsafe(16)
         return await self.resume(approval_id, wait=wait, on_progress=on_progress)
 
+    async def run(
+        self,
+        code: str,
+        *,
+        refs: Mapping[str, Reference | Sequence[Reference]] | None = None,
+        timeout_ms: int | None = None,
+        key: str | None = None,
+        wait: float = 0,
+        on_progress: OnProgress | None = None,
+    ) -> Reply:
+        """Run one-off Python in the caller's folder. `refs` become variables.
+
+        If it reaches a write, `key` and `wait` are as for `call`.
+        """
+        body = _call_body(None, refs, ()) | {"code": code, "timeout_ms": timeout_ms}
+        key = key or secrets.token_urlsafe(16)
+        try:
+            answer = await self._channel.ask(
+                "POST", "/run", json=body, repeatable=True, key=key, on_progress=on_progress
+            )
+        except ApprovalRequired as asked:
+            if wait <= 0:
+                raise
+            return await self.resume(asked.approval_id, wait=wait, on_progress=on_progress)
+        return convert(answer, Reply)
+
     async def start(
         self,
         name: str,
@@ -184,13 +210,19 @@ class Operations(BackgroundOperations):
         name: str | None = None,
         *,
         flow: Flow = "static",
+        session: Session | str | None = None,
         on_bytes: OnBytes | None = None,
     ) -> File:
-        """Stream a path, bytes or an open file. The name's extension reaches the tool."""
+        """Stream a path, bytes or an open file. The name's extension reaches the tool.
+
+        It also goes into the folder that runs work in: the caller's, or a host's `session`'s.
+        """
         if isinstance(source, str | os.PathLike):
             with open(source, "rb") as opened:
                 name = name or Path(source).name
-                return await self.upload(opened, name, flow=flow, on_bytes=on_bytes)
+                return await self.upload(
+                    opened, name, flow=flow, session=session, on_bytes=on_bytes
+                )
         if not name:
             raise ValueError("Bytes and open files need a name, such as 'sales.csv'.")
         stream = io.BytesIO(source) if isinstance(source, bytes) else source
@@ -204,11 +236,11 @@ class Operations(BackgroundOperations):
         answer = await self._channel.ask(
             "POST",
             "/files",
-            params={"name": name, "flow": flow},
+            params={"name": name, "flow": flow, "session": _session_id(session)},
             size=_size_left(stream),
             content=self._channel.wire.body(read),
         )
-        return convert(answer["file"], File)
+        return convert(answer["file"] | {"warnings": answer.get("warnings", [])}, File)
 
     async def file(self, file_id: str) -> File:
         return convert((await self.request("GET", route("/files/{}", file_id)))["file"], File)
@@ -216,6 +248,11 @@ class Operations(BackgroundOperations):
     async def files(self, *, limit: int | None = None) -> list[File]:
         """The uploads and output files that this token may delete, oldest first."""
         return convert(await self.items("/files", limit=limit), list[File])
+
+    async def folder(self, session: Session | str | None = None) -> list[File]:
+        """The files that a run finds, by path: the caller's, or a host's `session`'s."""
+        answer = await self.request("GET", "/folder", params={"session": _session_id(session)})
+        return convert(answer["items"], list[File])
 
     async def delete_file(self, file: File | str) -> File:
         """Drop a file's contents. Its provenance and lineage stay."""
@@ -331,6 +368,10 @@ def _call_body(
         fluid=list(fluid),
         **flags,
     )
+
+
+def _session_id(session: Session | str | None) -> str | None:
+    return session.id if isinstance(session, Session) else session
 
 
 def _given(**fields: Any) -> dict[str, Any]:

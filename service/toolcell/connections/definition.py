@@ -137,9 +137,9 @@ class NewGrant(Request):
     owner: Annotated[str, StringConstraints(max_length=100)] | None = None
     """Whose tool that must be, such as `agent:triage`. Needed if the tool does not exist yet."""
     agent: Annotated[str, StringConstraints(pattern=r"^[\w.:@-]{1,100}$")] | None = None
-    """Every tool that the agent of this name owns."""
+    """Every tool that the agent of this name owns, and its runs."""
     sessions_of: Name | None = None
-    """The private tools of every session that the host of this name opens."""
+    """The private tools and the runs of every session that the host of this name opens."""
     writes: bool = False
 
     @model_validator(mode="after")
