@@ -22,6 +22,7 @@ from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
+from support.packages import push
 from support.processes import Process
 from support.samples import ECHO
 from support.server import Server, ok
@@ -75,6 +76,29 @@ def submit(agent):
     return "POST", "/tools", json.dumps({"name": "wide", "source": source}).encode()
 
 
+def many_references(agent):
+    names = [f"p{n}" for n in range(100)]
+    agent.add(f"def several({', '.join(names)}) -> int: return 1")
+    return call("several", refs=dict.fromkeys(names, big_value(agent)))
+
+
+def batch(agent):
+    read = json.loads(mcp("toolcell", action="read", id=big_value(agent))[2])
+    return "POST", "/mcp", json.dumps([read] * 100).encode()
+
+
+def schedules(agent):
+    names = [f"tick{n}" for n in range(16)]
+    toml = "".join(f"[tools.{name}]\nschedule = {{ every_seconds = 1 }}\n" for name in names)
+    source = "".join(f"def {name}(): return 'a' * (30 << 20)\n" for name in names)
+    ok(push(agent, toml, {"tools/ticks.py": source}))
+    return "GET", "/packages", None
+
+
+def downloads(agent):
+    return "GET", f"/files/{agent.upload('a', os.urandom(200 * MB))['id']}/content", None
+
+
 # Each makes the request to repeat.
 ATTACKS = {
     "plain calls": lambda agent: call("take", arguments={"value": 1}),
@@ -88,6 +112,10 @@ ATTACKS = {
     "30 MB strings, echoed": lambda agent: call("back", arguments={"value": "a" * 30 * MB}),
     "the worst result": lambda agent: call("rows", arguments={"n": 999_000}),
     "references to 8 MB": lambda agent: call("take", refs={"value": big_value(agent)}),
+    "a reference in 100 parameters": many_references,
+    "batches of reads, by MCP": batch,
+    "scheduled large results": schedules,
+    "downloads": downloads,
     "reads of 8 MB": lambda agent: ("GET", f"/values/{big_value(agent)}", None),
     "replies left unread": lambda agent: ("GET", f"/values/{big_value(agent)}", None),
     "uploads": lambda agent: ("POST", "/files?name=a", os.urandom(20 * MB)),
@@ -97,6 +125,7 @@ ATTACKS = {
     "waits left unread": lambda agent: ("GET", f"/approvals/{pending(agent)}?wait=60", None),
     "searches": search,
     "large submits": submit,
+    "readiness probes": lambda agent: ("GET", "/readyz", None),
     "the OpenAPI document": lambda agent: ("GET", "/openapi.json", None),
 }
 

@@ -117,7 +117,7 @@ class Service:
         )
         self.submitter = SubmitPipeline(record, policy, self.dependencies, runners, self.calls)
         self.installer = Installer(record, self.keys, self.submitter)
-        self.scheduler = Scheduler(database, policy, self.tokens, self.calls)
+        self.scheduler = Scheduler(database, policy, self.tokens, self.calls, self.admission)
         self.lineage = Lineage(database)
         self.audit = Audit(database, self.keys)
         self.retention = Retention(

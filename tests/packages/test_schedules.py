@@ -7,6 +7,7 @@ from itertools import pairwise
 import pytest
 
 from support.packages import push
+from support.processes import with_constant
 from support.server import eventually, ok
 
 POLL = {"tools/poll.py": "def poll(inbox: str) -> str: return inbox"}
@@ -73,6 +74,26 @@ def test_a_waiting_write_asks_once_however_often_it_is_due(agent, admin):
     ok(push(agent, every(1, 'mode = "write"'), POLL))
     assert {run["outcome"] for run in runs(admin, 3)} == {"approval_required"}
     assert len(ok(admin.get("/admin/approvals"))["items"]) == 1
+
+
+def test_one_owners_slow_runs_keep_nobody_elses_from_starting(start_server):
+    server = start_server(program=with_constant("packages.schedules", "RUNS_AT_ONCE", 2))
+    greedy, admin, names = server.user("agent"), server.user("admin"), ["aa", "bb", "cc"]
+    toml = "".join(f"[tools.{name}]\nschedule = {{ every_seconds = 1 }}\n" for name in names)
+    slow = "import time\n" + "".join(f"def {name}(): time.sleep(59)\n" for name in names)
+    ok(push(greedy, f'name = "slow"\n{toml}', {"tools/slow.py": slow}))
+    eventually(lambda: 'toolcell_pool{state="busy"} 2' in admin.get("/metrics").text)
+    ok(push(admin, every(3600), POLL))
+    assert runs(admin, 1)[0]["outcome"] == "ok"
+    assert 'toolcell_pool{state="busy"} 2' in admin.get("/metrics").text
+    server.kill()
+
+
+def test_a_run_is_admitted_like_a_request_of_its_owner(start_server):
+    server = start_server(policy={"pool": {"calls_per_minute": 2}})
+    ok(push(server.user("agent"), every(1), POLL))
+    eventually(lambda: "put off: This token has passed its limit" in server.log.read_text())
+    assert len(runs(server.user("admin"))) == 1
 
 
 @pytest.fixture

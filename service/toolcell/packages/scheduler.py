@@ -2,8 +2,11 @@
 
 import asyncio
 import logging
+from dataclasses import replace
 from typing import Final
 
+from toolcell.admission import Admission
+from toolcell.admission.metering import on_ticket
 from toolcell.auth.tokens import Tokens
 from toolcell.calls.pipeline import CallPipeline
 from toolcell.calls.request import CallRequest
@@ -11,37 +14,44 @@ from toolcell.errors import ToolcellError
 from toolcell.packages import schedules
 from toolcell.policy import Policy
 from toolcell.store.database import Database
+from toolcell.store.ids import now_ms
 
 log = logging.getLogger("toolcell")
 
 _TICK_SECONDS: Final = 0.5
-_RUNS_AT_ONCE: Final = 16
+_RETRY_MS: Final = 5000
 _GRACE_MS: Final = 300_000  # for installing its dependencies again
 
 
 class Scheduler:
     def __init__(
-        self, database: Database, policy: Policy, tokens: Tokens, calls: CallPipeline
+        self,
+        database: Database,
+        policy: Policy,
+        tokens: Tokens,
+        calls: CallPipeline,
+        admission: Admission,
     ) -> None:
         self._database = database
         self._tokens = tokens
         self._calls = calls
+        self._admission = admission
         self._spare_ms = 2 * policy.pool.queue_seconds * 1000 + _GRACE_MS
 
     async def run(self) -> None:
         """Never returns. Cancelling it stops the reads in progress; the pipeline drains writes."""
-        running: set[asyncio.Task[None]] = set()
+        running: dict[asyncio.Task[None], schedules.Run] = {}
         async with asyncio.TaskGroup() as group:
             while True:
-                for run in await self._claim(_RUNS_AT_ONCE - len(running)):
-                    running.add(task := group.create_task(self._attend(run)))
-                    task.add_done_callback(running.discard)
+                for run in await self._claim(list(running.values())):
+                    running[task := group.create_task(self._attend(run))] = run
+                    task.add_done_callback(running.pop)
                 await asyncio.sleep(_TICK_SECONDS)
 
-    async def _claim(self, limit: int) -> list[schedules.Run]:
+    async def _claim(self, running: list[schedules.Run]) -> list[schedules.Run]:
         try:
             return await asyncio.to_thread(
-                schedules.claim_due, self._database, self._spare_ms, limit
+                schedules.claim_due, self._database, self._spare_ms, running
             )
         except ToolcellError as error:
             log.warning("Scheduled runs were put off: %s", error.message)
@@ -54,6 +64,10 @@ class Scheduler:
         try:
             try:
                 call_id = await self._call(run)
+            except ToolcellError as error:
+                if error.code == "overloaded":  # it never began, so it need not miss its turn
+                    run = replace(run, next_at=now_ms() + _RETRY_MS)
+                raise
             finally:
                 await asyncio.to_thread(schedules.finish, self._database, run, call_id)
         except ToolcellError as error:
@@ -62,10 +76,10 @@ class Scheduler:
             log.exception("The scheduled run of %s met a fault in the service.", run.tool)
 
     async def _call(self, run: schedules.Run) -> str:
-        owner = await self._tokens.recheck(run.token_id)
-        if run.as_agent:
-            owner = owner.as_agent()
+        holder = await self._tokens.recheck(run.token_id)
+        owner = holder.as_agent() if run.as_agent else holder
         fluid = sorted(run.arguments) if run.fluid else []
         request = CallRequest(arguments=run.arguments, fluid=fluid, only_reference=True)
-        reply = await self._calls.call(owner, run.tool, request, run.key)
+        ticket = await self._admission.admit(holder)
+        reply = await on_ticket(self._calls.call(owner, run.tool, request, run.key), ticket)
         return str(reply.json()["call_id"])

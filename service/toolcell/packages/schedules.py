@@ -1,8 +1,8 @@
 """When scheduled tools are due. A run is claimed by compare-and-set, so one replica makes it."""
 
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import islice
 from typing import Any, Final
 
 from sqlalchemy import Connection, delete, select, update
@@ -18,11 +18,13 @@ from toolcell.store.tables import packages, schedules
 from toolcell.tools.version import live_tools
 
 _KEY_PREFIX: Final = "schedule:"
+RUNS_AT_ONCE: Final = 16  # of one owner, on one replica
 
 
 @dataclass(frozen=True, slots=True)
 class Run:
     workspace: str
+    owner: str
     tool: str
     arguments: dict[str, Any]
     fluid: bool  # they came with jailed code, so they are not its owner's own words
@@ -46,10 +48,10 @@ def replace_schedules(connection: Connection, workspace: str, folder: Folder) ->
         upsert(connection, schedules, own | schedule | {"tool": tool, "due_at": now_ms()})
 
 
-def claim_due(database: Database, spare_ms: int, limit: int) -> list[Run]:
+def claim_due(database: Database, spare_ms: int, running: list[Run]) -> list[Run]:
     """A claim holds until `finish`, so runs never overlap; if its process dies, it lapses."""
     with database.read() as connection:
-        due = list(islice(_due(connection, spare_ms), limit))
+        due = list(_due(connection, spare_ms, running))
     claimed = []
     for run, due_at in due:
         with database.write() as connection:
@@ -69,34 +71,42 @@ def _change(connection: Connection, run: Run, seen_due_at: int, **changes: Any) 
     return connection.execute(change.values(changes)).rowcount == 1
 
 
-def _due(connection: Connection, spare_ms: int) -> Iterator[tuple[Run, int]]:
+def _due(connection: Connection, spare_ms: int, running: list[Run]) -> Iterator[tuple[Run, int]]:
     """Each run that may start, oldest first, with the time at which it was due."""
-    now, waiting = now_ms(), open_approvals(connection, _KEY_PREFIX)
-    query = select(schedules, packages.c.owner).where(
+    now, waiting = now_ms(), defaultdict(list)
+    for each in open_approvals(connection, _KEY_PREFIX):
+        waiting[each.workspace, each.actor, each.tool].append(each)
+    started = Counter((run.workspace, run.owner) for run in running)
+    columns = schedules.c["workspace", "tool", "every_seconds", "due_at"]
+    query = select(*columns, packages.c.owner).where(
         packages.c.workspace == schedules.c.workspace,
         packages.c.name == schedules.c.package,
         packages.c.enabled,
-        (schedules.c.due_at <= now) | schedules.c.tool.in_({each.tool for each in waiting}),
+        (schedules.c.due_at <= now) | schedules.c.tool.in_({tool for *_, tool in waiting}),
     )
     for row in connection.execute(query.order_by(schedules.c.due_at)).all():
-        asker, interval = (row.workspace, row.owner, row.tool), row.every_seconds * 1000
-        own = [each for each in waiting if (each.workspace, each.actor, each.tool) == asker]
+        if started[row.workspace, row.owner] >= RUNS_AT_ONCE:
+            continue
+        own, interval = waiting[row.workspace, row.owner, row.tool], row.every_seconds * 1000
         # An approval could expire before the next run, so one that came since the last starts it.
         approved_at = max((each.decided_at for each in own if each.state == "approved"), default=0)
         if row.due_at > now and approved_at <= row.due_at - interval:
             continue
         token_id = live_token_of(connection, row.workspace, row.owner)
         version = live_tools(connection, row.workspace, name=[row.tool]).get(row.tool)
-        if token_id is None or version is None:
+        given = select(schedules.c.arguments).filter_by(workspace=row.workspace, tool=row.tool)
+        if token_id is None or version is None or (arguments := connection.scalar(given)) is None:
             continue
-        digest = jsontext.digest(jsontext.canonical([row.tool, row.arguments]))
+        started[row.workspace, row.owner] += 1
+        digest = jsontext.digest(jsontext.canonical([row.tool, arguments]))
         series = f"{_KEY_PREFIX}{digest[-16:]}:"
         # While an approval is open, each run repeats its key, so approvers are asked only once.
         open_keys = (each.key for each in own if each.key.startswith(series))
         run = Run(
             workspace=row.workspace,
+            owner=row.owner,
             tool=row.tool,
-            arguments=row.arguments,
+            arguments=arguments,
             fluid=version.authored_by != "human",
             token_id=token_id,
             as_agent=is_agent(row.owner),
