@@ -261,6 +261,9 @@ def test_ctrl_c_stops_only_the_waiting_of_the_command_line(server, agent, tmp_pa
     agent.add(NAP)
     shell = Shell(tmp_path, TOOLCELL_URL=server.url, TOOLCELL_TOKEN=agent.token)
     assert shell.out("wait", shell.out("call", "nap", "seconds=0.1", "--detach")) == '"rested"'
+    run_id = shell.out("run", "-c", "tools.nap(0.1)", "--detach")
+    assert shell.out("wait", run_id) == "rested"
+    assert "--dry-run" in shell.err("call", "nap", "--detach", "--dry-run", exits=2)
     call_id = shell.out("call", "nap", "seconds=50", "--detach")
     with shell.start("wait", call_id) as waiting:
         assert "lying down" in waiting.stderr.readline()

@@ -47,17 +47,22 @@ def run(
     key: Key = None,
     wait: Wait = 0,
     save: Save = None,
+    detach: Detach = False,
 ) -> None:
     """Run Python once, in the jail and in your folder. Print its output and its last value."""
     if (script is None) == (code is None):
         raise usage("Give either a file, or the code with -c.")
+    _check_detach(detach, wait=wait, save=save)
     source = inputs.read_text(script) if script else code or ""
     pairs = inputs.repeatable_pairs(ref, "NAME=ID")
     refs = {name: ids if len(ids) > 1 else ids[0] for name, ids in pairs.items()}
     for path in file or ():
         send_file(remote, path, None, fluid=False)
-    start = partial(remote.client.run, source, refs=refs, timeout_ms=timeout_ms, key=key)
-    _show(remote, _follow(remote, start, wait), save, only_reference=False)
+    request: dict[str, Any] = {"refs": refs, "timeout_ms": timeout_ms, "key": key}
+    if detach:
+        return _show_started(remote, remote.client.start_run(source, **request))
+    start = partial(remote.client.run, source, **request)
+    return _show(remote, _follow(remote, start, wait), save, only_reference=False)
 
 
 def call(
@@ -92,8 +97,7 @@ def call(
     """Call a tool, and print its result as JSON."""
     from toolcell import jsontext
 
-    if detach and (dry_run or wait or save):
-        raise usage("--detach goes with none of --dry-run, --wait and --save.")
+    _check_detach(detach, dry_run=dry_run, wait=wait, save=save)
     schema = remote.get(route("/tools/{}", name))["tool"]["input_schema"] if arguments else None
     values = (inputs.read_object(input_file) if input_file else {}) | inputs.values(
         arguments, schema
@@ -124,9 +128,8 @@ def resume(
     remote: Remote, approval_id: str, wait: Wait = 0, save: Save = None, detach: Detach = False
 ) -> None:
     """Run a call that has been approved, or replay its reply."""
+    _check_detach(detach, wait=wait, save=save)
     if detach:
-        if wait or save:
-            raise usage("--detach goes with neither --wait nor --save.")
         return _show_started(remote, remote.client.start_approved(approval_id))
     reply = _follow(remote, partial(remote.client.resume, approval_id), wait)
     return _show(remote, reply, save, only_reference=False)
@@ -180,6 +183,11 @@ def logs(remote: Remote, call_id: str) -> None:
             output.note("Retention has dropped its arguments, result and logs.")
 
     remote.show(entry, readably)
+
+
+def _check_detach(detach: bool, **others: object) -> None:
+    if detach and (given := [name for name in others if others[name]]):
+        raise usage(f"--detach does not go with --{given[0].replace('_', '-')}.")
 
 
 def _follow(

@@ -88,6 +88,7 @@ class Client(_Base):
     run = _blocking(Operations.run)
     resume = _blocking(Operations.resume)
     start = _blocking(Operations.start)
+    start_run = _blocking(Operations.start_run)
     start_approved = _blocking(Operations.start_approved)
     wait = _blocking(Operations.wait)
     cancel = _blocking(Operations.cancel)

@@ -168,6 +168,18 @@ class Operations(BackgroundOperations):
         path = route("/tools/{}/call", name)
         return await self._start(path, body, key or secrets.token_urlsafe(16))
 
+    async def start_run(
+        self,
+        code: str,
+        *,
+        refs: Mapping[str, Reference | Sequence[Reference]] | None = None,
+        timeout_ms: int | None = None,
+        key: str | None = None,
+    ) -> Running | Reply:
+        """`run`, in the background."""
+        body = _call_body(None, refs, ()) | {"code": code, "timeout_ms": timeout_ms}
+        return await self._start("/run", body, key or secrets.token_urlsafe(16))
+
     async def resume(
         self, approval_id: str, *, wait: float = 0, on_progress: OnProgress | None = None
     ) -> Reply:
