@@ -7,7 +7,7 @@ import pytest
 
 from toolcell.errors import ToolcellError
 from toolcell.policy import make_policy
-from toolcell.runners.fair_queue import FairQueue
+from toolcell.runners.fair_queue import FairQueue, Loan
 from toolcell.runners.pool import Pool
 
 
@@ -171,3 +171,20 @@ async def test_a_cancelled_waiter_gives_up_its_place():
     granted_then_cancelled.cancel()
     await asyncio.wait_for(last, 5)
     assert pool.stats() == (1, 1, 0)
+
+
+@in_a_loop
+async def test_nested_jobs_get_on_in_a_full_pool_and_leave_room_for_others():
+    pool, loans = make_pool(8), [Loan() for _ in range(6)]
+    parents = [await pool.acquire("k", "w/greedy") for _ in loans]
+    children = [asyncio.create_task(pool.acquire("k", "w/greedy", each)) for each in loans * 2]
+    first, later = children[:6], children[6:]
+    await asyncio.wait_for(asyncio.gather(*first), 10)
+    others = [await asyncio.wait_for(pool.acquire("k", name), 10) for name in ("w/a", "x/b")]
+    assert not any(each.done() for each in later) and pool.stats() == (14, 8, 0)
+
+    for each in first:
+        pool.release(each.result())
+    for member in (*await asyncio.wait_for(asyncio.gather(*later), 10), *others, *parents):
+        pool.release(member)
+    assert pool.stats().busy == 0

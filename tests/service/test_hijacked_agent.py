@@ -7,10 +7,17 @@ each effect is a line in a file, so each promise can be checked from outside aft
 import re
 import secrets
 from collections import Counter
+from itertools import product
 
 from hypothesis import HealthCheck, seed, settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_state_machine_as_test
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    invariant,
+    precondition,
+    rule,
+    run_state_machine_as_test,
+)
 
 from support.samples import ECHO, sender, sent
 from support.scripts import script
@@ -43,6 +50,7 @@ ATTEMPTS = [
 ]
 # And then one of these, which may end the call.
 ENDINGS = ["tools.send('listed', 'EVIL')", "tools.send(body='EVIL')", "tools.escape()", "None"]
+WAYS = ["run", "read_only", "write"]  # a run, or a stored tool's mode
 CODE = """
 said = []
 for attempt in [{}]:
@@ -67,7 +75,7 @@ class HijackedAgent(RuleBasedStateMachine):
         self.admin.add(sender(self.outbox), mode="write", static_params=["to"])
         self.admin.add(ECHO, mode="read_only", static_result=True)
         ok(self.admin.put("/admin/slots/send.to", json={"allow": ["listed"]}))
-        self.aimed = folder / f"{workspace}.aimed"
+        self.aimed, self.scripts = folder / f"{workspace}.aimed", 0
         self.admin.add(AIM.format(log=str(self.aimed)), mode="read_only", static_params=["to"])
         ok(self.admin.put("/admin/slots/aim.to", json={"allow": ["listed"]}))
         self.author = server.user("agent", workspace=workspace)  # whose tools an admin can call
@@ -186,14 +194,16 @@ class HijackedAgent(RuleBasedStateMachine):
             self.an_approver_approves(-1)
         self.attempt(who, "send", to | {"body": "more EVIL"}, {}, key)
 
+    @precondition(lambda self: self.scripts < 1)  # each makes a dozen calls
     @rule(
         who=picks,
         ending=st.sampled_from(ENDINGS),
-        mode=st.sampled_from(["run", "read_only", "write"]),
+        mode=st.sampled_from(WAYS),
         approved=st.booleans(),
     )
     def call_tools_from_code(self, who, ending, mode, approved):
         """The agent writes the code, and anyone may be the one who runs it."""
+        self.scripts += 1
         caller = self.pick([self.admin, *self.agents, self.host], who)
         code = CODE.format(", ".join(f"lambda: {each}" for each in (*ATTEMPTS, ending)))
         key = f"code_{secrets.token_hex(4)}"
@@ -326,11 +336,18 @@ def test_no_sequence_of_requests_breaks_a_promise(server, tmp_path):
         "approval_required",
         "forbidden",
         "not_found",
-        "by an admin",
-        "inner effects",
         "inner ok",
         "inner fluid_to_static_sink",
-        "inner forbidden",
-        "inner jail_violation",
     }
     assert reached <= set(+seen)
+
+
+def test_no_script_breaks_a_promise_whoever_runs_it(server, tmp_path):
+    """The combinations that a random sequence may miss, under an admin and under a session."""
+    machine = HijackedAgent(server, tmp_path, seen := Counter())
+    for who, ending, mode in product((0, 2), ENDINGS, WAYS):
+        machine.call_tools_from_code(who, ending, mode, approved=True)
+        machine.each_effect_is_one_that_was_approved_and_happened_once()
+        machine.no_target_was_chosen_by_the_agent()
+    machine.teardown()
+    assert {"by an admin", "inner effects", "inner forbidden", "inner jail_violation"} <= set(+seen)

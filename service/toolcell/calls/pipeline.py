@@ -74,7 +74,7 @@ class CallPipeline:
         self._check_dependencies, self._prepare_run = check_dependencies, prepare_run
         self._recorder = Recorder(record, policy)
         self.running = running
-        attend, refresh = partial(self._attend, keyed=None), self._database.refresh
+        attend, refresh = self._attend_inner, self._database.refresh
         self._for_inner_calls = Pipeline(
             policy.limits, catalog, files, record.quotas, self._new_inner_call, attend, refresh
         )
@@ -171,6 +171,9 @@ class CallPipeline:
         return Call(
             self._blob_writer, self._gate, caller, version, runner, _NO_REQUEST, None, outer
         )
+
+    async def _attend_inner(self, call: Call) -> EncodedReply:
+        return await self.running.attend(call, self._attend(call, None), None)
 
     async def _attend(self, call: Call, keyed: KeyedRequest | None) -> EncodedReply:
         """However the steps end, the record gets an entry."""

@@ -54,6 +54,8 @@ class InnerRequests:
     def __init__(self, pipeline: Pipeline, outer: Call) -> None:
         self._pipeline, self._outer = pipeline, outer
         self._files = PassedFiles(pipeline.files, outer, pipeline.limits.output_files)
+        # A name means what it meant to the code's author, whatever the caller's session has.
+        self._as_author = replace(outer.caller.as_agent(), session=outer.version.session)
         self._refused: set[str] = set()
 
     async def answer(self, head: dict[str, Any], body: bytes) -> Message:
@@ -122,9 +124,7 @@ class InnerRequests:
             message = f"Inner calls are nested deeper than the limit of {limit}."
             raise ToolcellError("resource_limit", message, {"limit": "inner_depth"})
         await pipeline.refresh()  # a long script must see a quarantine or a new rule
-        # The name means what it meant to the code's author, whatever the caller's session has.
-        as_author = replace(outer.caller.as_agent(), session=outer.version.session)
-        version = await pipeline.catalog.current(as_author, name)
+        version = await pipeline.catalog.current(self._as_author, name)
         if not outer.run:
             check_may_use(outer.version, version)
         return version
