@@ -88,9 +88,13 @@ def test_strangers_who_fill_their_lane_keep_out_no_probe_and_no_approver(start_s
     stranger, console = User(server.url, "none"), Console(server.user("approver"))
     head = "POST /console/sign-in HTTP/1.1\r\nContent-Length: 16000"
     with stranger, closing(console), ExitStack() as held:
-        for _ in range(200):
-            held.enter_context(send(server, stranger, head))
-        eventually(lambda: stranger.get("/tools").status_code == 429)
+
+        def is_full():
+            for _ in range(50):
+                held.enter_context(send(server, stranger, head))
+            return stranger.get("/tools").status_code == 429
+
+        eventually(is_full)
         assert [stranger.get(path).status_code for path in ("/healthz", "/readyz")] == [200, 200]
         assert console.get("/approvals").status_code == 200
         cookie = {"Cookie": f"toolcell_sign_in={console.cookies['toolcell_sign_in']}"}

@@ -1,5 +1,6 @@
 """Tools on a schedule."""
 
+import sys
 import time
 from datetime import datetime
 from itertools import pairwise
@@ -94,6 +95,22 @@ def test_a_run_is_admitted_like_a_request_of_its_owner(start_server):
     ok(push(server.user("agent"), every(1), POLL))
     eventually(lambda: "put off: This token has passed its limit" in server.log.read_text())
     assert len(runs(server.user("admin"))) == 1
+
+
+def test_a_fault_in_one_run_leaves_the_others_running(start_server):
+    faulty = """if True:
+        from toolcell import cli
+        from toolcell.packages.scheduler import Scheduler
+        real = Scheduler._call
+        Scheduler._call = lambda self, run: real(self, run) if run.tool == "shop_poll" else 1 / 0
+        cli.main()
+    """
+    server = start_server(program=[sys.executable, "-c", faulty])
+    source = "import time\ndef poll(inbox: str): time.sleep(1)\ndef broken(): pass"
+    toml = every(3600, "[tools.broken]\nschedule = { every_seconds = 1 }")
+    ok(push(server.user("agent"), toml, {"tools/poll.py": source}))
+    assert runs(server.user("admin"), 1)[0]["outcome"] == "ok"
+    assert "shop_broken met a fault" in server.log.read_text()
 
 
 @pytest.fixture
