@@ -27,6 +27,18 @@ async def client(agent, request):
         yield connected
 
 
+async def test_a_model_uploads_runs_lists_and_reads_with_no_tool(client):
+    good(await manage(client, "upload", name="n.txt", content="1 2"))
+    code = "import matplotlib.pyplot as p\np.plot(open('n.txt').read().split())\nprint('drawn')"
+    drawn = await manage(client, "run", code=code)
+    assert good(drawn)["stdout"] == "drawn\n" and drawn.content[1].mime_type == "image/png"
+    folder = good(await manage(client, "list"))["folder"]
+    assert [file["path"] for file in folder] == ["n.txt", "figure_1.png"]
+    assert good(await manage(client, "read", id="n.txt"))["text"] == "1 2"
+    bad(await manage(client, "read", id="other.txt"), "not_found")
+    assert list(await listed(client)) == ["toolcell"]
+
+
 async def test_an_agent_submits_finds_and_calls_a_tool(client):
     assert list(await listed(client)) == ["toolcell"]
     good(await manage(client, "submit", name="add", source=ADD))

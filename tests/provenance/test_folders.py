@@ -46,6 +46,11 @@ def test_files_that_a_run_makes_changes_renames_and_removes(agent):
     assert contents(agent) == {"grown": "grown!", "emptied": ""}
 
 
+def test_a_name_that_cannot_be_laid_out_again_does_not_spoil_the_folder(agent):
+    assert "too long" in ok(agent.run("open(b'\\xff' * 200, 'w').close()"))["warnings"][0]
+    assert ok(agent.run("import os\nos.listdir()"))["result"] == []
+
+
 def test_a_failed_run_changes_nothing(agent):
     agent.upload("a", b"1")
     refused(

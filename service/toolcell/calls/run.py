@@ -77,7 +77,10 @@ class Run:
         places = [index for index, file in enumerate(outputs) if file.path in inside]
         written = [outputs[index] for index in places]
         placed = self._folder.change(connection, self.given, written, outcome.folder.removed)
-        warnings = []
+        warnings = [
+            f"{path[:80]!r} is returned, but its name is too long for the folder."
+            for path in sorted(set(outcome.folder.written) - inside)
+        ]
         for index, old, new in zip(places, written, placed, strict=True):
             outputs[index] = new
             if new.path != old.path:

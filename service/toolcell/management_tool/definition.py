@@ -6,7 +6,7 @@ from toolcell.discovery.definitions import MANAGEMENT_TOOL, Definition
 from toolcell.management_tool.actions import ACTIONS
 from toolcell.models import outline
 
-_OPENING: Final = "Run Python in a jail; find and write tools. Few are listed, so search first."
+_OPENING: Final = "Run jailed Python; find and write tools. Few are listed, so search first."
 
 
 def management_definition(*, objects_as_text: bool = False) -> Definition:

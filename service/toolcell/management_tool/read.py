@@ -2,6 +2,7 @@
 
 import asyncio
 import codecs
+import re
 from typing import Any, Final
 
 from toolcell import jsontext
@@ -10,11 +11,14 @@ from toolcell.errors import ToolcellError
 from toolcell.management_tool.replies import ModelReply
 from toolcell.packages.skills import SkillView
 from toolcell.provenance.files import File
+from toolcell.provenance.folders import Folder
 from toolcell.provenance.values import provenance_json
 from toolcell.service import Service
+from toolcell_jail import layout
 
 PAGE: Final = 16_000  # bytes
 _SKILL: Final = "skill/"
+_ID: Final = re.compile(r"[a-z]+_[0-9a-f]{34}")
 
 
 def skills_by_id(service: Service, caller: Caller) -> dict[str, str]:
@@ -24,7 +28,12 @@ def skills_by_id(service: Service, caller: Caller) -> dict[str, str]:
 
 
 async def resolve(service: Service, caller: Caller, wanted: str) -> str:
-    """A skill's binary file stands for the caller's copy of it. Any other id stands for itself."""
+    """The id of the file that a path in the folder, or a skill's binary file, stands for."""
+    if not (_ID.fullmatch(wanted) or wanted.startswith(_SKILL)):
+        caller.require("call tools")
+        files = await service.database.query(Folder.of(caller).files)
+        file = files.get(wanted.removeprefix(f"{layout.FOLDER}/"))
+        return file.id if file else wanted
     if wanted.startswith(_SKILL):
         skill, path = await asyncio.to_thread(_find_skill, service, caller, wanted)
         if path in skill.binary_files:

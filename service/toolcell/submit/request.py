@@ -56,7 +56,7 @@ class Submission(Request):
     """All but read_only need approval."""
     timeout_ms: int | None = Field(default=None, gt=0)
     static_params: list[str] = Field(default_factory=list)
-    """Parameters that say where an effect lands; agents cannot fill them."""
+    """Those that say where an effect lands; agents cannot fill them."""
     fluid_params: Annotated[list[str], NOT_FOR_AGENTS] = Field(default_factory=list)
     """For a trusted tool: parameters that only seem to take code or a URL, so are no slots."""
     actions: dict[str, ActionRules] = Field(default_factory=dict, max_length=100)
@@ -70,7 +70,7 @@ class Submission(Request):
     derived_from: list[Id] = Field(default_factory=list, max_length=100)
     """Ids that the source is based on."""
     connections: list[Name] = Field(default_factory=list, max_length=20)
-    """APIs that it calls with requests or httpx, if granted."""
+    """APIs that it calls with requests or httpx."""
     uses: Annotated[list[ToolName] | None, NOT_FOR_AGENTS] = Field(
         default=None, max_length=MAX_USES
     )

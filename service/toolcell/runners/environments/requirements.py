@@ -63,7 +63,7 @@ def missing_module_advice(module: str) -> str:
     if package:
         lead = f"It is in the package {package}. Declare that"
     else:
-        lead = "Send it in `files` if it is a helper. If it is a package, declare it"
+        lead = "Send it in `files`, or upload it for a run. If it is a package, declare it"
     if top in _AGENT_FRAMEWORKS:
         lead = f"If it only provides `@tool`, remove both: a plain function is a tool. {lead}"
     return (
