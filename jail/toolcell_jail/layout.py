@@ -15,6 +15,7 @@ GIVEN = (FOLDER, INPUTS, TOOL)  # the call's own copies of the files that it was
 WORK = "/work"
 HOME = "/home/tool"
 HOMES = (HOME, "/home/user")
+SPILL = "/tmp"  # where the guest writes the files of datasets
 SHARED_MEMORY = "/dev/shm"
 # Besides the usual places, those that models have learned from other sandboxes.
 EMPTY_AT_START = (WORK, "/mnt/user-data/outputs", "/tmp", *HOMES, SHARED_MEMORY)

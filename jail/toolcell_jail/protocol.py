@@ -16,7 +16,8 @@ MAX_HEAD = 1 << 20
 # JOB head: "do" ("compile" or "call"), "name", "folder" (where the tool's files are), "code_size",
 # "cached" (the code is bytecode, not source), "plan" (what the compile noted for later calls),
 # "inputs" (parameter, or "parameter/index" in a list -> path of a referenced file), "connections"
-# (name -> base URL), "max_result", "tools" (whether `import tools` is for inner calls).
+# (name -> base URL), "max_result", "tools" (whether `import tools` is for inner calls),
+# "datasets" (those in the arguments), "max_memory" (for reading them), "spill" (see `Encoder`).
 # JOB body: the code, then the arguments as a JSON object.
 JOB = 1
 RESPONSE = 2  # answers a REQUEST, in any order; its head repeats the "id"
@@ -26,7 +27,7 @@ BYTECODE = 16  # first, before any tool code runs, when the job's code was sourc
 PROGRESS = 17  # head: "message", "percent"
 REQUEST = 18  # head: "id", and what `guest/http.py` or `guest/inner/` asks for
 # A worker adds "last" to the head of its answer if it can do no more jobs.
-RESULT = 19  # head: "warnings"; body: the result, or the signature, as JSON
+RESULT = 19  # head: "warnings", "datasets"; body: the result, or the signature, as JSON
 FAILURE = 20  # head: "code", "message", "details", "trace"
 
 # Between the service and the warden, which relays no frame of these kinds from the guest.
@@ -44,6 +45,9 @@ END = 39  # from the warden; head: "error", "probes", "warnings", "logs_cut", "r
 DECLINED = 40  # from the warden, in place of END: the cell is broken, and the job never started
 
 CHUNK_SIZE = 1 << 20
+MAX_DATASETS = 200  # in one value; see `guest/datasets`
+MAX_INNER_JSON = 256 << 10  # for code, a dataset with more JSON than this goes by reference
+MAX_INLINE_DATASETS = 128 << 10  # bytes of one value's that ride in a head; others go as files
 MAX_OPEN_REQUESTS = 32  # of one job; the warden holds back further ones
 
 # For JSON that the service wrote. `json.loads` also runs a regular expression, and in a fresh fork

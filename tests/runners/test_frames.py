@@ -37,7 +37,7 @@ async def read(data):
         theirs.sendall(data)
     stream = await FrameStream.open(ours, 1 << 20)
     exchange = Exchange(Job("call", Program("t", "k", b""), Hooks(), 1), POLICY, {})
-    exchange.job_frame("/tool", {})
+    exchange.job_frame("/tool", {}, "/tmp")
     with contextlib.closing(stream), contextlib.suppress(BadFrame, EOFError):
         while exchange.outcome is None:
             await exchange.accept(*await stream.receive())

@@ -11,6 +11,7 @@ from typing import Any
 from toolcell_jail import protocol
 from toolcell_jail.guest.arguments import convert
 from toolcell_jail.guest.channel import JobChannel
+from toolcell_jail.guest.datasets import receiving
 from toolcell_jail.guest.failures import well_formed
 from toolcell_jail.guest.loading import Tool
 from toolcell_jail.guest.results import encoding
@@ -34,8 +35,8 @@ class Context:
 
 def call(
     tool: Tool, head: dict[str, Any], text: bytes, channel: JobChannel
-) -> tuple[bytes, list[str]]:
-    """The result as JSON, and the warnings that go with it."""
+) -> tuple[bytes, dict[str, Any]]:
+    """The result as JSON, and the head that goes with it."""
     plan = head["plan"]
     # Only pydantic makes the types that hold more digits than a float.
     if plan["adapted"] or ("pydantic" in sys.modules and convert.models_in(plan["shapes"])):
@@ -43,20 +44,25 @@ def call(
         plan = _with_careful_models(tool, plan)
     else:
         arguments = protocol.parse(text.decode())[0]
+    datasets = receiving.in_job(head, arguments) if head.get("datasets") else None
     if head.get("inputs"):
         put_paths(arguments, head["inputs"])
-    _convert(tool, plan, arguments)
+    if datasets:
+        with receiving.offered(datasets, arguments, plan["adapted"]):
+            _convert(tool, plan, arguments)
+    else:
+        _convert(tool, plan, arguments)
     if plan["context"]:
         arguments[CONTEXT] = Context(channel)
     positional = _take_positional(tool, plan["positional"], arguments) if plan["positional"] else ()
 
     value = tool.function(*positional, **arguments)
-    encoder = encoding.Encoder(head["max_result"])
+    encoder = encoding.Encoder(head["max_result"], head.get("spill"))
     if hasattr(type(value), "__await__") or hasattr(type(value), "__aiter__"):
         import asyncio
 
         value = asyncio.run(_await_result(value, encoder))
-    return encoder.encode(value), encoder.warnings
+    return encoder.encode(value), encoder.head
 
 
 def put_paths(arguments: dict[str, Any], paths: dict[str, str]) -> None:

@@ -33,7 +33,7 @@ def well_formed(text: str) -> str:
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
-def describe(error: BaseException, head: dict[str, Any]) -> dict[str, object]:
+def describe(error: BaseException, head: dict[str, Any]) -> dict[str, Any]:
     if isinstance(error, Refusal):
         message = _without_paths(str(error), head["folder"])
         return {"code": error.code, "message": message, "details": error.details, "trace": ""}

@@ -27,13 +27,14 @@ def run(
     """
     job_channel, exit_functions = JobChannel(channel), atexit._ncallbacks()
     kind = protocol.RESULT
-    reply: protocol.Head = {}
+    reply: dict[str, Any] = {}
+    last = False
     try:
         try:
-            result, warnings = _work(head, body, job_channel, tool_cache)
+            result, reply = _work(head, body, job_channel, tool_cache)
         finally:
             if tool_cache and settle and settle(tool_cache.peek(head)):
-                reply["last"] = True
+                last = True
                 tool_cache.forget()
                 shutdown.shut_down()
         if tool_cache is None and head["do"] == "call" and not head["plan"].get("pure"):
@@ -42,10 +43,11 @@ def run(
             if needed and "warm_up" not in head:
                 shutdown.shut_down()
     except BaseException as error:
-        kind, result, warnings = protocol.FAILURE, b"", []
-        reply |= failures.describe(error, head)
-    if warnings := warnings + pictures.end_job():
-        reply["warnings"] = warnings
+        kind, result, reply = protocol.FAILURE, b"", failures.describe(error, head)
+    if warnings := pictures.end_job():
+        reply["warnings"] = reply.get("warnings", []) + warnings
+    if last:
+        reply["last"] = True
     job_channel.answer(kind, reply, result)
 
 
@@ -54,13 +56,13 @@ def _work(
     body: bytes,
     channel: JobChannel,
     tool_cache: loading.LoadedToolCache | None,
-) -> tuple[bytes, list[str]]:
+) -> tuple[bytes, dict[str, Any]]:
     if head.get("connections"):
         from toolcell_jail.guest.http_libraries import carry
 
         carry(head["connections"], channel)
     if head.get("tools") and tool_cache is None:
-        tools.install(channel, head["max_result"])
+        tools.install(channel, head)
     if head["do"] == "call" and "run" in head["plan"]:
         return running.run(head, body, channel)
     code_size = head["code_size"]
@@ -73,7 +75,7 @@ def _work(
 
     from toolcell_jail.guest.compiling import compile_tool
 
-    return compile_tool(tool), []
+    return compile_tool(tool), {}
 
 
 def _load_once(head: dict[str, Any], text: bytes, channel: JobChannel) -> loading.Tool:

@@ -11,6 +11,7 @@ from typing import Any
 from toolcell_jail import layout, protocol
 from toolcell_jail.guest import calling, loading
 from toolcell_jail.guest.channel import JobChannel
+from toolcell_jail.guest.datasets import receiving
 from toolcell_jail.guest.failures import LoadFailed
 from toolcell_jail.guest.results import display, pictures
 
@@ -20,8 +21,8 @@ _MOST_NAMES = 20
 _AWAIT = _ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
 
 
-def run(head: dict[str, Any], body: bytes, channel: JobChannel) -> tuple[bytes, list[str]]:
-    """The result as JSON, and the warnings that go with it."""
+def run(head: dict[str, Any], body: bytes, channel: JobChannel) -> tuple[bytes, dict[str, Any]]:
+    """The result as JSON, and the head that goes with it."""
     text, arguments = body[: head["code_size"]], body[head["code_size"] :]
     if head.get("cached"):
         code = marshal.loads(text)
@@ -38,7 +39,7 @@ def run(head: dict[str, Any], body: bytes, channel: JobChannel) -> tuple[bytes, 
         pictures.move_to(layout.FOLDER)
         sys.meta_path.append(_FolderFinder)
     value = _execute(code, scope)
-    encoded = display.encode(value, head["max_result"])
+    encoded = display.encode(value, head["max_result"], head.get("spill"))
     pictures.save_open_figures()
     return encoded
 
@@ -67,6 +68,8 @@ def _main_module(path: str) -> ModuleType:
 def _variables(head: dict[str, Any], text: bytes) -> dict[str, Any]:
     """Each of `refs` as a value, or as the path of a file."""
     arguments = protocol.parse(text.decode())[0]
+    if head["datasets"]:
+        receiving.restore(receiving.in_job(head, arguments), arguments)
     calling.put_paths(arguments, head["inputs"])
     return {name: arguments[name] for name in head["plan"]["variables"]}
 

@@ -18,6 +18,9 @@ _MAX_DEFAULT = 2000  # bytes of JSON; a longer default would cost a model more t
 _PNG = {"type": "string", "description": "The name of a PNG among the files of the reply."}
 _RESULT_TYPES: dict[tuple[str, str], Schema] = {
     ("pandas", "DataFrame"): {"type": "array", "items": {"type": "object"}},
+    ("pyarrow", "Table"): {"type": "array", "items": {"type": "object"}},
+    ("polars", "DataFrame"): {"type": "array", "items": {"type": "object"}},
+    ("polars", "Series"): {"type": "array"},
     ("pandas", "Series"): {"type": "object"},
     ("pandas", "Index"): {"type": "array"},
     ("pandas", "Timestamp"): {"type": "string", "format": "date-time"},

@@ -127,6 +127,7 @@ def _warm_up_runs() -> None:
 def _run(code: bytes, arguments: bytes, head: dict[str, Any]) -> bytes:
     channel = _BytecodeChannel()
     fixed = {"name": "sample", "warm_up": True, "folder": "/nonexistent", "max_result": 1 << 20}
+    fixed["spill"] = ("/nonexistent", 1 << 20)
     jobs.run({**fixed, "code_size": len(code), **head}, code + arguments, channel)
     sys.modules.pop("tool_sample", None)
     return channel.bytecode

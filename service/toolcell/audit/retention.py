@@ -135,10 +135,12 @@ def keep_inputs(connection: Connection, approval_id: str, refs: dict[str, Any]) 
         return
     connection.execute(select(install.c.epoch).with_for_update(read=True))
     holders = {holder: each for each in ids for holder in (each, each.replace("val_", "call_"))}
+    for detail in connection.scalars(select(entries.c.detail).where(entries.c.id.in_(holders))):
+        ids.update(jsontext.loads_stored(detail).get("datasets", ()))  # the files of a value
     gone_files = select(files.c.id).where(files.c.id.in_(ids), files.c.blob_id.is_(None))
     gone_values = select(entries.c.id).where(entries.c.id.in_(holders), entries.c.result.is_(None))
     if gone := connection.scalar(gone_files) or connection.scalar(gone_values):
-        message = f"{holders[gone]} has just been deleted, so no approval was asked for."
+        message = f"{holders.get(gone, gone)} has just been deleted, so no approval was asked for."
         raise ToolcellError("not_found", message)
     rows = [{"node_id": each, "approval_id": approval_id} for each in ids]
     connection.execute(insert(approval_inputs), rows)

@@ -6,13 +6,14 @@ from functools import partial
 from sqlalchemy import Connection
 
 from toolcell import admission, jsontext
+from toolcell.calls import dataset_arguments
 from toolcell.calls.call import Call
 from toolcell.errors import ToolcellError
 from toolcell.policy import MB
 from toolcell.provenance import labels
 from toolcell.provenance.files import kept_blob
 from toolcell.provenance.labels import Labelled
-from toolcell.provenance.values import find_value
+from toolcell.provenance.values import find_with_datasets
 from toolcell.schema.tree import parameters_of, types_of
 from toolcell.store.database import Database
 from toolcell.tools.catalog import find_input
@@ -44,11 +45,13 @@ async def resolve(call: Call, database: Database) -> None:
 
 def validate(call: Call) -> dict[str, object]:
     """Check the arguments against the contract, and return them as the tool will get them."""
-    values = call.version.validator.arguments(
-        {name: argument.value for name, argument in call.arguments.items()},
-        hidden=call.version.bindings(call.caller),
-        opaque=call.sent.refs,
-    )
+    values = {name: argument.value for name, argument in call.arguments.items()}
+    if call.given_datasets:
+        dataset_arguments.put_stand_ins(call, values)
+    hidden = call.version.bindings(call.caller)
+    values = call.version.validator.arguments(values, hidden, opaque=call.sent.refs)
+    if call.given_datasets:
+        dataset_arguments.put_previews(call, values)
     call.arguments = {name: call.arguments[name] for name in values}
     call.entry.arguments = jsontext.dumps(values)
     return values
@@ -103,7 +106,11 @@ def _follow(connection: Connection, call: Call, name: str, place: str, node_id: 
         # The runner replaces this name with the path where it puts the file.
         found = labels.referenced(file.path, file.labels, file.id)
     else:
-        found = find_value(connection, call.caller, node_id, f"{call.version.name}.{name}")
+        slot = f"{call.version.name}.{name}"
+        found, datasets = find_with_datasets(connection, call.caller, node_id, slot)
+        if datasets:
+            at = (name,) if place == name else (name, int(place.rpartition("/")[2]))
+            found = dataset_arguments.attach(connection, call, at, found, datasets)
     if name in call.sent.fluid:
         found = labels.referenced(found.value, labels.join(found.labels, labels.FLUID), node_id)
     call.draw_on(node_id, found.labels)

@@ -1,9 +1,10 @@
 """One call on its way through the pipeline, and what it may ask of the service while it runs."""
 
 import asyncio
+import sys
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from toolcell import jsontext
 from toolcell.audit.writer import Entry
@@ -16,6 +17,7 @@ from toolcell.calls.settings import NO_SETTINGS
 from toolcell.errors import ToolcellError
 from toolcell.gate.gate import Gate
 from toolcell.provenance import labels
+from toolcell.provenance.datasets import Dataset, Path
 from toolcell.provenance.files import File, kept_blob
 from toolcell.provenance.labels import Labelled, Labels
 from toolcell.runners.fair_queue import Loan
@@ -27,6 +29,11 @@ from toolcell.tools.version import Version
 
 Message = tuple[dict[str, Any], bytes]  # a frame's head and body
 Answer = Callable[[dict[str, Any], bytes], Awaitable[Message]]
+
+
+class GivenDataset(NamedTuple):
+    dataset: Dataset  # its path starts with the parameter
+    file: File | None
 
 
 class Call:
@@ -54,6 +61,10 @@ class Call:
         self.caller, self.version, self.runner, self.sent = caller, version, runner, request
         self.arguments: dict[str, Labelled] = {}
         self.inputs: dict[str, File] = {}  # as in `Job.inputs`
+        self.given_datasets: dict[Path, GivenDataset] = {}  # in its arguments
+        self.datasets: list[Dataset] = []  # in its result
+        self.previewed: list[Dataset] = []  # those of which the result has a preview
+        self.max_json = sys.maxsize  # as in `Job`
         self.labels: Labels = version.result_labels  # only ever joined with more
         self.parents: dict[str, None] = {}  # an ordered set
         self.outputs: list[tuple[str, blobs.Blob]] = []
@@ -90,7 +101,12 @@ class Call:
         return self.outer.outermost if self.outer else self
 
     def job(self) -> Job:
-        version = self.version
+        version, datasets = self.version, []
+        for dataset, file in self.given_datasets.values():
+            datasets.append(dataset.for_guest())
+            if file:  # under a name that no parameter has
+                datasets[-1]["input"] = place = f"dataset-{len(datasets)}"
+                self.inputs[place] = file
         return Job(
             "call",
             version.program,
@@ -104,6 +120,8 @@ class Call:
             },
             self.base_urls,
             self.hidden_modules,
+            datasets=datasets,
+            max_json=self.max_json,
             loan=self.outer.loan if self.outer else None,
             folder=self.run.job_files() if self.run else None,
         )

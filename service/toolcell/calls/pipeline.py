@@ -160,7 +160,7 @@ class CallPipeline:
     async def run_test(self, call: Call, draft: Hooks) -> Outcome:
         """The second half: run it and check its result. The submit's entry is its record."""
         assert self.why_untestable(call.version, call.sent.arguments) is None
-        call.outcome = await call.runner.run(replace(call.job(), hooks=draft))
+        call.outcome = await call.runner.run(replace(call.job(), hooks=draft, max_json=0))
         with suppress(ToolcellError):  # it is the outcome's error too
             await cpu_limit.inline_or_thread(_checked_result, call)
         return call.outcome

@@ -6,12 +6,13 @@ from typing import Any
 
 from toolcell.audit.reader import entry_rows
 from toolcell.audit.writer import RecordWriter
-from toolcell.calls import replies
+from toolcell.calls import dataset_results, replies
 from toolcell.calls.call import Call
 from toolcell.errors import ToolcellError
 from toolcell.models import EncodedReply
 from toolcell.policy import Policy
 from toolcell.provenance import labels
+from toolcell.provenance.datasets import note_datasets
 from toolcell.provenance.files import File, add_outputs, new_file
 from toolcell.runners.record_outcome import note_outcome
 from toolcell.store.ids import new_id
@@ -29,9 +30,10 @@ class Recorder:
         if call.batch and not call.effects.claimed:
             await self._record.database.query(call.batch.check_fits)
             self._record.quotas.check_disk(len(result))
-        call.entry.result = result
         outputs = [new_file(call.caller, "output", *each, call.labels) for each in call.outputs]
-        call.files = outputs
+        if call.outcome.datasets:
+            result = await dataset_results.settle(call, result, outputs)
+        call.entry.result, call.files = result, outputs
         return await self._commit(call, lambda: replies.success(call, result, outputs), outputs)
 
     async def dry_run(self, call: Call, would: dict[str, Any]) -> EncodedReply:
@@ -60,6 +62,8 @@ class Recorder:
         call.recorded = True  # from here on a cancellation stops nothing
         entry = call.entry
         note_outcome(entry, call.outcome, error)
+        if call.datasets:
+            note_datasets(entry, call.datasets)
         if shown and shown.code == "outcome_unknown":
             entry.outcome = shown.code
         entry.labels, entry.parents = labels.to_text(call.labels), list(call.parents)

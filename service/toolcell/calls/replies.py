@@ -16,11 +16,20 @@ _ONLY_PRINTED: Final = (
     "The tool printed, but returned nothing. To give an answer, `return` it. What it printed is in "
     "the logs of {}: `read` that id, or GET it under /calls/."
 )
+_BY_REFERENCE: Final = (
+    "The result holds a preview. To use all of the data, pass its value_id in `refs`, to a tool's "
+    "parameter of that type or to `run`. To download it, get its file."
+)
 
 
 def success(call: Call, result: bytes, outputs: list[File]) -> EncodedReply:
     body = _envelope(call, None if call.sent.only_reference else msgspec.Raw(result))
     body["provenance"] = provenance_json(value_of(call.id), call.labels)
+    if call.datasets:
+        copies = {each.file_id for each in call.datasets if each not in call.previewed}
+        outputs = [file for file in outputs if file.id not in copies]
+    if call.previewed:
+        body["by_reference"] = _BY_REFERENCE
     if outputs or call.run:
         body["files"] = [file.view().model_dump(mode="json") for file in outputs]
     if call.run:

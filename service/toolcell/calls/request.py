@@ -80,6 +80,8 @@ class CallReply(View):
     provenance: Provenance
     files: list[FileView] = Field(default_factory=list)
     """The files that the call wrote."""
+    by_reference: str | None = None
+    """Present if `result` holds only a preview of a large dataset. It says how to get the rest."""
     warnings: list[str] = Field(default_factory=list)
     dry_run: dict[str, Any] | None = None
     """What would have happened."""

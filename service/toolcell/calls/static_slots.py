@@ -4,6 +4,7 @@ from typing import Any
 
 from toolcell import jsontext
 from toolcell.calls.call import Call
+from toolcell.calls.dataset_arguments import keep_out_of_slots
 from toolcell.errors import ToolcellError
 from toolcell.provenance.files import File
 from toolcell.tools.contract import Rules
@@ -19,6 +20,8 @@ def check_slots(call: Call) -> Rules:
     slots = {*rules.static_params, *version.allowed, *bindings}
     if not call.runner.traits.watched:  # a path that is not a reference is one on the host
         slots.update(name for name in contract.path_params if not call.is_filled_by_files(name))
+    if call.given_datasets:
+        keep_out_of_slots(call, slots)
     for name in slots:
         _check_slot(call, name, bound=name in bindings)
     return Rules(rules.mode, tuple(sorted(slots)))

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Argument, Option, Typer
 
-from toolcell.cli import inputs, output
+from toolcell.cli import hints, inputs, output
 from toolcell.cli.failures import usage
 from toolcell.cli.options import Limit
 from toolcell.cli.remote import Remote, route
@@ -73,6 +73,9 @@ def value(remote: Remote, value_id: str) -> None:
     """Print an earlier result."""
     found = remote.get(route("/values/{}", value_id))
     remote.show(found, lambda: output.show_json(found["value"]))
+    for file in () if remote.as_json else found.get("files", ()):
+        download = hints.command(f"download {file['id']}")
+        output.note(f"This is a preview. For the data ({output.size(file['size'])}): {download}")
     if sys.stdout.isatty() and not remote.as_json:
         output.note(", ".join(found["provenance"]["labels"]) or "no labels")
 

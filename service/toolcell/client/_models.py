@@ -66,6 +66,7 @@ class Provenance(Struct, frozen=True):
 class Value(Struct, frozen=True):
     value: Any
     provenance: Provenance
+    files: list[File] = field(default_factory=list)  # the data, if `value` holds a preview
 
 
 class Reply(Struct, frozen=True):
@@ -81,6 +82,7 @@ class Reply(Struct, frozen=True):
     dry_run: dict[str, Any] | None = None
     stdout: str = ""
     """What a run printed."""
+    by_reference: str | None = None  # set if `result` holds a preview; the data is in `files`
 
 
 class Progress(Struct, frozen=True):

@@ -17,6 +17,7 @@ from toolcell.service import Service
 from toolcell_jail import layout
 
 PAGE: Final = 16_000  # bytes
+_ONLY_A_PREVIEW: Final = "\nThis is a preview. To see more, pass this id in `refs` to `run`."
 _SKILL: Final = "skill/"
 _ID: Final = re.compile(r"[a-z]+_[0-9a-f]{34}")
 
@@ -61,6 +62,8 @@ def text_of(service: Service, caller: Caller, wanted: str) -> tuple[str, dict[st
     if wanted.startswith("val_"):
         view = service.values.show(caller, wanted)
         text = view.value if isinstance(view.value, str) else jsontext.dumps(view.value).decode()
+        if view.files:
+            text += _ONLY_A_PREVIEW
         return text, view.provenance.model_dump()
     if wanted.startswith(_SKILL):
         return _skill_text(service, caller, wanted), None

@@ -84,7 +84,11 @@ def from_reply(reply: EncodedReply, *, unseen: bool = False) -> ModelReply:
                 f"The tool wrote {len(files)} files. All are stored, but only {_MOST_FILES} are "
                 "listed here. To get them all as one file, have the tool write an archive."
             )
-    if large:
+    if "by_reference" in body:  # a preview does not fit the tool's output schema
+        body["note"] = body.pop("by_reference")
+        if shown := large or (body.pop("result") and fields["result"]):
+            body["preview"] = bytes(memoryview(shown)[:LARGEST_RESULT]).decode(errors="ignore")
+    elif large:
         body["preview"] = bytes(memoryview(large)[:_PREVIEW]).decode(errors="ignore")
         body["note"] = (
             f"The result is {len(large)} bytes, so this is only its start. With the "

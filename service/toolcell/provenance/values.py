@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from pydantic import Field
 from sqlalchemy import Connection, Row
 
 from toolcell import admission, jsontext
@@ -10,8 +11,9 @@ from toolcell.audit.writer import Entry, RecordWriter
 from toolcell.caller import Caller
 from toolcell.errors import ToolcellError
 from toolcell.models import Success, View
-from toolcell.provenance import graph, labels
-from toolcell.provenance.files import find_file
+from toolcell.provenance import datasets, graph, labels
+from toolcell.provenance.datasets import Dataset
+from toolcell.provenance.files import FileView, find_file
 from toolcell.provenance.labels import Labelled, Labels
 from toolcell.store.database import invalidate, upsert
 from toolcell.store.ids import new_id, now_ms
@@ -27,6 +29,8 @@ class Provenance(View):
 class ValueView(Success):
     value: Any
     provenance: Provenance
+    files: list[FileView] = Field(default_factory=list, exclude_if=lambda files: not files)
+    """The data of each dataset of which `value` holds only a preview."""
 
 
 def provenance_json(value_id: str | None, of: Labels) -> dict[str, Any]:
@@ -45,14 +49,20 @@ def value_entry(
 def find_value(
     connection: Connection, caller: Caller, value_id: str, offered_to: str | None = None
 ) -> Labelled:
+    return find_with_datasets(connection, caller, value_id, offered_to)[0]
+
+
+def find_with_datasets(
+    connection: Connection, caller: Caller, value_id: str, offered_to: str | None = None
+) -> tuple[Labelled, list[Dataset]]:
     """A stored value, with its labels as of now. `offered_to` is the slot that it will fill."""
-    text, current = _stored(connection, caller, value_id, offered_to)
-    return labels.referenced(admission.parse_stored(text), current, value_id)
+    text, current, held = _stored(connection, caller, value_id, offered_to)
+    return labels.referenced(admission.parse_stored(text), current, value_id), held
 
 
 def _stored(
     connection: Connection, caller: Caller, value_id: str, offered_to: str | None = None
-) -> tuple[bytes, Labels]:
+) -> tuple[bytes, Labels, list[Dataset]]:
     row = value_entry(
         connection, caller, value_id, "actor", "outcome", "labels", "detail", "result"
     )
@@ -62,9 +72,11 @@ def _stored(
         )
     if row.result is None:
         raise ToolcellError("not_found", f"Retention has dropped the value {value_id}.")
-    endorsed_for = jsontext.loads_stored(row.detail).get("slot")
-    own = labels.of_endorsed(labels.from_text(row.labels), endorsed_for, offered_to)
-    return row.result, graph.Marks(connection, caller.workspace).apply(value_id, own)
+    detail = jsontext.loads_stored(row.detail)
+    own = labels.of_endorsed(labels.from_text(row.labels), detail.get("slot"), offered_to)
+    more = value_entry(connection, caller, value_id, "report") if datasets.KEY in detail else None
+    held = datasets.from_report(more.report) if more and more.report else []
+    return row.result, graph.Marks(connection, caller.workspace).apply(value_id, own), held
 
 
 def labels_of(connection: Connection, caller: Caller, node_id: str) -> Labels:
@@ -80,7 +92,9 @@ class Values:
 
     def show(self, caller: Caller, value_id: str) -> ValueView:
         with self._record.database.read() as connection:
-            return _view(find_value(connection, caller, value_id))
+            value, held = find_with_datasets(connection, caller, value_id)
+            ids = [each.file_id for each in held if each.large and each.file_id]
+            return _view(value, [find_file(connection, caller, each).view() for each in ids])
 
     def endorse(self, caller: Caller, value_id: str, slot: str) -> ValueView:
         """Make a new value that is static in one slot. The original stays as it is."""
@@ -90,15 +104,18 @@ class Values:
         with self._record.transaction() as transaction:
             connection = transaction.connection
             detail = {"slot": slot, "next_mark": graph.next_mark(connection, caller.workspace)}
-            text, inherited = _stored(connection, caller, value_id)
+            text, inherited, held = _stored(connection, caller, value_id)
+            if any(each.large for each in held):
+                message = "This value holds only a preview of a dataset, so it cannot be endorsed."
+                raise ToolcellError("invalid_request", message)
             transaction.quotas.check_disk(len(text))
             entry = Entry("endorse_value", caller.workspace, caller.actor, detail)
             entry.id, entry.parents = new_id("val"), [value_id]
             entry.labels, entry.result = labels.to_text(inherited), text
             transaction.add(entry)
         with self._record.database.read() as connection:
-            _, in_slot = _stored(connection, caller, entry.id, offered_to=slot)
-        return _view(labels.referenced(value, in_slot, entry.id))
+            _, in_slot, _ = _stored(connection, caller, entry.id, offered_to=slot)
+        return _view(labels.referenced(value, in_slot, entry.id), [])
 
     def taint(self, caller: Caller, node_id: str, reason: str) -> None:
         """Mark a value or file as fluid, and with it all that was or will be derived from it."""
@@ -124,6 +141,6 @@ def _check_exists(connection: Connection, caller: Caller, node_id: str) -> None:
         raise ToolcellError("not_found", f"There is no value or file {node_id!r}.")
 
 
-def _view(value: Labelled) -> ValueView:
+def _view(value: Labelled, files: list[FileView]) -> ValueView:
     provenance = Provenance(**provenance_json(value.origin, value.labels))
-    return ValueView(value=value.value, provenance=provenance)
+    return ValueView(value=value.value, provenance=provenance, files=files)

@@ -11,7 +11,7 @@ from toolcell.errors import ToolcellError
 from toolcell.policy import KB, MB, Policy
 from toolcell.runners.environments.requirements import missing_module_advice
 from toolcell.runners.frames import BadFrame
-from toolcell.runners.job import Job, Outcome
+from toolcell.runners.job import Job, Outcome, SentDatasets
 from toolcell_jail import protocol
 
 GUEST_CODES: Final = frozenset(
@@ -40,6 +40,7 @@ class _Progress(msgspec.Struct):
 
 class _Result(msgspec.Struct):
     warnings: list[str] = []
+    datasets: SentDatasets = ()
 
 
 class _Failure(msgspec.Struct):
@@ -74,13 +75,14 @@ class Exchange:
         self._bytecode_due = False
         self.outcome: Outcome | None = None
 
-    def job_frame(self, folder: str, inputs: Mapping[str, str]) -> bytes:
-        """`folder` and `inputs` (parameter -> path) are paths as the guest sees them."""
+    def job_frame(self, folder: str, inputs: Mapping[str, str], spill: str) -> bytes:
+        """All are paths as the guest sees them. It writes the files of datasets in `spill`."""
         job, program = self._job, self._job.program
         # A compile always starts from source, so that it gives the same warnings every time.
         bytecode = self._cache.get(program.key) if job.do == "call" else None
         self._bytecode_due = bytecode is None
         code = bytecode or program.source
+        max_result = self._limits.result_mb * MB
         head = jsontext.dumps(
             {
                 "do": job.do,
@@ -92,7 +94,10 @@ class Exchange:
                 "inputs": dict(inputs),
                 "connections": dict(job.connections),
                 "tools": program.calls_tools,
-                "max_result": self._limits.result_mb * MB,
+                "max_result": max_result,
+                "max_memory": self._limits.memory_mb * MB,
+                "spill": (spill, min(job.max_json, max_result)) if job.max_json else None,
+                "datasets": job.datasets,
             }
         )
         prefix = protocol.PREFIX.pack(protocol.JOB, len(head), len(code) + len(job.arguments))
@@ -127,7 +132,8 @@ class Exchange:
         if len(body) > self._limits.result_mb * MB:
             message = f"The result is larger than the limit of {self._limits.result_mb} MB."
             return Outcome(error=ToolcellError("resource_limit", message, {"limit": "result_mb"}))
-        return Outcome(body, warnings=[text[:MAX_TEXT] for text in head.warnings[:MAX_WARNINGS]])
+        warnings = [text[:MAX_TEXT] for text in head.warnings[:MAX_WARNINGS]]
+        return Outcome(body, warnings=warnings, datasets=head.datasets)
 
     def _failure(self, head: _Failure) -> Outcome:
         if head.code not in GUEST_CODES:

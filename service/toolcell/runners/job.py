@@ -1,14 +1,19 @@
 """What every runner takes and gives back. The layers above know runners only by these types."""
 
+import re
 from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Final, Literal, Protocol
+from typing import Annotated, Any, Final, Literal, Protocol
+
+import msgspec
 
 from toolcell.errors import ToolcellError
 from toolcell.runners.fair_queue import Loan
+from toolcell_jail.protocol import MAX_DATASETS
 
 ViolationKind = Literal["egress", "folder_escape", "exec", "syscall"]
 NEVER_STARTED: Final = ("overloaded", "jail_unavailable")
+DATASET_FILE: Final = re.compile(r"dataset-[0-9a-f]{12}\.(arrow|npy)")
 INNER_MODULE: Final = "tools"  # through which code makes inner calls
 
 
@@ -72,6 +77,10 @@ class Job:
     connections: Mapping[str, str] = field(default_factory=dict)  # name -> base URL
     hidden_modules: tuple[str, ...] = ()  # of denied packages; a cell lets no import find them
     loan: Loan | None = None  # for an inner call: the place of the job that waits for it
+    datasets: Sequence[Mapping[str, Any]] = ()  # in the arguments; see `guest/datasets`
+    # A dataset in the result goes by reference if its JSON would pass this, or the limit on
+    # results. With 0, it is only ever JSON.
+    max_json: int = 0
     folder: Sequence[JobFile] | None = None  # a run's, which it finds in its working directory
 
 
@@ -82,6 +91,19 @@ class FolderUse:
     written: Sequence[str] = ()  # those of its outputs that are in the folder
     removed: Sequence[str] = ()
     listed: bool = False
+
+
+class SentDataset(msgspec.Struct, frozen=True):
+    """What a guest says of a dataset in a value that it sends."""
+
+    path: Annotated[tuple[str | int, ...], msgspec.Meta(max_length=200)]
+    kind: Literal["DataFrame", "Series", "ndarray", "pyarrow.Table", "polars.DataFrame"]
+    data: str = ""
+    file: Annotated[str, msgspec.Meta(pattern=rf"^({DATASET_FILE.pattern})?\Z")] = ""
+    preview: dict[str, Any] | None = None  # only of one that comes without its JSON
+
+
+SentDatasets = Annotated[tuple[SentDataset, ...], msgspec.Meta(max_length=MAX_DATASETS)]
 
 
 @dataclass(slots=True)
@@ -95,6 +117,7 @@ class Outcome:
     logs: str = ""
     logs_cut: bool = False
     warnings: list[str] = field(default_factory=list)
+    datasets: Sequence[SentDataset] = ()
     probes: list[str] = field(default_factory=list)  # harmless attempts that were denied
     folder: FolderUse = FolderUse()
 

@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from typing import Any, Final
 
+from toolcell.schema.datasets import is_table
 from toolcell.schema.explain import IN_PYTHON
 from toolcell.schema.tree import Schema, Subschema, members_of, parameters_of, stated_types
 
@@ -42,6 +43,8 @@ class _TypeWriter:
         if self.parts_left < 0 or part in within:
             return "..."
         within += (part,)
+        if is_table(part):
+            return "DataFrame"
         if members := members_of(part):
             return f"Literal[{_listed([*map(_value, members[: _MOST_LISTED + 1])])}]"
         if kinds := stated_types(part):

@@ -166,7 +166,7 @@ def _refusal(code: str, mismatch: Mismatch, *, quote: bool) -> ToolcellError:
     name = mismatch.missing if mismatch.unknown is None else mismatch.unknown
     if name is not None:
         return _bad_name(code, mismatch, name)
-    path, value = _spell(mismatch.path), mismatch.value
+    path, value = spell(mismatch.path), mismatch.value
     got = kind_of(value)
     shown = got
     if isinstance(value, list):
@@ -180,7 +180,7 @@ def _refusal(code: str, mismatch: Mismatch, *, quote: bool) -> ToolcellError:
 
 
 def _bad_name(code: str, mismatch: Mismatch, name: str) -> ToolcellError:
-    path = _spell((*mismatch.path, name))
+    path = spell((*mismatch.path, name))
     message = f"{path}: " + (
         "required, but missing." if mismatch.unknown is None else "unknown name."
     )
@@ -191,7 +191,7 @@ def _bad_name(code: str, mismatch: Mismatch, name: str) -> ToolcellError:
     return ToolcellError(code, message, {"path": path, "valid_names": list(mismatch.names)})
 
 
-def _spell(path: explain.Path) -> str:
+def spell(path: explain.Path) -> str:
     """A place in a value, as in `rows[2].name`."""
     steps = (f"[{step}]" if isinstance(step, int) else f".{step[:80]}" for step in path)
     return "".join(steps).removeprefix(".")

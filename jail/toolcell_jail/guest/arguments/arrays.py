@@ -1,4 +1,4 @@
-"""numpy and pandas parameters: what a caller sends for each, and how that is converted."""
+"""Parameters that take a dataset: what a caller sends for each, and how that is converted."""
 
 import sys
 import types
@@ -9,11 +9,16 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator
 
+from toolcell_jail.guest.datasets.kinds import kind_of
+from toolcell_jail.guest.datasets.receiving import take
+
 _ROWS = {"type": "array", "items": {"type": "object"}}
 _ARRAY = {"type": "array", "items": {}}
 _SCHEMAS: dict[tuple[str, str], dict[str, Any]] = {
     ("numpy", "ndarray"): _ARRAY,
     ("pandas", "DataFrame"): _ROWS,
+    ("pyarrow", "Table"): _ROWS,
+    ("polars", "DataFrame"): _ROWS,
     ("pandas", "Series"): {"anyOf": [_ARRAY, {"type": "object"}]},
 }
 _ITEM_TYPES = {"b": (bool,), "i": (int, float), "u": (int, float), "f": (int, float, type(None))}
@@ -31,7 +36,7 @@ def reader_for(kind: type) -> Callable[[Any], Any] | None:
         return None
     if kind.__name__ == "ndarray":
         return partial(_array, None)
-    return lambda value: kind(value) if isinstance(value, list | dict) else value
+    return partial(_table, kind)
 
 
 def as_types(hint: Any) -> Any:
@@ -55,10 +60,22 @@ def as_types(hint: Any) -> Any:
     return (typing.Union if origin is types.UnionType else origin)[changed]
 
 
-def _array(scalar: Any, value: Any) -> Any:
-    if not isinstance(value, list):
+def _table(cls: Any, value: Any) -> Any:
+    kind = kind_of(cls) or ""
+    if not isinstance(value := take(value, kind), list | dict):
         return value
-    numpy = sys.modules["numpy"]
+    if kind == "pyarrow.Table":  # whose own `from_pylist` takes the names from the first row only
+        names = dict.fromkeys(name for row in value for name in row)
+        return cls.from_pydict({name: [row.get(name) for row in value] for name in names})
+    return cls(value, infer_schema_length=None) if kind == "polars.DataFrame" else cls(value)
+
+
+def _array(scalar: Any, value: Any) -> Any:
+    numpy, typed = sys.modules["numpy"], take(value, "ndarray")
+    if isinstance(typed, numpy.ndarray) and (scalar is None or typed.dtype.type is scalar):
+        return typed
+    if not isinstance(value, list):
+        return _cast(typed, scalar) if isinstance(typed, numpy.ndarray) else value
     if scalar is None or not (wanted := _ITEM_TYPES.get(numpy.dtype(scalar).kind)):
         return numpy.array(value, scalar)
     items = numpy.array(value, object)
@@ -67,3 +84,13 @@ def _array(scalar: Any, value: Any) -> Any:
         if array.dtype.kind == "f" or array.tolist() == value:
             return array
     raise ValueError(f"it must be a rectangular array of values that {scalar.__name__} can hold")
+
+
+def _cast(array: Any, scalar: Any) -> Any:
+    numpy, kind = sys.modules["numpy"], array.dtype.kind
+    if kind in "iuf" and numpy.dtype(scalar).kind in "iuf":
+        with numpy.errstate(all="ignore"):
+            cast = array.astype(scalar)
+        if cast.dtype.kind == "f" or numpy.array_equal(cast, array):
+            return cast
+    raise ValueError(f"it is an array of {array.dtype}, with values that {scalar.__name__} lacks")

@@ -4,14 +4,18 @@ REQUEST head: "inner": "call", "tool" and "files" (path -> id, or null where the
 file); body: {"args": [...], "kwargs": {...}}.
 RESPONSE head: "error" (as in the envelope); or "needs_files" (paths), after which the
 call is sent again; or "files" (name -> id of what the tool wrote), with the result as the body.
+Either may have "datasets" (see `guest/datasets`). If a parameter wants the JSON of one that was
+sent without it, the response is "needs_json", and the call is sent again with "as_json".
 """
 
 import sys
 from types import ModuleType
 from typing import Any
 
-from toolcell_jail import protocol
+from toolcell_jail import layout, protocol
 from toolcell_jail.guest.channel import JobChannel
+from toolcell_jail.guest.datasets import receiving
+from toolcell_jail.guest.datasets.sending import place_of
 from toolcell_jail.guest.failures import Refusal
 from toolcell_jail.guest.results.encoding import Encoder
 
@@ -37,18 +41,18 @@ class Tools(ModuleType):
 
     ToolError = ToolError
 
-    def __init__(self, channel: JobChannel, max_size: int) -> None:
+    def __init__(self, channel: JobChannel, job: dict[str, Any]) -> None:
         super().__init__("tools", self.__doc__)
-        self._channel, self._max_size = channel, max_size
+        self._channel, self._job = channel, job
 
     def __getattr__(self, name: str) -> "Function":
         if name.startswith("_"):
             raise AttributeError(f"module 'tools' has no attribute {name!r}")
-        return Function(name, self._channel, self._max_size)
+        return Function(name, self._channel, self._job)
 
 
-def install(channel: JobChannel, max_size: int) -> None:
-    sys.modules["tools"] = Tools(channel, max_size)
+def install(channel: JobChannel, job: dict[str, Any]) -> None:
+    sys.modules["tools"] = Tools(channel, job)
 
 
 class Function:
@@ -56,9 +60,9 @@ class Function:
 
     _threads: Any = None  # for `aio`; asyncio's own executor has only a few
 
-    def __init__(self, name: str, channel: JobChannel, max_size: int) -> None:
+    def __init__(self, name: str, channel: JobChannel, job: dict[str, Any]) -> None:
         self.__name__ = name
-        self._channel, self._max_size = channel, max_size
+        self._channel, self._job = channel, job
 
     def __repr__(self) -> str:
         return f"<tool {self.__name__}>"
@@ -78,38 +82,65 @@ class Function:
     def with_files(self, /, *args: Any, **kwargs: Any) -> tuple[Any, dict[str, str]]:
         """The result, and the path here of each file that the tool wrote, by its name."""
         head: protocol.Head = {"inner": "call", "tool": self.__name__}
-        body = self._encode(args, kwargs)
-        response, result = self._ask(head, body)
-        if wanted := response.get("needs_files"):
-            from toolcell_jail.guest.inner.files import send_file
-
-            head["files"] = {path: send_file(self._ask, path) for path in wanted}
+        encoder = self._encoder(protocol.MAX_INNER_JSON)
+        try:
+            body = self._encode(encoder, {"args": args, "kwargs": kwargs}, head)
             response, result = self._ask(head, body)
+            if response.get("needs_json"):
+                given = protocol.parse(body.decode())[0]  # an iterator in them is used up
+                for path, dataset in encoder.discard_datasets():
+                    holder, key = place_of(given, path)
+                    holder[key] = dataset
+                encoder, head["as_json"] = self._encoder(self._job["max_result"]), True
+                body = self._encode(encoder, given, head)
+                response, result = self._ask(head, body)
+            if wanted := response.get("needs_files"):
+                from toolcell_jail.guest.inner.files import send_file
+
+                head["files"] = {path: send_file(self._ask, path) for path in wanted}
+                response, result = self._ask(head, body)
+        finally:
+            encoder.discard_datasets()
         return self._decode(response, result)
 
-    def _encode(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bytes:
-        """Arguments take the JSON forms that results do."""
-        encoder = Encoder(self._max_size)
-        encoder.path.clear()
+    def _encoder(self, max_json: int) -> Encoder:
+        return Encoder(self._job["max_result"], (layout.SPILL, max_json), root="")
+
+    def _encode(self, encoder: Encoder, given: dict[str, Any], head: protocol.Head) -> bytes:
+        """Arguments take the forms that results do."""
         try:
-            body = encoder.encode({"args": args, "kwargs": kwargs})
+            body = encoder.encode(given)
         except Refusal as refusal:
             if refusal.code == "resource_limit":
-                message = f"The arguments are over {self._max_size >> 20} MB. Pass a file instead."
+                message = str(refusal).replace("The result is", "The arguments are")
+                message = message.replace("Return less", "Pass less")
                 raise ToolError(refusal.code, message, refusal.details) from None
             raise ToolError("invalid_input", f"{self.__name__}: {refusal}") from None
         for warning in encoder.warnings:
             print(f"tools.{self.__name__}: {warning}", file=sys.stderr)
+        head["datasets"] = encoder.head.get("datasets", [])
         return body
 
     def _decode(self, response: dict[str, Any], body: bytes) -> tuple[Any, dict[str, str]]:
-        result = protocol.parse(body.decode())[0]
+        root = {"result": protocol.parse(body.decode())[0]}
+        if datasets := response.get("datasets"):
+            placed = [each | {"path": ["result", *each["path"]]} for each in datasets]
+            try:
+                found = receiving.find(placed, root, self._job["max_memory"], self._fetch)
+                receiving.restore(found, root)
+            except (Refusal, LookupError, TypeError) as error:
+                raise ToolError("invalid_output", f"{self.__name__}: {error}") from None
+        result = root["result"]
         if not response.get("files"):
             return result, {}
         from toolcell_jail.guest.inner.files import fetch_files, with_paths
 
         paths = fetch_files(self._ask, self.__name__, response["files"])
         return with_paths(result, paths), paths
+
+    def _fetch(self, dataset: dict[str, Any]) -> bytes:
+        head = {"inner": "get", "file": dataset["file_id"]}
+        return b"".join(iter(lambda: self._ask(head, b"")[1], b""))
 
     def _ask(self, head: protocol.Head, body: bytes) -> tuple[dict[str, Any], bytes]:
         response, content = self._channel.ask(head, body)

@@ -1,10 +1,11 @@
-"""numpy and pandas values, as the simpler Python values that stand for them."""
+"""numpy, pandas, pyarrow and polars values, as the simpler Python values that stand for them."""
 
 import sys
 from collections.abc import Callable
 from typing import Any
 
 from toolcell_jail.guest.failures import NoJsonForm
+from toolcell_jail.guest.results.scalars import is_a
 
 ToKey = Callable[[Any], str]  # makes a label a JSON key
 
@@ -16,6 +17,10 @@ def simplify(value: Any, to_key: ToKey) -> Any:
     numpy, pandas = sys.modules.get("numpy"), sys.modules.get("pandas")
     if numpy and isinstance(value, numpy.ndarray | numpy.generic):
         return _from_numpy(value)
+    if is_a(value, "pyarrow", "Table") or is_a(value, "polars", "DataFrame"):
+        return _arrow_rows(value)
+    if is_a(value, "polars", "Series"):
+        return value.to_list()
     if pandas is None:
         return value
     if value is pandas.NaT or value is pandas.NA:
@@ -59,6 +64,14 @@ def _rows(frame: Any, to_key: ToKey) -> list[dict[str, Any]]:
         raise NoJsonForm("two columns of the DataFrame have the same name. Rename one.")
     rows = zip(*columns, strict=True) if columns else [()] * len(frame)
     return [dict(zip(names, row, strict=True)) for row in rows]
+
+
+def _arrow_rows(table: Any) -> Any:
+    if not hasattr(table, "column_names"):
+        return table.to_dicts()
+    if len(set(table.column_names)) < table.num_columns:
+        raise NoJsonForm("two columns of the table have the same name. Rename one.")
+    return table.to_pylist()
 
 
 def _is_row_numbers(index: Any) -> bool:

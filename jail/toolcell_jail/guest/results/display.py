@@ -2,15 +2,20 @@
 
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
+from toolcell_jail import protocol
+from toolcell_jail.guest.datasets.kinds import CannotStore, kind_of
+from toolcell_jail.guest.datasets.sending import Datasets, least_json_size
 from toolcell_jail.guest.failures import Refusal
 from toolcell_jail.guest.results import pictures
-from toolcell_jail.guest.results.encoding import Encoder
+from toolcell_jail.guest.results.encoding import Encoder, Spill, plain_form
 from toolcell_jail.guest.results.scalars import is_a
 
 _MOST_ROWS = 60  # pandas shows only the first and last five of a longer table
 _MOST_ELEMENTS = 1000  # and numpy only the corners of a larger array
+_MOST_FOR_TEXT = 1 << 20  # bytes of JSON; a larger dataset shows as a preview, with its dtypes
 _TABLE_OPTIONS = {
     "display.width": 10_000,
     "display.max_columns": 50,
@@ -19,16 +24,25 @@ _TABLE_OPTIONS = {
 }
 
 
-def encode(value: Any, limit: int) -> tuple[bytes, list[str]]:
-    encoder = Encoder(limit)
+def encode(value: Any, limit: int, spill: Spill | None) -> tuple[bytes, dict[str, Any]]:
+    # A person or a model reads this, so a dataset inside it need not have much JSON.
+    encoder = Encoder(limit, spill and (spill[0], min(spill[1], protocol.MAX_INNER_JSON)))
     if not _reads_better_as_text(value):
         try:
-            return encoder.encode(_with_members_as_text(value)), encoder.warnings
+            return encoder.encode(_with_members_as_text(value)), encoder.head
         except Refusal as refusal:
             if refusal.code != "invalid_output":
                 raise
-    encoder = Encoder(limit)
-    return encoder.encode(as_text(value)), encoder.warnings
+            encoder.discard_datasets()
+    encoder, head = Encoder(limit), {}
+    if spill and kind_of(type(value)):  # so that its value_id passes it on
+        datasets = Datasets(*spill)
+        with suppress(CannotStore):
+            stand_in = datasets.by_reference([], value, plain_form, may_inline=True)
+            head["datasets"] = datasets.sent
+            if least_json_size(value, plain_form, _MOST_FOR_TEXT) > _MOST_FOR_TEXT:
+                return encoder.encode(stand_in), head
+    return encoder.encode(as_text(value)), encoder.head | head
 
 
 def show(*values: Any) -> None:
@@ -68,5 +82,7 @@ def _reads_better_as_text(value: Any) -> bool:
             return len(value) > _MOST_ROWS
     if is_a(value, "numpy", "ndarray"):
         return bool(value.size > _MOST_ELEMENTS)
+    if is_a(value, "pyarrow", "Table") or is_a(value, "polars", "DataFrame"):
+        return True
     # An iterator may have no end, and bytes are looked at to learn what a file holds.
     return isinstance(value, Iterator | range | bytes | bytearray)

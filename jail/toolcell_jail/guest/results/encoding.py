@@ -8,6 +8,8 @@ from enum import Enum
 from typing import Any
 
 from toolcell_jail.guest.arguments.convert import format_path
+from toolcell_jail.guest.datasets.kinds import CannotStore, kind_of
+from toolcell_jail.guest.datasets.sending import Datasets, least_json_size
 from toolcell_jail.guest.failures import NoJsonForm, Refusal, well_formed
 from toolcell_jail.guest.results import dataframes, models, pictures, scalars
 
@@ -20,12 +22,18 @@ _encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",",
 _encode_sorted = json.JSONEncoder(sort_keys=True).encode
 _key_may_not_be_text = re.compile(r'":(?:(?<=\d":)|(?<=true":|null":)|(?<=false":))').search
 
+Spill = tuple[str, int]  # the arguments of `Datasets`
+
 
 class Encoder:
-    def __init__(self, limit: int) -> None:
+    def __init__(self, limit: int, spill: Spill | None = None, root: str = "result") -> None:
+        """Without `spill`, a dataset is only its JSON."""
         self.limit = limit
+        self._spill = spill
+        self._datasets: Datasets | None = None
         self.warnings: list[str] = []
-        self.path: list[str | int] = ["result"]
+        self.path: list[str | int] = [root] if root else []
+        self._root = len(self.path)
         self._modes: dict[type, str] = {}  # how pydantic is to dump each class of model
         self._drawn: dict[Any, str] = {}  # the file of each figure
         self._parents: list[int] = []  # the ids of the values that the current one is inside
@@ -33,7 +41,13 @@ class Encoder:
         self._first_missing = ""
 
     def encode(self, value: Any) -> bytes:
-        text = _plain_json(value) or _encode(self.plain(value))
+        if not (text := _plain_json(value)):
+            text = _encode(value := self.plain(value))
+        if self._datasets:
+            if len(text.encode(errors="replace")) > self.limit:
+                text = _encode(self._datasets.shrink(value, plain_form))
+                self._missing *= "null" in text
+            self._datasets.finish()
         if self._missing:
             self.warnings.append(
                 f"NaN, NaT or NA became null in {self._missing} place(s), "
@@ -44,15 +58,31 @@ class Encoder:
         except UnicodeEncodeError:
             self.warnings.append("The result held lone surrogates, which became U+FFFD.")
             encoded = well_formed(text).encode()
-        self.check_size(len(encoded))
+        self.check_size(len(encoded), self._datasets.cause if self._datasets else "")
         return encoded
 
-    def check_size(self, size: int) -> None:
+    @property
+    def head(self) -> dict[str, Any]:
+        """What goes with the JSON that `encode` gave."""
+        head: dict[str, Any] = {"warnings": self.warnings} if self.warnings else {}
+        if self._datasets:
+            head["datasets"] = self._datasets.sent
+        return head
+
+    def discard_datasets(self) -> list[tuple[list[str | int], Any]]:
+        """Remove their files. Returns each with its path."""
+        return self._datasets.discard() if self._datasets else []
+
+    def check_size(self, size: int, cause: str = "") -> None:
         if size > self.limit:
-            message = (
-                f"The result is larger than the limit of {self.limit / (1 << 20):g} MB. "
-                "Return less, or write it to a file."
-            )
+            message = f"The result is larger than the limit of {self.limit / (1 << 20):g} MB"
+            if cause:
+                message += f", and cannot go by reference: {cause}."
+            else:
+                message += (
+                    ". Return less, or write it to a file. "
+                    "Rows or numbers can be a DataFrame or a numpy array, which goes by reference."
+                )
             raise Refusal("resource_limit", message, limit="result_mb")
 
     def refuse(self, cause: str) -> Refusal:
@@ -114,9 +144,11 @@ class Encoder:
     def _other(self, value: Any) -> Any:
         kind = type(value)
         if hasattr(kind, "__pydantic_serializer__"):
-            return self.plain(models.dump(value, self._modes, self.plain))
+            return self.plain(models.dump(value, self._modes, self._only_json))
         if isinstance(value, Enum):
             return self.plain(value.value)
+        if self._spill and kind_of(kind):
+            return self._dataset(value, self._spill)
         if (simpler := dataframes.simplify(value, self.key)) is not value:
             return self.plain(simpler)
         if name := pictures.save(value, self._drawn):
@@ -134,6 +166,25 @@ class Encoder:
         if isinstance(value, Iterator | Sequence | MappingView) and not is_file:
             return self._collect(value)  # type: ignore[arg-type]
         return self.plain(scalars.simplify(value))
+
+    def _dataset(self, value: Any, spill: Spill) -> Any:
+        datasets = self._datasets = self._datasets or Datasets(*spill)
+        try:
+            stand_in = datasets.add(self.path[self._root :], value, plain_form)
+        except CannotStore as error:
+            self.check_size(least_json_size(value, plain_form, self.limit), str(error))
+            stand_in = None
+        if stand_in is not None:
+            return stand_in
+        return self._only_json(dataframes.simplify(value, self.key))
+
+    def _only_json(self, value: Any) -> Any:
+        """For what is inside a dataset, or at a path that only pydantic knows."""
+        spill, self._spill = self._spill, None
+        try:
+            return self.plain(value)
+        finally:
+            self._spill = spill
 
     def _collect(self, items: Iterable[Any]) -> list[Any]:
         collector = Collector(self)
@@ -167,6 +218,10 @@ class Collector:
         self._size += 1 + len(_encode(item) if isinstance(item, list | dict) else str(item))
         if self._size > encoder.limit:
             encoder.check_size(self._size)
+
+
+def plain_form(value: Any) -> Any:
+    return Encoder(sys.maxsize).plain(value)
 
 
 def _in_order(items: list[Any]) -> list[Any]:

@@ -12,6 +12,7 @@ from toolcell.errors import ToolcellError
 from toolcell.provenance.file_store import Files
 from toolcell.provenance.files import File
 from toolcell.runners.frames import BadFrame
+from toolcell.runners.job import DATASET_FILE
 from toolcell_jail.protocol import CHUNK_SIZE, MAX_OPEN_REQUESTS
 
 _MOST_NAME_BYTES: Final = 256 << 10  # of one call's files, which a frame's head must hold
@@ -75,7 +76,10 @@ class PassedFiles:
         outer = self._outer
         # An unread file is no candidate: whether it matches would tell what it holds.
         for file in (*self._known.values(), *outer.files_read.values()):
-            if (file.digest, file.name) == (offer.digest, offer.name):
+            is_dataset = all(
+                map(DATASET_FILE.fullmatch, (file.name, offer.name))
+            )  # named at random
+            if file.digest == offer.digest and (file.name == offer.name or is_dataset):
                 self._known[file.id] = file
                 return {"file": file.id}, b""
         self._offers = number = self._offers + 1

@@ -9,7 +9,7 @@ import msgspec
 from toolcell import admission, jsontext
 from toolcell.calls.call import Call, Message
 from toolcell.calls.connection_requests import DryRunEnded
-from toolcell.calls.inner import arguments
+from toolcell.calls.inner import arguments, datasets
 from toolcell.calls.inner.files import Get, Offer, PassedFiles, Put
 from toolcell.errors import ToolcellError
 from toolcell.models import EncodedReply
@@ -17,6 +17,7 @@ from toolcell.policy import Limits
 from toolcell.provenance.file_store import Files
 from toolcell.provenance.graph import value_of
 from toolcell.runners.frames import BadFrame
+from toolcell.runners.job import SentDatasets
 from toolcell.schema import cpu_limit
 from toolcell.store.quotas import Quotas
 from toolcell.tools.access import check_may_use, check_uses
@@ -33,6 +34,8 @@ _MOST_WARNINGS: Final = 20
 class CallTool(msgspec.Struct, tag_field="inner", tag="call"):
     tool: Annotated[str, msgspec.Meta(max_length=1000)]
     files: dict[str, str | None] | None = None
+    datasets: SentDatasets = ()
+    as_json: bool = False  # its datasets have their JSON, if they are not too large for any
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,9 +105,14 @@ class InnerRequests:
         inner = pipeline.new_call(outer, version)
         await admission.hold(admission.memory_to_parse(body))
         given = await cpu_limit.inline_or_thread(arguments.by_name, inner, body)
-        if wanted.files is None and (paths := arguments.paths_in(inner, given)):
-            return {"needs_files": paths}, b""
-        arguments.fill(inner, given, self._files.by_path(wanted.files or {}))
+        if wanted.files is None:
+            if not wanted.as_json and datasets.needs_json(inner, wanted.datasets):
+                return {"needs_json": True}, b""
+            if paths := arguments.paths_in(inner, given) + datasets.paths_of(wanted.datasets):
+                return {"needs_files": paths}, b""
+        files = self._files.by_path(wanted.files or {})
+        arguments.fill(inner, given, files)
+        datasets.give(inner, given, wanted.datasets, files)
         self._count()
         admission.count_against_rate()
         pipeline.quotas.admit(inner.caller)
@@ -135,7 +143,12 @@ class InnerRequests:
                 self._outer.warnings[f"{inner.version.name}: {warning}"] = None
         assert inner.entry.result is not None
         files = self._files.add_outputs(inner.files)
-        return {"files": files} if files else {}, inner.entry.result
+        head: dict[str, Any] = {}
+        if inner.datasets:
+            held = {each.file_id for each in inner.datasets}
+            files = {name: each for name, each in files.items() if each not in held}
+            head["datasets"] = datasets.returned(inner)
+        return head | ({"files": files} if files else {}), inner.entry.result
 
     def _inner_failure(self, inner: Call, reply: EncodedReply) -> Message:
         error = jsontext.loads_stored(reply.body)["error"]

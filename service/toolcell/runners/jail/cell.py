@@ -126,7 +126,8 @@ class _JobRun:
 
     async def follow(self, warm_fork: bool) -> Outcome:
         self._stream.write(
-            self._start_frame(warm_fork) + self._exchange.job_frame(layout.TOOL, self._inputs)
+            self._start_frame(warm_fork)
+            + self._exchange.job_frame(layout.TOOL, self._inputs, layout.SPILL)
         )
         async with asyncio.timeout_at(self._deadline + GRACE_SECONDS) as backstop:
             while True:

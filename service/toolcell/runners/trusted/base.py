@@ -72,6 +72,8 @@ class Worker(ABC):
         self.logs.clear()
         outcome = await self.exchange_frames(job, str(own.folder), paths)
         try:
+            if outcome.datasets or outcome.error:
+                await self._keep_datasets(job, outcome)
             if outcome.finished and (inputs or not own.untouched or self._has_written(links)):
                 await self._finish_files(job, outcome, own, inputs, links)
             elif outcome.finished:
@@ -92,7 +94,7 @@ class Worker(ABC):
         So a worker whose guest can die turns the EOFError or OSError into an outcome.
         """
         exchange = Exchange(job, self.policy, {})  # no bytecode: a worker keeps tools loaded
-        self.send(exchange.job_frame(folder, inputs))
+        self.send(exchange.job_frame(folder, inputs, str(self.home)))
         try:
             async with asyncio.timeout(job.timeout_ms / 1000):
                 while exchange.outcome is None:
@@ -107,6 +109,12 @@ class Worker(ABC):
         except ToolcellError as error:
             return stopped(error)
         return exchange.outcome
+
+    async def _keep_datasets(self, job: Job, outcome: Outcome) -> None:
+        for name in filter(None, (each.file for each in outcome.datasets)):
+            await job.hooks.keep(name, chunks_of(str(self.home / name)))
+        for path in self.home.glob("dataset-*"):
+            path.unlink()
 
     async def _tool_files(self, job: Job) -> FileCopies:
         program = job.program

@@ -1,0 +1,94 @@
+"""Cells of mixed types, and labels, as JSON that gives each back with its type."""
+
+import base64
+import datetime
+import decimal
+import uuid
+import zoneinfo
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from toolcell_jail.guest.datasets.kinds import CannotStore
+
+_AS_IT_IS = (type(None), bool, int, float, str)
+_MISSING = {"NA": pd.NA, "NaT": pd.NaT}
+_NUMBERS = {
+    name: np.dtype(name).type
+    for name in (
+        "bool",
+        "float32",
+        "float64",
+        *(f"{u}int{2**n}" for u in ("", "u") for n in range(3, 7)),
+    )
+}
+_FROM_TEXT: dict[str, Callable[[str], Any]] = {
+    "Decimal": decimal.Decimal,
+    "UUID": uuid.UUID,
+    "complex": complex,
+    "date": datetime.date.fromisoformat,
+    "time": datetime.time.fromisoformat,
+    "datetime": datetime.datetime.fromisoformat,
+    "Timestamp": pd.Timestamp,
+    "Timedelta": pd.Timedelta,
+}
+_HAS_TEXT = (
+    *(decimal.Decimal, uuid.UUID, complex, pd.Timestamp, pd.Timedelta),
+    *(datetime.date, datetime.time, datetime.datetime),
+)
+_COLLECTIONS = {"tuple": tuple, "set": set, "frozenset": frozenset}
+
+
+def tagged(value: Any) -> Any:
+    """Anything but a list or a JSON scalar becomes `{its type: its contents}`."""
+    kind, name = type(value), type(value).__name__
+    if kind in _AS_IT_IS:
+        return value
+    if kind is list:
+        return [tagged(item) for item in value]
+    if kind is dict:
+        return {name: [[tagged(key), tagged(item)] for key, item in value.items()]}
+    if kind in _COLLECTIONS.values():
+        return {name: [tagged(item) for item in value]}
+    if value is pd.NA or value is pd.NaT:
+        return {"missing": "NA" if value is pd.NA else "NaT"}
+    if kind in _NUMBERS.values():
+        return {value.dtype.name: value.item()}
+    if kind is np.ndarray and value.dtype.name in _NUMBERS and value.size:
+        return {"array": [value.dtype.name, value.tolist()]}
+    if kind is bytes:
+        return {name: base64.b64encode(value).decode()}
+    if kind is datetime.timedelta:
+        return {name: [value.days, value.seconds, value.microseconds]}
+    if kind in _HAS_TEXT:
+        if zone := getattr(getattr(value, "tzinfo", None), "key", None):
+            return {"zoned": [{name: str(value)}, zone]}
+        return {name: str(value)}
+    raise CannotStore(f"holds a value of type {name}. Convert it, as with `.astype(str)`")
+
+
+def untagged(value: Any) -> Any:
+    if type(value) is list:
+        return [untagged(item) for item in value]
+    if type(value) is not dict:
+        return value
+    ((name, held),) = value.items()
+    if name == "dict":
+        return {untagged(key): untagged(item) for key, item in held}
+    if name in _COLLECTIONS:
+        return _COLLECTIONS[name](map(untagged, held))
+    if name == "missing":
+        return _MISSING[held]
+    if name in _NUMBERS:
+        return _NUMBERS[name](held)
+    if name == "array":
+        return np.array(held[1], _NUMBERS[held[0]])
+    if name == "bytes":
+        return base64.b64decode(held)
+    if name == "timedelta":
+        return datetime.timedelta(*held)
+    if name == "zoned":
+        return untagged(held[0]).astimezone(zoneinfo.ZoneInfo(held[1]))
+    return _FROM_TEXT[name](str(held))

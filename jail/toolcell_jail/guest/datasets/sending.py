@@ -1,0 +1,141 @@
+"""The datasets that an encoder meets: each gets a typed copy, and a large one has no JSON."""
+
+import io
+import json
+import os
+from binascii import b2a_base64
+from contextlib import suppress
+from typing import Any
+
+from toolcell_jail import protocol
+from toolcell_jail.guest.datasets import formats
+from toolcell_jail.guest.datasets.kinds import CannotStore, Plain, kind_of, preview
+from toolcell_jail.guest.failures import Refusal, well_formed
+
+Path = list[str | int]
+
+_SAMPLE = 200  # rows
+_MAX_PATH = 1000
+_WORTH_SAMPLING = 1000  # a dataset is surely small if it would fit with this many bytes a cell
+
+
+class Datasets:
+    def __init__(self, folder: str, max_json: int) -> None:
+        """Files go in `folder`. A dataset whose JSON would pass `max_json` goes by reference."""
+        self._folder = folder
+        self._json_left = max_json
+        self._inline_left = protocol.MAX_INLINE_DATASETS
+        self._small: list[tuple[Path, Any]] = []  # their JSON is in the value
+        self._large: list[tuple[Path, Any]] = []
+        self.sent: list[dict[str, Any]] = []
+        self.cause = ""  # why a large one could not go by reference
+
+    def add(self, path: Path, value: Any, plain: Plain) -> Any:
+        """The stand-in for a large dataset, or None if the encoder is to write it as JSON.
+
+        Raises CannotStore for a large one that no file can hold.
+        """
+        if len(self._small) + len(self.sent) == protocol.MAX_DATASETS or not value.shape:
+            return None
+        path = [well_formed(step) if isinstance(step, str) else step for step in path]
+        if len(str(path)) > _MAX_PATH:
+            return None
+        size = least_json_size(value, plain, self._json_left)
+        if size > self._json_left:
+            return self.by_reference(path, value, plain)
+        self._json_left -= size
+        self._small.append((path, _snapshot(value)))
+        return None
+
+    def shrink(self, whole: Any, plain: Plain) -> Any:
+        """For JSON that has turned out too large: the same, with every dataset by reference."""
+        root = [whole]
+        small, self._small = self._small, []
+        for path, value in small:
+            with suppress(CannotStore):
+                holder, key = place_of(root, [0, *path])
+                holder[key] = self.by_reference(path, value, plain)
+        return root[0]
+
+    def finish(self) -> None:
+        for path, value in self._small:
+            with suppress(CannotStore):  # its JSON is all that the next tool gets
+                self.sent.append({"path": path, **self._store(value, may_inline=True)})
+
+    def discard(self) -> list[tuple[Path, Any]]:
+        for each in self.sent:
+            if name := each.pop("file", None):
+                os.unlink(os.path.join(self._folder, name))
+        return self._small + self._large
+
+    def by_reference(self, path: Path, value: Any, plain: Plain, may_inline: bool = False) -> Any:
+        try:
+            stored = self._store(value, may_inline)
+        except CannotStore as error:
+            self.cause = str(error)
+            raise
+        self._large.append((path, value))
+        if stored["kind"] == "polars.DataFrame":  # the preview is of what the next tool reads
+            value = formats.storable(value)
+        self.sent.append({"path": path, **stored, "preview": preview(value, plain)})
+        return {} if stored["kind"] == "Series" else []
+
+    def _store(self, value: Any, may_inline: bool) -> dict[str, Any]:
+        kind, stored = kind_of(type(value)), formats.storable(value)
+        if may_inline and stored.nbytes < self._inline_left:
+            formats.write(stored, buffer := io.BytesIO())
+            if buffer.tell() <= self._inline_left:
+                self._inline_left -= buffer.tell()
+                return {"kind": kind, "data": b2a_base64(buffer.getvalue(), newline=False).decode()}
+        name = f"dataset-{os.urandom(6).hex()}.{'npy' if kind == 'ndarray' else 'arrow'}"
+        path = os.path.join(self._folder, name)
+        try:
+            with open(path, "xb") as file:
+                formats.write(stored, file)
+        except CannotStore:
+            os.unlink(path)
+            raise
+        return {"kind": kind, "file": name}
+
+
+def place_of(root: Any, path: Path) -> tuple[Any, str | int]:
+    """The list or dict that holds what is at a path, and its key there."""
+    for step in path[:-1]:
+        root = root[step]
+    return root, path[-1]
+
+
+def _snapshot(value: Any) -> Any:
+    """A generator may change what it has yielded."""
+    return value.copy() if hasattr(value, "copy") else value
+
+
+def least_json_size(value: Any, plain: Plain, limit: int) -> int:
+    """Errs low, so that what fits as JSON stays JSON. It looks at a sample of the rows only."""
+    kind, rows = kind_of(type(value)), len(value)
+    cells = value.size if kind in ("ndarray", "Series") else rows * value.shape[1]
+    if cells * _WORTH_SAMPLING <= limit or 2 * cells > limit:
+        return 2 * int(cells)
+    rows = cells if kind == "ndarray" else rows
+    try:
+        sample = plain(_every(max(1, rows // _SAMPLE), value))
+    except Refusal:  # as with infinity, which only a file can hold
+        return 10 * int(cells)
+    sizes = sorted(
+        len(json.dumps(row, ensure_ascii=False, separators=(",", ":"))) for row in sample
+    )
+    # One long row in the sample says little about the others.
+    mean = sum(sizes[: -(len(sizes) // 20) or None]) / len(sizes)
+    return int(0.95 * rows * (mean + (len('"k":,') if kind == "Series" else 1)))
+
+
+def _every(step: int, value: Any) -> Any:
+    kind = kind_of(type(value))
+    if kind == "DataFrame":
+        numbered = type(value.index).__name__ == "RangeIndex"
+        return value.iloc[::step].reset_index(drop=True) if numbered else value.iloc[::step]
+    if kind == "Series":
+        return value.iloc[::step].tolist()
+    if kind == "pyarrow.Table":
+        return value.take(list(range(0, len(value), step)))
+    return value.flat[::step] if kind == "ndarray" else value[::step]

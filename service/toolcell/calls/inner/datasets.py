@@ -1,0 +1,66 @@
+"""Datasets on their way to and from an inner call, which pass as they do through `refs`."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Final
+
+from toolcell.calls.call import Call, GivenDataset
+from toolcell.errors import ToolcellError
+from toolcell.provenance.datasets import Dataset, Path, place_of
+from toolcell.provenance.files import File
+from toolcell.runners.frames import BadFrame
+from toolcell.runners.job import SentDataset
+from toolcell.schema.datasets import fits_unseen
+from toolcell_jail import layout, protocol
+
+_KINDS: Final = ("DataFrame", "Series", "ndarray")  # other tables have the schema of the first
+
+
+def needs_json(inner: Call, sent: Sequence[SentDataset]) -> bool:
+    """Whether a dataset that came without its JSON goes to a parameter that wants rows."""
+    schema = inner.version.contract.input_schema
+    large = (each for each in sent if each.preview is not None)
+    return not all(fits_unseen(schema, _path(inner, each), each.kind, "takes") for each in large)
+
+
+def paths_of(sent: Sequence[SentDataset]) -> list[str]:
+    return [f"{layout.SPILL}/{each.file}" for each in sent if each.file]
+
+
+def give(
+    inner: Call, given: dict[str, Any], sent: Sequence[SentDataset], files: Mapping[str, File]
+) -> None:
+    for each in sent:
+        path, file = _path(inner, each), files.get(f"{layout.SPILL}/{each.file}")
+        if not (place_of(given, path) and (file or each.data)):
+            raise BadFrame("a dataset is not where it is said to be")
+        if file:
+            inner.draw_on(file.id, file.labels)
+        dataset = Dataset(path, each.kind, "" if file else each.data, preview=each.preview)
+        inner.given_datasets[path] = GivenDataset(dataset, file)
+    # Code that gets a dataset has no use for its JSON, which is slow to make.
+    schema = inner.version.contract.output_schema
+    if schema.get("type") in (None, "array", "object") and any(
+        fits_unseen(schema, (), kind, "gives") for kind in _KINDS
+    ):
+        inner.max_json = protocol.MAX_INNER_JSON
+
+
+def returned(inner: Call) -> list[dict[str, Any]]:
+    """For the outer code. A small one stays JSON where the annotation promises that."""
+    schema = inner.version.contract.output_schema
+    return [
+        each.for_guest() | ({"file_id": each.file_id} if each.file_id else {})
+        for each in inner.datasets
+        if each.large or fits_unseen(schema, each.path, each.kind, "gives")
+    ]
+
+
+def _path(inner: Call, sent: SentDataset) -> Path:
+    match sent.path:
+        case ("kwargs", str(name), *rest):
+            return (name, *rest)
+        case ("args", int(position), *rest):
+            names = list(inner.version.input_schema_for(inner.caller)["properties"])
+            if 0 <= position < len(names):
+                return (names[position], *rest)
+    raise ToolcellError("invalid_input", "A dataset is in none of the arguments.")

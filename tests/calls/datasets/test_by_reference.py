@@ -1,0 +1,230 @@
+"""Datasets pass between tools with their types, whatever their size."""
+
+import io
+
+import pandas as pd
+import pytest
+
+from support import authors
+from support.server import ok, refused
+
+author = authors.author
+
+SALES = """
+import decimal
+import numpy as np
+import pandas as pd
+
+def make_sales(rows):
+    n = np.arange(rows)
+    return pd.DataFrame({
+        "region": pd.Categorical.from_codes(n % 3, ["north", "south", "east"], ordered=True),
+        "sold_at": pd.date_range("2024-03-30", periods=rows, freq="s", tz="Europe/Oslo"),
+        "units": pd.arrays.IntegerArray(n + 2**60, n % 4 == 1),
+        "price": np.array([decimal.Decimal("19.90"), decimal.Decimal("0.10")])[n % 2],
+        "share": (n / 7).astype("float32"),
+    }, index=pd.Index(n * 2, name="order"))
+"""
+LOAD = SALES + "def load(rows: int) -> pd.DataFrame:\n    return make_sales(rows)\n"
+SAME = SALES + (
+    "def same(table: pd.DataFrame) -> int:\n"
+    "    pd.testing.assert_frame_equal(table, make_sales(len(table)), check_exact=True)\n"
+    "    table.iloc[0, 4] = 1\n"
+    "    return len(table)\n"
+)
+# 40 MB as JSON, by its one long name, and quick to make.
+WIDE = """
+import numpy as np
+import pandas as pd
+
+def wide(rows: int = 40_000) -> pd.DataFrame:
+    return pd.DataFrame({"x" * 1000: np.arange(rows, dtype="int16")})
+"""
+COUNT = "import pandas as pd\ndef count(table: pd.DataFrame) -> int:\n    return len(table)\n"
+
+
+def value(user, tool, arguments=None):
+    return ok(user.call(tool, arguments))["provenance"]["value_id"]
+
+
+def run(user, code, **fields):
+    return ok(user.post("/run", json={"code": code, **fields}))
+
+
+def test_a_million_rows_pass_with_their_dtypes_and_can_be_downloaded(agent):
+    agent.add(LOAD)
+    agent.add(
+        COUNT.replace("-> int", "-> list").replace(
+            "len(table)", "[len(table), *map(str, table.dtypes)]"
+        )
+    )
+    reply = ok(agent.call("load", {"rows": 1_000_000}))
+    preview, value_id = reply["result"], reply["provenance"]["value_id"]
+    assert (preview["by_reference"], preview["shape"]) == ("DataFrame", [1_000_000, 5])
+    assert preview["head"][1] == {
+        "order (index)": 2,
+        "region": "south",
+        "sold_at": "2024-03-30T00:00:01+01:00",
+        "units": None,
+        "price": "0.10",
+        "share": pytest.approx(1 / 7),
+    }
+    assert "refs" in reply["by_reference"]
+    counted = ok(agent.call("count", refs={"table": value_id}))["result"]
+    assert counted == [1_000_000, *list(preview["dtypes"].values())[1:]]
+    assert counted[1:] == ["category", "datetime64[us, Europe/Oslo]", "Int64", "object", "float32"]
+
+    shown = ok(agent.get(f"/values/{value_id}"))
+    assert shown["value"] == preview
+    assert [file["id"] for file in shown["files"]] == [preview["file_id"]]
+    frame = pd.read_feather(io.BytesIO(agent.get(f"/files/{preview['file_id']}/content").content))
+    assert list(map(str, frame.dtypes)) == counted[1:]
+    assert frame.loc[1_999_998, "units"] == 2**60 + 999_999
+
+
+@pytest.mark.parametrize("rows", [3, 5000])
+def test_a_frame_that_fits_is_still_rows_and_keeps_its_dtypes(author, rows):
+    author.add(LOAD)
+    author.add(SAME)
+    reply = ok(author.call("load", {"rows": rows}))
+    assert len(reply["result"]) == rows
+    assert reply["result"][0]["price"] == "19.90"
+    assert not {"files", "by_reference"} & reply.keys()
+    refs = {"table": reply["provenance"]["value_id"]}
+    assert ok(author.call("same", refs=refs))["result"] == rows
+    author.add("def first(table: list[dict]) -> dict:\n    return table[0]\n")
+    assert ok(author.call("first", refs=refs))["result"] == reply["result"][0]
+
+
+def test_datasets_inside_a_model_and_in_a_list_of_references(author):
+    shared = WIDE + (
+        "import pyarrow as pa\nfrom pydantic import BaseModel\n"
+        "class Report(BaseModel, arbitrary_types_allowed=True):\n"
+        "    title: str\n    tables: dict[str, pd.DataFrame]\n    weights: np.ndarray\n"
+        "    totals: pd.Series | None\n"
+    )
+    author.add(
+        shared + "def report() -> Report:\n"
+        "    weights, totals = np.zeros((5000, 4000), 'int8'), pd.Series([1], dtype='UInt8')\n"
+        "    tables = {'big': wide(), 'small': wide(2)}\n"
+        "    return Report(title='t', tables=tables, weights=weights, totals=totals)\n"
+    )
+    author.add(
+        shared + "def look(report: Report, more: list[pa.Table]) -> list:\n"
+        "    frames = [[len(t), str(t.dtypes.iloc[0])] for t in report.tables.values()]\n"
+        "    tables = [[len(t), str(t.schema.types[0])] for t in more]\n"
+        "    return [*frames, *tables, report.weights.shape, str(report.totals.dtype)]\n"
+    )
+    author.add(WIDE)
+    more = [value(author, "wide"), value(author, "wide", {"rows": 1})]
+    reply = ok(author.call("look", refs={"report": value(author, "report"), "more": more}))
+    assert reply["result"] == [
+        *([40_000, "int16"], [2, "int16"], [40_000, "int16"], [1, "int16"]),
+        *([5000, 4000], "UInt8"),
+    ]
+
+
+@pytest.mark.parametrize(
+    "annotation",
+    [
+        "list[Row]",
+        "list[dict]",
+        "list",
+        "str",
+        "Any",
+        "Annotated[pd.DataFrame, Field(max_length=5)]",
+    ],
+)
+def test_a_large_frame_evades_no_schema(agent, annotation):
+    agent.add(WIDE)
+    agent.add(
+        "import pandas as pd\nfrom typing import Annotated, Any\n"
+        "from pydantic import BaseModel, Field\nclass Row(BaseModel):\n    x: int\n"
+        f"def take(table: {annotation}) -> int:\n    return 1\n"
+    )
+    error = refused(agent.call("take", refs={"table": value(agent, "wide")}), "invalid_input")
+    assert "annotated as a DataFrame" in error["message"]
+
+
+def test_a_result_annotation_that_cannot_be_checked_is_refused(agent):
+    agent.add(WIDE.replace("-> pd.DataFrame", "-> list[dict[str, str]]"))
+    assert "Annotate it as a DataFrame" in refused(agent.call("wide"), "resource_limit")["message"]
+
+
+def test_a_frame_that_arrow_cannot_hold_names_the_column(agent):
+    agent.add(WIDE.replace('"int16")})', '"int16"), "odd": 1j})'))
+    assert "the column 'odd'" in refused(agent.call("wide"), "resource_limit")["message"]
+    assert ok(agent.call("wide", {"rows": 1}))["result"][0]["odd"] == "1j"
+
+
+def test_a_large_frame_fills_no_static_slot_even_without_labels(admin):
+    admin.add(WIDE, static_result=True)
+    admin.add(COUNT, static_params=["table"])
+    reply = ok(admin.call("wide"))
+    assert reply["provenance"]["labels"] == []
+    value_id = reply["provenance"]["value_id"]
+    refused(admin.call("count", refs={"table": value_id}), "fluid_to_static_sink")
+    endorsing = admin.post(f"/values/{value_id}/endorse", json={"slot": "count.table"})
+    refused(endorsing, "invalid_request")
+
+
+def test_an_approver_sees_the_preview_and_the_file(agent, admin):
+    agent.add(WIDE)
+    admin.add(COUNT, mode="write")
+    made = ok(agent.call("wide"))
+    refs = {"table": made["provenance"]["value_id"]}
+    error = refused(agent.call("count", refs=refs, key="k"), "approval_required")
+    path = f"/admin/approvals/{error['details']['approval_id']}"
+    [argument] = ok(admin.get(path))["arguments"]
+    [file] = made["files"]
+    assert argument["value"] == made["result"] | {"size": file["size"], "digest": file["digest"]}
+    refused(agent.delete(f"/files/{file['id']}"), "forbidden")
+    ok(admin.post(f"{path}/approve"))
+    assert ok(agent.call("count", refs=refs, key="k"))["result"] == 40_000
+
+
+def test_the_file_has_the_labels_and_the_life_of_any_other(admin):
+    admin.add(WIDE, static_result=True)
+    admin.add(COUNT, static_result=True)
+    made = ok(admin.call("wide"))
+    refs, file_id = {"table": made["provenance"]["value_id"]}, made["result"]["file_id"]
+    assert ok(admin.call("count", refs=refs))["provenance"]["labels"] == []
+    ok(admin.post(f"/admin/taint/{file_id}", json={"reason": "test"}))
+    assert ok(admin.call("count", refs=refs))["provenance"]["labels"] == ["fluid"]
+    ok(admin.delete(f"/files/{file_id}"))
+    assert "deleted" in refused(admin.call("count", refs=refs), "not_found")["message"]
+
+
+def test_a_model_sees_the_preview_and_how_to_pass_it_on(agent):
+    agent.add(WIDE)
+    reply = ok(agent.post("/dispatch", json={"name": "wide", "arguments": {}}))
+    assert "result" not in reply
+    assert '"shape":[40000,1]' in reply["preview"]
+    assert "refs" in reply["note"]
+
+
+@pytest.mark.parametrize("rows", [3, 20_000])
+def test_code_gets_frames_from_tools_and_passes_them_on(agent, rows):
+    agent.add(LOAD)
+    agent.add(SAME)
+    agent.add(
+        "def last(skip: list[int], table: list[dict]) -> list:\n"
+        "    return [skip, table[-1]['order']]\n"
+    )
+    code = f"""
+df = tools.load({rows})
+[type(df).__name__, tools.same(df), tools.same(table=df), tools.last(iter([1]), df)]
+"""
+    reply = run(agent, code)
+    assert reply["result"] == ["DataFrame", rows, rows, [[1], 2 * rows - 2]]
+    assert reply["files"] == []
+
+
+@pytest.mark.parametrize("rows", [3, 20_000])
+def test_the_last_value_of_a_run_passes_on(agent, rows):
+    agent.add(SAME)
+    reply = run(agent, SALES + f"make_sales({rows})")
+    assert "north" in str(reply["result"])
+    refs = {"table": reply["provenance"]["value_id"]}
+    assert ok(agent.call("same", refs=refs))["result"] == rows
+    assert run(agent, "str(table.units.dtype)", refs=refs)["result"] == "Int64"
