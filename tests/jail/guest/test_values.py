@@ -90,6 +90,14 @@ KEPT = [
     ("npt.NDArray[np.float32]", "[1]", "np.array([1], np.float32)"),
     ("pd.DataFrame", '[{"a": 1, "b": "x"}]', "pd.DataFrame({'a': [1], 'b': ['x']})"),
     ("pd.Series", '{"a": 1}', "pd.Series({'a': 1})"),
+    ("np.ndarray", '[1, "a"]', "np.array([1, 'a'], object)"),
+    ("np.ndarray", "[9007199254740993, 0.5]", "np.array([2**53 + 1, 0.5], object)"),
+    ("pd.Series", "[9007199254740993, null]", "pd.Series([2**53 + 1, None], dtype=object)"),
+    (
+        "pd.DataFrame",
+        '[{"id": 9007199254740993, "n": 1}, {"id": null}]',
+        "pd.DataFrame({'id': np.array([2**53 + 1, None]), 'n': [1, None]})",
+    ),
     ("pd.Series", "[1, 2]", "pd.Series([1, 2])"),
     ("str | Callable", '"a"', "'a'"),
 ]

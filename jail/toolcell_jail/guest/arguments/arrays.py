@@ -67,7 +67,21 @@ def _table(cls: Any, value: Any) -> Any:
     if kind == "pyarrow.Table":  # whose own `from_pylist` takes the names from the first row only
         names = dict.fromkeys(name for row in value for name in row)
         return cls.from_pydict({name: [row.get(name) for row in value] for name in names})
-    return cls(value, infer_schema_length=None) if kind == "polars.DataFrame" else cls(value)
+    if kind == "polars.DataFrame":
+        return cls(value, infer_schema_length=None)
+    table = cls(value)
+    if table.ndim == 1:
+        return _unrounded(table, [*value.values()] if isinstance(value, dict) else value)
+    for name in table.select_dtypes(float) if isinstance(value, list) else ():
+        table[name] = _unrounded(table[name], [row.get(name) for row in value])
+    return table
+
+
+def _unrounded(series: Any, sent: list[Any]) -> Any:
+    """One null makes pandas turn integers into floats, which would round long ids."""
+    if series.dtype.kind == "f" and any(type(item) is int and float(item) != item for item in sent):
+        return type(series)(sent, series.index, object)
+    return series
 
 
 def _array(scalar: Any, value: Any) -> Any:
@@ -76,7 +90,11 @@ def _array(scalar: Any, value: Any) -> Any:
         return typed
     if not isinstance(value, list):
         return _cast(typed, scalar) if isinstance(typed, numpy.ndarray) else value
-    if scalar is None or not (wanted := _ITEM_TYPES.get(numpy.dtype(scalar).kind)):
+    if scalar is None:  # numpy would make text of a number beside text, or round a long integer
+        array = numpy.array(value)
+        is_changed = array.dtype.kind in "Uf" and array.tolist() != value
+        return numpy.array(value, object) if is_changed else array
+    if not (wanted := _ITEM_TYPES.get(numpy.dtype(scalar).kind)):
         return numpy.array(value, scalar)
     items = numpy.array(value, object)
     if set(map(type, items.flat)).issubset(wanted):

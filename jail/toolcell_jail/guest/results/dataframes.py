@@ -38,14 +38,25 @@ def simplify(value: Any, to_key: ToKey) -> Any:
 
 def _from_numpy(value: Any) -> Any:
     kind = value.dtype.kind
-    if kind in "mM":  # `tolist` makes bare integers of nanoseconds, and None of NaT
-        if value.ndim:
-            return list(value)
-        item = value.astype(f"{kind}8[us]").item() if "ns" in value.dtype.str else value.item()
-        return _NAN if item is None else item
+    if kind in "mM":
+        return list(value) if value.ndim else _from_numpy_time(value)
     if kind == "f" and value.dtype.itemsize != 8:  # so that a float32 0.1 stays 0.1
         return value.astype(str).astype(float).tolist()
     return value.tolist()
+
+
+def _from_numpy_time(value: Any) -> Any:
+    """`item` gives None for NaT, and a bare integer in any unit that `datetime` lacks."""
+    kind, unit = value.dtype.kind, sys.modules["numpy"].datetime_data(value.dtype)
+    if not isinstance(item := value.item(), int):
+        return _NAN if item is None else item
+    if unit == ("ns", 1) and item % 1000 == 0:
+        return value.astype(f"{kind}8[us]").item()
+    if kind == "M":
+        return str(value)
+    if unit == ("ns", 1):
+        return "{}PT{}.{:09}S".format("-" * (item < 0), *divmod(abs(item), 10**9))
+    raise NoJsonForm(f"a {value.dtype} has no JSON form. Convert it to days or seconds.")
 
 
 def _rows(frame: Any, to_key: ToKey) -> list[dict[str, Any]]:
