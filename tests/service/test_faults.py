@@ -169,6 +169,7 @@ def test_a_file_too_large_for_the_disk_leaves_nothing_behind(start_server, tmp_p
         agent.call("spill", {"mb": 90}),
     ):
         assert "free space" in refused(reply, "store_unavailable")["message"]
+    assert ok(agent.get(f"/calls/{reply.json()['call_id']}"))["outcome"] == "store_unavailable"
     eventually(lambda: database_mb() < 2)
     file = agent.upload("a", bytes(DISK // 2))
     ok(agent.delete(f"/files/{file['id']}"))

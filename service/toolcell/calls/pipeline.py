@@ -38,6 +38,7 @@ from toolcell.runners.job import Hooks, Outcome, Runner
 from toolcell.schema import cpu_limit
 from toolcell.store.blob_writer import BlobWriter
 from toolcell.store.ids import new_id
+from toolcell.store.quotas import DiskIsLow
 from toolcell.tools.access import check_may_call
 from toolcell.tools.catalog import Catalog
 from toolcell.tools.version import RUN, Version
@@ -187,7 +188,8 @@ class CallPipeline:
                 await self._recorder.cancellation(call)
                 raise
             except ToolcellError as error:
-                if call.recorded or error.code == "store_unavailable":
+                has_room = isinstance(error, DiskIsLow) and not call.effects.claimed
+                if call.recorded or (error.code == "store_unavailable" and not has_room):
                     await call.discard_outputs()
                     raise
                 return await self._recorder.failure(call, error)

@@ -27,9 +27,10 @@ class Recorder:
     async def success(self, call: Call, result: bytes) -> EncodedReply:
         if call.run and call.outputs and not call.effects.claimed:
             call.run.check_fits(call.outcome)
-        if call.batch and not call.effects.claimed:
-            await self._record.database.query(call.batch.check_fits)
+        if not call.effects.claimed:
             self._record.quotas.check_disk(len(result))
+            if call.batch:
+                await self._record.database.query(call.batch.check_fits)
         outputs = [new_file(call.caller, "output", *each, call.labels) for each in call.outputs]
         if call.outcome.datasets:
             result = await dataset_results.settle(call, result, outputs)

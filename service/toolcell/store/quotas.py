@@ -118,14 +118,14 @@ class Quotas:
         """Keep large writes out of the disk's reserve, which is for the record and for deleting."""
         space = self._database.free_space() if size > _SMALL_BYTES else None
         if space and space.free - size < space.reserve:
-            raise _disk_is_low()
+            raise DiskIsLow
 
     def _check_bytes(self, quota: Quota, account: Account, used: int) -> None:
         if used > getattr(self._limits, quota) * MB * account.multiple:
             raise self._exceeded(quota, account)
         space = self._database.free_space()
         if space and used > space.free * _DISK_SHARE * account.multiple:
-            raise _disk_is_low()
+            raise DiskIsLow
 
     def _save(self, day: int) -> None:
         with self._counting:
@@ -177,9 +177,12 @@ def _belongs_to(account: Account, owner: ColumnElement[str]) -> ColumnElement[bo
     return recent & (func.substr(owner, func.length(owner) - len(host) + 1) == host)
 
 
-def _disk_is_low() -> ToolcellError:
-    return ToolcellError(
-        "store_unavailable",
-        "The service's disk has too little free space to store this. Delete files that you no "
-        "longer need (DELETE /files/ID), or ask the operator for more space.",
-    )
+class DiskIsLow(ToolcellError):
+    """Unlike other failures of the store, this leaves room to record what it has refused."""
+
+    def __init__(self) -> None:
+        super().__init__(
+            "store_unavailable",
+            "The service's disk has too little free space to store this. Delete files that you no "
+            "longer need (DELETE /files/ID), or ask the operator for more space.",
+        )
