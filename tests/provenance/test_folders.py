@@ -68,6 +68,18 @@ def test_nobody_else_and_no_named_tool_sees_it(agent, user):
     assert ok(agent.call("look"))["result"] == []
 
 
+def test_a_run_hands_a_tool_one_file_of_its_folder_and_no_other(agent):
+    agent.upload("a", b"1")
+    agent.upload("b", b"2")
+    agent.add("""
+        import os, pathlib
+        def look(file: pathlib.Path) -> list:
+            return [file.read_text(), *os.listdir('/mnt/data')]
+    """)
+    assert ok(agent.run("tools.look(file='a')"))["result"] == ["1"]
+    assert contents(agent) == {"a": "1", "b": "2"}
+
+
 def test_a_run_takes_the_labels_of_what_it_opened_or_listed(admin):
     clean, dirty = admin.upload("clean", b"1"), admin.upload("dirty", b"2", flow="fluid")
 
