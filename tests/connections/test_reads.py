@@ -12,8 +12,8 @@ READ = "return requests.get(API + '/tickets/7').json()['customer']"
 # What code that goes round the libraries can put on the control stream.
 FORGE = """
     carrier = next(iter(sys.meta_path[0]._patches.values())).args[1]
-    carrier._channel.send(18, {"connection": "helpdesk", "method": "GET", "headers": {}} | head)
-    return carrier._channel.receive()[1]["status"]
+    head = {"connection": "helpdesk", "method": "GET", "headers": {}} | head
+    return carrier._channel.ask(head)[0]["status"]
 """
 
 

@@ -29,7 +29,7 @@ def test_http_has_every_field(agent):
 def test_the_management_tool_takes_every_field_and_lists_those_that_an_agent_can_use():
     assert set(ACTIONS["submit"].model_fields) == FIELDS
     listed = set(management_definition().input_schema["properties"])
-    assert FIELDS - listed == {"fluid_params", "static_result", "authored_by", "flow"}
+    assert FIELDS - listed == {"fluid_params", "static_result", "authored_by", "flow", "uses"}
 
 
 def test_the_cli_has_an_option_for_every_field(tmp_path):
