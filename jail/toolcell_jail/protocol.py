@@ -45,6 +45,9 @@ END = 39  # from the warden; head: "error", "probes", "warnings", "logs_cut", "r
 DECLINED = 40  # from the warden, in place of END: the cell is broken, and the job never started
 
 CHUNK_SIZE = 1 << 20
+# Keys and values, where an array or object counts as three. Each takes about 100 bytes once parsed.
+MAX_JSON_VALUES = 4_000_000
+MAX_COPIES = 48 << 20  # bytes of one result's typed copies, which its entry keeps
 MAX_DATASETS = 200  # in one value; see `guest/datasets`
 MAX_INNER_JSON = 256 << 10  # for code, a dataset with more JSON than this goes by reference
 MAX_INLINE_DATASETS = 128 << 10  # bytes of one value's that ride in a head; others go as files

@@ -8,9 +8,10 @@ from typing import Any, Final
 
 import msgspec
 
+from toolcell_jail.protocol import MAX_JSON_VALUES
+
 MAX_DEPTH: Final = 100
-# Keys and values, where an array or object counts as three. Each takes about 100 bytes once parsed.
-MAX_VALUES: Final = 4_000_000
+MAX_VALUES: Final = MAX_JSON_VALUES
 
 
 class Number(float):

@@ -6,7 +6,7 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any, NamedTuple
 
-from toolcell import jsontext
+from toolcell import admission, jsontext
 from toolcell.audit.writer import Entry
 from toolcell.caller import Caller
 from toolcell.calls.effects import Effects
@@ -21,11 +21,12 @@ from toolcell.provenance.datasets import Dataset, Path
 from toolcell.provenance.files import File, kept_blob
 from toolcell.provenance.labels import Labelled, Labels
 from toolcell.runners.fair_queue import Loan
-from toolcell.runners.job import Job, JobFile, Outcome, Runner
+from toolcell.runners.job import DATASET_FILE, Job, JobFile, Outcome, Runner
 from toolcell.store import blobs
 from toolcell.store.blob_writer import Batch, BlobWriter
 from toolcell.store.ids import new_id
 from toolcell.tools.version import Version
+from toolcell_jail.protocol import MAX_COPIES, MAX_DATASETS
 
 Message = tuple[dict[str, Any], bytes]  # a frame's head and body
 Answer = Callable[[dict[str, Any], bytes], Awaitable[Message]]
@@ -63,7 +64,7 @@ class Call:
         self.inputs: dict[str, File] = {}  # as in `Job.inputs`
         self.given_datasets: dict[Path, GivenDataset] = {}  # in its arguments
         self.datasets: list[Dataset] = []  # in its result
-        self.previewed: list[Dataset] = []  # those of which the result has a preview
+        self.copies: dict[str, bytearray] = {}  # of those that also have their JSON
         self.max_json = sys.maxsize  # as in `Job`
         self.labels: Labels = version.result_labels  # only ever joined with more
         self.parents: dict[str, None] = {}  # an ordered set
@@ -159,11 +160,23 @@ class Call:
         self.files_read[file.id] = file
 
     async def keep(self, path: str, chunks: AsyncIterator[bytes]) -> None:
-        if not self.sent.dry_run:
+        if path.endswith(".copy") and DATASET_FILE.fullmatch(path):
+            await self._keep_copy(path, chunks)
+        elif not self.sent.dry_run:
             if self.batch is None:  # a write that has happened must not fail for its files
                 over_quota = bool(self.effects.claimed)
                 self.batch = self._blob_writer.batch(self.caller, over_quota=over_quota)
             self.outputs.append((path, await self.batch.put(chunks)))
+
+    async def _keep_copy(self, name: str, chunks: AsyncIterator[bytes]) -> None:
+        """A typed copy goes in the entry. As a file, it would fill the caller's quota unseen."""
+        copy = self.copies[name] = bytearray()
+        async for chunk in chunks:
+            if len(self.copies) > MAX_DATASETS or sum(map(len, self.copies.values())) > MAX_COPIES:
+                message = "The tool wrote more copies of datasets than its result can have."
+                raise ToolcellError("invalid_output", message)
+            await admission.hold(admission.COPIES * len(chunk), patient=True)
+            copy += chunk
 
     async def discard_outputs(self) -> None:
         if self.batch:

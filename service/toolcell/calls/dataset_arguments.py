@@ -16,7 +16,7 @@ from toolcell.schema.datasets import fits_unseen
 from toolcell.schema.validate import spell
 
 _MOST: Final = 1000
-_MOST_MB: Final = 16  # of those that are not in files
+_MOST_MB: Final = 128  # of those that are not in files
 
 
 def attach(
@@ -26,11 +26,10 @@ def attach(
     own = found.labels
     for dataset in datasets:
         file = find_file(connection, call.caller, dataset.file_id) if dataset.file_id else None
-        if file and dataset.large:
+        if file:
             kept_blob(file)
-        # If the file of a small one was deleted, its JSON must do.
-        if place_of([found.value], (0, *dataset.path)) and not (file and file.blob_id is None):
-            own = labels.join(own, file.labels) if file else own
+            own = labels.join(own, file.labels)
+        if place_of([found.value], (0, *dataset.path)):
             call.given_datasets[*at, *dataset.path] = GivenDataset(dataset.within(*at), file)
     given = call.given_datasets.values()
     if len(given) > _MOST or sum(each.dataset.size for each in given) > _MOST_MB << 20:
@@ -44,6 +43,9 @@ def put_stand_ins(call: Call, values: dict[str, Any]) -> None:
     schema = call.version.contract.input_schema
     for dataset in (each.dataset for each in _large(call)):
         if not (call.run or fits_unseen(schema, dataset.path, dataset.kind, "takes")):
+            if _is_text(values, dataset.path):  # as a run showed it, which a `str` can take
+                del call.given_datasets[dataset.path]
+                continue
             path, kind = spell(dataset.path), dataset.kind
             message = (
                 f"{path}: this {kind} is kept by reference, with no JSON. Only a parameter that is "
@@ -77,6 +79,11 @@ def keep_out_of_slots(call: Call, slots: Collection[str]) -> None:
 
 def _large(call: Call) -> list[GivenDataset]:
     return [each for each in call.given_datasets.values() if each.dataset.large]
+
+
+def _is_text(values: dict[str, Any], path: Path) -> bool:
+    place = place_of(values, path)
+    return place is not None and isinstance(place[0][place[1]], str)
 
 
 def _put(values: dict[str, Any], path: Path, value: Any) -> None:

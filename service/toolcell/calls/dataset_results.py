@@ -1,5 +1,6 @@
 """The datasets in a call's result: checking what the guest says of them, and showing previews."""
 
+from base64 import b64encode
 from itertools import pairwise
 
 from toolcell import admission, jsontext
@@ -20,9 +21,10 @@ async def settle(call: Call, result: bytes, outputs: list[File]) -> bytes:
     datasets = []
     for each in sent:
         file = files.get(each.file)
-        if not (file or each.data):
+        data = b64encode(call.copies.pop(each.file, b"")).decode() or each.data
+        if not (file or data):
             raise _garbled("the file of one is missing")
-        held = ("", file.id) if file else (each.data, "")
+        held = ("", file.id) if file else (data, "")
         datasets.append(Dataset(each.path, each.kind, *held, each.preview))
     is_text = bool(call.run) and result.startswith(b'"')  # as a run shows a short table
     large = [each for each in datasets if each.large and not is_text]
@@ -30,7 +32,7 @@ async def settle(call: Call, result: bytes, outputs: list[File]) -> bytes:
         _check_annotation(call, dataset)
     if large:
         result = await admission.with_room(lambda: admission.in_thread(_show, result, large))
-    call.datasets, call.previewed = datasets, large
+    call.datasets = datasets
     return result
 
 

@@ -25,10 +25,7 @@ _BY_REFERENCE: Final = (
 def success(call: Call, result: bytes, outputs: list[File]) -> EncodedReply:
     body = _envelope(call, None if call.sent.only_reference else msgspec.Raw(result))
     body["provenance"] = provenance_json(value_of(call.id), call.labels)
-    if call.datasets:
-        copies = {each.file_id for each in call.datasets if each not in call.previewed}
-        outputs = [file for file in outputs if file.id not in copies]
-    if call.previewed:
+    if call.datasets and any(each.large and each.file_id for each in call.datasets):
         body["by_reference"] = _BY_REFERENCE
     if outputs or call.run:
         body["files"] = [file.view().model_dump(mode="json") for file in outputs]

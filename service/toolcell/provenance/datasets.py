@@ -8,7 +8,7 @@ from typing import Any, Final
 
 import msgspec
 
-from toolcell import jsontext
+from toolcell import admission, jsontext
 from toolcell.audit.writer import Entry
 
 KEY: Final = "datasets"
@@ -64,7 +64,7 @@ def note_datasets(entry: Entry, datasets: list[Dataset]) -> None:
 
 
 def from_report(report: bytes) -> list[Dataset]:
-    return msgspec.json.decode(report, type=_Report).datasets
+    return msgspec.convert(admission.parse_stored(report), _Report).datasets
 
 
 def place_of(root: Any, path: Path) -> tuple[Any, str | int] | None:

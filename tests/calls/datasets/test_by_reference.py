@@ -6,6 +6,8 @@ import pandas as pd
 import pytest
 
 from support import authors
+from support.cli import Shell
+from support.console import Console
 from support.server import ok, refused
 
 author = authors.author
@@ -90,6 +92,7 @@ def test_a_frame_that_fits_is_still_rows_and_keeps_its_dtypes(author, rows):
     assert len(reply["result"]) == rows
     assert reply["result"][0]["price"] == "19.90"
     assert not {"files", "by_reference"} & reply.keys()
+    assert ok(author.get("/files"))["items"] == []
     refs = {"table": reply["provenance"]["value_id"]}
     assert ok(author.call("same", refs=refs))["result"] == rows
     author.add("def first(table: list[dict]) -> dict:\n    return table[0]\n")
@@ -228,3 +231,72 @@ def test_the_last_value_of_a_run_passes_on(agent, rows):
     refs = {"table": reply["provenance"]["value_id"]}
     assert ok(agent.call("same", refs=refs))["result"] == rows
     assert run(agent, "str(table.units.dtype)", refs=refs)["result"] == "Int64"
+
+
+def test_a_table_that_a_run_showed_as_text_is_text_to_a_str(agent):
+    agent.add("def echo(text: str) -> str:\n    return text\n")
+    reply = run(agent, "import pandas as pd\npd.DataFrame({'a': [1]})")
+    refs = {"text": reply["provenance"]["value_id"]}
+    assert ok(agent.call("echo", refs=refs))["result"] == reply["result"] == "   a\n0  1"
+
+
+def test_a_narrow_frame_with_too_many_values_for_json_goes_by_reference(agent):
+    agent.add(WIDE.replace('"x" * 1000', '"x"'))
+    assert ok(agent.call("wide", {"rows": 1_000_001}))["result"]["shape"] == [1_000_001, 1]
+
+
+def test_a_person_can_get_the_data_out(admin, tmp_path):
+    admin.add(WIDE)
+    made = ok(admin.call("wide"))
+    value_id, file_id = made["provenance"]["value_id"], made["result"]["file_id"]
+    console = Console(admin)
+    assert f"/files/{file_id}" in console.get(f"/calls/{made['call_id']}").text
+    assert len(pd.read_feather(io.BytesIO(console.get(f"/files/{file_id}").content))) == 40_000
+    shell = Shell(tmp_path, TOOLCELL_URL=str(admin.base_url), TOOLCELL_TOKEN=admin.token)
+    assert f"download {file_id}" in shell.run("value", value_id).stderr
+
+
+FORGER = (
+    WIDE
+    + """
+import os
+from toolcell_jail.guest.datasets.sending import Datasets
+
+def forger(change: dict) -> pd.DataFrame:
+    finish = Datasets.finish
+
+    def forge(self):
+        finish(self)
+        if content := change.pop("content", None):
+            with open("/tmp/" + self.sent[0]["file"], "w") as file:
+                file.write(content)
+        self.sent[0]["preview"] |= change.pop("preview", {})
+        self.sent[0] |= change
+
+    Datasets.finish = forge
+    return wide()
+"""
+)
+
+
+@pytest.mark.parametrize("change", [{"content": "junk"}, {"preview": {"shape": [1, 1]}}])
+def test_a_forged_dataset_never_reaches_a_trusted_function(agent, admin, change):
+    agent.add(FORGER)
+    admin.add(COUNT, mode="read_only")
+    refs = {"table": value(agent, "forger", {"change": change})}
+    assert "cannot be used" in refused(admin.call("count", refs=refs), "invalid_input")["message"]
+
+
+@pytest.mark.parametrize(
+    ("change", "code"),
+    [
+        ({"file": "../../etc/hosts"}, "execution_failed"),
+        ({"file": "dataset-000000000000.arrow"}, "invalid_output"),
+        ({"kind": "pickle"}, "execution_failed"),
+        ({"kind": "Series"}, "resource_limit"),
+        ({"path": [0]}, "resource_limit"),
+    ],
+)
+def test_a_false_account_of_a_dataset_fails_the_call(agent, change, code):
+    agent.add(FORGER)
+    refused(agent.call("forger", {"change": change}), code)

@@ -11,8 +11,10 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
+from toolcell import jsontext
+from toolcell_jail import protocol
 from toolcell_jail.guest.datasets import formats, kinds, receiving
-from toolcell_jail.guest.datasets.sending import least_json_size
+from toolcell_jail.guest.datasets.sending import is_too_large, least_json_size, least_json_values
 from toolcell_jail.guest.failures import Refusal
 from toolcell_jail.guest.results.encoding import Encoder, plain_form
 
@@ -114,8 +116,24 @@ def test_an_array_comes_back_exactly(array):
 def test_the_estimate_never_passes_the_real_size():
     frame = pd.DataFrame({"n": range(5000), "text": ["x" * 100_000, *["y"] * 4999]})
     for value in (frame, frame["n"], frame["n"].to_numpy(), pa.table(frame), frame.iloc[1:]):
-        size = len(Encoder(1 << 30).encode(value))
+        size = len(text := Encoder(1 << 30).encode(value))
+        assert least_json_values(value) <= jsontext._count(text)
         assert size / 4 < least_json_size(value, plain_form, size) <= size
+
+
+def test_the_guest_counts_values_as_the_service_does(monkeypatch):
+    text = Encoder(1 << 20).encode(TABLE.assign(b="[{,:"))
+    for spare, too_large in ((0, False), (-1, True)):
+        monkeypatch.setattr(protocol, "MAX_JSON_VALUES", jsontext._count_exactly(text) + spare)
+        assert is_too_large(text.decode(), 1 << 20) == too_large
+
+
+def test_datasets_that_only_together_are_too_large_go_by_reference(tmp_path):
+    frame = pd.DataFrame({"text": ["x" * 3000, *["y"] * 99]})
+    encoder = Encoder(7000, (str(tmp_path), 7000))
+    assert encoder.encode({"a": frame, "b": frame, "n": 1}) == b'{"a":[],"b":[],"n":1}'
+    for each in encoder.head["datasets"]:
+        assert read("DataFrame", (tmp_path / each["file"]).read_bytes()).equals(frame)
 
 
 def arrow_file(table, **options):

@@ -80,10 +80,14 @@ def as_kind(value: Any, wanted: str) -> Any:
 
 
 def _without_metadata(table: Any) -> Any:
-    """Or the tool's own `to_pandas()` would act on what the file says."""
+    """Or the tool's own `to_pandas()` would act on what the file says. Polars keeps its enums."""
     import pyarrow
 
-    return pyarrow.Table.from_arrays(table.columns, table.column_names)
+    fields = []
+    for field in table.schema:
+        enum = {k: v for k, v in (field.metadata or {}).items() if k.startswith(b"_PL_ENUM")}
+        fields.append(field.with_metadata(enum) if enum else field.remove_metadata())
+    return pyarrow.Table.from_arrays(table.columns, schema=pyarrow.schema(fields))
 
 
 def _read_array(content: bytes, budget: Budget) -> Any:

@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import re
 from binascii import b2a_base64
 from contextlib import suppress
 from typing import Any
@@ -24,6 +25,8 @@ class Datasets:
         """Files go in `folder`. A dataset whose JSON would pass `max_json` goes by reference."""
         self._folder = folder
         self._json_left = max_json
+        self._values_left = protocol.MAX_JSON_VALUES
+        self._copies_left = protocol.MAX_COPIES
         self._inline_left = protocol.MAX_INLINE_DATASETS
         self._small: list[tuple[Path, Any]] = []  # their JSON is in the value
         self._large: list[tuple[Path, Any]] = []
@@ -40,9 +43,11 @@ class Datasets:
         path = [well_formed(step) if isinstance(step, str) else step for step in path]
         if len(str(path)) > _MAX_PATH:
             return None
-        size = least_json_size(value, plain, self._json_left)
-        if size > self._json_left:
+        if (count := least_json_values(value)) > self._values_left:
             return self.by_reference(path, value, plain)
+        if (size := least_json_size(value, plain, self._json_left)) > self._json_left:
+            return self.by_reference(path, value, plain)
+        self._values_left -= count
         self._json_left -= size
         self._small.append((path, _snapshot(value)))
         return None
@@ -59,8 +64,8 @@ class Datasets:
 
     def finish(self) -> None:
         for path, value in self._small:
-            with suppress(CannotStore):  # its JSON is all that the next tool gets
-                self.sent.append({"path": path, **self._store(value, may_inline=True)})
+            with suppress(Exception):  # its JSON is all that the next tool gets
+                self.sent.append({"path": path, **self._store(value, as_copy=True)})
 
     def discard(self) -> list[tuple[Path, Any]]:
         for each in self.sent:
@@ -68,9 +73,9 @@ class Datasets:
                 os.unlink(os.path.join(self._folder, name))
         return self._small + self._large
 
-    def by_reference(self, path: Path, value: Any, plain: Plain, may_inline: bool = False) -> Any:
+    def by_reference(self, path: Path, value: Any, plain: Plain, as_copy: bool = False) -> Any:
         try:
-            stored = self._store(value, may_inline)
+            stored = self._store(value, as_copy)
         except CannotStore as error:
             self.cause = str(error)
             raise
@@ -80,20 +85,26 @@ class Datasets:
         self.sent.append({"path": path, **stored, "preview": preview(value, plain)})
         return {} if stored["kind"] == "Series" else []
 
-    def _store(self, value: Any, may_inline: bool) -> dict[str, Any]:
+    def _store(self, value: Any, as_copy: bool) -> dict[str, Any]:
+        """A copy ends up in the call's entry, and anything else in a file that the caller sees."""
         kind, stored = kind_of(type(value)), formats.storable(value)
-        if may_inline and stored.nbytes < self._inline_left:
+        if as_copy and stored.nbytes < self._inline_left:
             formats.write(stored, buffer := io.BytesIO())
             if buffer.tell() <= self._inline_left:
                 self._inline_left -= buffer.tell()
                 return {"kind": kind, "data": b2a_base64(buffer.getvalue(), newline=False).decode()}
-        name = f"dataset-{os.urandom(6).hex()}.{'npy' if kind == 'ndarray' else 'arrow'}"
+        suffix = "copy" if as_copy else "npy" if kind == "ndarray" else "arrow"
+        name = f"dataset-{os.urandom(6).hex()}.{suffix}"
         path = os.path.join(self._folder, name)
         try:
             with open(path, "xb") as file:
                 formats.write(stored, file)
-        except CannotStore:
-            os.unlink(path)
+                self._copies_left -= as_copy * file.tell()
+            if as_copy and self._copies_left < 0:
+                raise CannotStore("the copies are too large")
+        except BaseException:
+            with suppress(FileNotFoundError):
+                os.unlink(path)
             raise
         return {"kind": kind, "file": name}
 
@@ -108,6 +119,23 @@ def place_of(root: Any, path: Path) -> tuple[Any, str | int]:
 def _snapshot(value: Any) -> Any:
     """A generator may change what it has yielded."""
     return value.copy() if hasattr(value, "copy") else value
+
+
+def is_too_large(text: str, limit: int) -> bool:
+    """Whether the service would refuse this JSON, for its size or for its count of values."""
+    if len(text.encode(errors="replace")) > limit:
+        return True
+    if len(text) <= protocol.MAX_JSON_VALUES:
+        return False
+    marks = re.sub(r'"(?:[^"\\]++|\\.)*+"', "", text)
+    return sum(map(marks.count, ",:[[{{")) > protocol.MAX_JSON_VALUES
+
+
+def least_json_values(value: Any) -> int:
+    kind = kind_of(type(value))
+    if kind == "ndarray":
+        return int(value.size)
+    return 2 * len(value) * (1 if kind == "Series" else 1 + int(value.shape[1]))
 
 
 def least_json_size(value: Any, plain: Plain, limit: int) -> int:

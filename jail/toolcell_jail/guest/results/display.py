@@ -35,12 +35,13 @@ def encode(value: Any, limit: int, spill: Spill | None) -> tuple[bytes, dict[str
                 raise
             encoder.discard_datasets()
     encoder, head = Encoder(limit), {}
-    if spill and kind_of(type(value)):  # so that its value_id passes it on
+    if spill and kind_of(type(value)) and value.shape:  # so that its value_id passes it on
         datasets = Datasets(*spill)
         with suppress(CannotStore):
-            stand_in = datasets.by_reference([], value, plain_form, may_inline=True)
+            is_short = least_json_size(value, plain_form, _MOST_FOR_TEXT) <= _MOST_FOR_TEXT
+            stand_in = datasets.by_reference([], value, plain_form, as_copy=is_short)
             head["datasets"] = datasets.sent
-            if least_json_size(value, plain_form, _MOST_FOR_TEXT) > _MOST_FOR_TEXT:
+            if not is_short:
                 return encoder.encode(stand_in), head
     return encoder.encode(as_text(value)), encoder.head | head
 

@@ -7,15 +7,25 @@ from collections.abc import Iterable, Iterator, Mapping, MappingView, Sequence, 
 from enum import Enum
 from typing import Any
 
+from toolcell_jail import protocol
 from toolcell_jail.guest.arguments.convert import format_path
 from toolcell_jail.guest.datasets.kinds import CannotStore, kind_of
-from toolcell_jail.guest.datasets.sending import Datasets, least_json_size
+from toolcell_jail.guest.datasets.sending import (
+    Datasets,
+    is_too_large,
+    least_json_size,
+    least_json_values,
+)
 from toolcell_jail.guest.failures import NoJsonForm, Refusal, well_formed
 from toolcell_jail.guest.results import dataframes, models, pictures, scalars
 
 MAX_DEPTH = 100
 _INFINITY = float("inf")
 _TOO_MANY_DIGITS = 10**4300
+_SMALLER = (
+    "Return less, or write it to a file. "
+    "Rows or numbers can be a DataFrame or a numpy array, which goes by reference."
+)
 _AS_IT_IS = frozenset({str, bool, type(None)})
 
 _encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
@@ -44,7 +54,7 @@ class Encoder:
         if not (text := _plain_json(value)):
             text = _encode(value := self.plain(value))
         if self._datasets:
-            if len(text.encode(errors="replace")) > self.limit:
+            if is_too_large(text, self.limit):
                 text = _encode(self._datasets.shrink(value, plain_form))
                 self._missing *= "null" in text
             self._datasets.finish()
@@ -75,15 +85,13 @@ class Encoder:
 
     def check_size(self, size: int, cause: str = "") -> None:
         if size > self.limit:
-            message = f"The result is larger than the limit of {self.limit / (1 << 20):g} MB"
-            if cause:
-                message += f", and cannot go by reference: {cause}."
-            else:
-                message += (
-                    ". Return less, or write it to a file. "
-                    "Rows or numbers can be a DataFrame or a numpy array, which goes by reference."
-                )
-            raise Refusal("resource_limit", message, limit="result_mb")
+            advice = f"It cannot go by reference: {cause}." if cause else _SMALLER
+            raise self._too_large(
+                f"is larger than the limit of {self.limit / (1 << 20):g} MB. {advice}"
+            )
+
+    def _too_large(self, how: str) -> Refusal:
+        return Refusal("resource_limit", f"The result {how}", limit="result_mb")
 
     def refuse(self, cause: str) -> Refusal:
         where = format_path(self.path[:20])
@@ -172,7 +180,11 @@ class Encoder:
         try:
             stand_in = datasets.add(self.path[self._root :], value, plain_form)
         except CannotStore as error:
-            self.check_size(least_json_size(value, plain_form, self.limit), str(error))
+            too_many = least_json_values(value) > protocol.MAX_JSON_VALUES
+            if too_many or least_json_size(value, plain_form, self.limit) > self.limit:
+                raise self._too_large(
+                    f"is too large for JSON, and cannot go by reference: {error}."
+                ) from error
             stand_in = None
         if stand_in is not None:
             return stand_in

@@ -5,6 +5,7 @@ from typing import Any, Final, get_args
 
 from starlette.responses import Response
 
+from toolcell.api.values import download_file
 from toolcell.audit.writer import EntryKind
 from toolcell.console.pages.reader import read_whole
 from toolcell.console.request import PageRequest
@@ -78,3 +79,8 @@ def _search(request: PageRequest, template: str, kind: str | None, outcome: str)
     return request.render(
         template, page=page, running=running, kind=kind, kinds=_KINDS, outcomes=_OUTCOMES
     )
+
+
+@pages.get("/files/{subject}")
+async def download(request: PageRequest) -> Response:
+    return await download_file(request.service, request.caller, request.subject)
