@@ -90,6 +90,9 @@ def warm_zygote(preloaded: Sequence[str]) -> None:
     if "pandas" in preloaded:
         rows = [{"key": key, "count": 1, "share": 0.5} for key in "aba"]
         _warm_up([_SMALL_TABLE, _TABLE], {}, {"rows": rows})
+        code, arguments, head = _steps[-1]
+        for _ in range(_ROUNDS):  # here only: most calls return no DataFrame, and need no copy
+            _run(code, arguments, head | {"spill": ("/nonexistent", 1 << 20)})
 
 
 def warm_fork(job_has_come: Callable[[], object]) -> None:
@@ -127,7 +130,6 @@ def _warm_up_runs() -> None:
 def _run(code: bytes, arguments: bytes, head: dict[str, Any]) -> bytes:
     channel = _BytecodeChannel()
     fixed = {"name": "sample", "warm_up": True, "folder": "/nonexistent", "max_result": 1 << 20}
-    fixed["spill"] = ("/nonexistent", 1 << 20)
     jobs.run({**fixed, "code_size": len(code), **head}, code + arguments, channel)
     sys.modules.pop("tool_sample", None)
     return channel.bytecode

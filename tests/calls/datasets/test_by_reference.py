@@ -253,7 +253,7 @@ def test_a_person_can_get_the_data_out(admin, tmp_path):
     assert f"/files/{file_id}" in console.get(f"/calls/{made['call_id']}").text
     assert len(pd.read_feather(io.BytesIO(console.get(f"/files/{file_id}").content))) == 40_000
     shell = Shell(tmp_path, TOOLCELL_URL=str(admin.base_url), TOOLCELL_TOKEN=admin.token)
-    assert f"download {file_id}" in shell.run("value", value_id).stderr
+    assert f"download {file_id}" in shell.run("value", value_id)[1]
 
 
 FORGER = (
@@ -300,3 +300,32 @@ def test_a_forged_dataset_never_reaches_a_trusted_function(agent, admin, change)
 def test_a_false_account_of_a_dataset_fails_the_call(agent, change, code):
     agent.add(FORGER)
     refused(agent.call("forger", {"change": change}), code)
+
+
+def test_an_inner_write_of_a_large_frame_is_approved_for_its_contents(agent, admin):
+    admin.add(COUNT, mode="write")
+    body = {"code": WIDE + "tools.count(wide())"}
+
+    def send():
+        return agent.post("/run", json=body, headers={"Idempotency-Key": "k"})
+
+    path = f"/admin/approvals/{refused(send(), 'approval_required')['details']['approval_id']}"
+    [argument] = ok(admin.get(path))["arguments"]
+    assert argument["value"]["shape"] == [40_000, 1]
+    assert argument["value"]["digest"].startswith("sha256:")
+    ok(admin.post(f"{path}/approve"))
+    assert ok(send())["result"] == 40_000
+
+
+def test_a_frame_that_code_passes_on_unchanged_is_stored_once(agent):
+    agent.add(LOAD)
+    agent.add(COUNT)
+    assert run(agent, "tools.count(tools.load(20_000))")["result"] == 20_000
+    assert len(ok(agent.get("/files"))["items"]) == 1
+
+
+def test_a_signature_says_what_code_gets(agent):
+    agent.add(COUNT.replace("-> int", "-> pd.DataFrame"))
+    agent.add(WIDE.replace("-> pd.DataFrame", "-> list[dict]"))
+    assert "count(table: DataFrame) -> DataFrame" in agent.get("/tools/count").text
+    assert run(agent, "type(tools.wide(2)).__name__")["result"] == "list"
