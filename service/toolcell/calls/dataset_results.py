@@ -26,8 +26,8 @@ async def settle(call: Call, result: bytes, outputs: list[File]) -> bytes:
             raise _garbled("the file of one is missing")
         held = ("", file.id) if file else (data, "")
         datasets.append(Dataset(each.path, each.kind, *held, each.preview))
-    is_text = bool(call.run) and result.startswith(b'"')  # as a run shows a short table
-    large = [each for each in datasets if each.large and not is_text]
+    # A run shows a short table, which needs no file, as text.
+    large = [each for each in datasets if each.large and (each.file_id or not call.run)]
     for dataset in large:
         _check_annotation(call, dataset)
     if large:

@@ -329,3 +329,18 @@ def test_a_signature_says_what_code_gets(agent):
     agent.add(WIDE.replace("-> pd.DataFrame", "-> list[dict]"))
     assert "count(table: DataFrame) -> DataFrame" in agent.get("/tools/count").text
     assert run(agent, "type(tools.wide(2)).__name__")["result"] == "list"
+
+
+def test_the_members_of_a_run_s_last_value_pass_on(agent):
+    reply = run(agent, WIDE + "{'all': wide(), 1: wide(1)}")
+    assert reply["result"]["all"]["shape"] == [40_000, 1]
+    assert isinstance(reply["result"]["1"], str)
+    refs = {"tables": reply["provenance"]["value_id"]}
+    code = "[[len(each), str(each.dtypes.iloc[0])] for each in tables.values()]"
+    assert run(agent, code, refs=refs)["result"] == [[40_000, "int16"], [1, "int16"]]
+
+
+def test_a_run_still_shows_an_array_that_there_is_no_room_to_store(agent):
+    reply = run(agent, "import numpy as np\nnp.broadcast_to(1.0, (9000, 9000))")
+    assert reply["result"].startswith("array([[1., 1.")
+    assert "it takes 617 MB" in reply["warnings"][0]

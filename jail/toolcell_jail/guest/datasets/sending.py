@@ -8,7 +8,7 @@ from binascii import b2a_base64
 from contextlib import suppress
 from typing import Any
 
-from toolcell_jail import protocol
+from toolcell_jail import layout, protocol
 from toolcell_jail.guest.datasets import formats
 from toolcell_jail.guest.datasets.kinds import CannotStore, Plain, kind_of, preview
 from toolcell_jail.guest.failures import Refusal, well_formed
@@ -40,7 +40,6 @@ class Datasets:
         """
         if len(self._small) + len(self.sent) == protocol.MAX_DATASETS or not value.shape:
             return None
-        path = [well_formed(step) if isinstance(step, str) else step for step in path]
         if len(str(path)) > _MAX_PATH:
             return None
         if (count := least_json_values(value)) > self._values_left:
@@ -65,7 +64,7 @@ class Datasets:
     def finish(self) -> None:
         for path, value in self._small:
             with suppress(Exception):  # its JSON is all that the next tool gets
-                self.sent.append({"path": path, **self._store(value, as_copy=True)})
+                self._send(path, self._store(value, as_copy=True))
 
     def discard(self) -> list[tuple[Path, Any]]:
         for each in self.sent:
@@ -82,8 +81,12 @@ class Datasets:
         self._large.append((path, value))
         if stored["kind"] == "polars.DataFrame":  # the preview is of what the next tool reads
             value = formats.storable(value)
-        self.sent.append({"path": path, **stored, "preview": preview(value, plain)})
+        self._send(path, stored | {"preview": preview(value, plain)})
         return {} if stored["kind"] == "Series" else []
+
+    def _send(self, path: Path, stored: dict[str, Any]) -> None:
+        path = [well_formed(step) if isinstance(step, str) else step for step in path]
+        self.sent.append({"path": path, **stored})
 
     def _store(self, value: Any, as_copy: bool) -> dict[str, Any]:
         """A copy ends up in the call's entry, and anything else in a file that the caller sees."""
@@ -93,6 +96,10 @@ class Datasets:
             if buffer.tell() <= self._inline_left:
                 self._inline_left -= buffer.tell()
                 return {"kind": kind, "data": b2a_base64(buffer.getvalue(), newline=False).decode()}
+        if stored.nbytes > (room := self._room()):
+            raise CannotStore(
+                f"it takes {stored.nbytes >> 20} MB, and there is room for {room >> 20} MB"
+            )
         suffix = "copy" if as_copy else "npy" if kind == "ndarray" else "arrow"
         name = f"dataset-{os.urandom(6).hex()}.{suffix}"
         path = os.path.join(self._folder, name)
@@ -107,6 +114,15 @@ class Datasets:
                 os.unlink(path)
             raise
         return {"kind": kind, "file": name}
+
+    def _room(self) -> int:
+        """In a cell, the limit on scratch space covers all folders together."""
+        own = os.statvfs(self._folder)
+        others = {*layout.EMPTY_AT_START} - {layout.SPILL} if self._folder == layout.SPILL else ()
+        used = sum(
+            (each.f_blocks - each.f_bfree) * each.f_frsize for each in map(os.statvfs, others)
+        )
+        return max(0, own.f_bavail * own.f_frsize - used - (2 << 20))
 
 
 def place_of(root: Any, path: Path) -> tuple[Any, str | int]:

@@ -2,12 +2,11 @@
 
 import sys
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import Any
 
 from toolcell_jail import protocol
 from toolcell_jail.guest.datasets.kinds import CannotStore, kind_of
-from toolcell_jail.guest.datasets.sending import Datasets, least_json_size
+from toolcell_jail.guest.datasets.sending import Path, least_json_size
 from toolcell_jail.guest.failures import Refusal
 from toolcell_jail.guest.results import pictures
 from toolcell_jail.guest.results.encoding import Encoder, Spill, plain_form
@@ -27,23 +26,14 @@ _TABLE_OPTIONS = {
 def encode(value: Any, limit: int, spill: Spill | None) -> tuple[bytes, dict[str, Any]]:
     # A person or a model reads this, so a dataset inside it need not have much JSON.
     encoder = Encoder(limit, spill and (spill[0], min(spill[1], protocol.MAX_INNER_JSON)))
-    if not _reads_better_as_text(value):
-        try:
-            return encoder.encode(_with_members_as_text(value)), encoder.head
-        except Refusal as refusal:
-            if refusal.code != "invalid_output":
-                raise
-            encoder.discard_datasets()
-    encoder, head = Encoder(limit), {}
-    if spill and kind_of(type(value)) and value.shape:  # so that its value_id passes it on
-        datasets = Datasets(*spill)
-        with suppress(CannotStore):
-            is_short = least_json_size(value, plain_form, _MOST_FOR_TEXT) <= _MOST_FOR_TEXT
-            stand_in = datasets.by_reference([], value, plain_form, as_copy=is_short)
-            head["datasets"] = datasets.sent
-            if not is_short:
-                return encoder.encode(stand_in), head
-    return encoder.encode(as_text(value)), encoder.head | head
+    try:
+        return encoder.encode(_readable(value, encoder)), encoder.head
+    except Refusal as refusal:
+        if refusal.code != "invalid_output":
+            raise
+    encoder.discard_datasets()
+    encoder = Encoder(limit)
+    return encoder.encode(as_text(value)), encoder.head
 
 
 def show(*values: Any) -> None:
@@ -60,17 +50,31 @@ def as_text(value: Any) -> str:
     return repr(value)
 
 
-def _with_members_as_text(value: Any) -> Any:
-    """For a last line such as `table.shape, table.head()`."""
-
-    def shown(member: Any) -> Any:
-        return as_text(member) if _reads_better_as_text(member) else member
-
+def _readable(value: Any, encoder: Encoder) -> Any:
+    """Its members too, for a last line such as `table.shape, table.head()`."""
     if type(value) not in (tuple, list, dict) or len(value) > _MOST_ROWS:
-        return value
+        return _shown(value, encoder, [])
     if isinstance(value, dict):
-        return {key: shown(member) for key, member in value.items()}
-    return list(map(shown, value))
+        return {key: _shown(item, encoder, [encoder.key(key)]) for key, item in value.items()}
+    return [_shown(member, encoder, [index]) for index, member in enumerate(value)]
+
+
+def _shown(value: Any, encoder: Encoder, path: Path) -> Any:
+    if not _reads_better_as_text(value):
+        return value
+    if kind_of(type(value)) and (datasets := encoder.datasets()):  # so that `refs` passes it on
+        is_short = least_json_size(value, plain_form, _MOST_FOR_TEXT) <= _MOST_FOR_TEXT
+        try:
+            stand_in = datasets.by_reference(path, value, plain_form, as_copy=is_short)
+        except CannotStore as error:
+            if not is_short:
+                encoder.warnings.append(
+                    f"A dataset is only shown, and cannot be passed on: {error}."
+                )
+        else:
+            if not is_short:
+                return stand_in
+    return as_text(value)
 
 
 def _reads_better_as_text(value: Any) -> bool:

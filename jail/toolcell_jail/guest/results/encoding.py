@@ -79,6 +79,11 @@ class Encoder:
             head["datasets"] = self._datasets.sent
         return head
 
+    def datasets(self) -> Datasets | None:
+        if self._spill and not self._datasets:
+            self._datasets = Datasets(*self._spill)
+        return self._datasets if self._spill else None
+
     def discard_datasets(self) -> list[tuple[list[str | int], Any]]:
         """Remove their files. Returns each with its path."""
         return self._datasets.discard() if self._datasets else []
@@ -155,8 +160,8 @@ class Encoder:
             return self.plain(models.dump(value, self._modes, self._only_json))
         if isinstance(value, Enum):
             return self.plain(value.value)
-        if self._spill and kind_of(kind):
-            return self._dataset(value, self._spill)
+        if kind_of(kind) and (datasets := self.datasets()):
+            return self._dataset(value, datasets)
         if (simpler := dataframes.simplify(value, self.key)) is not value:
             return self.plain(simpler)
         if name := pictures.save(value, self._drawn):
@@ -175,8 +180,7 @@ class Encoder:
             return self._collect(value)  # type: ignore[arg-type]
         return self.plain(scalars.simplify(value))
 
-    def _dataset(self, value: Any, spill: Spill) -> Any:
-        datasets = self._datasets = self._datasets or Datasets(*spill)
+    def _dataset(self, value: Any, datasets: Datasets) -> Any:
         try:
             stand_in = datasets.add(self.path[self._root :], value, plain_form)
         except CannotStore as error:
