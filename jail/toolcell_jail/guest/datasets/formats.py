@@ -1,5 +1,6 @@
 """Each kind of dataset to and from its file: `.npy` for an array, and Arrow for the rest."""
 
+import importlib
 import io
 import math
 from typing import IO, Any
@@ -16,9 +17,7 @@ def storable(value: Any) -> Any:
         return value
     try:
         if kind == "polars.DataFrame":
-            import polars
-
-            return value.to_arrow(compat_level=polars.CompatLevel.oldest())
+            return value.to_arrow(compat_level=_polars().CompatLevel.oldest())
         if kind == "pyarrow.Table":
             return value
         from toolcell_jail.guest.datasets import pandas_frames
@@ -73,10 +72,13 @@ def as_kind(value: Any, wanted: str) -> Any:
         nullable = {kind: pandas.api.types.pandas_dtype(name) for kind, name in names.items()}
         return value.to_pandas(types_mapper=nullable.get, use_threads=False)
     if wanted == "polars.DataFrame":
-        import polars
-
-        return polars.from_arrow(value)
+        return _polars().from_arrow(value)
     return value
+
+
+def _polars() -> Any:
+    """From the tool's own dependencies. toolcell does not install it."""
+    return importlib.import_module("polars")
 
 
 def _without_metadata(table: Any) -> Any:
