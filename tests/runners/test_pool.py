@@ -175,7 +175,7 @@ async def test_a_cancelled_waiter_gives_up_its_place():
 
 @in_a_loop
 async def test_nested_jobs_get_on_in_a_full_pool_and_leave_room_for_others():
-    pool, loans = make_pool(8), [Loan() for _ in range(6)]
+    pool, loans = make_pool(8), [(Loan(),) for _ in range(6)]
     parents = [await pool.acquire("k", "w/greedy") for _ in loans]
     children = [asyncio.create_task(pool.acquire("k", "w/greedy", each)) for each in loans * 2]
     first, later = children[:6], children[6:]
@@ -187,4 +187,24 @@ async def test_nested_jobs_get_on_in_a_full_pool_and_leave_room_for_others():
         pool.release(each.result())
     for member in (*await asyncio.wait_for(asyncio.gather(*later), 10), *others, *parents):
         pool.release(member)
+    assert pool.stats().busy == 0
+
+
+@in_a_loop
+async def test_nesting_gives_a_caller_two_members_for_each_place_and_one_deep_chain():
+    pool, held = make_pool(8), []
+
+    async def nest(loans):
+        held.append(member := await pool.acquire("k", "w/greedy", loans))
+        sizes.append(len(held))
+        await asyncio.sleep(0.002)
+        if len(loans) < 4:
+            own = (*loans, Loan())
+            await asyncio.gather(nest(own), nest(own))
+        held.remove(member)
+        pool.release(member)
+
+    sizes = []
+    await asyncio.wait_for(asyncio.gather(*(nest(()) for _ in range(6))), 30)
+    assert len(sizes) == 6 * 31 and max(sizes) <= 2 * 6 + 3
     assert pool.stats().busy == 0

@@ -103,6 +103,12 @@ def is_large() -> bool:
     return ticket is not None and ticket.holding.size > 2 * MB
 
 
+def overdraws() -> bool:
+    """Whether the request holds its caller's one overdraft, for which others may be waiting."""
+    ticket = current.get()
+    return ticket is not None and ticket.holding.overdraws
+
+
 class NoRoom(ToolcellError):
     def __init__(self) -> None:
         message = "Large requests fill this caller's share of memory. Try again shortly."
@@ -129,18 +135,11 @@ class Part:
         whole = current.get()
         self._ticket = whole and whole.part()
 
-    async def hold(self, size: int) -> None:
-        if self._ticket and not self._ticket.take(size):
-            await self._ticket.wait_for_room(size, patient=True)
-
     def start(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
-        """Do the work in a task, and then `release`."""
+        """Do the work in a task."""
         context = copy_context()
         context.run(current.set, self._ticket)
         task = asyncio.get_running_loop().create_task(work, context=context)
-        task.add_done_callback(lambda _: self.release())
+        if ticket := self._ticket:
+            task.add_done_callback(lambda _: ticket.release())
         return task
-
-    def release(self) -> None:
-        if self._ticket:
-            self._ticket.release()

@@ -20,7 +20,7 @@ from toolcell.provenance import labels
 from toolcell.provenance.datasets import Dataset, Path
 from toolcell.provenance.files import File, kept_blob
 from toolcell.provenance.labels import Labelled, Labels
-from toolcell.runners.fair_queue import Loan
+from toolcell.runners.fair_queue import Loan, Loans
 from toolcell.runners.job import DATASET_FILE, Job, JobFile, Outcome, Runner
 from toolcell.store import blobs
 from toolcell.store.blob_writer import Batch, BlobWriter
@@ -56,6 +56,7 @@ class Call:
         self.depth: int = outer.depth + 1 if outer else 0
         self.inner_calls = 0  # at any depth; only the outermost call counts them
         self.loan: Loan | None = None  # its place in the pool, if it makes inner calls
+        self._loans: Loans = (*outer._loans, outer.loan) if outer and outer.loan else ()
         self.static_values: list[Any] = []  # in its slots; they may fill those of its inner calls
         self.files_read: dict[str, File] = {}
         self.files: list[File] = []  # its outputs, once they are recorded
@@ -123,7 +124,7 @@ class Call:
             self.hidden_modules,
             datasets=datasets,
             max_json=self.max_json,
-            loan=self.outer.loan if self.outer else None,
+            loans=self._loans,
             folder=self.run.job_files() if self.run else None,
         )
 

@@ -68,6 +68,9 @@ class RunningCalls:
 
         Cancelling this stops a read, but a write runs to its end.
         """
+        if call.outer and call.runner.traits.acts_at_once:
+            # Or code could cut a trusted write short at a moment of its choice, by timing out.
+            writes = call.version.contract.strictest_mode != "read_only"
         if wait is None and not writes:  # the plain call needs no task of its own
             self._tasks[call] = asyncio.current_task()  # type: ignore[assignment]
             try:
@@ -87,8 +90,10 @@ class RunningCalls:
                 return running.after(call.reports).encoded()
             return await asyncio.shield(task)
         except asyncio.CancelledError:
-            if not writes or call.run:  # a run is a read until its write is on its way
+            if not writes or call.run or call.outer:  # each is a read until its write is on its way
                 self._stop(call, ToolcellError("cancelled", "The caller cancelled the call."))
+            if call.outer:  # which is recorded after its inner calls
+                await asyncio.wait([task])
             raise
 
     def runs_here(self, call_id: str) -> bool:

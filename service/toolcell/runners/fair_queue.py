@@ -3,7 +3,7 @@
 import asyncio
 from collections import Counter, deque
 
-from toolcell import policy
+from toolcell import admission, policy
 from toolcell.errors import ToolcellError
 
 
@@ -13,9 +13,8 @@ class Loan:
     So they get on however full the pool is, and never wait in the queue or take another's turn.
     """
 
-    def __init__(self) -> None:
-        self.is_lent = False
-        self.sibling_ended = asyncio.Event()
+
+Loans = tuple[Loan, ...]  # of the jobs that wait for an inner call, outermost first
 
 
 class FairQueue:
@@ -30,6 +29,8 @@ class FairQueue:
         self._settings = settings
         self._held: Counter[str] = Counter()  # by caller, and by workspace
         self._queues: dict[str, deque[asyncio.Future[bool]]] = {}
+        self._lent: dict[str, list[Loans]] = {}  # by caller, oldest first
+        self._freed = asyncio.Event()
         self.busy = 0
 
     @property
@@ -58,23 +59,41 @@ class FairQueue:
         if not granted:
             raise _overloaded()
 
-    async def take_or_borrow(self, caller: str, loan: Loan) -> bool:
+    async def take_or_borrow(self, caller: str, loans: Loans) -> bool:
         """For an inner call: its parent's place (True), or one that the caller could take now."""
-        while loan.is_lent:
+        while not self._may_borrow(caller, loans):
             if self._has_room_for(caller):
                 self._count(caller, 1)
                 return False
-            loan.sibling_ended.clear()
-            await loan.sibling_ended.wait()
-        loan.is_lent = True
+            self._freed.clear()
+            await self._freed.wait()
+        self._lent.setdefault(caller, []).append(loans)
         return True
+
+    def repay(self, caller: str, loans: Loans) -> None:
+        self._lent[caller].remove(loans)
+        if not self._lent[caller]:
+            del self._lent[caller]
+        self._freed.set()
 
     def give_back(self, caller: str) -> None:
         self._count(caller, -1)
+        self._freed.set()
         while able := list(filter(self._has_room_for, self._queues)):
             neediest = min(able, key=lambda each: (self._held[_workspace(each)], self._held[each]))
             self._count(neediest, 1)
             self._answer(neediest, self._queues[neediest][0], True)
+
+    def _may_borrow(self, caller: str, loans: Loans) -> bool:
+        """Below the first level, a caller's loans form one chain, whose end can always go on.
+
+        Otherwise each of its places could hold a member at every depth.
+        """
+        if admission.overdraws():  # the jobs that it would wait for may need that memory to end
+            return True
+        lent = self._lent.get(caller, [])
+        deepest = next((each for each in reversed(lent) if len(each) > 1), ())
+        return loans not in lent and (len(loans) == 1 or loans[: len(deepest)] == deepest)
 
     def _has_room_for(self, caller: str) -> bool:
         reserved = 0

@@ -2,7 +2,7 @@
 
 import asyncio
 import socket
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, Self, SupportsIndex
 
 from toolcell import admission, jsontext
@@ -55,19 +55,14 @@ class FrameStream:
     async def drain(self) -> None:
         await self._writer.drain()
 
-    async def receive(self, for_request: Callable[[int], Awaitable[None]] | None = None) -> Frame:
-        """The next frame. Raises BadFrame, or EOFError or OSError once the peer is gone.
-
-        `for_request` makes room for the body of a REQUEST, which is not kept until the call ends.
-        """
+    async def receive(self) -> Frame:
+        """The next frame. Raises BadFrame, or EOFError or OSError once the peer is gone."""
         read = self._reader.readexactly
         kind, head_size, body_size = PREFIX.unpack(await read(PREFIX.size))
         if head_size > MAX_HEAD or body_size > (CHUNK_SIZE if kind == CHUNK else self._max_body):
             raise BadFrame("a frame is larger than its limit")
         head = _parse_head(await read(head_size)) if head_size else {}
-        if kind == REQUEST and for_request:
-            await for_request(body_size)
-        elif kind != CHUNK:  # which is passed on at once
+        if kind not in (CHUNK, REQUEST):  # neither is kept until the call ends
             await admission.hold(admission.COPIES * body_size, patient=True)
         return kind, head, await read(body_size)
 

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Final, Literal, Protocol
 import msgspec
 
 from toolcell.errors import ToolcellError
-from toolcell.runners.fair_queue import Loan
+from toolcell.runners.fair_queue import Loans
 from toolcell_jail.protocol import MAX_DATASETS
 
 ViolationKind = Literal["egress", "folder_escape", "exec", "syscall"]
@@ -76,7 +76,7 @@ class Job:
     inputs: Mapping[str, JobFile] = field(default_factory=dict)
     connections: Mapping[str, str] = field(default_factory=dict)  # name -> base URL
     hidden_modules: tuple[str, ...] = ()  # of denied packages; a cell lets no import find them
-    loan: Loan | None = None  # for an inner call: the place of the job that waits for it
+    loans: Loans = ()  # an inner call may run in the place of the job that waits for it
     datasets: Sequence[Mapping[str, Any]] = ()  # in the arguments; see `guest/datasets`
     # A dataset in the result goes by reference if its JSON would pass this, or the limit on
     # results. With 0, it is only ever JSON.

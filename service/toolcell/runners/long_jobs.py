@@ -2,11 +2,9 @@
 
 from contextlib import AsyncExitStack
 from typing import Final
-from weakref import WeakKeyDictionary
 
-from toolcell import policy
-from toolcell.admission.lanes import current
-from toolcell.runners.fair_queue import FairQueue, Loan
+from toolcell import admission, policy
+from toolcell.runners.fair_queue import FairQueue
 from toolcell.runners.job import Job, Outcome, Runner
 from toolcell.runners.pool import CORES
 
@@ -23,30 +21,21 @@ class LongJobs:
         self._runner = runner
         self._queue = FairQueue(max((places or 4 * CORES) // 2, 1), settings)
         self._large = large
-        self._loans: WeakKeyDictionary[Loan, Loan] = WeakKeyDictionary()  # the pool's, to ours
 
     async def run(self, job: Job) -> Outcome:
         if job.timeout_ms <= LONG_MS:
             return await self._runner.run(job)
-        if job.loan:
-            return await self._run_inner(job, self._loans.setdefault(job.loan, Loan()))
-        overdraws = (ticket := current.get()) and ticket.holding.overdraws
         async with AsyncExitStack() as stack:
-            for queue in (self._large, self._queue) if overdraws else (self._queue,):
-                await queue.take(job.caller)
-                stack.callback(queue.give_back, job.caller)
-            return await self._runner.run(job)
-
-    async def _run_inner(self, job: Job, loan: Loan) -> Outcome:
-        borrowed = await self._queue.take_or_borrow(job.caller, loan)
-        try:
-            return await self._runner.run(job)
-        finally:
-            if borrowed:
-                loan.is_lent = False
+            if not job.loans:
+                for queue in (self._large, self._queue) if admission.overdraws() else [self._queue]:
+                    await queue.take(job.caller)
+                    stack.callback(queue.give_back, job.caller)
+            # Only its parent's: the pool bounds the depth, and two chains could wait on each other.
+            elif await self._queue.take_or_borrow(job.caller, job.loans[-1:]):
+                stack.callback(self._queue.repay, job.caller, job.loans[-1:])
             else:
-                self._queue.give_back(job.caller)
-            loan.sibling_ended.set()
+                stack.callback(self._queue.give_back, job.caller)
+            return await self._runner.run(job)
 
     async def close(self) -> None:
         await self._runner.close()

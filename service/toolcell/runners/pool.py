@@ -10,7 +10,7 @@ from typing import Final, Generic, NamedTuple, Protocol, TypeVar
 
 from toolcell import policy
 from toolcell.errors import ToolcellError
-from toolcell.runners.fair_queue import FairQueue, Loan
+from toolcell.runners.fair_queue import FairQueue, Loans
 
 CORES: Final = os.cpu_count() or 1
 # With every core at work, a member will often come free much sooner than a new one could start.
@@ -60,7 +60,7 @@ class Pool(Generic[KindT, MemberT]):
         self._queue = FairQueue(self._limit, settings)
         self._idle: dict[MemberT, tuple[KindT, float]] = {}  # longest idle first
         self._lent: dict[MemberT, tuple[KindT, str]] = {}
-        self._loans: dict[MemberT, tuple[Loan, bool]] = {}  # of inner calls; True if borrowed
+        self._borrowers: dict[MemberT, Loans] = {}
         self._starting: dict[asyncio.Future[MemberT], KindT] = {}
         self._wants: list[_Want[KindT, MemberT]] = []  # oldest first
         self._closing: set[asyncio.Task[None]] = set()
@@ -70,29 +70,30 @@ class Pool(Generic[KindT, MemberT]):
     def stats(self) -> Stats:
         return Stats(len(self._idle) + len(self._lent), self._queue.busy, self._queue.waiting)
 
-    async def acquire(self, kind: KindT, caller: str, loan: Loan | None = None) -> MemberT:
+    async def acquire(self, kind: KindT, caller: str, loans: Loans = ()) -> MemberT:
         """Wait for a member of this kind, or raise `overloaded`. Always `release` it."""
-        borrowed = False
-        if loan is None:
+        borrowed: Loans = ()
+        if not loans:
             await self._queue.take(caller)
-        elif borrowed := await self._queue.take_or_borrow(caller, loan):
+        elif await self._queue.take_or_borrow(caller, loans):
+            borrowed = loans
             self._limit += 1
         try:
             if self._closed:
                 raise _shutting_down()
             member = self._lend_idle(kind, caller) or await self._wait_for(kind, caller)
         except BaseException:
-            self._leave_place(caller, loan, borrowed)
+            self._leave_place(caller, borrowed)
             raise
-        if loan:
-            self._loans[member] = loan, borrowed
+        if borrowed:
+            self._borrowers[member] = borrowed
         return member
 
     def release(self, member: MemberT) -> None:
         kind, caller = self._lent.pop(member)
-        loan, borrowed = self._loans.pop(member, (None, False))
+        borrowed = self._borrowers.pop(member, ())
         self._offer(member, kind)
-        self._leave_place(caller, loan, borrowed)
+        self._leave_place(caller, borrowed)
 
     async def close(self) -> None:
         """Close every member, busy ones too. A member may be told to close twice."""
@@ -108,14 +109,12 @@ class Pool(Generic[KindT, MemberT]):
         await asyncio.gather(*self._starting, return_exceptions=True)
         await asyncio.gather(*self._closing)
 
-    def _leave_place(self, caller: str, loan: Loan | None, borrowed: bool) -> None:
-        if loan and borrowed:
+    def _leave_place(self, caller: str, borrowed: Loans) -> None:
+        if borrowed:
             self._limit -= 1
-            loan.is_lent = False
+            self._queue.repay(caller, borrowed)
         else:
             self._queue.give_back(caller)
-        if loan:
-            loan.sibling_ended.set()
 
     def _lend_idle(self, kind: KindT, caller: str) -> MemberT | None:
         # The most recently used goes first: its caches are warm, and the rest get to expire.

@@ -69,6 +69,14 @@ def test_labels_of_results_and_failures_join_the_outer_call(agent, admin, host):
     assert "secret" not in replies["fail"]["result"]  # though the admin could see it
 
 
+def test_a_refusal_that_quotes_an_agent_s_names_has_its_labels(agent, admin):
+    agent.add("def take(planted: int = 0): ...")
+    body = "try:\n    tools.take(1, 2)\nexcept tools.ToolError as error:\n    return str(error)"
+    ok(admin.post(f"/admin/versions/{agent.add(script(body))['id']}/endorse"))
+    reply = ok(admin.call("outer"))
+    assert "planted" in reply["result"] and reply["provenance"]["labels"] == ["unreviewed_code"]
+
+
 def test_an_admin_who_calls_an_agent_s_tool_lends_it_nothing(agent, admin, user):
     admin.add(ECHO, mode="read_only", static_result=True)
     admin.add("def route(to: str) -> str:\n    return to", mode="read_only", static_params=["to"])
@@ -199,7 +207,7 @@ def test_a_trusted_tool_gets_a_file_and_never_a_path_on_the_host(agent, admin, t
     [
         {"inner": "get", "file": "FILE"},
         {"inner": "call", "tool": "add", "files": {"a": "FILE"}},
-        {"inner": "put", "upload": 1},
+        {"inner": "put"},
         {"inner": ["call"]},
     ],
 )

@@ -95,10 +95,18 @@ def test_one_approval_permits_one_write_even_side_by_side(agent, outbox, approve
     assert sent(outbox) == ["zoe|hi"]
 
 
-@pytest.mark.parametrize("then", ["os._exit(1)", "time.sleep(60)"])
-def test_a_write_in_doubt_is_no_error_to_catch(agent, admin, tmp_path, approve, then):
-    admin.add(sender(tmp_path / "outbox", then=then), mode="write")
-    agent.add(catching("tools.send('zoe')", name="middle"), mode="write", timeout_ms=3000)
+def test_code_cannot_cut_a_trusted_write_short(agent, admin, tmp_path, approve):
+    admin.add(sender(tmp_path / "outbox", then="time.sleep(2); return 'sent'"), mode="write")
+    agent.add(script("tools.send('zoe')"), mode="write", timeout_ms=1500)
+    approve()
+    reply = agent.call("outer", key="k")
+    assert refused(reply, "timeout")["details"]["write_sent"]
+    assert [each["outcome"] for each in children(admin, reply.json())] == ["ok"]
+
+
+def test_a_write_in_doubt_is_no_error_to_catch(agent, admin, tmp_path, approve):
+    admin.add(sender(tmp_path / "outbox", then="os._exit(1)"), mode="write")
+    agent.add(catching("tools.send('zoe')", name="middle"), mode="write")
     agent.add(catching("tools.middle()"), mode="write")
     approve()
     for _ in range(2):

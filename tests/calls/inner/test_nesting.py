@@ -1,5 +1,6 @@
 """Inner calls run side by side, within bounds, and a parent holds nothing that they need."""
 
+import textwrap
 import time
 from concurrent.futures import ThreadPoolExecutor
 from threading import Barrier
@@ -108,3 +109,19 @@ def test_large_inner_calls_use_the_overdraft_that_their_parent_holds(agent):
     agent.add(ECHO)
     agent.add(script("return [len(tools.echo(text)) for _ in range(2)]", takes="text: str"))
     assert ok(agent.call("outer", {"text": "a" * 17_000_000}))["result"] == [17_000_000] * 2
+
+
+def test_large_siblings_do_not_wait_for_each_other(small, workspace):
+    """The third has no room until the others end, and the second has no place in the pool."""
+    agent = small.user("agent", workspace=workspace)
+    agent.add(ECHO)
+    agent.add(script(IN_THREADS.format("lambda _: len(tools.echo('a' * 10_000_000))", 3)))
+    assert ok(agent.call("outer"))["result"] == [10_000_000] * 3
+
+
+def test_more_files_pass_side_by_side_than_a_share_of_memory_has_buffers_for(agent):
+    agent.add("from pathlib import Path\ndef size(f: Path) -> int:\n    return len(f.read_text())")
+    write = "for n in range(40):\n    open(str(n), 'w').write('a' * (20_000 + n))"
+    body = write + textwrap.dedent(IN_THREADS.format("lambda n: tools.size(str(n))", 40))
+    agent.add(script(body))
+    assert ok(agent.call("outer"))["result"] == list(range(20_000, 20_040))

@@ -1,12 +1,13 @@
 """Files on their way to and from an inner call. Each request carries one chunk.
 
-"inner": "offer" has "name" and "digest". It gets the "file" if the service has it already, or else
-an "upload". "inner": "put" has that "upload", and an empty body ends it and gets the "file".
+"inner": "offer" has "name" and "digest". It gets the "file" if the service has it already. If not,
+each "inner": "put" has a chunk, and an empty one ends it and gets the "file".
 "inner": "get" has "file", and gets the next chunk, which is empty at the end.
 """
 
 import hashlib
 import os
+from _thread import allocate_lock
 from collections.abc import Callable
 from itertools import count
 from typing import Any
@@ -15,6 +16,8 @@ from toolcell_jail import layout, protocol
 
 Ask = Callable[[protocol.Head, bytes], tuple[dict[str, Any], bytes]]
 
+_one_at_a_time = allocate_lock()
+
 
 def send_file(ask: Ask, path: str) -> str | None:
     """The file's id, or None if the text names no file here."""
@@ -22,12 +25,19 @@ def send_file(ask: Ask, path: str) -> str | None:
         return None
     with open(path, "rb") as file:
         digest = "sha256:" + hashlib.file_digest(file, "sha256").hexdigest()
-        response = ask({"inner": "offer", "name": os.path.basename(path), "digest": digest}, b"")[0]
-        put: protocol.Head = {"inner": "put", "upload": response.get("upload")}
+        offer: protocol.Head = {"inner": "offer", "name": os.path.basename(path), "digest": digest}
         file.seek(0)
-        while "file" not in response:
-            response = ask(put, file.read(protocol.CHUNK_SIZE))[0]
+        with _one_at_a_time:
+            response = ask(offer, b"")[0]
+            while "file" not in response:
+                response = ask({"inner": "put"}, file.read(protocol.CHUNK_SIZE))[0]
     return str(response["file"])
+
+
+def fetch_file(ask: Ask, file_id: str, write: Callable[[bytes], object]) -> None:
+    with _one_at_a_time:
+        while chunk := ask({"inner": "get", "file": file_id}, b"")[1]:
+            write(chunk)
 
 
 def fetch_files(ask: Ask, tool: str, ids: dict[str, str]) -> dict[str, str]:
@@ -37,8 +47,7 @@ def fetch_files(ask: Ask, tool: str, ids: dict[str, str]) -> dict[str, str]:
     for name, path in paths.items():
         os.makedirs(os.path.dirname(path), exist_ok=True)
         with open(path, "wb") as file:
-            while chunk := ask({"inner": "get", "file": ids[name]}, b"")[1]:
-                file.write(chunk)
+            fetch_file(ask, ids[name], file.write)
     return paths
 
 

@@ -139,8 +139,11 @@ class Function:
         return with_paths(result, paths), paths
 
     def _fetch(self, dataset: dict[str, Any]) -> bytes:
-        head = {"inner": "get", "file": dataset["file_id"]}
-        return b"".join(iter(lambda: self._ask(head, b"")[1], b""))
+        from toolcell_jail.guest.inner.files import fetch_file
+
+        chunks: list[bytes] = []
+        fetch_file(self._ask, dataset["file_id"], chunks.append)
+        return b"".join(chunks)
 
     def _ask(self, head: protocol.Head, body: bytes) -> tuple[dict[str, Any], bytes]:
         response, content = self._channel.ask(head, body)

@@ -13,7 +13,7 @@ from toolcell.provenance.file_store import Files
 from toolcell.provenance.files import File
 from toolcell.runners.frames import BadFrame
 from toolcell.runners.job import DATASET_FILE
-from toolcell_jail.protocol import CHUNK_SIZE, MAX_OPEN_REQUESTS
+from toolcell_jail.protocol import CHUNK_SIZE
 
 _MOST_NAME_BYTES: Final = 256 << 10  # of one call's files, which a frame's head must hold
 
@@ -24,7 +24,7 @@ class Offer(msgspec.Struct, tag_field="inner", tag="offer"):
 
 
 class Put(msgspec.Struct, tag_field="inner", tag="put"):
-    upload: int
+    pass
 
 
 class Get(msgspec.Struct, tag_field="inner", tag="get"):
@@ -32,27 +32,29 @@ class Get(msgspec.Struct, tag_field="inner", tag="get"):
 
 
 class PassedFiles:
-    """Code can name only files that it has already read, stored here, or got from an inner call."""
+    """Code can name only files that it has already read, stored here, or got from an inner call.
+
+    They pass one at a time, so a call keeps only a few chunks in memory between its requests.
+    """
 
     def __init__(self, files: Files, outer: Call, most: int) -> None:
         self._files, self._outer, self._most = files, outer, most
         self._known: dict[str, File] = {}
         self._offers = 0
-        self._uploads: dict[int, tuple[asyncio.Queue[bytes], asyncio.Task[File]]] = {}
-        self._downloads: dict[str, AsyncIterator[bytes]] = {}
-        self._busy: set[int | str] = set()
+        self._upload: tuple[asyncio.Queue[bytes], asyncio.Task[File]] | None = None
+        self._download: tuple[str, AsyncIterator[bytes]] | None = None
+        self._busy = False
 
     async def answer(self, wanted: Offer | Put | Get, body: bytes) -> Message:
-        if isinstance(wanted, Offer):
-            return await self._offer(wanted)
-        key = wanted.upload if isinstance(wanted, Put) else wanted.file
-        if key in self._busy or len(body) > CHUNK_SIZE:
+        if self._busy or len(body) > CHUNK_SIZE:
             raise BadFrame("a file's chunk is too large, or came out of turn")
-        self._busy.add(key)
+        self._busy = True
         try:
-            return await (self._put(key, body) if isinstance(key, int) else self._get(key))
+            if isinstance(wanted, Offer):
+                return await self._offer(wanted)
+            return await (self._put(body) if isinstance(wanted, Put) else self._get(wanted.file))
         finally:
-            self._busy.remove(key)
+            self._busy = False
 
     def by_path(self, ids: Mapping[str, str | None]) -> dict[str, File]:
         return {path: self._find(each) for path, each in ids.items() if each is not None}
@@ -66,32 +68,31 @@ class PassedFiles:
         self._known.update((file.id, file) for file in outputs)
         return ids
 
-    async def close(self) -> None:
-        if unfinished := [task for _, task in self._uploads.values()]:
-            for task in unfinished:
-                task.cancel()
-            await asyncio.gather(*unfinished, return_exceptions=True)
+    async def drop_upload(self) -> None:
+        """If the code left one unfinished."""
+        if self._upload:
+            task, self._upload = self._upload[1], None
+            task.cancel()
+            await asyncio.gather(task, return_exceptions=True)
 
     async def _offer(self, offer: Offer) -> Message:
         outer = self._outer
         # An unread file is no candidate: whether it matches would tell what it holds.
         for file in (*self._known.values(), *outer.files_read.values()):
-            is_dataset = all(
-                map(DATASET_FILE.fullmatch, (file.name, offer.name))
-            )  # named at random
-            if file.digest == offer.digest and (file.name == offer.name or is_dataset):
+            named_at_random = all(map(DATASET_FILE.fullmatch, (file.name, offer.name)))
+            if file.digest == offer.digest and (file.name == offer.name or named_at_random):
                 self._known[file.id] = file
                 return {"file": file.id}, b""
-        self._offers = number = self._offers + 1
-        if number > self._most or len(self._uploads) >= 4 * MAX_OPEN_REQUESTS:
+        self._offers += 1
+        if self._offers > self._most:
             message = "The code passed too many files to inner calls. Put them in one archive."
             raise ToolcellError("resource_limit", message, {"limit": "output_files"})
-        await admission.hold(3 * CHUNK_SIZE)  # for as long as the upload lasts
+        await self.drop_upload()
         chunks: asyncio.Queue[bytes] = asyncio.Queue(1)
         task = asyncio.create_task(self._store(offer.name, chunks))
         admission.keep_until_done(task)
-        self._uploads[number] = chunks, task
-        return {"upload": number}, b""
+        self._upload = chunks, task
+        return {}, b""
 
     async def _store(self, name: str, chunks: asyncio.Queue[bytes]) -> File:
         async def stream() -> AsyncIterator[bytes]:
@@ -102,10 +103,10 @@ class PassedFiles:
         stored = await self._files.upload(caller, name, stream(), made_from=self._outer.drawn_on)
         return stored.file
 
-    async def _put(self, number: int, chunk: bytes) -> Message:
-        if number not in self._uploads:
+    async def _put(self, chunk: bytes) -> Message:
+        if self._upload is None:
             raise BadFrame("a chunk belongs to no file")
-        chunks, task = self._uploads[number]
+        chunks, task = self._upload
         putting = asyncio.create_task(chunks.put(chunk))
         try:
             await asyncio.wait([putting, task] if chunk else [task], return_when="FIRST_COMPLETED")
@@ -113,19 +114,17 @@ class PassedFiles:
             putting.cancel()
         if not task.done():
             return {}, b""
-        del self._uploads[number]
+        self._upload = None
         file = task.result()
         self._known[file.id] = file
         return {"file": file.id}, b""
 
     async def _get(self, file_id: str) -> Message:
-        if file_id not in self._downloads:
-            if len(self._downloads) >= 4 * MAX_OPEN_REQUESTS:
-                raise BadFrame("too many files are being fetched")
-            self._downloads[file_id] = self._files.contents(self._find(file_id))
+        if self._download is None or self._download[0] != file_id:
+            self._download = file_id, self._files.contents(self._find(file_id))
         await admission.hold(3 * CHUNK_SIZE)
-        if not (chunk := await anext(self._downloads[file_id], b"")):
-            del self._downloads[file_id]
+        if not (chunk := await anext(self._download[1], b"")):
+            self._download = None
         return {}, chunk
 
     def _find(self, file_id: str) -> File:

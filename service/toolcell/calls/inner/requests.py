@@ -14,6 +14,7 @@ from toolcell.calls.inner.files import Get, Offer, PassedFiles, Put
 from toolcell.errors import ToolcellError
 from toolcell.models import EncodedReply
 from toolcell.policy import Limits
+from toolcell.provenance import labels
 from toolcell.provenance.file_store import Files
 from toolcell.provenance.graph import value_of
 from toolcell.runners.frames import BadFrame
@@ -83,7 +84,7 @@ class InnerRequests:
 
     async def close(self) -> None:
         """Once the outer code has ended."""
-        await self._files.close()
+        await self._files.drop_upload()
         outcome = self._outer.outcome
         if (error := outcome.error) and error.details.get("type") == "ToolError":
             code = error.details.get("code")
@@ -102,6 +103,8 @@ class InnerRequests:
     async def _call(self, wanted: CallTool, body: bytes) -> Message:
         pipeline, outer = self._pipeline, self._outer
         version = await self._find(wanted.tool)
+        # Even a refusal of its arguments quotes the names that its author chose.
+        outer.labels = labels.join(outer.labels, version.code_labels)
         inner = pipeline.new_call(outer, version)
         await admission.hold(admission.memory_to_parse(body))
         given = await cpu_limit.inline_or_thread(arguments.by_name, inner, body)

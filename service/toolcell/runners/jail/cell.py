@@ -131,7 +131,7 @@ class _JobRun:
         )
         async with asyncio.timeout_at(self._deadline + GRACE_SECONDS) as backstop:
             while True:
-                kind, head, body = await self._stream.receive(self.requests.make_room)
+                kind, head, body = await self._stream.receive()
                 self.heard = True
                 if kind == protocol.END:
                     self.retires_cell = head.get("retire", False)

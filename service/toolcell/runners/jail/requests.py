@@ -13,26 +13,20 @@ Answer = Callable[[int, dict[str, Any], bytes], Awaitable[bytes]]
 
 
 class OpenRequests:
-    """The warden bounds how many there are. Each holds its own memory, until it is answered."""
+    """The warden bounds their number and their total size.
+
+    Each waits for memory only once it has been read. A warden that cannot finish writing one
+    request reads no response, so the others would never give their memory back.
+    """
 
     def __init__(
         self, stream: FrameStream, answer: Answer, on_error: Callable[[Exception], None]
     ) -> None:
         self._stream, self._answer, self._on_error = stream, answer, on_error
         self._tasks: set[asyncio.Task[None]] = set()
-        self._next: admission.Part | None = None
-
-    async def make_room(self, size: int) -> None:
-        """Wait until the next request's body may be read."""
-        if self._next:  # the last one came too late to be started
-            self._next.release()
-        self._next = admission.Part()
-        await self._next.hold(admission.COPIES * size)
 
     def start(self, head: dict[str, Any], body: bytes) -> None:
-        part, self._next = self._next, None
-        assert part is not None
-        task = part.start(self._respond(head, body))
+        task = admission.Part().start(self._respond(head, body))
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
 
@@ -43,14 +37,13 @@ class OpenRequests:
 
     async def close(self) -> None:
         """Afterwards each inner call has its entry, and has given back its cell."""
-        if self._next:
-            self._next.release()
         if self._tasks:
             self.cancel()
             await asyncio.wait(self._tasks)
 
     async def _respond(self, head: dict[str, Any], body: bytes) -> None:
         try:
+            await admission.hold(admission.COPIES * len(body), patient=True)
             self._stream.write(await self._answer(protocol.REQUEST, head, body))
             with suppress(ConnectionError):  # the next `receive` says so
                 await self._stream.drain()
