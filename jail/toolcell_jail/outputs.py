@@ -9,6 +9,7 @@ from toolcell_jail import layout
 MAX_PATH = 1024
 MAX_NAMED_IN_WARNING = 5
 CACHES = ("__pycache__", ".cache")
+OWN_CACHE = f"{layout.FOLDER}/.cache"  # where a run saves work for the next
 # Beginnings of paths. Libraries keep their settings in hidden files at home.
 PRIVATE = (f"{layout.SHARED_MEMORY}/", *(f"{home}/." for home in layout.HOMES))
 # What multiprocessing and OpenMP leave behind.
@@ -58,7 +59,8 @@ class Outputs:
             for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
                 if len(os.fsencode(entry.path)) > MAX_PATH:
                     raise OverLimit(f"{MAX_PATH} bytes for the path of a file that it writes")
-                if (entry.name in CACHES and entry.is_dir()) or entry.path.startswith(LEFTOVERS):
+                is_cache = entry.name in CACHES and entry.is_dir() and entry.path != OWN_CACHE
+                if is_cache or entry.path.startswith(LEFTOVERS):
                     continue
                 if entry.is_file(follow_symlinks=False) and not self._is_private(entry.path):
                     yield base, entry.path

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Final
 
+RUN: Final = "(run)"  # stands for the name of one-off code; no tool can have it
 STATUS: Final = {
     "invalid_request": 422,
     "unauthorized": 401,
@@ -67,7 +68,8 @@ class ToolcellError(Exception):
         }
 
     def envelope(self, tool_name: str | None = None) -> dict[str, Any]:
-        return {"ok": False, "tool_name": tool_name, "error": self.to_json()}
+        envelope = {"ok": False, "tool_name": tool_name, "error": self.to_json()}
+        return envelope | {"stdout": ""} if tool_name == RUN else envelope
 
 
 def invalid_request(problems: Sequence[Mapping[str, Any]]) -> ToolcellError:

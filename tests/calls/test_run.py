@@ -68,12 +68,14 @@ def test_a_table_reads_as_pandas_shows_it_with_all_its_columns_and_digits(agent)
 def test_open_figures_come_back_unless_the_code_saved_them(agent):
     code = """
         import matplotlib.pyplot as plt
+        plt.plot([3, 2]); plt.savefig("shown.png"); plt.show()
         plt.figure(); plt.plot([1, 2]); plt.savefig("own.png")
-        plt.figure(); plt.plot([2, 1])
-        1
+        plt.figure(); plt.hist([2, 1])
     """
-    files = ok(agent.run(code))["files"]
-    assert [file["path"] for file in files] == ["figure_1.png", "own.png"]
+    reply = ok(agent.run(code))
+    files = reply["files"]
+    assert [file["path"] for file in files] == ["figure_1.png", "own.png", "shown.png"]
+    assert reply["result"] is None
     assert agent.get(f"/files/{files[0]['id']}/content").content.startswith(b"\x89PNG")
 
 
@@ -206,3 +208,28 @@ def test_hanging_up_stops_a_run_that_has_a_key_but_no_write(agent, admin):
         )
     [entry] = eventually(lambda: ok(admin.get("/admin/record?kind=call"))["items"])
     assert entry["outcome"] == "cancelled"
+
+
+def test_a_run_that_is_refused_before_it_starts_has_stdout_too(agent):
+    action = {"action": "run", "code": "!ls"}
+    for response in (
+        agent.run("!ls"),
+        agent.post("/run", json={}),
+        agent.post("/run", headers={"Authorization": "Bearer wrong"}),
+        agent.post("/dispatch", json={"name": "toolcell", "arguments": action}),
+    ):
+        assert not response.is_success and response.json()["stdout"] == ""
+
+
+def test_habits_from_other_sandboxes_cost_no_turn(agent):
+    code = """
+        import pandas as pd, pathlib
+        print(pd.DataFrame({f"column_{number}": [1] for number in range(20)}))
+        (cache := pathlib.Path(__file__).parent / ".cache").mkdir()
+        (cache / "kept").touch(), open("/tmp/stray", "w").close()
+    """
+    reply = ok(agent.run(code))
+    assert "column_10" in reply["stdout"] and "will not find: stray." in reply["warnings"][0]
+    assert [file["path"] for file in ok(agent.get("/folder"))["items"]] == [".cache/kept"]
+    error = refused(agent.run("open('/mnt/user-data/uploads/a')"), "jail_violation")
+    assert "/mnt/data" in error["message"]

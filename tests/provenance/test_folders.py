@@ -95,6 +95,13 @@ def test_a_run_takes_the_labels_of_what_it_opened_or_listed(admin):
     assert clean["id"] in drawn_on and dirty["id"] not in drawn_on
     ok(admin.post(f"/admin/taint/{clean['id']}", json={"reason": "poisoned"}))
     assert is_fluid("open('clean').read()")
+    ok(admin.run("import os\nos.remove('renamed')"))
+    assert is_fluid("import os\nos.listdir()")
+
+
+def test_code_finds_the_folder_however_it_gets_there(agent):
+    agent.upload("a", b"1")
+    assert ok(agent.run("import random\nrandom._os.stat('a').st_size"))["result"] == 1
 
 
 @pytest.mark.each_database
@@ -143,22 +150,24 @@ def test_a_host_fills_its_sessions_folder_which_goes_after_the_session(server, h
     opened = ok(host.post("/sessions", json={}))
     given = host.upload("a", b"1", session=opened["id"])
     own = host.upload("a", b"the host's own")
+    used = host.upload("b", b"2", session=opened["id"])
+    ok(host.run("open(b).read()", refs={"b": used["id"]}))
     refused(user("host").get("/folder", params={"session": opened["id"]}), "not_found")
     with User(server.url, opened["token"]) as session:
         [made] = ok(session.run("open('a', 'a').write('2')"))["files"]
-    assert contents(host, session=opened["id"]) == {"a": "12"}
+    assert contents(host, session=opened["id"]) == {"a": "12", "b": "2"}
 
     database, folders = server._database, tables.folders
     record = RecordWriter(database)
     files = Files(record, make_policy(), BlobWriter(database, Liveness(database), record.quotas))
     files.drop_ended_folders()
-    assert contents(host, session=opened["id"]) == {"a": "12"}
+    assert contents(host, session=opened["id"]) == {"a": "12", "b": "2"}
     is_it = folders.c.owner.contains(opened["id"])
     with database.write() as connection:
         connection.execute(update(folders).where(is_it).values(expires_at=1))
     files.drop_ended_folders()
-    gone = [ok(host.get(f"/files/{file['id']}"))["file"]["deleted"] for file in (given, made, own)]
-    assert gone == [True, True, False] and contents(host, session=opened["id"]) == {}
+    gone = [ok(host.get(f"/files/{f['id']}"))["file"]["deleted"] for f in (given, made, own, used)]
+    assert gone == [True, True, False, False] and contents(host, session=opened["id"]) == {}
     with database.read() as connection:
         assert connection.execute(select(folders).where(is_it)).all() == []
 
@@ -182,3 +191,11 @@ def test_the_folder_is_bounded_in_files_and_in_bytes(start_server):
     assert error["details"]["quota"] == "files_mb"
     ok(agent.run("import os\nos.rename('a', 'c')"))
     assert contents(agent) == {"b": "", "c": ""}
+
+    # What runs have replaced gives way, oldest first. An upload that another replaced never does.
+    uploads = [agent.upload("b", bytes([number])) for number in range(2)]
+    rewrite = "open('c', 'wb').write(bytes(300_000))"
+    made = [ok(agent.run(rewrite))["files"][0] for _ in range(5)]
+    agent.upload("b", bytes(300_000))
+    gone = [ok(agent.get(f"/files/{file['id']}"))["file"]["deleted"] for file in uploads + made]
+    assert gone == [False, False, True, True, True, False, False]

@@ -43,6 +43,14 @@ def test_each_tool_gets_the_version_that_it_declared(agent):
     assert {name: ok(agent.call(name))["result"] for name in versions} == versions
 
 
+def test_a_run_gets_what_it_declared_and_works_in_its_folder(agent):
+    agent.upload("old", b"six ")
+    code = "import os, six\nos.rename('old', 'new')\nopen('new', 'a').write(six.__version__)"
+    ok(agent.run(declaring("six==1.16.0", code)))
+    found = ok(agent.run("import os\n{name: open(name).read() for name in os.listdir()}"))
+    assert found["result"] == {"new": "six 1.16.0"}
+
+
 def test_an_allowed_import_needs_no_declaration_and_works_beside_pydantic(agent):
     agent.add("""
         import humanize, pydantic

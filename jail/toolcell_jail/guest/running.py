@@ -18,6 +18,7 @@ from toolcell_jail.guest.results import display, pictures
 MODULE = "__main__"
 _LAST_VALUE = "__last_value__"
 _MOST_NAMES = 20
+_COLUMNS = "400"  # in a terminal of the usual 80, pandas would print `...` for most columns
 _AWAIT = _ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
 
 
@@ -29,14 +30,15 @@ def run(head: dict[str, Any], body: bytes, channel: JobChannel) -> tuple[bytes, 
     else:
         code = _compile(text, loading.file_of(head))
         channel.send(protocol.BYTECODE, {}, marshal.dumps(code))
-    scope = vars(_main_module(code.co_filename))
+    scope = vars(_main_module(os.path.basename(code.co_filename)))
     if head.get("tools"):
         scope["tools"] = sys.modules["tools"]
     if head["plan"]["variables"]:
         scope.update(_variables(head, arguments))
     if "warm_up" not in head:
         os.chdir(layout.FOLDER)
-        pictures.move_to(layout.FOLDER)
+        os.environ["COLUMNS"] = _COLUMNS
+        pictures.begin_run(layout.FOLDER)
         sys.meta_path.append(_FolderFinder)
     value = _execute(code, scope)
     encoded = display.encode(value, head["max_result"], head.get("spill"))
@@ -58,7 +60,8 @@ def _compile(source: bytes, path: str) -> CodeType:
     return code
 
 
-def _main_module(path: str) -> ModuleType:
+def _main_module(name: str) -> ModuleType:
+    path = f"{layout.FOLDER}/{name}"  # scripts look for their data beside `__file__`
     module = sys.modules[MODULE] = ModuleType(MODULE)
     loading.adopt(MODULE)
     vars(module).update(__builtins__=builtins, __file__=path, display=display.show)

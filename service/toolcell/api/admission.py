@@ -11,7 +11,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from toolcell.admission import Ticket, take_turn
 from toolcell.admission.lanes import current
 from toolcell.admission.metering import on_ticket
-from toolcell.api.responses import failure_reply, respond
+from toolcell.api.responses import failure_reply, respond, tool_asked_for
 from toolcell.auth.sign_ins import SIGN_IN_COOKIE
 from toolcell.caller import Caller
 from toolcell.errors import ToolcellError
@@ -42,7 +42,7 @@ class Admitting:
         try:
             ticket = await self._service.admission.admit(caller, _LARGE_BODY_WEIGHT if large else 1)
         except ToolcellError as error:
-            return await respond(failure_reply(error, None))(scope, receive, send)
+            return await respond(failure_reply(error, tool_asked_for(scope)))(scope, receive, send)
         receive = _paced(receive) if large else receive
         return await on_ticket(self._app(scope, receive, _in_pieces(send, ticket)), ticket)  # type: ignore[arg-type]
 

@@ -7,9 +7,10 @@ from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
+from starlette.types import Scope
 
 from toolcell import jsontext
-from toolcell.errors import ToolcellError, internal_error, invalid_request
+from toolcell.errors import RUN, ToolcellError, internal_error, invalid_request
 from toolcell.models import EncodedReply, View
 from toolcell.provenance.values import Provenance
 
@@ -50,6 +51,10 @@ def failure_reply(error: ToolcellError, tool_name: str | None) -> EncodedReply:
     return EncodedReply(error.status, jsontext.dumps(error.envelope(tool_name)))
 
 
+def tool_asked_for(scope: Scope) -> str | None:
+    return RUN if scope["path"] == "/run" else scope.get("path_params", {}).get("tool")
+
+
 def handle_failures(app: FastAPI) -> None:
     known = (ToolcellError, RequestValidationError, HTTPException, ClientDisconnect, Exception)
     for kind in known:
@@ -58,7 +63,7 @@ def handle_failures(app: FastAPI) -> None:
 
 async def answer_failure(request: Request, exception: Exception) -> Response:
     error = _translate(exception)
-    tool_name = getattr(request.state, "tool_name", None) or request.path_params.get("tool")
+    tool_name = getattr(request.state, "tool_name", None) or tool_asked_for(request.scope)
     response = respond(failure_reply(error, tool_name), error.details.get("retry_after", 1))
     if isinstance(exception, HTTPException):
         response.headers.update(exception.headers or {})

@@ -259,10 +259,10 @@ class CallPipeline:
                 call.on_inner_request = None  # or a cycle would keep the call in memory
                 await inner.close()
         error = outcome.error
-        if call.run:
-            call.labels = labels.join(call.labels, *call.run.labels_of_names(outcome))
-            if error:
-                await call.run.explain(error)
+        if call.run and outcome.folder.listed:
+            call.labels = labels.join(call.labels, *await call.run.labels_of_names())
+        if call.run and error:
+            await call.run.explain(error)
         if error and is_own_violation(error) and error.details["kind"] == "egress":
             offers = await self._connections.offered(call.caller)
             error.message += egress_advice(offers, call.version)

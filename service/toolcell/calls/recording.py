@@ -30,10 +30,12 @@ class Recorder:
         if not call.effects.claimed:
             self._record.quotas.check_disk(len(result))
             if call.batch:
-                await self._record.database.query(call.batch.check_fits)
+                await asyncio.to_thread(call.batch.make_room)
         outputs = [new_file(call.caller, "output", *each, call.labels) for each in call.outputs]
         if call.outcome.datasets:
             result = await dataset_results.settle(call, result, outputs)
+        if call.run and outputs:
+            call.warnings.update(dict.fromkeys(call.run.warnings_of_strays(call.outcome, outputs)))
         call.entry.result, call.files = result, outputs
         return await self._commit(call, lambda: replies.success(call, result, outputs), outputs)
 

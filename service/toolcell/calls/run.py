@@ -10,15 +10,21 @@ from sqlalchemy import Connection
 from toolcell.audit.writer import RowBeside
 from toolcell.caller import Caller
 from toolcell.errors import ToolcellError
+from toolcell.provenance import graph
 from toolcell.provenance.files import File, current_files, kept_blob, recent_run_sources
-from toolcell.provenance.folders import MAX_NAME_BYTES, Folder
+from toolcell.provenance.folders import MAX_NAME_BYTES, Folder, Listed
 from toolcell.provenance.labels import Labels
-from toolcell.runners.job import JobFile, Outcome
+from toolcell.runners.job import DATASET_FILE, JobFile, Outcome
 from toolcell.store import blobs
 from toolcell.store.database import Database
 from toolcell.tools.version import Version
+from toolcell_jail import layout
 
 _RUNS_SEARCHED: Final = 20
+_ADVICE: Final[dict[object, str]] = {
+    "folder_escape": f" Uploads and earlier files are in the working directory, {layout.FOLDER}.",
+    "exec": " There is no shell and no other program: use Python. Common packages need no install.",
+}
 
 
 class Run:
@@ -28,7 +34,7 @@ class Run:
         caller: Caller,
         version: Version,
         rows: Sequence[RowBeside],
-        given: dict[str, File],
+        given: dict[str, Listed],
         most_files: int,
     ) -> None:
         self.version = version
@@ -38,7 +44,7 @@ class Run:
         self._folder = Folder.of(caller)
 
     def job_files(self) -> tuple[JobFile, ...]:
-        return tuple(JobFile(f.id, f.path, f.size, f.digest) for f in self.given.values())
+        return tuple(JobFile(*file) for file in self.given.values())
 
     def holds(self, file: JobFile) -> bool:
         return file.path in self.given and self.given[file.path].id == file.id
@@ -51,9 +57,14 @@ class Run:
         async for data in blobs.stream(self._database, kept_blob(stored)):
             yield data
 
-    def labels_of_names(self, outcome: Outcome) -> set[Labels]:
+    async def labels_of_names(self) -> set[Labels]:
         """A name can say anything, so listing the folder takes the labels of all that is in it."""
-        return {file.labels for file in self.given.values()} if outcome.folder.listed else set()
+
+        def load(connection: Connection) -> set[Labels]:
+            batches = graph.batches([file.id for file in self.given.values()])
+            return {file.labels for ids in batches for file in current_files(connection, "id", ids)}
+
+        return await self._database.query(load)
 
     def changes_folder(self, outcome: Outcome) -> bool:
         return bool(outcome.folder.written or outcome.folder.removed)
@@ -68,6 +79,16 @@ class Run:
             )
             details = {"quota": "folder_files", "limit": self._most_files}
             raise ToolcellError("quota_exceeded", message, details)
+
+    def warnings_of_strays(self, outcome: Outcome, outputs: list[File]) -> list[str]:
+        """A reply lists these like any others, so the next run would look for them in vain."""
+        strays = sorted({file.path for file in outputs} - {*outcome.folder.written})
+        if not (strays := [path[:80] for path in strays if not DATASET_FILE.fullmatch(path)]):
+            return []
+        return [
+            f"Returned, but later runs will not find: {', '.join(strays[:5])}. "
+            f"Only files in the working directory, {layout.FOLDER}, last."
+        ]
 
     def change_folder(
         self, connection: Connection, outcome: Outcome, outputs: list[File]
@@ -95,6 +116,8 @@ class Run:
         name = error.details.get("name")
         if error.code == "fluid_to_static_sink" and error.details.get("target"):
             error.message += " A run has none, so submit the code as a tool."
+        elif error.code == "jail_violation" and "inner_call" not in error.details:
+            error.message += _ADVICE.get(error.details.get("kind"), "")
         elif isinstance(name, str) and name.isidentifier():
             await self._explain_name(error, name)
 

@@ -50,15 +50,16 @@ class Dispatcher:
 
     async def run(self, name: str, arguments: dict[str, Any]) -> ModelReply:
         """A failure is an answer too, for the model to act on."""
+        asked_for = RUN if (name, arguments.get("action")) == (MANAGEMENT_TOOL, "run") else name
         try:
             self._caller.require("call tools")
             if name == MANAGEMENT_TOOL:
                 return await self._perform(actions.parse_action(arguments))
             return await self._call(name, CallRequest(arguments=arguments))
         except ValidationError as error:
-            return failed(invalid_request(error.errors()), name)
+            return failed(invalid_request(error.errors()), asked_for)
         except ToolcellError as error:
-            return failed(error, name)
+            return failed(error, asked_for)
 
     @singledispatchmethod
     async def _perform(self, action: actions.ManagementAction) -> ModelReply:

@@ -1,9 +1,11 @@
 """Uploading, downloading, listing and deleting files."""
 
 import asyncio
+from bisect import bisect_left
 from collections.abc import AsyncIterator, Callable, MutableMapping
 from dataclasses import replace
-from typing import NamedTuple
+from itertools import accumulate
+from typing import Final, NamedTuple
 
 from cachetools import TTLCache
 from sqlalchemy import Connection, func, select
@@ -15,7 +17,7 @@ from toolcell.caller import Caller
 from toolcell.errors import ToolcellError
 from toolcell.models import Page, page_of
 from toolcell.policy import MB, Policy
-from toolcell.provenance import graph, labels
+from toolcell.provenance import folders, graph, labels
 from toolcell.provenance.files import (
     File,
     FileView,
@@ -25,11 +27,13 @@ from toolcell.provenance.files import (
     kept_blob,
     new_file,
 )
-from toolcell.provenance.folders import Folder, files_of_ended_folders, forget_ended_folders
+from toolcell.provenance.folders import Folder
 from toolcell.store import blobs
 from toolcell.store.blob_writer import Batch, BlobWriter
 from toolcell.store.ids import DAY_MS, now_ms
 from toolcell.store.tables import files
+
+_DROPPED_AT_ONCE: Final = 500
 
 
 class Uploaded(NamedTuple):
@@ -45,6 +49,7 @@ class Files:
         self._most_in_folder = policy.quotas.folder_files
         self._folder_days = policy.sessions.folder_days
         self._blob_writer = blob_writer
+        blob_writer.reclaim = self._drop_replaced
         # So that paging through a large file does not read all of it for each page.
         self._intact: MutableMapping[str, bool] = TTLCache(maxsize=1000, ttl=600)
 
@@ -70,7 +75,7 @@ class Files:
         self._record.quotas.admit(caller)
         batch = self._blob_writer.batch(caller)
         if stated_size > blobs.CHUNK_SIZE:  # only to refuse early: each chunk is checked too
-            await self._database.query(lambda connection: batch.check_fits(connection, stated_size))
+            await asyncio.to_thread(batch.make_room, stated_size)
         try:
             blob = await batch.put(self._bounded(stream))
             own = labels.supplied_by(caller, marked_fluid=marked_fluid)
@@ -94,13 +99,34 @@ class Files:
         """A session's folder goes some days after it, with the contents of all that it has held."""
         cutoff = now_ms() - self._folder_days * DAY_MS
         with self._database.read() as connection:
-            ended = files_of_ended_folders(connection, cutoff)
+            ended = folders.files_of_ended_folders(connection, cutoff)
         for ids in graph.batches(ended):
-            with self._database.write() as connection:
-                for file_id in sorted(set(ids) - needed_by_approvals(connection, ids).keys()):
-                    drop_contents(connection, self._blob_writer, file_id)
+            self._drop_unneeded(ids)
         with self._database.write() as connection:
-            forget_ended_folders(connection, cutoff)
+            folders.forget_ended_folders(connection, cutoff)
+
+    def _drop_replaced(self, caller: Caller, size: int) -> bool:
+        """Give up about `size` bytes of the oldest files that the caller's runs have replaced."""
+        with self._database.read() as connection:
+            replaced = Folder.of(caller).replaced(connection, caller.actor, _DROPPED_AT_ONCE)
+        totals = list(accumulate(file_size for _, file_size in replaced))
+        ids, enough = [file_id for file_id, _ in replaced], bisect_left(totals, size) + 1
+        for some in (ids[:enough], ids[enough:]):
+            if some and self._drop_unneeded(some):
+                self._blob_writer.sweep()
+                return True
+        return False
+
+    def _drop_unneeded(self, ids: list[str]) -> bool:
+        """One that another caller has used only leaves the folder. False if approvals need all."""
+        with self._database.read() as connection:
+            shared = folders.used_by_others(connection, ids)
+        with self._database.write() as connection:
+            unneeded = set(ids) - needed_by_approvals(connection, ids).keys()
+            folders.release(connection, shared)
+            for file_id in sorted(unneeded - shared):
+                drop_contents(connection, self._blob_writer, file_id)
+        return bool(unneeded)
 
     def find(self, caller: Caller, file_id: str) -> File:
         with self._database.read() as connection:
@@ -163,6 +189,7 @@ class Files:
     def _register(
         self, file: File, batch: Batch, parents: list[str], folder: Folder | None
     ) -> list[str]:
+        batch.make_room()
         detail = {"file": file.id, "digest": file.digest, "size": file.size}
         entry = Entry("upload", file.workspace, file.author, detail)
         entry.labels = labels.to_text(file.labels)

@@ -8,9 +8,19 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import PurePosixPath
-from typing import Final, Self
+from typing import Final, NamedTuple, Self
 
-from sqlalchemy import ColumnElement, Connection, delete, exists, func, insert, select, update
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    bindparam,
+    delete,
+    exists,
+    func,
+    insert,
+    select,
+    update,
+)
 
 from toolcell.caller import Caller
 from toolcell.provenance import graph
@@ -23,6 +33,19 @@ MAX_NAME_BYTES: Final = 255
 _SAME_FOLDER: Final = (folders.c.workspace == folder_files.c.workspace) & (
     folders.c.owner == folder_files.c.owner
 )
+_LISTING: Final = (
+    select(files.c.id, files.c.path, files.c.size, files.c.digest)
+    .join_from(folder_files, files, files.c.id == folder_files.c.file_id)
+    .where(folder_files.c.workspace == bindparam("workspace"))
+    .where(folder_files.c.owner == bindparam("owner"), folder_files.c.path.is_not(None))
+)
+
+
+class Listed(NamedTuple):
+    id: str
+    path: str
+    size: int
+    digest: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,9 +57,13 @@ class Folder:
     @classmethod
     def of(cls, caller: Caller) -> Self:
         """A token has one folder, whether a person or a model is behind it."""
-        behind = caller.actor.removeprefix("agent:")
-        owner = behind if ":" in behind else caller.actor
-        return cls(caller.workspace, owner, caller.expires_at if caller.session else None)
+        expires_at = caller.expires_at if caller.session else None
+        return cls(caller.workspace, _owner(caller.actor), expires_at)
+
+    def listing(self, connection: Connection) -> dict[str, Listed]:
+        """By path. Every run asks for this, so it reads no more than is laid out."""
+        rows = connection.execute(_LISTING, {"workspace": self.workspace, "owner": self.owner})
+        return {file.path: file for file in map(Listed._make, rows.all())}
 
     def files(self, connection: Connection) -> dict[str, File]:
         """By path, oldest first. Their labels leave out later marks."""
@@ -55,13 +82,16 @@ class Folder:
         held = connection.scalar(select(func.count(path)).where(self._in_view)) or 0
         if not found and held >= most:
             return f"that holds the limit of {most:,} files"
+        if not self.expires_at:  # two uploads may share a name by chance, so the first must last
+            uploads = select(files.c.id).filter_by(kind="upload", id=found.get(file.path))
+            release(connection, connection.scalars(uploads).all())
         self._swap(connection, found.values(), [file])
         return None
 
     def change(
         self,
         connection: Connection,
-        given: Mapping[str, File],
+        given: Mapping[str, Listed],
         written: list[File],
         removed: Collection[str],
     ) -> list[File]:
@@ -79,6 +109,17 @@ class Folder:
         self._swap(connection, gone, placed)
         return placed
 
+    def replaced(self, connection: Connection, author: str, most: int) -> list[tuple[str, int]]:
+        """The ids and sizes of one author's files that have lost their names, oldest first."""
+        query = select(files.c.id, files.c.size).where(
+            files.c.id == folder_files.c.file_id,
+            files.c.author == author,
+            folder_files.c.workspace == self.workspace,
+            folder_files.c.owner == self.owner,
+            folder_files.c.path.is_(None),
+        )
+        return list(connection.execute(query.order_by(files.c.id).limit(most)).tuples())
+
     @property
     def _in_view(self) -> ColumnElement[bool]:
         own = (folder_files.c.workspace == self.workspace) & (folder_files.c.owner == self.owner)
@@ -95,14 +136,18 @@ class Folder:
 
     def _swap(self, connection: Connection, gone: Collection[str], added: list[File]) -> None:
         for ids in graph.batches(gone):
-            # A session's stay listed without a path, so that their contents go with its folder.
+            # They stay without a path, so that their contents can go once the room is needed.
             change = update(folder_files).values(path=None)
-            statement = change if self.expires_at else delete(folder_files)
-            connection.execute(statement.where(folder_files.c.file_id.in_(ids)))
+            connection.execute(change.where(folder_files.c.file_id.in_(ids)))
         if added:
             own = {"workspace": self.workspace, "owner": self.owner}
             rows = [own | {"path": file.path, "file_id": file.id} for file in added]
             connection.execute(insert(folder_files), rows)
+
+
+def _owner(actor: str) -> str:
+    behind = actor.removeprefix("agent:")
+    return behind if ":" in behind else actor
 
 
 class _Names:
@@ -133,6 +178,23 @@ def _numbered(path: str, number: int) -> str:
     ending = f" ({number}){parts.suffix[:20]}"
     stem = parts.stem.encode()[: MAX_NAME_BYTES - len(ending.encode())].decode(errors="ignore")
     return str(parts.with_name(stem + ending))
+
+
+def release(connection: Connection, ids: Collection[str]) -> None:
+    """Their folder forgets these files, which then last until they are deleted."""
+    connection.execute(delete(folder_files).where(folder_files.c.file_id.in_(ids)))
+
+
+def used_by_others(connection: Connection, ids: Collection[str]) -> set[str]:
+    """Those of these files that a caller other than their folder's owner has drawn on."""
+    query = select(folder_files.c.file_id, folder_files.c.owner)
+    used = set()
+    for file_id, owner in connection.execute(query.where(folder_files.c.file_id.in_(ids))).all():
+        children = graph.select_children(file_id).subquery()
+        actors = connection.scalars(select(children.c[1]).distinct())
+        if any(actor and _owner(actor) != owner for actor in actors):
+            used.add(file_id)
+    return used
 
 
 def files_of_ended_folders(connection: Connection, cutoff: int) -> list[str]:

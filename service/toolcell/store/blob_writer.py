@@ -7,7 +7,7 @@ covers every blob whose id starts with its own.
 
 import asyncio
 import hashlib
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
 from typing import Any, Final
 from weakref import WeakValueDictionary
@@ -34,6 +34,8 @@ class BlobWriter:
         self.database = database
         self.liveness = liveness
         self.quotas = quotas
+        # Drops about so many bytes that a caller no longer needs. False if it has none.
+        self.reclaim: Callable[[Caller, int], bool] = lambda caller, size: False
         self._open = WeakValueDictionary[str, Batch]()
 
     def batch(self, caller: Caller, *, over_quota: bool = False) -> "Batch":
@@ -114,6 +116,7 @@ class Batch:
 
         def store(data: bytes) -> None:
             hasher.update(data)
+            self.make_room()
             with self._writer.database.write(bulk=self._waiting_size) as connection:
                 self._note_loose(connection)
                 self._flush(connection, checked=True)
@@ -128,8 +131,18 @@ class Batch:
                 hasher.update(data)
         return Blob(blob_id, "sha256:" + hasher.hexdigest(), size)
 
-    def check_fits(self, connection: Connection, more: int = 0) -> None:
-        """Raises if the disk or the quota has no room for what waits, and for `more` bytes."""
+    def make_room(self, more: int = 0) -> None:
+        """Raises if the disk or the quota cannot take what waits, and `more` bytes. It blocks."""
+        while True:
+            with self._writer.database.read() as connection:
+                try:
+                    return self._check_fits(connection, more)
+                except ToolcellError as error:
+                    refusal = error
+            if not self._writer.reclaim(self._caller, self._waiting_size + more):
+                raise refusal
+
+    def _check_fits(self, connection: Connection, more: int = 0) -> None:
         quotas, size = self._writer.quotas, self._waiting_size + more
         if not self._over_quota:
             quotas.check_files(connection, self._caller, size)
@@ -164,7 +177,7 @@ class Batch:
             caller, quotas = self._caller, self._writer.quotas
             quotas.add_file_bytes(connection, caller.workspace, caller.actor, size)
             if checked:
-                self.check_fits(connection)
+                self._check_fits(connection)
                 quotas.check_disk(size)
             connection.execute(insert(chunks), rows)
 

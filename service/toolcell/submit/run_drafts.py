@@ -29,7 +29,7 @@ from toolcell.submit.draft import Draft, PackageOptions
 from toolcell.submit.draft_files import DraftFile
 from toolcell.submit.inline_metadata import OPENING
 from toolcell.submit.request import Submission
-from toolcell.submit.run_source import FILE, clean_code, only_calculates
+from toolcell.submit.run_source import FILE, clean_code
 from toolcell.submit.secret_scan import refuse_credentials
 from toolcell.submit.source import imported_modules
 from toolcell.tools.contract import Contract
@@ -66,8 +66,7 @@ class RunDrafts:
         if len(code.encode(errors="replace")) > limits.source_kb * KB:
             message = f"The code is larger than the limit of {limits.source_kb} KB."
             raise ToolcellError("invalid_request", message, status=413)
-        text, warnings, imports, calculates = await _scan(_read, code)
-        calculates &= not request.refs
+        text, warnings, imports = await _scan(_read, code)
         source = text.encode()
         authorship = agent_wrote(caller, {source, source.lstrip(b"\n")})
         submission = Submission.model_construct(
@@ -76,14 +75,14 @@ class RunDrafts:
         try:
             await _scan(partial(refuse_credentials, where=FILE), source)
             timeout_ms = timeout_for(submission, None, limits)
-            given = {} if calculates else await self._database.query(Folder.of(caller).files)
+            given = await self._database.query(Folder.of(caller).listing)
             own = {name for name in imports if {f"{name}.py", f"{name}/__init__.py"} & given.keys()}
             pins = await self._pin(caller, submission, imports - own - {INNER_MODULE})
         except ToolcellError:  # a person may later be asked to submit what was refused
             await admission.in_thread(self._store, authorship)
             raise
 
-        connections = () if calculates else await self._connections.granted_to_runs(caller)
+        connections = await self._connections.granted_to_runs(caller)
         schema, validator = _signature(tuple(request.refs))
         # A write, since it may reach one. It needs a key and an approval only if it does.
         contract = Contract("", schema, {}, timeout_ms, "write", connections=connections)
@@ -135,15 +134,14 @@ class RunDrafts:
                 upsert(connection, table, row)
 
 
-def _read(code: str) -> tuple[str, list[str], set[str], bool]:
+def _read(code: str) -> tuple[str, list[str], set[str]]:
     text, warnings = clean_code(code)
     imports = imported_modules(text)
-    calculates = only_calculates(text, imports)
     if "await" in text:  # which the guest needs it for
         imports.add("asyncio")
     if INNER_MODULE in text:  # it needs no import
         imports.add(INNER_MODULE)
-    return text, warnings, imports, calculates
+    return text, warnings, imports
 
 
 async def _scan(work: Callable[[Any], T], text: str | bytes) -> T:

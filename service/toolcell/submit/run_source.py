@@ -18,12 +18,6 @@ _NOTEBOOK_LINE: Final = re.compile(
 _MAY_HAVE_ONE: Final = re.compile(r"^[ \t]*+[!%]", re.MULTILINE)
 _NEEDLESS: Final = re.compile(r"%(matplotlib|config|load_ext|autoreload|%time|%capture)\b")
 _INSTALLS: Final = re.compile(r"[!%] ?(?:python3? -m |uv )?(?:pip3?|conda) install\b(.*)")
-# Code with none of these, and no import but of `_CALCULATORS`, has no ordinary way to a file.
-_REACHES_OUT: Final = re.compile(r"__|\b(?:open|eval|exec|getattr|globals|locals|vars|tools|os)\b")
-_CALCULATORS: Final = frozenset(
-    {"cmath", "collections", "datetime", "decimal", "fractions", "functools", "itertools"}
-    | {"json", "math", "random", "re", "statistics", "string", "textwrap", "time", "typing"}
-)
 
 
 def clean_code(text: str) -> tuple[str, list[str]]:
@@ -36,11 +30,6 @@ def clean_code(text: str) -> tuple[str, list[str]]:
     if _MAY_HAVE_ONE.search(text):
         text = _without_notebook_lines(text, warnings)
     return clean_source(text, FILE), warnings
-
-
-def only_calculates(source: str, imports: set[str]) -> bool:
-    """If so, the run is spared the work of laying out a folder. Nothing's safety rests on this."""
-    return imports <= _CALCULATORS and not _REACHES_OUT.search(source)
 
 
 def _without_fence(text: str) -> str:

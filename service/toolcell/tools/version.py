@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Final, Literal
+from typing import Any, Literal
 
 import msgspec
 from sqlalchemy import ColumnElement, Connection, Row, Select, and_, select
@@ -11,6 +11,7 @@ from sqlalchemy import ColumnElement, Connection, Row, Select, and_, select
 from toolcell import jsontext
 from toolcell.caller import Caller
 from toolcell.enums import Authorship
+from toolcell.errors import RUN as RUN
 from toolcell.provenance import labels
 from toolcell.provenance.files import File, current_files, kept_blob
 from toolcell.provenance.labels import Labels
@@ -20,8 +21,6 @@ from toolcell.schema.validate import Validator
 from toolcell.store import blobs
 from toolcell.store.tables import reviews, slots, tools, versions
 from toolcell.tools.contract import Contract
-
-RUN: Final = "(run)"  # stands for the name of one-off code; no tool can have it
 
 IS_CURRENT = tools.c.version_id == versions.c.id
 # A flag passes to the current version too, or an agent could shed it with an edit or a rollback.

@@ -24,6 +24,8 @@ _TABLE_OPTIONS = {
 
 
 def encode(value: Any, limit: int, spill: Spill | None) -> tuple[bytes, dict[str, Any]]:
+    if pictures.is_drawing(value):  # its figure comes back among the files
+        value = None
     # A person or a model reads this, so a dataset inside it need not have much JSON.
     encoder = Encoder(limit, spill and (spill[0], min(spill[1], protocol.MAX_INNER_JSON)))
     try:

@@ -9,7 +9,7 @@ from typing import Any
 from toolcell_jail.guest import patching
 from toolcell_jail.guest.results.scalars import is_a
 
-_SAVED = "_toolcell_saved"
+_SAVED = "_toolcell_saved"  # true if to a PNG or JPEG file, which a model is shown
 
 
 class _Pictures:
@@ -19,6 +19,7 @@ class _Pictures:
         self.folder = ""  # where a call's files go; a tool in the service's own process has none
         self.names: dict[bytes, str] = {}  # by content, so that showing and returning saves once
         self.last_shown: Any = None
+        self.in_run = False
         self.missing: dict[str, None] = {}  # characters that a font lacked, in order
 
     def save(self, stem: str, content: bytes) -> str:
@@ -50,8 +51,8 @@ def install(folder: str) -> None:
     )
 
 
-def move_to(folder: str) -> None:
-    _pictures.folder = folder
+def begin_run(folder: str) -> None:
+    _pictures.folder, _pictures.in_run = folder, True
 
 
 def save_open_figures() -> None:
@@ -96,6 +97,23 @@ def save(value: Any, drawn: dict[Any, str]) -> str | None:
     return drawn[figure]
 
 
+def is_drawing(value: Any) -> bool:
+    """Whether this is only what a plotting call returns, such as `plt.hist` or `plt.xticks`."""
+    for _ in range(2):
+        if isinstance(value, list | tuple) and value:
+            value = value[-1]
+    # Only a figure and its axes hold other artists, and they stand for the picture.
+    return is_a(value, "matplotlib.artist", "Artist") and not hasattr(value, "add_artist")
+
+
+def _show(figure: Any) -> None:
+    """A run that has just saved a figure would otherwise send its model the picture twice."""
+    if _pictures.in_run and getattr(figure, _SAVED, False):
+        setattr(figure, _SAVED, False)
+    else:
+        _save_figure(figure)
+
+
 def _save_figure(figure: Any) -> str:
     png = io.BytesIO()
     figure.savefig(png, format="png", bbox_inches="tight")
@@ -116,7 +134,7 @@ def _patch_pyplot(pyplot: Any) -> None:
     def show(*ignored: Any, block: bool | None = None) -> None:
         for number in pyplot.get_fignums():
             _pictures.last_shown = pyplot.figure(number)
-            _save_figure(_pictures.last_shown)
+            _show(_pictures.last_shown)
         if block is not False:  # as closing its window does, so the next plot starts afresh
             pyplot.close("all")
 
@@ -129,10 +147,12 @@ def _patch_pyplot(pyplot: Any) -> None:
 
 def _patch_figure(module: Any) -> None:
     def show(figure: Any, warn: bool = True) -> None:
-        _save_figure(figure)
+        _show(figure)
 
     def note_and_save(figure: Any, *arguments: Any, **options: Any) -> Any:
-        setattr(figure, _SAVED, True)
+        target = arguments[0] if arguments else options.get("fname")
+        is_shown = str(target).lower().endswith((".png", ".jpg", ".jpeg"))
+        setattr(figure, _SAVED, is_shown or getattr(figure, _SAVED, False))
         return savefig(figure, *arguments, **options)
 
     savefig = module.Figure.savefig
