@@ -112,7 +112,7 @@ class _Trial:
         if example is None:
             return "open", "no arguments could be made up; add `Field(examples=[...])`", None
         mode = self._contract.rules_for(example.get("action")).mode
-        reason = self._calls.why_untestable(self._version, example)
+        reason = self._calls.tests.why_untestable(self._version, example)
         if mode != "read_only":
             reason = reason or f"a {mode} call runs only after an approval"
         error = await self._call(example, dry_run=reason is not None)

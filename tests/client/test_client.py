@@ -291,7 +291,7 @@ def test_an_empty_token_never_becomes_the_environments(monkeypatch):
 
 
 def test_a_listing_is_read_across_pages(boss, monkeypatch):
-    monkeypatch.setattr("toolcell.client._operations._PAGE", 2)
+    monkeypatch.setattr("toolcell.client._requests._PAGE", 2)
     for number in range(4):
         boss.request("POST", "/admin/tokens", {"role": "agent", "name": f"n{number}"})
     assert len({each["id"] for each in boss.items("/admin/tokens")}) == 5

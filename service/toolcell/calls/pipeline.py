@@ -4,21 +4,20 @@ import asyncio
 import logging
 import re
 from collections.abc import Awaitable, Callable, Mapping
-from contextlib import suppress
-from dataclasses import replace
 from functools import partial
-from typing import Any
 
 from toolcell import admission
 from toolcell.audit.writer import RecordWriter
 from toolcell.caller import Caller
 from toolcell.calls import arguments
 from toolcell.calls.call import Call
-from toolcell.calls.connection_requests import ConnectionRequests, DryRunEnded, egress_advice
+from toolcell.calls.connection_requests import ConnectionRequests
+from toolcell.calls.draft_tests import DraftTests
 from toolcell.calls.effects import key_required
-from toolcell.calls.inner.requests import InnerRequests, Pipeline
+from toolcell.calls.execution import Executor, checked_result
+from toolcell.calls.inner.requests import Pipeline
 from toolcell.calls.progress import OnProgress
-from toolcell.calls.recording import Recorder, is_own_violation
+from toolcell.calls.recording import Recorder
 from toolcell.calls.request import CallRequest, RunCall
 from toolcell.calls.run import Run
 from toolcell.calls.running import RunningCalls
@@ -31,10 +30,9 @@ from toolcell.gate.gate import Gate
 from toolcell.gate.types import Action, KeyedRequest
 from toolcell.models import EncodedReply
 from toolcell.policy import Policy
-from toolcell.provenance import labels
 from toolcell.provenance.file_store import Files
 from toolcell.runners.fair_queue import Loan
-from toolcell.runners.job import Hooks, Outcome, Runner
+from toolcell.runners.job import Runner
 from toolcell.schema import cpu_limit
 from toolcell.store.blob_writer import BlobWriter
 from toolcell.store.ids import new_id
@@ -76,9 +74,11 @@ class CallPipeline:
         self._recorder = Recorder(record, policy)
         self.running = running
         attend, refresh = self._attend_inner, self._database.refresh
-        self._for_inner_calls = Pipeline(
+        for_inner_calls = Pipeline(
             policy.limits, catalog, files, record.quotas, self._new_inner_call, attend, refresh
         )
+        self._executor = Executor(connections, for_inner_calls)
+        self.tests = DraftTests(blob_writer, gate, runners, check_dependencies)
 
     async def call(
         self,
@@ -132,50 +132,6 @@ class CallPipeline:
         request = (RunCall if keyed.tool == RUN else CallRequest).model_validate(keyed.request)
         return await self.call(caller, keyed.tool, request, keyed.key, on_progress, wait=wait)
 
-    async def prepare_test(self, caller: Caller, draft: Version, given: dict[str, Any]) -> Call:
-        """The first half of a manifest's test: raises if a call would refuse these arguments."""
-        request, runner = CallRequest(arguments=given), self._runners[draft.runner]
-        call = Call(self._blob_writer, self._gate, replace(caller, bind={}), draft, runner, request)
-        call.hidden_modules = await self._check_dependencies(draft)
-        await arguments.resolve(call, self._database)
-        await cpu_limit.inline_or_thread(arguments.validate, call)
-        return call
-
-    def why_untestable(self, version: Version, given: dict[str, Any]) -> str | None:
-        """A test has no approval, grant, setting or input file. Says which this call would need."""
-        contract, acts = version.contract, self._runners[version.runner].traits.acts_at_once
-        if acts and not contract.states_mode:
-            return "it is trusted and states no mode"
-        if acts and (mode := contract.rules_for(given.get("action")).mode) != "read_only":
-            return f"a trusted {mode} tool runs only after an approval"
-        if contract.connections:
-            return f"it needs the connection {', '.join(contract.connections)}"
-        if contract.uses:
-            return f"it calls the tool {', '.join(contract.uses)}"
-        if contract.settings and (needed := contract.settings["required"]):
-            return f"it needs the setting {', '.join(needed)}"
-        if files := [name for name in contract.path_params if given.get(name) is not None]:
-            return f"it needs a file for {', '.join(files)}"
-        return None
-
-    async def run_test(self, call: Call, draft: Hooks) -> Outcome:
-        """The second half: run it and check its result. The submit's entry is its record."""
-        assert self.why_untestable(call.version, call.sent.arguments) is None
-        call.outcome = await call.runner.run(replace(call.job(), hooks=draft, max_json=0))
-        with suppress(ToolcellError):  # it is the outcome's error too
-            await cpu_limit.inline_or_thread(_checked_result, call)
-        return call.outcome
-
-    def _new_inner_call(self, outer: Call, version: Version) -> Call:
-        """It acts as an agent, so that whoever calls an agent's code lends it nothing."""
-        caller, runner = outer.caller.as_agent(), self._runners[version.runner]
-        return Call(
-            self._blob_writer, self._gate, caller, version, runner, _NO_REQUEST, None, outer
-        )
-
-    async def _attend_inner(self, call: Call) -> EncodedReply:
-        return await self.running.attend(call, self._attend(call, None), None)
-
     async def _attend(self, call: Call, keyed: KeyedRequest | None) -> EncodedReply:
         """However the steps end, the record gets an entry."""
         with self._gate.attending(call.id):
@@ -218,7 +174,8 @@ class CallPipeline:
         if version.program.calls_tools and call.runner.traits.watched:
             call.static_values, call.loan = static_values(call, values, rules), Loan()
         if call.sent.dry_run:
-            return await self._dry_run(call, rules.mode, described)
+            would = await self._executor.dry_run(call, rules.mode, described)
+            return await self._recorder.dry_run(call, would)
         if call.run:  # it is a write only if it reaches one
             call.effects.allow(Action(keyed, version, rules.mode, described) if keyed else None)
             writes = False
@@ -232,58 +189,27 @@ class CallPipeline:
             call.effects.allow(Action(keyed, version, rules.mode, described))
 
         if not writes:
-            await self._run(call)
+            await self._executor.run(call)
         elif grants or call.loan:  # the jailed tool can only read until it reaches a write
             await call.effects.check_not_waiting()
-            await self._run(call)
+            await self._executor.run(call)
         else:
-            await call.effects.run_tool(partial(self._run, call), call.runner.traits)
+            await call.effects.run_tool(partial(self._executor.run, call), call.runner.traits)
 
-        result = await cpu_limit.inline_or_thread(_checked_result, call)
+        result = await cpu_limit.inline_or_thread(checked_result, call)
         if writes:
             await call.effects.claim_unused()
         return await self._recorder.success(call, result)
 
-    async def _run(self, call: Call) -> Outcome:
-        if call.started and not call.started.done():
-            call.started.set_result(None)
-        if not call.runner.traits.watched:  # nothing sees which files it opens, so all count
-            for file in call.version.files[1:]:
-                call.draw_on(file.id, file.labels)
-        inner = InnerRequests(self._for_inner_calls, call) if call.loan else None
-        call.on_inner_request = inner.answer if inner else None
-        try:
-            call.outcome = outcome = await call.settings.run(call.runner, call.job())
-        finally:
-            if inner:
-                call.on_inner_request = None  # or a cycle would keep the call in memory
-                await inner.close()
-        error = outcome.error
-        if call.run and outcome.folder.listed:
-            call.labels = labels.join(call.labels, *await call.run.labels_of_names())
-        if call.run and error:
-            await call.run.explain(error)
-        if error and is_own_violation(error) and error.details["kind"] == "egress":
-            offers = await self._connections.offered(call.caller)
-            error.message += egress_advice(offers, call.version)
-        return outcome
+    def _new_inner_call(self, outer: Call, version: Version) -> Call:
+        """It acts as an agent, so that whoever calls an agent's code lends it nothing."""
+        caller, runner = outer.caller.as_agent(), self._runners[version.runner]
+        return Call(
+            self._blob_writer, self._gate, caller, version, runner, _NO_REQUEST, None, outer
+        )
 
-    async def _dry_run(
-        self, call: Call, mode: str, described: list[dict[str, Any]]
-    ) -> EncodedReply:
-        would: dict[str, Any] = {
-            "runner": call.version.runner,
-            "mode": mode,
-            "needs_approval": mode != "read_only",
-            # Without their values, which for bindings and references are not the caller's to see.
-            "arguments": [{k: v for k, v in each.items() if k != "value"} for each in described],
-        }
-        if call.on_request:  # only running it, up to its first request, shows what that would be
-            error = (await self._run(call)).error
-            if error and not isinstance(error, DryRunEnded):
-                raise error
-            would["request"] = error.details if error else None
-        return await self._recorder.dry_run(call, would)
+    async def _attend_inner(self, call: Call) -> EncodedReply:
+        return await self.running.attend(call, self._attend(call, None), None)
 
 
 def _keyed(caller: Caller, key: str, name: str, request: CallRequest) -> KeyedRequest:
@@ -291,13 +217,3 @@ def _keyed(caller: Caller, key: str, name: str, request: CallRequest) -> KeyedRe
         message = "An Idempotency-Key is 1 to 255 printable ASCII characters."
         raise ToolcellError("invalid_request", message)
     return KeyedRequest(caller, key, name, dict(request))
-
-
-def _checked_result(call: Call) -> bytes:
-    outcome = call.outcome
-    if outcome.error is None:
-        try:
-            return call.version.validator.result(outcome.result)
-        except ToolcellError as error:
-            outcome.error = error
-    raise outcome.error

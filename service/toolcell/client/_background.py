@@ -6,18 +6,15 @@ from typing import Any, Final, Literal
 
 from msgspec import convert
 
-from ._channel import Channel, OnProgress, route
+from ._channel import OnProgress, route
 from ._errors import StillRunning
 from ._models import Reply, Running
+from ._requests import LONG_POLL_SECONDS, Requests
 
-LONG_POLL_SECONDS: Final = 30
 _STREAM_SECONDS: Final = 3600  # a stream is never silent for long, so no proxy closes it
 
 
-class BackgroundOperations:
-    def __init__(self, channel: Channel) -> None:
-        self._channel = channel
-
+class BackgroundOperations(Requests):
     async def start_approved(self, approval_id: str) -> Running | Reply:
         """`resume`, in the background."""
         return await self._start(route("/approvals/{}/resume", approval_id))

@@ -46,13 +46,13 @@ async def _run_test(
     try:
         if not isinstance(test.input, dict):
             raise ToolcellError("invalid_input", "Arguments are an object.")
-        call = await calls.prepare_test(draft.caller, version, test.input)
+        call = await calls.tests.prepare(draft.caller, version, test.input)
     except ToolcellError as error:
         if test.kind == "valid":
             raise _failed(test, "its input does not fit the parameters", error) from error
         return True, "the schema refused its input"
 
-    reason = calls.why_untestable(version, test.input)
+    reason = calls.tests.why_untestable(version, test.input)
     if test.name == MADE_UP and test.input == sample_arguments(version.contract.input_schema):
         reason = reason or "its input is not a real example"
     if reason and test.kind == "invalid":
@@ -60,7 +60,7 @@ async def _run_test(
     if reason:
         return False, reason
 
-    draft.outcome = outcome = await calls.run_test(call, draft)
+    draft.outcome = outcome = await calls.tests.run(call, draft)
     failure = outcome.error
     if failure and failure.code == "jail_violation":
         failure.details["test"] = test.name[:200]

@@ -1,0 +1,69 @@
+"""The pipeline's middle: handing a call to its runner, and checking what comes back."""
+
+from typing import Any
+
+from toolcell.calls.call import Call
+from toolcell.calls.connection_requests import DryRunEnded, egress_advice
+from toolcell.calls.inner.requests import InnerRequests, Pipeline
+from toolcell.calls.recording import is_own_violation
+from toolcell.connections.registry import Connections
+from toolcell.errors import ToolcellError
+from toolcell.provenance import labels
+from toolcell.runners.job import Outcome
+
+
+class Executor:
+    def __init__(self, connections: Connections, for_inner_calls: Pipeline) -> None:
+        self._connections, self._for_inner_calls = connections, for_inner_calls
+
+    async def run(self, call: Call) -> Outcome:
+        if call.started and not call.started.done():
+            call.started.set_result(None)
+        if not call.runner.traits.watched:  # nothing sees which files it opens, so all count
+            for file in call.version.files[1:]:
+                call.draw_on(file.id, file.labels)
+        inner = InnerRequests(self._for_inner_calls, call) if call.loan else None
+        call.on_inner_request = inner.answer if inner else None
+        try:
+            call.outcome = outcome = await call.settings.run(call.runner, call.job())
+        finally:
+            if inner:
+                call.on_inner_request = None  # or a cycle would keep the call in memory
+                await inner.close()
+        error = outcome.error
+        if call.run and outcome.folder.listed:
+            call.labels = labels.join(call.labels, *await call.run.labels_of_names())
+        if call.run and error:
+            await call.run.explain(error)
+        if error and is_own_violation(error) and error.details["kind"] == "egress":
+            offers = await self._connections.offered(call.caller)
+            error.message += egress_advice(offers, call.version)
+        return outcome
+
+    async def dry_run(
+        self, call: Call, mode: str, described: list[dict[str, Any]]
+    ) -> dict[str, Any]:
+        """What the call would do."""
+        would: dict[str, Any] = {
+            "runner": call.version.runner,
+            "mode": mode,
+            "needs_approval": mode != "read_only",
+            # Without their values, which for bindings and references are not the caller's to see.
+            "arguments": [{k: v for k, v in each.items() if k != "value"} for each in described],
+        }
+        if call.on_request:  # only running it, up to its first request, shows what that would be
+            error = (await self.run(call)).error
+            if error and not isinstance(error, DryRunEnded):
+                raise error
+            would["request"] = error.details if error else None
+        return would
+
+
+def checked_result(call: Call) -> bytes:
+    outcome = call.outcome
+    if outcome.error is None:
+        try:
+            return call.version.validator.result(outcome.result)
+        except ToolcellError as error:
+            outcome.error = error
+    raise outcome.error
