@@ -34,8 +34,9 @@ FAILURE = 20  # head: "code", "message", "details", "trace"
 SETUP = 32  # to the warden, once; head: "limits", "syscalls", "probes", "preload", "hidden_modules"
 READY = 33  # answers SETUP
 # START head: "timeout_ms", "files" (path -> size), "keep" (whether to return what the tool
-# writes), "warm_fork" (whether the next fork should warm up while it waits), "folder" (whether to
-# report what a run does to its folder: END's "folder" then has "written", "removed" and "listed").
+# writes), "warm_fork" (whether the next fork should warm up while it waits), "folder" (only for a
+# run: when each file of its folder was written, in ms and in the order of "files"). END's "folder"
+# then has "listed", "written" (how many of the first outputs) and "removed" (places in that order).
 START = 34  # to the warden, just before a JOB
 STOP = 35  # to the warden: end the running job
 FETCH = 36  # from the warden; head: "path" of a file that the tool opened; CHUNKs answer it

@@ -1,5 +1,7 @@
 """The folder in which a caller's runs work."""
 
+from datetime import datetime
+
 import pytest
 from sqlalchemy import select, update
 
@@ -49,6 +51,24 @@ def test_files_that_a_run_makes_changes_renames_and_removes(agent):
 def test_a_name_that_cannot_be_laid_out_again_does_not_spoil_the_folder(agent):
     assert "too long" in ok(agent.run("open(b'\\xff' * 200, 'w').close()"))["warnings"][0]
     assert ok(agent.run("import os\nos.listdir()"))["result"] == []
+
+
+def test_more_names_than_a_frame_holds(agent):
+    code = """
+        import os
+        os.makedirs(deep := "/".join(["é" * 100] * 4))
+        for number in range(500): open(f"{deep}/{number}", "w").close()
+    """
+    assert len(ok(agent.run(code))["files"]) == 500
+    ok(agent.run("import shutil\nshutil.rmtree('é' * 100)"))
+    assert contents(agent) == {}
+
+
+def test_a_file_has_the_time_at_which_it_was_stored(agent):
+    stored = datetime.fromisoformat(agent.upload("a", b"1")["created_at"]).timestamp()
+    code = "from os.path import getmtime\ngetmtime('a'), open('a').close(), getmtime('a')"
+    before, _, after = ok(agent.run(code))["result"]
+    assert before == after == pytest.approx(stored, abs=0.001)
 
 
 def test_a_failed_run_changes_nothing(agent):

@@ -55,8 +55,8 @@ class CallMonitor:
     def run(self, start: dict[str, Any], job: bytes) -> bool:
         """Run the job and reply. Returns whether the cell may serve another."""
         abort: CallAborted | None = None
-        self._files.make_placeholders(start["files"])
-        if start.get("folder"):
+        self._files.make_placeholders(start["files"], start.get("folder") or [])
+        if start.get("folder") is not None:
             self._folder = {}
         self._relay.send(job)
         self._cell.forks.request_fork(warm_fork=start["warm_fork"])
@@ -185,7 +185,7 @@ class CallMonitor:
         try:
             if self._folder is not None:  # first, so that its files keep their names
                 found.collect([layout.FOLDER], ())
-                self._folder.update(written=[*found.paths])
+                self._folder.update(written=len(found.paths))
                 self._folder.update(removed=self._files.removed_from_folder())
                 folders = [each for each in folders if each != layout.FOLDER]
             found.collect(folders, inputs)

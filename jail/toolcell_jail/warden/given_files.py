@@ -34,12 +34,15 @@ class GivenFiles:
         self._digests: dict[str, str] = {}  # of the files that were fetched
         self._writer: int | None = None
 
-    def make_placeholders(self, sizes: dict[str, int]) -> None:
+    def make_placeholders(self, sizes: dict[str, int], folder_times: list[int]) -> None:
+        times = iter(folder_times)
         for path, size in sizes.items():
             _, top, relative = path.split("/", 2)
             self._make_parent(path, relative)
             fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o644)
             os.ftruncate(fd, size)
+            if path.startswith(_IN_FOLDER):
+                os.utime(fd, ns=(next(times) * 1_000_000,) * 2)
             self.placed[path] = os.fstat(fd)
             os.close(fd)
             self._unread.add(path)
@@ -73,9 +76,10 @@ class GivenFiles:
             self.folder_listed = True
         return self.unread(path)
 
-    def removed_from_folder(self) -> list[str]:
-        gone = (path for path in self.placed if path.startswith(_IN_FOLDER) and not _is_file(path))
-        return [path.removeprefix(_IN_FOLDER) for path in gone]
+    def removed_from_folder(self) -> list[int]:
+        """By their places, since thousands of names would not fit in a frame."""
+        given = (path for path in self.placed if path.startswith(_IN_FOLDER))
+        return [place for place, path in enumerate(given) if not _is_file(path)]
 
     def is_as_given(self, path: str) -> bool:
         if path in self.links:
@@ -110,6 +114,9 @@ class GivenFiles:
                 self._writer = self._open_placeholder(path)
             self._write(self._writer, chunk)
             return
+        if self._writer is not None and path.startswith(_IN_FOLDER):
+            with contextlib.suppress(OSError):  # it may be /dev/null
+                os.utime(self._writer, ns=(self.placed[path].st_mtime_ns,) * 2)
         self.close()
         self._unread.remove(path)
         self._digests[path] = digest

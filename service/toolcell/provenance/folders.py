@@ -34,7 +34,7 @@ _SAME_FOLDER: Final = (folders.c.workspace == folder_files.c.workspace) & (
     folders.c.owner == folder_files.c.owner
 )
 _LISTING: Final = (
-    select(files.c.id, files.c.path, files.c.size, files.c.digest)
+    select(files.c.id, files.c.path, files.c.size, files.c.digest, files.c.created_at)
     .join_from(folder_files, files, files.c.id == folder_files.c.file_id)
     .where(folder_files.c.workspace == bindparam("workspace"))
     .where(folder_files.c.owner == bindparam("owner"), folder_files.c.path.is_not(None))
@@ -46,6 +46,7 @@ class Listed(NamedTuple):
     path: str
     size: int
     digest: str
+    created_at: int
 
 
 @dataclass(frozen=True, slots=True)

@@ -25,6 +25,7 @@ class JobFile:
     path: str  # relative; for an input, just its name
     size: int
     digest: str = ""  # tells whether a job that opened it for writing has changed it
+    written_at: int = 0  # of a file in a run's folder
 
 
 @dataclass(frozen=True, slots=True)

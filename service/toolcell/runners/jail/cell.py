@@ -119,6 +119,7 @@ class _JobRun:
         if job.folder:
             self._files |= {f"{layout.FOLDER}/{file.path}": file for file in job.folder}
         self._deadline = asyncio.get_running_loop().time() + job.timeout_ms / 1000
+        self._outputs: list[str] = []
         self._stopped_by: ToolcellError | None = None
         self.requests = OpenRequests(stream, exchange.accept, self._stop)
         self.heard = False
@@ -155,7 +156,7 @@ class _JobRun:
                 "files": sizes,
                 "keep": job.do == "call",
                 "warm_fork": warm_fork,
-                "folder": job.folder is not None,
+                "folder": job.folder and [file.written_at for file in job.folder],
             }
         )
         return protocol.PREFIX.pack(protocol.START, len(head), 0) + head
@@ -168,6 +169,7 @@ class _JobRun:
         if kind == protocol.FETCH:
             await self._send_file(self._files.get(head["path"]))
         elif kind == protocol.OUTPUT:
+            self._outputs.append(head["path"])
             await self._job.hooks.keep(head["path"], self._receive_file())
         elif kind == protocol.REQUEST:
             if not self._stopped_by:  # which another request may have done by now
@@ -217,6 +219,10 @@ class _JobRun:
         outcome.logs_cut = report.get("logs_cut", False)
         outcome.probes = report.get("probes", [])
         outcome.warnings += report.get("warnings", ())
-        if "folder" in report:
-            outcome.folder = FolderUse(**report["folder"])
+        if use := report.get("folder"):
+            given = self._job.folder or ()
+            removed = [given[place].path for place in use.get("removed", ())]
+            outcome.folder = FolderUse(
+                self._outputs[: use.get("written", 0)], removed, "listed" in use
+            )
         return outcome
