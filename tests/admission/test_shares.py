@@ -45,6 +45,15 @@ async def test_a_caller_rests_after_heavy_work_only_beside_others(door):
 
 
 @with_admission
+async def test_callers_who_take_turns_never_rest(door):
+    for caller in (A, B) * 3:
+        ticket = await door.admit(caller)
+        ticket.charge(5)
+        assert ticket.lane.rest() == 0
+        ticket.release()
+
+
+@with_admission
 async def test_time_in_a_requests_tasks_and_threads_is_charged_to_it(door):
     def burn():
         until = time.thread_time() + 0.05

@@ -31,7 +31,7 @@ def modules_of(requirements):
     """By file, since several distributions can share a namespace such as `opentelemetry`."""
     declared = {canonicalize_name(Requirement(each).name) for each in requirements}
     return {
-        ".".join(file.parts).removesuffix(".py").removesuffix(".__init__")
+        ".".join([*file.parts[:-1], file.name.partition(".")[0]]).removesuffix(".__init__")
         for distribution in distributions()
         if canonicalize_name(distribution.name) in declared
         for file in distribution.files

@@ -1,12 +1,13 @@
 """Sharing the service's own time: each caller's requests start in a lane of their own.
 
 Python does one thing at a time, and cannot interrupt a large parse. So time is shared after the
-fact. While other callers are active, a caller rests after its work, in proportion to that work.
+fact. While it competes with others, a caller rests after its work, in proportion to that work.
 """
 
 import asyncio
 import ctypes
 import gc
+import math
 import os
 import time
 from collections.abc import AsyncIterator
@@ -23,7 +24,9 @@ from toolcell.admission.rate import RateLimit
 from toolcell.caller import Caller
 from toolcell.errors import ToolcellError
 
-ACTIVE_SECONDS: Final = 5  # how long after a request its caller counts as active
+COMPETING_SECONDS: Final = (
+    5  # how long after their requests overlap two callers still count as competing
+)
 HEAVY_SECONDS: Final = 0.002  # of the service's time; a plain call takes a fifth of this
 LIGHT_SHARE: Final = 1 / 2  # of the service's time, for one caller beside others
 HEAVY_SHARE: Final = 1 / 5
@@ -75,9 +78,12 @@ class Admission:
         return ticket
 
     def has_others(self, lane: "Lane") -> bool:
+        """Whether another caller has lately started a request while this one had some open."""
         latest, before = self._active
-        other, seen_at = before if latest[0] is lane else latest
-        return other is not None and time.monotonic() - seen_at < ACTIVE_SECONDS
+        _, started_at = before if latest[0] is lane else latest
+        if lane.open and started_at > lane.open_since:
+            lane.overlapped_at = started_at
+        return time.monotonic() - lane.overlapped_at < COMPETING_SECONDS
 
     @asynccontextmanager
     async def queueing(self) -> AsyncIterator[None]:
@@ -96,7 +102,8 @@ class Lane:
         self.heavy_work = asyncio.Lock()
         self.open = self.waiting = self.unread = 0
         self.starting: list[Ticket] = []
-        self.rested_at = 0.0
+        self.rested_at = self.open_since = 0.0
+        self.overlapped_at = -math.inf
         self.changed = asyncio.Event()
         self._first_in_line = asyncio.Lock()
 
@@ -145,6 +152,8 @@ class Ticket:
         self.started_at = self._seconds = 0.0
         self._weight = weight
         self.holding = Holding(lane.share)
+        if not lane.open:
+            lane.open_since = time.monotonic()
         lane.open += weight
 
     def part(self) -> "Ticket":

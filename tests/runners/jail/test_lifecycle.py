@@ -87,7 +87,7 @@ from support.server import eventually
 with opened("bubblewrap", Path(sys.argv[1])) as jail:
     assert violation(jail.call("open('/etc/passwd')")) == ("folder_escape", "/etc/passwd")
     assert jail.value("return open('a').read()", files={"a": b"x"}) == "x"
-    assert jail.value("try: os.chmod('/tmp', 0)\\nexcept OSError as e: return e.errno") == 1
+    assert jail.value("os.chmod('/tmp', 0)\\nreturn os.stat('/tmp').st_mode & 0o700") == 0o700
     hooks = Hooks()
     spin = "os.fork(); os.write(3, bytes([17, *[0] * 8]))\\nwhile True: pass"
     jail.begin(jail.job(as_function(spin), hooks=hooks))
