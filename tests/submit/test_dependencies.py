@@ -71,6 +71,21 @@ def test_importing_pandas_is_enough_for_all_that_it_can_do_with_allowed_packages
     assert any(pin.startswith("tabulate==") for pin in tool["requirements"]) or not declares
 
 
+def test_an_inner_call_passes_a_large_frame_and_a_file_between_cells(agent):
+    agent.add("""
+        import pandas as pd, pathlib
+        def scale(table: pd.DataFrame, by: pathlib.Path) -> pd.DataFrame:
+            return table * int(by.read_text())
+    """)
+    code = """
+        import pandas as pd
+        open("by.txt", "w").write("2")
+        doubled = tools.scale(pd.DataFrame({"n": [1] * 200_000}, dtype="Int16"), "by.txt")
+        [str(doubled.n.dtype), doubled.n.sum()]
+    """
+    assert ok(agent.run(code, timeout_ms=60_000))["result"] == ["Int16", 400_000]
+
+
 @pytest.mark.parametrize("role", ["agent", "human"])
 def test_pandas_writes_with_openpyxl_unless_the_tool_names_xlsxwriter(user, role):
     author = user(role)

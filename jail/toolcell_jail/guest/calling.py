@@ -57,7 +57,9 @@ def call(
     positional = _take_positional(tool, plan["positional"], arguments) if plan["positional"] else ()
 
     value = tool.function(*positional, **arguments)
-    encoder = encoding.Encoder(head["max_result"], head.get("spill"))
+    spill = head.get("spill")
+    for_code = bool(spill and spill[1] == protocol.MAX_INNER_JSON)
+    encoder = encoding.Encoder(head["max_result"], spill, for_code=for_code)
     if hasattr(type(value), "__await__") or hasattr(type(value), "__aiter__"):
         import asyncio
 

@@ -8,6 +8,7 @@ import pytest
 from support import authors
 from support.cli import Shell
 from support.console import Console
+from support.scripts import children
 from support.server import ok, refused
 
 author = authors.author
@@ -220,7 +221,27 @@ df = tools.load({rows})
 """
     reply = run(agent, code)
     assert reply["result"] == ["DataFrame", rows, rows, [[1], 2 * rows - 2]]
-    assert reply["files"] == []
+    assert reply["files"] == ok(agent.get("/files"))["items"] == []
+
+
+def test_code_passes_a_small_frame_that_json_would_refuse_or_change(agent):
+    agent.add(
+        "import pandas as pd\ndef keep(table: pd.DataFrame) -> pd.DataFrame:\n    return table"
+    )
+    agent.add("def rows(table: list[dict]) -> int:\n    return len(table)")
+    code = """
+import pandas as pd
+nan, infinite = (pd.DataFrame({"ratio": [0.5, float(text)]}) for text in ("nan", "inf"))
+for frame in (nan, infinite, nan[["ratio", "ratio"]]):
+    pd.testing.assert_frame_equal(tools.keep(frame), frame)
+try:
+    tools.rows(infinite)
+except tools.ToolError as error:
+    print(error)
+"""
+    reply = run(agent, code)
+    assert reply["stdout"].startswith("invalid_input: rows: args[0][1].ratio: infinity has no JSON")
+    assert "warnings" not in reply
 
 
 @pytest.mark.parametrize("rows", [3, 20_000])
@@ -317,11 +338,12 @@ def test_an_inner_write_of_a_large_frame_is_approved_for_its_contents(agent, adm
     assert ok(send())["result"] == 40_000
 
 
-def test_a_frame_that_code_passes_on_unchanged_is_stored_once(agent):
+def test_a_frame_that_code_passes_on_unchanged_is_stored_once(agent, admin):
     agent.add(LOAD)
     agent.add(COUNT)
-    assert run(agent, "tools.count(tools.load(20_000))")["result"] == 20_000
-    assert len(ok(agent.get("/files"))["items"]) == 1
+    load, count = children(admin, run(agent, "tools.count(tools.load(20_000))"))
+    [stored] = load["detail"]["outputs"]
+    assert count["result"] == 20_000 and stored in count["detail"]["parents"]
 
 
 def test_a_signature_says_what_code_gets(agent):

@@ -148,8 +148,8 @@ def no_data(kind, length, *children):
     return pa.Array.from_buffers(kind, length, buffers, children=list(children) or None)
 
 
-def with_notes(old, new):
-    table = formats.storable(pd.DataFrame({"a": pd.array([1])}))
+def with_notes(old, new, dtype="Int64"):
+    table = formats.storable(pd.DataFrame({"a": [1, None]}, dtype=dtype))
     notes = table.schema.metadata[b"toolcell"].replace(old, new)
     return arrow_file(table.replace_schema_metadata({"toolcell": notes}))
 
@@ -173,7 +173,8 @@ FORGED = {
         pa.table({"a": pa.array([1], pa.timestamp("s", "dateutil//etc/hosts"))})
     ),
     "its note": lambda: with_notes(b"Int64", b"Sparse[int]"),
-    "would take more": lambda: with_notes(b"[0, 1, 1]", b"[0, 1000000000000, 1]"),
+    "that its note": lambda: with_notes(b'"object", null', b'"object", [0, 0]', object),
+    "would take more": lambda: with_notes(b"[0, 2, 1]", b"[0, 1000000000000, 1]"),
     "not an Arrow file": lambda: pickle.dumps(TABLE),
 }
 

@@ -85,6 +85,9 @@ def from_arrow(array: Any, note: Note, budget: Budget) -> Any:
     if form == "zoned" and pa.types.is_timestamp(kind):
         return array.to_pandas().array.copy()
     if form == "category":
+        if budget.as_objects and note[1][0] == "mixed":  # each row gets its own copy of a tuple
+            longest = max(map(len, array.dictionary.to_pylist()), default=0)
+            budget.spend(len(array) * longest * _PARSED_JSON)
         categories = as_index(from_arrow(array.dictionary, note[1], budget))
         codes = array.indices.fill_null(-1).to_numpy(writable=True, zero_copy_only=False)
         return pd.Categorical.from_codes(codes, categories, ordered=kind.ordered)
@@ -95,7 +98,9 @@ def from_arrow(array: Any, note: Note, budget: Budget) -> Any:
         left, right = (from_arrow(array.field(end), note[1], budget) for end in (0, 1))
         return pd.arrays.IntervalArray.from_arrays(left, right, closed=note[2])
     if form in ("object", "decimal", "mixed") and not pa.types.is_dictionary(kind):
-        return _objects(array, budget, form, untagged(note[1]))
+        gap = untagged(note[1])
+        if pd.isna(gap) is True:  # a large value could be repeated in every row at no cost
+            return _objects(array, budget, form, gap)
     raise BadFile("a column is not of the type that its note says")
 
 

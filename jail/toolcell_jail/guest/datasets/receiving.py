@@ -10,9 +10,10 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
+from toolcell_jail import protocol
 from toolcell_jail.guest.arguments.convert import format_path
 from toolcell_jail.guest.datasets import formats, kinds
-from toolcell_jail.guest.datasets.sending import place_of
+from toolcell_jail.guest.datasets.sending import least_json_values, place_of
 from toolcell_jail.guest.failures import Refusal
 from toolcell_jail.guest.results.encoding import plain_form
 
@@ -64,7 +65,8 @@ class Dataset:
 
     def _agrees(self, value: Any) -> bool:
         if not self.large:
-            return bool(plain_form(value) == self.shown)
+            fits = least_json_values(value) <= protocol.MAX_JSON_VALUES
+            return fits and bool(plain_form(value) == self.shown)
         actual = kinds.preview(value, plain_form)
         # Not the names of dtypes, which differ between versions of a library.
         same_names = list(actual.get("dtypes", ())) == list(self.shown.get("dtypes", ()))

@@ -51,6 +51,12 @@ class Datasets:
         self._small.append((path, _snapshot(value)))
         return None
 
+    def without_json(self, path: Path, plain: Plain) -> Any:
+        """The stand-in for the dataset that was just added, which has no JSON form after all."""
+        if not self._small or self._small[-1][0] != path:
+            return None
+        return self.by_reference(*self._small.pop(), plain)
+
     def shrink(self, whole: Any, plain: Plain) -> Any:
         """For JSON that has turned out too large: the same, with every dataset by reference."""
         root = [whole]

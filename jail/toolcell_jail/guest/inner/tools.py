@@ -104,7 +104,8 @@ class Function:
         return self._decode(response, result)
 
     def _encoder(self, max_json: int) -> Encoder:
-        return Encoder(self._job["max_result"], (layout.SPILL, max_json), root="")
+        for_code = max_json == protocol.MAX_INNER_JSON
+        return Encoder(self._job["max_result"], (layout.SPILL, max_json), "", for_code)
 
     def _encode(self, encoder: Encoder, given: dict[str, Any], head: protocol.Head) -> bytes:
         """Arguments take the forms that results do."""

@@ -4,6 +4,7 @@ import json
 import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping, MappingView, Sequence, Set
+from contextlib import suppress
 from enum import Enum
 from typing import Any
 
@@ -36,8 +37,11 @@ Spill = tuple[str, int]  # the arguments of `Datasets`
 
 
 class Encoder:
-    def __init__(self, limit: int, spill: Spill | None = None, root: str = "result") -> None:
-        """Without `spill`, a dataset is only its JSON."""
+    def __init__(
+        self, limit: int, spill: Spill | None = None, root: str = "result", for_code: bool = False
+    ) -> None:
+        """Without `spill`, a dataset is only its JSON. `for_code`: the dataset itself is wanted."""
+        self._for_code = for_code
         self.limit = limit
         self._spill = spill
         self._datasets: Datasets | None = None
@@ -104,7 +108,8 @@ class Encoder:
 
     def _note_missing(self) -> None:
         self._missing += 1
-        self._first_missing = self._first_missing or format_path(self.path)
+        if self._missing == 1:
+            self._first_missing = format_path(self.path)
 
     def plain(self, value: Any) -> Any:
         """The value as lists, dicts, text, finite numbers, booleans and None."""
@@ -192,7 +197,21 @@ class Encoder:
             stand_in = None
         if stand_in is not None:
             return stand_in
-        return self._only_json(dataframes.simplify(value, self.key))
+        missing, depth, parents = self._missing, len(self.path), len(self._parents)
+        try:
+            return self._only_json(dataframes.simplify(value, self.key))
+        except (Refusal, NoJsonForm):  # as with infinity, or a repeated label
+            if self._for_code:
+                with suppress(CannotStore):
+                    if (
+                        stand_in := datasets.without_json(self.path[self._root : depth], plain_form)
+                    ) is not None:
+                        del self.path[depth:], self._parents[parents:]
+                        return stand_in
+            raise
+        finally:
+            if self._for_code:  # its copy keeps each NaN
+                self._missing = missing
 
     def _only_json(self, value: Any) -> Any:
         """For what is inside a dataset, or at a path that only pydantic knows."""

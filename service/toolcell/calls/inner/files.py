@@ -1,7 +1,8 @@
 """The files that pass between a call's code and its inner calls. Each has a row, like any other."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterable, Mapping
+from collections.abc import AsyncIterator, Mapping
+from contextlib import suppress
 from typing import Final
 
 import msgspec
@@ -39,7 +40,9 @@ class PassedFiles:
 
     def __init__(self, files: Files, outer: Call, most: int) -> None:
         self._files, self._outer, self._most = files, outer, most
+        self._caller = outer.caller.as_agent()
         self._known: dict[str, File] = {}
+        self._made: list[File] = []  # by the code or by its inner calls
         self._offers = 0
         self._upload: tuple[asyncio.Queue[bytes], asyncio.Task[File]] | None = None
         self._download: tuple[str, AsyncIterator[bytes]] | None = None
@@ -59,8 +62,9 @@ class PassedFiles:
     def by_path(self, ids: Mapping[str, str | None]) -> dict[str, File]:
         return {path: self._find(each) for path, each in ids.items() if each is not None}
 
-    def add_outputs(self, outputs: Iterable[File]) -> dict[str, str]:
+    def add_outputs(self, outputs: list[File]) -> dict[str, str]:
         """Let the code fetch these. Returns their ids by name."""
+        self._made += outputs
         ids = {file.path: file.id for file in outputs}
         if sum(len(ascii(name)) + 50 for name in ids) > _MOST_NAME_BYTES:
             message = "The tool wrote too many files for an inner call. Have it write an archive."
@@ -68,7 +72,18 @@ class PassedFiles:
         self._known.update((file.id, file) for file in outputs)
         return ids
 
-    async def drop_upload(self) -> None:
+    async def close(self) -> None:
+        """Datasets that only passed through would fill the quota, and no reply names them."""
+        await self._drop_upload()
+        effects = self._outer.outermost.effects
+        if effects.claimed or effects.under_way:  # they show what a write was given
+            return
+        for file in self._made:
+            if DATASET_FILE.fullmatch(file.name):
+                with suppress(ToolcellError):
+                    await asyncio.to_thread(self._files.delete, self._caller, file.id)
+
+    async def _drop_upload(self) -> None:
         """If the code left one unfinished."""
         if self._upload:
             task, self._upload = self._upload[1], None
@@ -87,7 +102,7 @@ class PassedFiles:
         if self._offers > self._most:
             message = "The code passed too many files to inner calls. Put them in one archive."
             raise ToolcellError("resource_limit", message, {"limit": "output_files"})
-        await self.drop_upload()
+        await self._drop_upload()
         chunks: asyncio.Queue[bytes] = asyncio.Queue(1)
         task = asyncio.create_task(self._store(offer.name, chunks))
         admission.keep_until_done(task)
@@ -99,8 +114,9 @@ class PassedFiles:
             while chunk := await chunks.get():
                 yield chunk
 
-        caller = self._outer.caller.as_agent()
-        stored = await self._files.upload(caller, name, stream(), made_from=self._outer.drawn_on)
+        made_from = self._outer.drawn_on
+        stored = await self._files.upload(self._caller, name, stream(), made_from=made_from)
+        self._made.append(stored.file)
         return stored.file
 
     async def _put(self, chunk: bytes) -> Message:

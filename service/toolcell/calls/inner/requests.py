@@ -84,7 +84,7 @@ class InnerRequests:
 
     async def close(self) -> None:
         """Once the outer code has ended."""
-        await self._files.drop_upload()
+        await self._files.close()
         outcome = self._outer.outcome
         if (error := outcome.error) and error.details.get("type") == "ToolError":
             code = error.details.get("code")
