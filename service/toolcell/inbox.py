@@ -3,7 +3,7 @@
 from pydantic import Field
 
 from toolcell.caller import Caller
-from toolcell.gate.approvals import ApprovalStatus
+from toolcell.gate.views import ApprovalStatus
 from toolcell.models import Success
 from toolcell.service import Service
 from toolcell.submit.dependency_approval import DependencyView
@@ -11,7 +11,7 @@ from toolcell.tools.views import VersionSummary
 
 
 class Inbox(Success):
-    """The newest of each kind. An approver sees only approvals."""
+    """The oldest approvals, and the newest of each other kind. An approver sees only approvals."""
 
     approvals: list[ApprovalStatus]
     unknown_outcomes: list[ApprovalStatus] = Field(default_factory=list)
@@ -22,7 +22,7 @@ class Inbox(Success):
 
 
 def inbox(service: Service, caller: Caller, limit: int) -> Inbox:
-    approvals = service.approvals.page(caller, "pending", limit=limit).items
+    approvals = service.approvals.page(caller, "pending", limit=limit, oldest_first=True).items
     if "administer" not in caller.rights:
         return Inbox(approvals=approvals)
     return Inbox(

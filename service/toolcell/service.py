@@ -141,6 +141,7 @@ class Service:
             (0.5, self.webhook.deliver_due),
             (self.policy.record.checkpoint_seconds, _in_thread(self.audit.checkpoint)),
             (15, _in_thread(self.call_stats.catch_up)),
+            (30, _in_thread(self.tokens.save_last_use)),
             (600, _in_thread(self.retention.run)),
             (600, _in_thread(self.files.drop_ended_folders)),
             (600, _in_thread(self.jail.prune)),

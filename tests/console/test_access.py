@@ -12,6 +12,7 @@ WRITE = "def wipe() -> None: ..."
 OPEN_TO_APPROVERS = {
     *("/", "/pending", "/approvals", "/approvals/{subject}", "/approvals/{subject}/whole"),
     *("/approvals/{subject}/answer", "/sign-out", "/{anything:path}"),
+    *("/approvals/{subject}/progress", "/approvals/{subject}/download"),
 }
 ENDPOINTS = [each for module in site.MODULES for each in module.pages.endpoints if each.right]
 

@@ -20,7 +20,7 @@ def test_an_inner_write_is_approved_with_its_code_and_linked_to_its_outer_call(
     page.wait_for_load_state()
 
     page = tab(admin, f"/calls/{ok(agent.call('outer', key='k'))['call_id']}")
-    page.get_by_role("link", name="Inner call 1").click()
+    page.locator(".tree").get_by_role("link", name="send").click()
     expect(page.locator("h1")).to_contain_text("Call of send")
     page.get_by_role("link", name="The outer call").click()
     page.get_by_role("link", name="List all").click()

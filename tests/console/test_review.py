@@ -207,3 +207,50 @@ def test_lineage_shows_where_taint_enters_and_folds_a_crowd(tab, admin, human):
     expect(page.locator("#listed tr")).to_have_count(10)
     page.locator(".box.version").click()
     shows(page, "echo v1", "h1")
+
+
+def test_the_queue_is_worked_through_by_keyboard_and_follows_along(tab, approver, agent):
+    agent.add("def wipe(what: str) -> None: ...", mode="write")
+    first, second = (ask(agent, "wipe", {"what": each}, key=each) for each in ("disk", "tape"))
+    page = tab(approver, f"/approvals/{first}")
+    page.keyboard.type("rA bad idea")
+    page.context.clear_cookies()
+    page.keyboard.press("Escape")
+    page.keyboard.press("d")
+    page.get_by_label("Admin or approver token").fill(approver.token)
+    press(page, "Sign in")
+    expect(page.get_by_label("Reason")).to_have_value("A bad idea")
+    page.keyboard.press("d")
+    shows(page, "tape")
+    assert ok(approver.get(f"/admin/approvals/{first}"))["reason"] == "A bad idea"
+
+    ok(approver.post(f"/admin/approvals/{second}/approve"))
+    ok(agent.call("wipe", {"what": "tape"}, key="tape"))
+    shows(page, "succeeded", "h1")
+
+
+def test_a_picture_is_uploaded_and_shown_but_runs_and_fetches_nothing(tab, admin, agent):
+    tool = agent.add("""
+        from pathlib import Path
+        from typing import TypedDict
+        class Options(TypedDict):
+            name: str
+        def copy(file: Path, options: Options) -> None:
+            Path(options["name"]).write_bytes(file.read_bytes())
+    """)
+    with Listener() as listener:
+        url = f"http://127.0.0.1:{listener.server_port}/"
+        svg = f"""<svg xmlns="http://www.w3.org/2000/svg" width="70" height="9">
+            <image href="{url}" width="9" height="9"/><script>fetch("{url}")</script></svg>"""
+        page = tab(admin, f"/versions/{tool['id']}/run")
+        chosen = {"name": "in.svg", "mimeType": "image/svg+xml", "buffer": svg.encode()}
+        page.get_by_label("file", exact=True).set_input_files(chosen)
+        expect(page.get_by_label("Stored file")).not_to_be_empty()
+        page.get_by_label("name", exact=True).fill("chart.svg")
+        press(page, "Run")
+        follow(page, "See the record")
+        expect(page.get_by_alt_text("chart.svg")).to_have_js_property("naturalWidth", 70)
+        with page.expect_download() as saved:
+            page.get_by_role("link", name="Download").click()
+        assert saved.value.suggested_filename == "chart.svg"
+        assert listener.connections == 0

@@ -34,7 +34,7 @@ def test_a_token_is_shown_once_and_can_be_revoked(tab, admin):
 
 
 def test_an_allow_list_survives_being_edited(tab, admin, agent):
-    agent.add(ECHO)
+    agent.add("def echo(text): ...")
     odd = ["42", 42, " padded ", "", "a\nb", "zero\u200bwidth", '"quoted"', None, {"a": [1]}, "Zoë"]
     ok(admin.put("/admin/slots/echo.text", json={"allow": odd}))
     page = tab(admin, "/settings/slots")

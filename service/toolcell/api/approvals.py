@@ -2,7 +2,7 @@
 
 from toolcell.api.routing import CallerDep, Limit, ServiceDep, guarded_router
 from toolcell.enums import ApprovalState
-from toolcell.gate.approvals import ApprovalStatus, ApprovalView
+from toolcell.gate.views import ApprovalStatus, ApprovalView
 from toolcell.models import Page, Reason, Request
 
 router = guarded_router("approvals", "/admin/approvals")

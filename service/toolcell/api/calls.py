@@ -16,7 +16,7 @@ from toolcell.calls.background import BackgroundCall, Cancellation
 from toolcell.calls.progress import OnProgress, Progress
 from toolcell.calls.request import CallReply, CallRequest, Running, RunReply, RunRequest
 from toolcell.errors import ToolcellError
-from toolcell.gate.approvals import ApprovalStatus
+from toolcell.gate.views import ApprovalStatus
 from toolcell.models import EncodedReply, Page
 from toolcell.store.ids import DAY_MS
 from toolcell.tools.version import RUN

@@ -6,11 +6,12 @@ from typing import Any
 from fastapi import Response
 
 from toolcell.api.routing import CallerDep, Done, ServiceDep, guarded_router
-from toolcell.api.values import BYTES, as_download
+from toolcell.api.values import BYTES
 from toolcell.models import Page, Request
 from toolcell.packages.folder import Push
 from toolcell.packages.skills import SkillSummary, SkillView
 from toolcell.packages.views import PackageView
+from toolcell.provenance.files import as_download
 from toolcell.submit.manifest.export import export_manifest
 
 router = guarded_router("packages")

@@ -2,7 +2,6 @@
 
 import asyncio
 from typing import Literal
-from urllib.parse import quote
 
 from fastapi import Request
 from fastapi.responses import StreamingResponse
@@ -12,7 +11,7 @@ from toolcell.api.routing import CallerDep, Done, Limit, ServiceDep, guarded_rou
 from toolcell.api.uploads import read_upload
 from toolcell.auth.tokens import IssuedToken, NewSession
 from toolcell.caller import Caller
-from toolcell.provenance.files import FileView
+from toolcell.provenance.files import FileView, as_download
 from toolcell.provenance.folders import Folder
 from toolcell.provenance.values import ValueView
 from toolcell.service import Service
@@ -124,15 +123,6 @@ def open_session(service: ServiceDep, caller: CallerDep, session: NewSession) ->
 def end_session(service: ServiceDep, caller: CallerDep, session_id: str) -> Done:
     service.tokens.end_session(caller, session_id)
     return Done()
-
-
-def as_download(path: str) -> dict[str, str]:
-    """Headers that make a browser save a file, and never show it as a page."""
-    name = quote(path.rpartition("/")[2], safe="")
-    return {
-        "Content-Disposition": f"attachment; filename*=UTF-8''{name}",
-        "X-Content-Type-Options": "nosniff",
-    }
 
 
 def _folder(service: Service, caller: Caller, session: str) -> Folder:

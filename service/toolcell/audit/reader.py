@@ -78,6 +78,7 @@ class Entries:
         actor: str | None = None,
         outcome: str | None = None,
         containing: str | None = None,
+        partial_names: bool = False,
         after: str = "",
         limit: int = 100,
     ) -> Page[EntrySummary]:
@@ -89,6 +90,12 @@ class Entries:
         caller.require("administer")
         query = select(*_FACTS).where(entries.c.workspace == caller.workspace)
         is_rare = bool(outcome) and outcome != "ok"
+        tests = []
+        for column, name in ((entries.c.tool, tool), (entries.c.actor, actor)):
+            if name and partial_names:
+                tests.append(column.icontains(name, autoescape=True))
+        if partial_names:
+            tool = actor = None
         if tool:
             query = query.where(_equals(entries.c.tool, tool, indexed=not is_rare))
         if kind:
@@ -101,11 +108,17 @@ class Entries:
             query = query.where(entries.c.outcome == outcome)
         query = query.order_by(entries.c.id.desc())
         with self._database.read() as connection:
-            tests = [entries.c.actor == actor] if actor else []
+            tests += [entries.c.actor == actor] if actor else []
             tests += [_contains(connection, containing)] if containing else []
             if tests:
                 return _search(connection, query, and_(*tests), after, limit)
             return page_of(_summaries(connection, _before(query, after).limit(limit + 1)), limit)
+
+    def summaries(self, caller: Caller, ids: Collection[str]) -> list[EntrySummary]:
+        caller.require("administer")
+        query = select(*_FACTS).filter_by(workspace=caller.workspace).where(entries.c.id.in_(ids))
+        with self._database.read() as connection:
+            return _summaries(connection, query)
 
     def show_to_admin(self, caller: Caller, entry_id: str) -> EntryView:
         caller.require("administer")

@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Any
 
 from pydantic import Field
-from sqlalchemy import Connection, Row, insert, or_, select, update
+from sqlalchemy import Connection, Row, or_, select, update
 
 from toolcell import jsontext
 from toolcell.audit.writer import Entry, EntryKind, RecordWriter
@@ -14,7 +14,7 @@ from toolcell.caller import RIGHTS, Caller, Role
 from toolcell.errors import ToolcellError
 from toolcell.models import Name, Page, Request, SlotName, View, page_of
 from toolcell.policy import Policy
-from toolcell.store.database import invalidate
+from toolcell.store.database import invalidate, upsert
 from toolcell.store.ids import new_id, now_ms
 from toolcell.store.tables import tokens
 from toolcell.tools.slots import check_slot_names
@@ -45,6 +45,7 @@ class TokenView(View):
     created_at: datetime
     expires_at: datetime | None = None
     revoked_at: datetime | None = None
+    last_used_at: datetime | None = None
 
 
 class IssuedToken(TokenView):
@@ -59,6 +60,7 @@ class Tokens:
         self._record = record
         self._database = record.database
         self._sessions = policy.sessions
+        self._used_at: dict[str, int] = {}  # by token id; saved later, so a request needs no query
 
     async def authenticate(self, token: str) -> Caller:
         """The first step of every request; it also brings this process's cache up to date."""
@@ -68,11 +70,12 @@ class Tokens:
         """The caller behind a token that was presented earlier, if it is still good."""
         return await self._find("id", token_id)
 
-    def create(self, caller: Caller, new: NewToken) -> IssuedToken:
+    def create(self, caller: Caller, new: NewToken, token_id: str = "") -> IssuedToken:
+        """With a `token_id`, sending one form twice makes only one token."""
         caller.require("administer")
         seconds = new.expires_in_seconds
         expires_at = seconds and now_ms() + seconds * 1000
-        issued = self._issue(caller, "tok", new.role, new.name, expires_at)
+        issued = self._issue(caller, token_id or new_id("tok"), new.role, new.name, expires_at)
         if "submit trusted tools" in RIGHTS[new.role]:
             issued.warnings.append(SHELL_WARNING)
         return issued
@@ -88,7 +91,7 @@ class Tokens:
         expires_at = now_ms() + seconds * 1000
         expires_at = min(expires_at, caller.expires_at or expires_at)
         session = {"opened_by": caller.token_id, "bind": new.bind}
-        return self._issue(caller, "ses", "agent", caller.actor, expires_at, **session)
+        return self._issue(caller, new_id("ses"), "agent", caller.actor, expires_at, **session)
 
     def revoke(self, caller: Caller, token_id: str) -> None:
         """End a token and the sessions that it opened."""
@@ -126,6 +129,7 @@ class Tokens:
 
     def page(self, caller: Caller, after: str = "", limit: int = 100) -> Page[TokenView]:
         caller.require("administer")
+        self.save_last_use()
         query = select(tokens).where(
             tokens.c.workspace == caller.workspace,
             tokens.c.opened_by.is_(None),
@@ -135,10 +139,19 @@ class Tokens:
             rows = connection.execute(query.order_by(tokens.c.id).limit(limit + 1))
             return page_of([TokenView.model_validate(row) for row in rows], limit)
 
+    def save_last_use(self) -> None:
+        used, self._used_at = self._used_at, {}
+        if used:
+            with self._database.write() as connection:
+                for token_id, at in sorted(used.copy().items()):
+                    older = or_(tokens.c.last_used_at.is_(None), tokens.c.last_used_at < at)
+                    change = update(tokens).filter_by(id=token_id).where(older)
+                    connection.execute(change.values(last_used_at=at))
+
     def _issue(
         self,
         caller: Caller,
-        prefix: str,
+        token_id: str,
         role: Role,
         name: str,
         expires_at: int | None,
@@ -146,7 +159,7 @@ class Tokens:
     ) -> IssuedToken:
         token = f"tc_{secrets.token_urlsafe(32)}"
         row: dict[str, Any] = {
-            "id": new_id(prefix),
+            "id": token_id,
             "workspace": caller.workspace,
             "role": role,
             "name": name,
@@ -161,7 +174,9 @@ class Tokens:
         }
         with self._record.transaction() as transaction:
             stored = row | session | {"secret_digest": secret_digest(token)}
-            transaction.connection.execute(insert(tokens), stored)
+            if not upsert(transaction.connection, tokens, stored):
+                message = "That token was already made, and is shown only once."
+                raise ToolcellError("invalid_request", message, status=409)
             kind: EntryKind = "session" if session else "token"
             bound = len(jsontext.dumps(session.get("bind")))
             transaction.add(Entry(kind, caller.workspace, caller.actor, detail, kept_beside=bound))
@@ -179,6 +194,8 @@ class Tokens:
         caller = await self._database.cached(_cache_key(value), load)
         if caller.expires_at is not None and caller.expires_at <= now_ms():
             raise ToolcellError("unauthorized", "The token has expired.")
+        if not caller.session:
+            self._used_at[caller.token_id] = now_ms()
         return caller
 
 

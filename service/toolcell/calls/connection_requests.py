@@ -14,6 +14,7 @@ from toolcell.errors import ToolcellError
 from toolcell.policy import KB, MB
 from toolcell.provenance import labels
 from toolcell.schema import cpu_limit
+from toolcell.store.ids import now_ms
 from toolcell.tools.version import RUN, Version
 
 
@@ -110,6 +111,7 @@ class ConnectionRequests:
             "method": request.method,
             "path": url.partition(b"?")[0][:500].decode(),
             "status": None,
+            "at": now_ms(),
             "request_digest": jsontext.digest(url + b"\n" + request.body),
         }
         self._noted.append(note)
@@ -117,6 +119,7 @@ class ConnectionRequests:
         call.labels = labels.join(call.labels, labels.FLUID)
         response = await self._connections.send(granted.stored, request, patience)
         note |= {"status": response.status, "response_digest": jsontext.digest(response.body)}
+        note["duration_ms"] = now_ms() - note["at"]
         return response
 
     def _preview(self, request: CheckedRequest) -> dict[str, Any]:

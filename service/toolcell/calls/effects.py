@@ -37,6 +37,7 @@ class Effect:
         self.action = action
         self.state: State = "proposed"
         self.approval_id = ""
+        self._response_status: int | None = None
         self._gate = gate
         self._call_id = call_id
 
@@ -70,17 +71,17 @@ class Effect:
             raise
         except ToolcellError as error:
             if "status" in error.details:  # a response came, but cannot be used
-                self.state = "answered"
+                self.state, self._response_status = "answered", error.details["status"]
             else:
                 await self._give_back()
             raise
-        self.state = "answered"
+        self.state, self._response_status = "answered", response.status
         return response
 
     def finish(self, connection: Connection, reply: EncodedReply) -> None:
         """Keep the reply for repeats, in the transaction that records the call."""
         known = None if self.state == "in_doubt" else reply
-        self._gate.finish(connection, self.approval_id, self._call_id, known)
+        self._gate.finish(connection, self.approval_id, self._call_id, known, self._response_status)
 
     async def _give_back(self) -> None:
         await asyncio.to_thread(self._gate.give_back, self.approval_id)

@@ -5,12 +5,22 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+import httpx
 import sqlalchemy
 from pydantic import BaseModel, Field
 from sqlalchemy import select, update
 
 from toolcell.audit.writer import RecordWriter, Transaction
-from toolcell.connections.definition import Auth, Basic, Bearer, ConnectionSpec, Header, OAuth2
+from toolcell.connections.definition import (
+    Auth,
+    Basic,
+    Bearer,
+    ConnectionSpec,
+    Header,
+    NewConnection,
+    NoAuth,
+    OAuth2,
+)
 from toolcell.errors import ToolcellError
 from toolcell.store.database import invalidate
 from toolcell.store.keys import Keys
@@ -127,6 +137,45 @@ class Vault:
                 sql.execute(change.values(sealed_credential=self.seal(stored.credential)))
             if stored.credential.token != before.token:
                 invalidate(sql)
+
+
+def credential_for(new: NewConnection, old: Stored | None) -> Credential:
+    """What a connection holds once it is defined or edited."""
+    credential = _merged(new, old)
+    auth = credential.auth
+    if isinstance(auth, OAuth2) and not (auth.authorize_url or auth.client_secret):
+        raise ToolcellError("invalid_request", "Give `authorize_url`, `client_secret` or both.")
+    return credential
+
+
+def _merged(new: NewConnection, old: Stored | None) -> Credential:
+    if old is None or isinstance(old.credential.auth, NoAuth):
+        return Credential(auth=new.auth or NoAuth())
+    before, after = httpx.URL(old.definition.base_url), httpx.URL(new.base_url)
+    moved = (before.scheme, before.netloc) != (after.scheme, after.netloc)
+    auth = new.auth
+    if isinstance(auth, OAuth2) and isinstance(old.credential.auth, OAuth2):
+        auth = _with_stored_secret(auth, old.credential.auth, moved=moved)
+    if not moved and auth in (None, old.credential.auth):
+        return old.credential  # with its tokens, so that an edit costs no login
+    if auth is None:
+        message = "A stored credential does not follow a connection to another host. Give `auth`."
+        raise ToolcellError("invalid_request", message)
+    return Credential(auth=auth)
+
+
+def _with_stored_secret(new: OAuth2, old: OAuth2, *, moved: bool) -> OAuth2:
+    left_out = {"client_secret", "client_auth"} - new.model_fields_set
+    same_client = (new.token_url, new.client_id) == (old.token_url, old.client_id)
+    if same_client and not moved:
+        return new.model_copy(update=old.model_dump(include=left_out))
+    if old.client_secret and "client_secret" in left_out:
+        message = (
+            "A stored client secret does not follow a connection to another host, token URL or "
+            "client. Give the secret again, or remove it with null."
+        )
+        raise ToolcellError("invalid_request", message)
+    return new
 
 
 def _base64(text: str) -> str:

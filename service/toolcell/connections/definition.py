@@ -83,14 +83,9 @@ class OAuth2(Request):
     """Where an admin logs in, from the console. Without it the client's own credentials do."""
     client_id: Printable
     client_secret: Printable | None = Field(None, repr=False)
+    """Leave it out to keep the stored one, or give null to remove that."""
     client_auth: Literal["client_secret_basic", "client_secret_post"] = "client_secret_basic"
     scopes: list[Printable] = Field(default_factory=list, max_length=100)
-
-    @model_validator(mode="after")
-    def _can_get_a_token(self) -> Self:
-        if not (self.authorize_url or self.client_secret):
-            raise ValueError("give `authorize_url`, `client_secret` or both")
-        return self
 
 
 Auth = Annotated[NoAuth | Bearer | Header | Basic | OAuth2, Field(discriminator="type")]
@@ -153,7 +148,7 @@ class NewGrant(Request):
     @property
     def grantee(self) -> str:
         [(kind, name)] = self.model_dump(exclude={"writes", "owner"}, exclude_none=True).items()
-        return f"{kind}:{name}"
+        return f"{kind}:{name.removeprefix(f'{kind}:')}"
 
 
 class GrantView(View):
@@ -174,6 +169,15 @@ class Offer(View):
     writes: list[str]
 
 
+class OAuthView(View):
+    token_url: str
+    authorize_url: str | None
+    client_id: str
+    client_auth: str
+    scopes: list[str]
+    has_secret: bool
+
+
 class ConnectionView(Success):
     name: str
     base_url: str
@@ -184,6 +188,7 @@ class ConnectionView(Success):
     headers: list[str]
     auth: str
     """Only its type."""
+    oauth: OAuthView | None
     can_log_in: bool
     needs_login: bool
     updated_at: datetime

@@ -4,19 +4,18 @@ import asyncio
 from dataclasses import dataclass
 from typing import Any, Final
 
-import httpx
 import sqlalchemy
 from sqlalchemy import Row, delete, select
 
 from toolcell.audit.writer import Entry, RecordWriter, Transaction
 from toolcell.caller import Caller
-from toolcell.connections.credentials import Credential, Stored, Vault
+from toolcell.connections.credentials import Credential, Stored, Vault, credential_for
 from toolcell.connections.definition import (
     ConnectionView,
     GrantView,
     NewConnection,
     NewGrant,
-    NoAuth,
+    OAuth2,
     Offer,
 )
 from toolcell.connections.oauth import OAuth
@@ -60,15 +59,28 @@ class Connections:
             return _view(sql, self._vault.find(sql, caller.workspace, name))
 
     def define(
-        self, caller: Caller, name: str, new: NewConnection, *, replace: bool = True
+        self,
+        caller: Caller,
+        name: str,
+        new: NewConnection,
+        *,
+        replace: bool = True,
+        seen_at: int | None = None,
     ) -> ConnectionView:
-        """Create a connection, or replace one. Its grants stay."""
+        """Create a connection, or replace one. Its grants stay.
+
+        With `seen_at`, only if that is still the time of its last change.
+        """
         caller.require("administer")
         where = {"workspace": caller.workspace, "name": name}
         definition = new.model_dump(exclude={"auth"})
         with self._record.transaction() as transaction:
             old = self._vault.load(transaction.connection, lock=True, **where)
-            credential = _credential_for(new, old[0] if old and replace else None)
+            if seen_at is not None and not (old and old[0].updated_at == seen_at):
+                what = "changed" if old else "deleted"
+                message = f"{name} was {what} while you were editing it, so nothing was saved."
+                raise ToolcellError("invalid_request", message, status=409)
+            credential = credential_for(new, old[0] if old and replace else None)
             columns = {
                 "definition": definition,
                 "sealed_credential": self._vault.seal(credential),
@@ -200,19 +212,6 @@ def _check_owner(new: NewGrant, actual: str | None) -> None:
         raise ToolcellError("invalid_request", message)
 
 
-def _credential_for(new: NewConnection, old: Stored | None) -> Credential:
-    if old is None or isinstance(old.credential.auth, NoAuth):
-        return Credential(auth=new.auth or NoAuth())
-    before, after = httpx.URL(old.definition.base_url), httpx.URL(new.base_url)
-    moved = (before.scheme, before.netloc) != (after.scheme, after.netloc)
-    if not moved and new.auth in (None, old.credential.auth):
-        return old.credential  # with its tokens, so that an edit costs no login
-    if new.auth is None:
-        message = "A stored credential does not follow a connection to another host. Give `auth`."
-        raise ToolcellError("invalid_request", message)
-    return Credential(auth=new.auth)
-
-
 def _no_grant(name: str, grantee: str, known: list[str]) -> ToolcellError:
     if name in known:
         kind, _, who = grantee.partition(":")
@@ -243,12 +242,17 @@ def _offer(stored: Stored) -> Offer:
 def _view(sql: sqlalchemy.Connection, stored: Stored) -> ConnectionView:
     query = select(grants).filter_by(workspace=stored.workspace, connection=stored.name)
     rows = sql.execute(query.order_by(grants.c.grantee))
-    credential = stored.credential
+    credential, oauth = stored.credential, None
+    if isinstance(auth := credential.auth, OAuth2):
+        oauth = auth.model_dump(exclude={"client_secret"}) | {
+            "has_secret": bool(auth.client_secret)
+        }
     return ConnectionView.model_validate(
         dict(stored.definition)
         | {
             "name": stored.name,
             "auth": credential.auth.type,
+            "oauth": oauth,
             "can_log_in": credential.can_log_in,
             "needs_login": credential.can_log_in and credential.token is None,
             "updated_at": stored.updated_at,

@@ -9,7 +9,7 @@ from urllib.parse import quote
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
-from toolcell.console.text import Excerpt, as_editable, marked, spelt_out
+from toolcell.console.text import Excerpt, as_editable, marked, marked_prose, spelt_out
 
 ROOT: Final = "/console"
 _HERE: Final = Path(__file__).parent
@@ -23,7 +23,7 @@ _ATTEMPTS: Final = {
     "syscall": "Tried a forbidden system call",
 }
 _TONES: Final = {
-    "good": ("ok", "approved", "done", "allowed"),
+    "good": ("ok", "approved", "succeeded", "allowed"),
     "plain": ("dry_run", "expired", "cancelled", "running", "read_only"),
     "waiting": ("approval_required", "pending", "write"),
 }
@@ -55,7 +55,7 @@ def _duration(ms: float | None) -> str:
 
 
 def _size(count: int) -> str:
-    for unit, length in (("MB", 1 << 20), ("kB", 1 << 10)):
+    for unit, length in (("GB", 1 << 30), ("MB", 1 << 20), ("kB", 1 << 10)):
         if count >= length:
             return f"{count / length:.1f} {unit}"
     return f"{count} B"
@@ -79,6 +79,7 @@ templates.globals |= {
     "root": ROOT,
     "asset": lambda name: f"{ROOT}/static/{name}?v={_ASSETS_DIGEST}",
 }
+templates.tests["past"] = lambda at: at is not None and at <= datetime.now(UTC)
 templates.filters |= {
     "ago": _ago,
     "attempt": lambda kind: _ATTEMPTS.get(kind, "Tried to leave the jail"),
@@ -88,6 +89,7 @@ templates.filters |= {
     "editable": as_editable,
     "excerpt": Excerpt.of,
     "marked": marked,
+    "marked_prose": marked_prose,
     "segment": lambda text: quote(text, safe=""),
     "size": _size,
     "thousands": "{:,}".format,

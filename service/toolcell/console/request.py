@@ -53,6 +53,10 @@ class PageRequest:
         key = self.service.keys.derive("console forms")
         return hmac.new(key, self.secret.encode(errors="replace"), "sha256").hexdigest()
 
+    @cached_property
+    def disabled_packages(self) -> set[str]:
+        return self.service.packages.disabled(self.caller)
+
     @property
     def subject(self) -> str:
         """The id or name in the path."""
@@ -86,7 +90,11 @@ class PageRequest:
         try:
             return jsontext.loads(self.field(name).encode())
         except ValueError as error:
-            raise ToolcellError("invalid_request", f"{title} is not JSON: {error}.") from error
+            message = (
+                f'{title} is not JSON. Put text in double quotes, a list as ["a", "b"] and an '
+                'object as {"name": 1}.'
+            )
+            raise ToolcellError("invalid_request", message) from error
 
     def answer(self, yes: str, no: str) -> bool:
         """Which of a form's two buttons was pressed."""

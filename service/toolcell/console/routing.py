@@ -3,10 +3,10 @@
 import asyncio
 import hmac
 import inspect
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Final, TypeVar
-from urllib.parse import parse_qsl, urlencode
+from typing import Any, Final, TypeVar
+from urllib.parse import parse_qsl, urlencode, urlsplit
 
 from pydantic import ValidationError
 from starlette.requests import Request
@@ -16,7 +16,7 @@ from starlette.routing import Route, Router
 from toolcell.caller import Right
 from toolcell.console.rendering import ROOT
 from toolcell.console.request import PageRequest
-from toolcell.errors import ToolcellError, invalid_request
+from toolcell.errors import ToolcellError
 from toolcell.policy import MB
 from toolcell.service import Service
 
@@ -46,6 +46,7 @@ class _Endpoint:
     handler: Handler
     right: Right | None  # None where no sign-in is needed
     back: Handler | None
+    upload: bool = False  # the body is a file, and the form's token is in a header
 
 
 class Pages:
@@ -63,10 +64,20 @@ class Pages:
         """`back` is the form's own page, shown again with what was typed if that is refused."""
         return lambda handler: self._add(handler, "POST", path, right, back)
 
+    def upload(self, path: str) -> Callable[[H], H]:
+        return lambda handler: self._add(handler, "POST", path, "administer", None, upload=True)
+
     def _add(
-        self, handler: H, method: str, path: str, right: Right | None, back: Handler | None
+        self,
+        handler: H,
+        method: str,
+        path: str,
+        right: Right | None,
+        back: Handler | None,
+        *,
+        upload: bool = False,
     ) -> H:
-        self.endpoints.append(_Endpoint(method, path, handler, right, back))
+        self.endpoints.append(_Endpoint(method, path, handler, right, back, upload))
         return handler
 
 
@@ -109,7 +120,10 @@ async def _admit(request: PageRequest, endpoint: _Endpoint) -> None:
         limit = (
             request.service.policy.limits.request_mb * MB if endpoint.right else _SIGN_IN_FORM_BYTES
         )
-        request.form = await _read_form(request.http, limit)
+        if endpoint.upload:
+            request.form = {"csrf": request.http.headers.get("toolcell-csrf", "")}
+        else:
+            request.form = await _read_form(request.http, limit)
         signed = hmac.compare_digest(request.field("csrf").encode(), request.csrf.encode())
         if not _is_same_origin(request.http) or (endpoint.right and not signed):
             message = "That form did not come from this sign-in. Load the page again and retry."
@@ -122,7 +136,19 @@ async def _run(handler: Handler, request: PageRequest) -> Response:
         answer = handler(request) if is_async else await asyncio.to_thread(handler, request)
         return answer if isinstance(answer, Response) else await answer
     except ValidationError as error:
-        raise invalid_request(error.errors()) from error
+        message = " ".join(map(_in_words, error.errors()[:10]))
+        raise ToolcellError("invalid_request", message) from error
+
+
+def _in_words(problem: Mapping[str, Any]) -> str:
+    names = [step for step in problem["loc"] if isinstance(step, str)]
+    name = names[-1].replace("_", " ") if names else "value"
+    if problem["type"] == "missing" or problem["input"] in (None, ""):
+        return f"Fill in the {name}."
+    if problem["type"] == "string_pattern_mismatch":
+        return f"The {name} is too long, or has a character that is not allowed there."
+    said = problem["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+    return f"Check the {name}: {said}."
 
 
 def _is_same_origin(http: Request) -> bool:
@@ -154,6 +180,8 @@ def _to_sign_in(request: PageRequest) -> Response:
     path = http.scope["raw_path"].decode("latin-1").removeprefix(ROOT)
     query = http.scope["query_string"].decode("latin-1")
     wanted = f"{path}?{query}" if query else path
-    if http.method != "GET" or wanted == "/":
+    if http.method != "GET":  # back to the form, whose text the page's script has kept
+        wanted = urlsplit(http.headers.get("referer", "")).path.removeprefix(ROOT) or "/"
+    if wanted == "/":
         return request.redirect("/sign-in")
     return request.redirect("/sign-in?" + urlencode({"next": wanted}))

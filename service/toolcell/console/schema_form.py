@@ -9,6 +9,7 @@ from toolcell.schema.explain import annotation
 from toolcell.schema.tree import Subschema, alternatives, parameters_of
 
 _MOST_CHOICES: Final = 200
+_MOST_MEMBERS: Final = 30  # a larger or deeper object is typed as JSON
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,6 +23,7 @@ class Field:
     # Only ever a hint. Filled in, it would pass from the tool's author as the admin's own word.
     default: str
     choices: list[str]  # as JSON
+    members: list["Field"]  # of an object
 
 
 def fields_of(schema: dict[str, Any]) -> list[Field]:
@@ -34,10 +36,13 @@ def fields_of(schema: dict[str, Any]) -> list[Field]:
 
 def values_of(fields: list[Field], request: PageRequest) -> dict[str, Any]:
     """A field that was left empty is left out, unless it is text that must be given."""
-    values = {}
+    values: dict[str, Any] = {}
     for field in fields:
         typed = request.form.get(field.key, "")
-        if field.control == "text":
+        if field.members:
+            if field.required or any(request.field(each.key) for each in field.members):
+                values[field.name] = values_of(field.members, request)
+        elif field.control == "text":
             if typed or field.required:
                 values[field.name] = typed
         elif typed.strip():
@@ -45,7 +50,7 @@ def values_of(fields: list[Field], request: PageRequest) -> dict[str, Any]:
     return values
 
 
-def _field(key: str, name: str, part: Subschema, required: bool) -> Field:
+def _field(key: str, name: str, part: Subschema, required: bool, *, nested: bool = False) -> Field:
     # `X | None` gets the control for X, since an empty field is left out.
     options = [each for each in alternatives(part) if each.keywords.get("type") != "null"]
     schema = (options[0].keywords if len(options) == 1 else {}) | part.keywords
@@ -62,4 +67,14 @@ def _field(key: str, name: str, part: Subschema, required: bool) -> Field:
         control = "number"
     default = as_editable(schema["default"]) if "default" in schema else ""
     description = str(schema.get("description", ""))
-    return Field(key, name, control, annotation(part), required, description, default, choices)
+    members = []
+    if kind == "object" and len(options) == 1 and not nested:
+        parts, needed = options[0].children("properties"), schema.get("required", ())
+        if len(parts) <= _MOST_MEMBERS:
+            members = [
+                _field(f"{key}-{each.encode().hex()}", each, inner, each in needed, nested=True)
+                for each, inner in parts.items()
+            ]
+    return Field(
+        key, name, control, annotation(part), required, description, default, choices, members
+    )

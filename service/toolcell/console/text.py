@@ -1,10 +1,12 @@
 """Showing hostile text: none of it is markup, none is invisible, and none is cut unsaid."""
 
+import base64
 import json
 import re
 import unicodedata
 from dataclasses import dataclass
 from typing import Any, Final
+from urllib.parse import unquote, unquote_plus
 
 import msgspec
 from markupsafe import Markup, escape
@@ -17,6 +19,12 @@ _BLANK: Final = re.compile(
     "[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\ufffc"
     "\U0001d159\U000e0100-\U000e01ef]"
 )
+_PICTOGRAPH: Final = "[\u2190-\u2bff\U0001f000-\U0001faff]"
+# A Windows line ending, and what styles or joins emoji. One of these cannot hide a message.
+_HARMLESS: Final = re.compile(
+    f"(\r(?=\n)|(?<={_PICTOGRAPH})(?:\ufe0f?\u200d(?={_PICTOGRAPH})|\ufe0f)|\ufe0f(?=\u20e3))"
+)
+_JSON_ESCAPES: Final = re.compile(r"\\\\|(?:\\u[0-9a-fA-F]{4})+")
 _TASTE: Final = 1500
 _CHARACTERS_PER_LINE: Final = 80  # what a line costs of an excerpt's room, however short it is
 
@@ -31,6 +39,34 @@ def spelt_out(text: str) -> str:
 def marked(text: str) -> Markup:
     """Escaped, with a mark that the text itself cannot imitate for each hidden character."""
     return Markup(_BEYOND_ASCII.sub(_mark, str(escape(text))))
+
+
+def marked_prose(text: str) -> Markup:
+    """As `marked`, for text that is neither code nor a target."""
+    pieces = _HARMLESS.split(text)
+    return Markup().join(each if index % 2 else marked(each) for index, each in enumerate(pieces))
+
+
+def decoded(name: str, request: dict[str, Any]) -> str | None:
+    """A part of a write request as its receiver will read it, if that differs from its bytes."""
+    text, kind = request[name], request.get("headers", {}).get("content-type", "")
+    readable = text
+    if name == "body_base64":
+        readable = base64.b64decode(text).decode(errors="replace")
+    elif name == "url":
+        readable = unquote(text)
+    elif name == "body" and "x-www-form-urlencoded" in kind:
+        readable = "\n".join(map(unquote_plus, text.split("&")))
+    elif name == "body" and "json" in kind:
+        # Not parsed, which would drop a repeated key and round a long number.
+        readable = _JSON_ESCAPES.sub(_unescaped, text)
+    return None if readable == text else readable
+
+
+def _unescaped(found: re.Match[str]) -> str:
+    """Quotes and other ASCII stay escaped, so that a string cannot seem to end early."""
+    characters = json.loads(f'"{found[0]}"')
+    return "".join(json.dumps(each)[1:-1] if each.isascii() else each for each in characters)
 
 
 def as_text(value: Any) -> str:

@@ -1,29 +1,35 @@
 """Approvals as people see them: listing, answering, waiting, and settling an unknown outcome."""
 
-from datetime import datetime
 from functools import partial
 from typing import Any
 
-from sqlalchemy import Connection, Row, Text, func, select, type_coerce
+from sqlalchemy import Connection, Row, Text, case, cast, func, or_, select, type_coerce
 
 from toolcell import admission, jsontext
 from toolcell.audit.writer import Entry, RecordWriter
 from toolcell.caller import Caller
 from toolcell.enums import ApprovalState
 from toolcell.errors import ToolcellError
+from toolcell.gate import details
 from toolcell.gate.gate import Gate, move
 from toolcell.gate.types import KeyedRequest
-from toolcell.models import Page, View, page_of
+from toolcell.gate.views import ApprovalStatus, ApprovalView
+from toolcell.models import Page, page_of
 from toolcell.provenance import labels
+from toolcell.provenance.files import File
 from toolcell.provenance.values import provenance_json
 from toolcell.store.ids import now_ms
 from toolcell.store.tables import approvals
 from toolcell.store.waiters import Waiters
-from toolcell.tools.contract import Mode
+from toolcell.tools.catalog import version_by_id
 from toolcell.tools.version import version_column
 
 _LARGE = ("request", "arguments", "outgoing", "reply")
+_FAILED = (approvals.c.status >= 400) | (approvals.c.response_status >= 400)
 _WITH_CODE = select(
+    case((approvals.c.state != "done", None), (_FAILED, "failed"), else_="succeeded").label(
+        "outcome"
+    ),
     *(column for column in approvals.c if column.name not in _LARGE),
     # A run's version is stored nowhere. Its id is its digest, and it is jailed whoever wrote it.
     *(
@@ -31,54 +37,6 @@ _WITH_CODE = select(
         for name, of_run in (("digest", approvals.c.version_id), ("authored_by", "unknown"))
     ),
 )
-
-
-class ApprovalStatus(View):
-    """What the caller who asked may see. It leaves out the arguments, which hold bound values."""
-
-    ok: bool = True
-    id: str
-    tool: str
-    mode: Mode
-    state: ApprovalState
-    actor: str
-    version_id: str
-    digest: str
-    """Of the code."""
-    authored_by: str
-    action_digest: str
-    created_at: datetime
-    expires_at: datetime
-    decided_at: datetime | None
-    decided_by: str | None
-    reason: str | None
-    call_id: str | None
-
-
-class ListMember(View):
-    origin: str
-    labels: list[str]
-
-
-class ApprovalArgument(View):
-    name: str
-    value: Any
-    labels: list[str]
-    origin: str
-    static: bool
-    """It is a static slot: it says where the effect lands."""
-    members: list[ListMember] | None = None
-    """For a list in `refs`, where each item of the value came from."""
-
-
-class ApprovalView(ApprovalStatus):
-    arguments: list[ApprovalArgument] | None = None
-    """Null once retention has dropped them."""
-    outgoing: dict[str, Any] | None = None
-    """The write request that a connection will send, or the inner call that will be made.
-
-    For an inner call it has the `tool` and the outer `code`, and `arguments` are that tool's.
-    """
 
 
 class Approvals:
@@ -89,25 +47,62 @@ class Approvals:
         self._waiters = Waiters(record.database, _no_longer_pending)
 
     def page(
-        self, caller: Caller, state: ApprovalState | None = None, after: str = "", limit: int = 100
+        self,
+        caller: Caller,
+        state: ApprovalState | None = None,
+        after: str = "",
+        limit: int = 100,
+        *,
+        containing: str = "",
+        oldest_first: bool = False,
     ) -> Page[ApprovalStatus]:
-        """Newest first."""
+        """`containing` is looked for in the tool's name, the caller, the arguments and request."""
         caller.require("answer approvals")
         self._gate.sweep()
         query = _WITH_CODE.where(approvals.c.workspace == caller.workspace)
         if state:
             query = query.where(approvals.c.state == state)
         if after:
-            query = query.where(approvals.c.id < after)
+            query = query.where(approvals.c.id > after if oldest_first else approvals.c.id < after)
+        if containing:
+            stored = jsontext.dumps(containing).decode()[1:-1]
+            searched = (
+                cast(each, Text) for each in approvals.c["tool", "actor", "arguments", "outgoing"]
+            )
+            query = query.where(
+                or_(*(each.icontains(stored, autoescape=True) for each in searched))
+            )
+        query = query.order_by(approvals.c.id if oldest_first else approvals.c.id.desc())
         with self._database.read() as connection:
-            rows = connection.execute(query.order_by(approvals.c.id.desc()).limit(limit + 1))
+            rows = connection.execute(query.limit(limit + 1))
             return page_of([ApprovalStatus.model_validate(row) for row in rows], limit)
 
-    def show(self, caller: Caller, approval_id: str) -> ApprovalView:
+    def show(self, caller: Caller, approval_id: str, *, brief: bool = False) -> ApprovalView:
+        """`brief` leaves out the arguments and the request, which may be large."""
+        caller.require("answer approvals")
+        large = () if brief else ("arguments", "outgoing")
+        with self._database.read() as connection:
+            row = _find(connection, caller, approval_id, *large)
+            view = self._as_of_now(connection, row)
+            if view.get("arguments"):
+                view["arguments"] = details.arguments_now(connection, row.workspace, row.arguments)
+            if row.version_id.startswith("ver_"):
+                version = version_by_id(connection, row.workspace, row.version_id)
+                view["description"] = version.contract.description
+                if view["state"] in ("pending", "approved"):
+                    view["warnings"] = details.warnings_about(version)
+            if row.status and row.status >= 400:
+                reply = connection.scalar(select(approvals.c.reply).filter_by(id=row.id))
+                view["error"] = reply and jsontext.loads_stored(reply)["error"]["message"]
+            return ApprovalView.model_validate(view)
+
+    def files(self, caller: Caller, approval_id: str) -> dict[str, File]:
+        """Those in its arguments, by id. An approver may read these and no others."""
         caller.require("answer approvals")
         with self._database.read() as connection:
-            row = _find(connection, caller, approval_id, "arguments", "outgoing")
-            return ApprovalView.model_validate(self._as_of_now(connection, row))
+            arguments = _find(connection, caller, approval_id, "arguments").arguments or ()
+            found = (details.files_of(connection, caller.workspace, each) for each in arguments)
+            return {file.id: file for files in found for file in files}
 
     async def wait(self, caller: Caller, approval_id: str, seconds: float = 0) -> ApprovalStatus:
         """Its status, as soon as it is no longer pending or the time is up."""
@@ -159,10 +154,14 @@ class Approvals:
             state = self._gate.state_of(connection, row)
             if state != wanted:
                 open_to_answer = state in ("pending", "approved")
-                decision = _decision(caller, reason)
+                decision = {"decided_at": now_ms(), "decided_by": caller.actor, "reason": reason}
                 if not open_to_answer or not move(connection, row.id, state, wanted, **decision):
-                    raise _too_late(state)
-                transaction.add(_entry(caller, row, state=wanted, reason=reason))
+                    raise _too_late(state, row.decided_by)
+            # If someone else gave the same answer first, theirs stands, and the record has both.
+            if state != wanted or row.decided_by != caller.actor:
+                entry = _entry(caller, row, state=wanted, reason=reason)
+                entry.outcome = "ok" if approve else "approval_denied"
+                transaction.add(entry)
         return self.show(caller, approval_id)
 
     def settle(
@@ -173,9 +172,10 @@ class Approvals:
         self._gate.sweep()
         with self._record.transaction() as transaction:
             row = _find(transaction.connection, caller, approval_id)
-            settled = _decision(caller, reason) | _settled_reply(row, happened)
+            found = {"happened": happened, "by": caller.actor, "at": now_ms(), "reason": reason}
+            settled = {"settlement": found} | _settled_reply(row, happened)
             if not move(transaction.connection, row.id, "unknown", "done", **settled):
-                raise _too_late(row.state)
+                raise _too_late(row.state, None)
             transaction.add(_entry(caller, row, state="settled", happened=happened, reason=reason))
         return self.show(caller, approval_id)
 
@@ -208,10 +208,6 @@ def _find(connection: Connection, caller: Caller, approval_id: str, *large: str)
     return row
 
 
-def _decision(caller: Caller, reason: str) -> dict[str, Any]:
-    return {"decided_at": now_ms(), "decided_by": caller.actor, "reason": reason}
-
-
 def _settled_reply(row: Row[Any], happened: bool) -> dict[str, Any]:
     body: dict[str, Any]
     if happened:
@@ -224,10 +220,15 @@ def _settled_reply(row: Row[Any], happened: bool) -> dict[str, Any]:
     return {"status": status, "reply": jsontext.dumps(body)}
 
 
-def _too_late(state: ApprovalState) -> ToolcellError:
+def _too_late(state: ApprovalState, decided_by: str | None) -> ToolcellError:
     if state == "expired":
         return ToolcellError("approval_expired", "The approval has expired.")
-    return ToolcellError("invalid_request", f"That cannot be done now: the approval is {state}.")
+    message = f"That cannot be done now: the approval is {state}."
+    if decided_by:
+        message = (
+            f"Already {'denied' if state == 'denied' else 'approved'} by {decided_by}. {message}"
+        )
+    return ToolcellError("invalid_request", message)
 
 
 def _entry(caller: Caller, row: Row[Any], **detail: Any) -> Entry:

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
-from sqlalchemy import Connection, Row, select, update
+from sqlalchemy import Connection, Row, Select, select, update
 
 from toolcell.audit.reader import entry_rows
 from toolcell.audit.retention import keep_inputs
@@ -69,7 +69,12 @@ class Gate:
         raise error
 
     def finish(
-        self, connection: Connection, approval_id: str, call_id: str, reply: EncodedReply | None
+        self,
+        connection: Connection,
+        approval_id: str,
+        call_id: str,
+        reply: EncodedReply | None,
+        response_status: int | None,
     ) -> None:
         """Keep the reply (None: unknown), unless an admin has settled the call in the meantime."""
         ended = reply and {"state": "done", "status": reply.status, "reply": reply.body}
@@ -77,7 +82,7 @@ class Gate:
             update(approvals)
             .filter_by(id=approval_id, call_id=call_id)
             .where(approvals.c.state.in_(("running", "unknown")))
-            .values(ended or {"state": "unknown"})
+            .values((ended or {"state": "unknown"}) | {"response_status": response_status})
         )
 
     def give_back(self, approval_id: str) -> None:
@@ -180,6 +185,7 @@ class Gate:
 
     def _approval_for(self, transaction: Transaction, action: Action) -> Row[Any]:
         connection, keyed = transaction.connection, action.keyed
+        replaced = None
         while True:  # goes round again only after a change, here or on another replica
             row = _by_key(connection, keyed)
             if row is None:
@@ -187,9 +193,12 @@ class Gate:
             elif self._stored_reply(connection, row, keyed):  # a repeat has run since `recall`
                 raise in_progress(row.id)
             elif row.action_digest == action.digest:
+                if replaced:
+                    move(connection, replaced, "expired", "expired", replaced_by=row.id)
                 return row
             else:  # the code, a bound value or the write request is not what the approver saw
                 if move(connection, row.id, row.state, "expired", key=None):
+                    replaced = row.id
                     transaction.add(_entry("approval", action, approval=row.id, state="replaced"))
 
     def _ask(self, transaction: Transaction, action: Action) -> None:
@@ -215,10 +224,7 @@ class Gate:
         }
         if upsert(transaction.connection, approvals, row):
             keep_inputs(transaction.connection, row["id"], keyed.request.get("refs", {}))
-            owners = select(approvals.c.actor).filter_by(
-                state="pending", workspace=caller.workspace
-            )
-            owners = owners.where(approvals.c.expires_at > now_ms())
+            owners = pending_askers(caller.workspace)
             transaction.quotas.check_count(
                 transaction.connection, "pending_approvals", caller, owners
             )
@@ -241,6 +247,12 @@ class Gate:
 
     def _expiry(self) -> int:
         return now_ms() + self._policy.approvals.expire_seconds * 1000
+
+
+def pending_askers(workspace: str) -> Select[str]:
+    """The caller behind each pending approval."""
+    query = select(approvals.c.actor).filter_by(state="pending", workspace=workspace)
+    return query.where(approvals.c.expires_at > now_ms())
 
 
 def move(

@@ -5,7 +5,9 @@ from typing import Any
 
 from sqlalchemy import Connection, Row, delete, select, update
 
+from toolcell.audit.reader import entry_rows
 from toolcell.audit.writer import Entry, RecordWriter, Transaction
+from toolcell.auth.tokens import live_token_of
 from toolcell.caller import Caller
 from toolcell.errors import ToolcellError
 from toolcell.packages import settings
@@ -42,6 +44,12 @@ class Packages:
         for package in self.all(caller, name=name):
             return package
         raise _no_such_package(name)
+
+    def disabled(self, caller: Caller) -> set[str]:
+        caller.require("administer")
+        query = select(packages.c.name).filter_by(workspace=caller.workspace, enabled=False)
+        with self._record.database.read() as connection:
+            return set(connection.scalars(query))
 
     def set_enabled(self, caller: Caller, name: str, *, enabled: bool) -> PackageView:
         caller.require("administer")
@@ -136,12 +144,23 @@ def package_view(connection: Connection, keys: Keys, caller: Caller, row: Row[An
             if insider
         ],
         schedules=[
-            ScheduleView.model_validate(schedule)
+            _schedule_view(connection, row, schedule)
             for schedule in connection.execute(timed.order_by(schedules.c.tool)).all()
             if insider
         ],
         warnings=row.manifest["warnings"] if insider else [],
     )
+
+
+def _schedule_view(connection: Connection, package: Row[Any], schedule: Row[Any]) -> ScheduleView:
+    view = schedule._asdict()
+    for last in entry_rows(connection, [schedule.last_call_id or ""], "at", "outcome"):
+        view |= {"last_run_at": last.at, "last_outcome": last.outcome}
+    if not package.enabled:
+        view["stopped"] = "The package is disabled."
+    elif not live_token_of(connection, package.workspace, package.owner):
+        view["stopped"] = f"It runs as {package.owner}, whose tokens are all revoked or expired."
+    return ScheduleView.model_validate(view)
 
 
 def _manifest(row: Row[Any]) -> PackageManifest:

@@ -35,6 +35,10 @@ class ScheduleView(View):
     arguments: dict[str, Any]
     due_at: datetime
     last_call_id: str | None
+    last_run_at: datetime | None = None
+    last_outcome: str | None = None
+    stopped: str | None = None
+    """Why it does not run."""
 
 
 class PackageView(Success):

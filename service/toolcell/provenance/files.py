@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any, Final, Literal
+from urllib.parse import quote
 
 from sqlalchemy import Connection, Row, Select, func, insert, select
 
@@ -161,8 +162,24 @@ def newest_copies(connection: Connection, caller: Caller, digest: str) -> list[F
     return current_files(connection, "id", [each for each in ids if each])
 
 
+def file_with_digest(connection: Connection, workspace: str, digest: str) -> File | None:
+    """The newest that still has these contents."""
+    newest = select(files.c.id).filter_by(workspace=workspace, digest=digest)
+    newest = newest.where(files.c.blob_id.is_not(None)).order_by(*_NEWEST_FIRST).limit(1)
+    return next(iter(current_files(connection, "id", connection.scalars(newest).all())), None)
+
+
 def kept_blob(file: File) -> blobs.Blob:
     if file.blob_id is None:
         message = f"The contents of {file.id} were deleted, by request or by retention."
         raise ToolcellError("not_found", message)
     return blobs.Blob(file.blob_id, file.digest, file.size)
+
+
+def as_download(path: str) -> dict[str, str]:
+    """Headers that make a browser save a file, and never show it as a page."""
+    name = quote(path.rpartition("/")[2], safe="")
+    return {
+        "Content-Disposition": f"attachment; filename*=UTF-8''{name}",
+        "X-Content-Type-Options": "nosniff",
+    }

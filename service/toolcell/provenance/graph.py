@@ -85,18 +85,23 @@ class Marks:
 
     def apply(self, node: str, own: Labels) -> Labels:
         """A node's own labels, and `fluid` if it or anything behind it was marked."""
-        if own >= labels.FLUID or not self.made_at or not self._reach(node):
+        if own >= labels.FLUID or not self.made_at or not self.behind(node):
             return own
         return labels.join(own, labels.FLUID)
 
-    def _reach(self, node: str) -> bool:
+    def shown(self, node: str, recorded: Collection[str]) -> list[str]:
+        """`apply` for the names of labels, which are only to be shown."""
+        reached = self.made_at and not labels.FLUID.issubset(recorded) and self.behind(node)
+        return sorted(labels.FLUID.union(recorded) if reached else recorded)
+
+    def behind(self, node: str) -> str | None:
+        """The nearest marked node whose mark reaches this one, which may be itself."""
         # An endorsement answers the marks that were known when it was made, and no later one.
         frontier, seen = {node: _START}, {node: _START}
         while frontier := {n: since for n, since in frontier.items() if n not in self._unreached}:
-            if any(
-                self.made_at[each] >= frontier[each] for each in frontier if each in self.made_at
-            ):
-                return True
+            for each, since in frontier.items():
+                if each in self.made_at and self.made_at[each] >= since:
+                    return each
             endorsed_at = _endorsement_moments(self._connection, frontier)
             following: dict[str, Moment] = {}
             for child, parent in parents_of(self._connection, frontier):
@@ -105,7 +110,7 @@ class Marks:
                     following[parent] = seen[parent] = since
             frontier = following
         self._unreached.update(each for each, since in seen.items() if since == _START)
-        return False
+        return None
 
 
 def next_mark(connection: Connection, workspace: str) -> int:

@@ -1,9 +1,11 @@
 """Values: the results of calls and their endorsed copies. Each lives in its entry of the record."""
 
+from collections.abc import Mapping
+from datetime import datetime
 from typing import Any
 
 from pydantic import Field
-from sqlalchemy import Connection, Row
+from sqlalchemy import Connection, Row, select
 
 from toolcell import admission, jsontext
 from toolcell.audit.reader import entry_rows
@@ -31,6 +33,13 @@ class ValueView(Success):
     provenance: Provenance
     files: list[FileView] = Field(default_factory=list, exclude_if=lambda files: not files)
     """The data of each dataset of which `value` holds only a preview."""
+
+
+class Mark(View):
+    node_id: str
+    actor: str
+    at: datetime
+    reason: str
 
 
 def provenance_json(value_id: str | None, of: Labels) -> dict[str, Any]:
@@ -116,6 +125,22 @@ class Values:
         with self._record.database.read() as connection:
             _, in_slot, _ = _stored(connection, caller, entry.id, offered_to=slot)
         return _view(labels.referenced(value, in_slot, entry.id), [])
+
+    def labels_now(self, caller: Caller, own: Mapping[str, list[str]]) -> dict[str, list[str]]:
+        """From the recorded labels of some nodes, by id, with the marks that were made since."""
+        caller.require("administer")
+        with self._record.database.read() as connection:
+            made = graph.Marks(connection, caller.workspace)
+            return {node: made.shown(node, names) for node, names in own.items()}
+
+    def mark_behind(self, caller: Caller, node_id: str) -> Mark | None:
+        caller.require("administer")
+        with self._record.database.read() as connection:
+            made = graph.Marks(connection, caller.workspace)
+            if not (made.made_at and (marked := made.behind(node_id))):
+                return None
+            query = select(marks).filter_by(workspace=caller.workspace, node_id=marked)
+            return Mark.model_validate(connection.execute(query).one())
 
     def taint(self, caller: Caller, node_id: str, reason: str) -> None:
         """Mark a value or file as fluid, and with it all that was or will be derived from it."""

@@ -6,6 +6,7 @@ much, so that opening more of them gains little and one of them cannot lock out 
 
 import threading
 from collections import Counter
+from collections.abc import Mapping
 from typing import Any, Final, Literal, NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, Select, delete, func, select
@@ -44,6 +45,13 @@ class Account(NamedTuple):
     @property
     def multiple(self) -> int:
         return SESSIONS if self.name.startswith("sessions@") else 1
+
+
+class Use(NamedTuple):
+    account: str
+    quota: Quota
+    used: int  # bytes, for a quota in MB
+    limit: int
 
 
 def accounts(workspace: str, actor: str) -> list[Account]:
@@ -109,10 +117,33 @@ class Quotas:
         found = accounts(caller.workspace, caller.actor)
         _add(connection, quota, found[-1], 0)  # its row lock makes replicas count in turn
         for account in found:
-            counted = owners.where(_belongs_to(account, owners.selected_columns[0])).subquery()
-            count = connection.execute(select(func.count()).select_from(counted)).scalar_one()
-            if count > getattr(self._limits, quota) * account.multiple:
+            if (
+                _count(connection, account, owners)
+                > getattr(self._limits, quota) * account.multiple
+            ):
                 raise self._exceeded(quota, account)
+
+    def uses(self, caller: Caller, owners: Mapping[Quota, Select[Any]]) -> list[Use]:
+        """Every account's, fullest first. `owners` is as for `check_count`."""
+        caller.require("administer")
+        workspace, today = caller.workspace, now_ms() // DAY_MS
+        query = select(*usage.c["account", "quota", "amount"]).filter_by(workspace=workspace)
+        query = query.where(usage.c.day.in_((0, today)), usage.c.amount > 0)
+        with self._database.read() as connection:
+            used = Counter(
+                {(row.account, row.quota): row.amount for row in connection.execute(query)}
+            )
+            for quota, each in owners.items():
+                owner = each.selected_columns[0]
+                counts = connection.execute(each.add_columns(func.count()).group_by(owner)).all()
+                used.update({(actor, quota): count for actor, count in counts})
+                for shared in {it for actor, _ in counts for it in accounts(workspace, actor)[1:]}:
+                    used[shared.name, quota] = _count(connection, shared, each)
+        found = []
+        for (name, quota), amount in used.items():
+            limit = getattr(self._limits, quota) * Account(workspace, name).multiple
+            found.append(Use(name, quota, amount, limit * (1 if quota in owners else MB)))
+        return sorted(found, key=lambda use: -use.used / max(use.limit, 1))
 
     def check_disk(self, size: int) -> None:
         """Keep large writes out of the disk's reserve, which is for the record and for deleting."""
@@ -166,6 +197,11 @@ def _by_account(by_actor: Counter[tuple[str, str]]) -> Counter[tuple[str, str]]:
     for owner, size in by_actor.items():
         totals.update(dict.fromkeys(accounts(*owner), size))
     return totals
+
+
+def _count(connection: Connection, account: Account, owners: Select[Any]) -> int:
+    counted = owners.where(_belongs_to(account, owners.selected_columns[0])).subquery()
+    return connection.execute(select(func.count()).select_from(counted)).scalar_one()
 
 
 def _belongs_to(account: Account, owner: ColumnElement[str]) -> ColumnElement[bool]:

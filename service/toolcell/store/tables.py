@@ -72,6 +72,7 @@ tokens = Table(
     required("created_at", BigInteger),
     optional("expires_at", BigInteger),
     optional("revoked_at", BigInteger),
+    optional("last_used_at", BigInteger),
     optional("opened_by"),  # for a session, the host's token
     optional("bind", Json),
     Index("tokens_by_secret", "secret_digest", unique=True),
@@ -334,6 +335,9 @@ approvals = Table(
     optional("call_id"),
     optional("process"),
     optional("status", Integer),
+    optional("response_status", Integer),  # of the write request
+    optional("settlement", Json),
+    optional("replaced_by"),
     optional("request", Json),
     optional("arguments", Json),
     optional("outgoing", Json),  # the write request that a connection will send

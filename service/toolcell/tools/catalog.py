@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 import msgspec
-from sqlalchemy import ColumnElement, Connection, Row, and_, exists, select, update
+from sqlalchemy import ColumnElement, Connection, Row, Select, and_, exists, select, update
 
 from toolcell.audit.writer import Entry, EntryKind, RecordWriter, Transaction
 from toolcell.caller import Caller, is_agent
@@ -118,8 +118,13 @@ def make_current(transaction: Transaction, caller: Caller, target: Version) -> V
     return version_by_id(connection, caller.workspace, target.id)
 
 
+def tool_owners(workspace: str) -> Select[str]:
+    """The owner of each tool that counts against a quota."""
+    return select(tools.c.owner).filter_by(workspace=workspace, retired=False)
+
+
 def check_tool_quota(transaction: Transaction, caller: Caller) -> None:
-    owners = select(tools.c.owner).filter_by(workspace=caller.workspace, retired=False)
+    owners = tool_owners(caller.workspace)
     transaction.quotas.check_count(transaction.connection, "tools", caller, owners)
 
 

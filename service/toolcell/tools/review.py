@@ -54,6 +54,11 @@ class Review:
         """The versions of the same tool, newest first."""
         return self._newest(_select_ids(caller, tools.c.id == version.tool_id), after, limit)
 
+    def last_endorsed(self, caller: Caller, version: Version) -> VersionSummary | None:
+        """The newest endorsed version of the same tool that came before this one."""
+        ids = _select_ids(caller, tools.c.id == version.tool_id, reviews.c.endorsed_by.is_not(None))
+        return next(iter(self._newest(ids, version.id, 1).items), None)
+
     def count(self, caller: Caller, state: ReviewState) -> int:
         query = _select_ids(caller, _IN_STATE[state]).with_only_columns(func.count(versions.c.id))
         with self._database.read() as connection:

@@ -10,6 +10,7 @@ from toolcell.audit.writer import Entry, RecordWriter
 from toolcell.caller import Caller
 from toolcell.errors import ToolcellError
 from toolcell.models import Request, View
+from toolcell.schema.tree import kind_of, parameters_of, types_of
 from toolcell.store.database import invalidate, upsert
 from toolcell.store.tables import slots
 from toolcell.tools.version import live_tools
@@ -45,6 +46,25 @@ def check_slot_names(connection: Connection, workspace: str, names: Collection[s
             raise ToolcellError("invalid_request", message)
 
 
+def _types(connection: Connection, workspace: str, slot: str) -> frozenset[str]:
+    tool, _, parameter = slot.partition(".")
+    row = live_tools(connection, workspace, name=[tool]).get(tool)
+    part = parameters_of(row.contract["input_schema"]).get(parameter) if row else None
+    return frozenset(types_of(part) if part else ())
+
+
+def _check_types(slot: str, rule: dict[str, Any], types: frozenset[str]) -> None:
+    """Or every call would fail. A list's members may be allowed one by one."""
+    if not types or ("allow" in rule and "array" in types):
+        return
+    numbers = {"integer", "number"}
+    taken = types | numbers if types & numbers else types
+    for value in rule["allow"] if "allow" in rule else [rule["value"]]:
+        if (kind := kind_of(value)) not in taken:
+            message = f"{slot} takes {' or '.join(sorted(types))}, but {value!r:.80} is {kind}."
+            raise ToolcellError("invalid_request", message)
+
+
 class Slots:
     def __init__(self, record: RecordWriter) -> None:
         self._record = record
@@ -58,12 +78,18 @@ class Slots:
         with self._record.transaction() as transaction:
             if stored:
                 check_slot_names(transaction.connection, caller.workspace, [slot])
+                _check_types(slot, stored, _types(transaction.connection, caller.workspace, slot))
                 upsert(transaction.connection, slots, where | {"rule": stored}, rule=stored)
             else:
                 transaction.connection.execute(delete(slots).filter_by(**where))
             invalidate(transaction.connection)
             detail = {"parameter": parameter, "rule": stored}
             transaction.add(Entry("slot", caller.workspace, caller.actor, detail, tool))
+
+    def takes_only_text(self, caller: Caller, slot: str) -> bool:
+        caller.require("administer")
+        with self._record.database.read() as connection:
+            return _types(connection, caller.workspace, slot) - {"null"} == {"string"}
 
     def all(self, caller: Caller) -> list[SlotView]:
         caller.require("administer")

@@ -1,13 +1,17 @@
 """The record: calls, violations and everything else."""
 
+import asyncio
 import re
+from functools import partial
 from typing import Any, Final, get_args
 
 from starlette.responses import Response
 
 from toolcell.api.values import download_file
 from toolcell.audit.writer import EntryKind
+from toolcell.console.call_tree import MOST_STEPS, steps_of
 from toolcell.console.pages.reader import read_whole
+from toolcell.console.previews import previews_of
 from toolcell.console.request import PageRequest
 from toolcell.console.routing import Pages
 from toolcell.errors import STATUS
@@ -18,6 +22,7 @@ _ID: Final = re.compile(r"(call|rec|val|file|ver|apr)_[0-9a-f]{34}")
 _PAGE_OF: Final = {"call": "calls", "rec": "calls", "ver": "versions", "apr": "approvals"}
 _NEVER_RECORDED: Final = ("unauthorized", "store_unavailable", "internal_error")
 _OUTCOMES: Final = ("ok", "failed", "dry_run", *sorted(STATUS.keys() - _NEVER_RECORDED))
+_MOST_FILES: Final = 50
 _KINDS: Final = get_args(EntryKind)
 _CANCELLED: Final = {
     "cancelled": "You cancelled the call.",
@@ -28,7 +33,10 @@ _CANCELLED: Final = {
 
 @pages.get("/calls")
 def calls_page(request: PageRequest) -> Response:
-    return _search(request, "calls.html", request.query("kind") or "call", request.query("outcome"))
+    kind, outcome = request.query("kind") or "call", request.query("outcome")
+    if kind == "call" and outcome == "approval_denied":  # the denial itself is not a call
+        return _search(request, "calls.html", None, outcome)
+    return _search(request, "calls.html", kind, outcome)
 
 
 @pages.post("/calls/{subject}/cancel", back=calls_page)
@@ -43,10 +51,29 @@ def violations_page(request: PageRequest) -> Response:
 
 
 @pages.get("/calls/{subject}")
-def entry_page(request: PageRequest) -> Response:
-    return request.render(
-        "entry.html", entry=request.service.entries.show(request.caller, request.subject)
+async def entry_page(request: PageRequest) -> Response:
+    service, caller = request.service, request.caller
+    entry = await asyncio.to_thread(service.entries.show, caller, request.subject)
+    written = list(entry.detail.get("outputs", ()))
+    files = await asyncio.to_thread(
+        lambda: [service.files.find(caller, each) for each in written[:_MOST_FILES]]
     )
+    previews = await previews_of(request, files)
+
+    def render() -> Response:
+        return request.render(
+            "entry.html",
+            entry=entry,
+            labels=service.values.labels_now(caller, {entry.id: entry.labels})[entry.id],
+            mark=service.values.mark_behind(caller, entry.id),
+            steps=steps_of(request, entry) if entry.kind == "call" else [],
+            most_steps=MOST_STEPS,
+            files=files,
+            more_files=len(written) - len(files),
+            previews=previews,
+        )
+
+    return await asyncio.to_thread(render)
 
 
 @pages.get("/calls/{subject}/whole")
@@ -63,7 +90,8 @@ def _search(request: PageRequest, template: str, kind: str | None, outcome: str)
     text = request.query("q")[:500]
     if found := _ID.fullmatch(text):
         return request.redirect(f"/{_PAGE_OF.get(found[1], 'lineage')}/{text}")
-    page = request.service.entries.page(
+    search = partial(
+        request.service.entries.page,
         request.caller,
         kind,
         tool=request.query("tool"),
@@ -73,11 +101,23 @@ def _search(request: PageRequest, template: str, kind: str | None, outcome: str)
         after=request.query("after"),
         limit=50,
     )
+    page = search()
+    if not (page.items or page.next) and (request.query("tool") or request.query("actor")):
+        page = search(partial_names=True)
+    labels = request.service.values.labels_now(
+        request.caller, {each.id: each.labels for each in page.items}
+    )
     running = (
         [] if request.http.query_params else request.service.background.page(request.caller).items
     )
     return request.render(
-        template, page=page, running=running, kind=kind, kinds=_KINDS, outcomes=_OUTCOMES
+        template,
+        page=page,
+        labels=labels,
+        running=running,
+        kind=kind,
+        kinds=_KINDS,
+        outcomes=_OUTCOMES,
     )
 
 

@@ -16,12 +16,13 @@ from toolcell.models import Name
 pages = Pages()
 
 _CALLBACK: Final = "/oauth/callback"
+_GRANTEES: Final = ("tool", "agent", "sessions_of")
 _CREDENTIALS: Final = {
     "none": (),
     "bearer": ("token",),
     "header": ("name", "value"),
     "basic": ("username", "password"),
-    "oauth2": ("token_url", "authorize_url", "client_id", "client_secret", "scopes"),
+    "oauth2": ("token_url", "authorize_url", "client_id", "client_secret", "client_auth", "scopes"),
 }
 
 
@@ -40,7 +41,13 @@ def new_connection_page(request: PageRequest) -> Response:
 
 @pages.get("/settings/connections/{subject}")
 def connection_page(request: PageRequest) -> Response:
-    connection = request.service.connections.show(request.caller, request.subject)
+    try:
+        connection = request.service.connections.show(request.caller, request.subject)
+    except ToolcellError as error:
+        if error.code != "not_found" or "base_url" not in request.form:
+            raise
+        request.form["name"] = request.subject  # deleted meanwhile; what was typed is kept
+        return new_connection_page(request)
     if "base_url" not in request.form:
         request.form = _as_form(connection) | request.form
     return request.render(
@@ -69,7 +76,10 @@ def delete(request: PageRequest) -> Response:
 
 @pages.post("/settings/connections/{subject}/grant", back=connection_page)
 def grant(request: PageRequest) -> Response:
-    new = {request.field("kind"): request.field("to"), "writes": request.field("may") == "write"}
+    kind, _, name = request.field("to").partition(":")
+    if kind not in _GRANTEES or not name:  # else it is written as the list of grants shows it
+        kind, name = request.field("kind"), request.field("to")
+    new = {kind: name, "writes": request.field("may") == "write"}
     new["owner"] = request.field("owner") or None
     request.service.connections.grant(request.caller, request.subject, NewGrant.model_validate(new))
     return request.redirect(f"/settings/connections/{request.subject}", "The grant is made.")
@@ -115,15 +125,26 @@ def _define(request: PageRequest, name: str, *, replace: bool) -> Response:
     if (kind := request.field("auth")) in _CREDENTIALS:  # else the stored credential stays
         typed = {part: request.form.get(f"auth-{part}") for part in _CREDENTIALS[kind]}
         given = {k: v.split() if k == "scopes" else v for k, v in typed.items() if v}
+        if kind == "basic":  # some APIs take a key as one of the two, and nothing as the other
+            if not given:
+                raise ToolcellError("invalid_request", "Fill in the user name or the password.")
+            given = {"username": "", "password": ""} | given
         fields["auth"] = {"type": kind, **given}
+        if kind == "oauth2" and request.field("remove_secret"):
+            fields["auth"].setdefault("client_secret", None)
     new = NewConnection.model_validate(fields)
-    request.service.connections.define(request.caller, name, new, replace=replace)
+    seen_at = TypeAdapter(int).validate_python(request.field("seen_at")) if replace else None
+    request.service.connections.define(request.caller, name, new, replace=replace, seen_at=seen_at)
     return request.redirect(f"/settings/connections/{name}", f"{name} is saved.")
 
 
 def _as_form(connection: ConnectionView) -> dict[str, str]:
     writes = ",\n ".join(as_editable(each.model_dump()) for each in connection.writes)
-    return {
+    credential = {}
+    if oauth := connection.oauth:
+        shown = oauth.model_dump(exclude={"has_secret"}) | {"scopes": " ".join(oauth.scopes)}
+        credential = {"auth": "oauth2"} | {f"auth-{k}": v or "" for k, v in shown.items()}
+    return credential | {
         "base_url": connection.base_url,
         "description": connection.description,
         "allow_private": "on" if connection.allow_private else "",

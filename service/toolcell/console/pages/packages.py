@@ -34,6 +34,8 @@ def configure(request: PageRequest) -> Response:
     packages, values = request.service.packages, {}
     for setting in packages.show(request.caller, request.subject).settings:
         typed = request.form.get(f"value-{setting.name}", "")
+        if typed != setting.value:
+            typed = typed.rstrip("\n")  # from pressing Enter
         # A secret is never shown, so an empty field keeps it.
         if typed or not setting.secret or request.field(f"unset-{setting.name}"):
             values[setting.name] = setting.parse(typed) if typed else None

@@ -11,6 +11,7 @@ from toolcell.console.pages.tools import render_tab, shown_version
 from toolcell.console.request import PageRequest
 from toolcell.console.routing import Pages
 from toolcell.console.schema_form import Field, fields_of, values_of
+from toolcell.errors import ToolcellError
 from toolcell.tools.review import as_seen
 from toolcell.tools.version import Version
 
@@ -18,21 +19,20 @@ pages = Pages()
 
 
 @pages.get("/versions/{subject}/run")
-def run_page(request: PageRequest, reply: dict[str, Any] | None = None) -> Response:
-    version = shown_version(request)
-    key = f"console-{secrets.token_hex(12)}"  # sending one form twice still acts only once
-    fields = _fields(request, version)
-    has_refs = bool(_refs(request, fields))
-    return render_tab(
-        request, "run", version, fields=fields, has_refs=has_refs, key=key, reply=reply
-    )
+def run_page(request: PageRequest) -> Response:
+    return _form(request, shown_version(request), None)
 
 
 @pages.post("/versions/{subject}/run", back=run_page)
 async def run(request: PageRequest) -> Response:
     service, caller = request.service, request.caller
     name = (await asyncio.to_thread(shown_version, request)).name
-    version = as_seen(await service.catalog.current(caller, name), request.field("digest"))
+    version = await service.catalog.current(caller, name)
+    try:
+        as_seen(version, request.field("digest"))
+    except ToolcellError as error:
+        request.problem = error  # and what was typed moves to the new version's form
+        return await asyncio.to_thread(_form, request, version, None)
     fields = _fields(request, version)
     refs = _refs(request, fields)
     call = CallRequest(
@@ -41,7 +41,16 @@ async def run(request: PageRequest) -> Response:
         dry_run=request.field("how") != "run",
     )
     reply = await service.calls.call(caller, name, call, request.field("key"))
-    return await asyncio.to_thread(lambda: run_page(request, reply.json()))
+    return await asyncio.to_thread(_form, request, version, reply.json())
+
+
+def _form(request: PageRequest, version: Version, reply: dict[str, Any] | None) -> Response:
+    key = f"console-{secrets.token_hex(12)}"  # sending one form twice still acts only once
+    fields = _fields(request, version)
+    has_refs = bool(_refs(request, fields))
+    return render_tab(
+        request, "run", version, fields=fields, has_refs=has_refs, key=key, reply=reply
+    )
 
 
 def _fields(request: PageRequest, version: Version) -> list[Field]:

@@ -1,5 +1,6 @@
-"""Tokens, static slots and dependencies."""
+"""Tokens, static slots, dependencies and usage."""
 
+import re
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
@@ -11,7 +12,10 @@ from toolcell.console.request import PageRequest
 from toolcell.console.routing import Pages
 from toolcell.console.text import as_editable
 from toolcell.errors import ToolcellError
+from toolcell.gate.gate import pending_askers
 from toolcell.models import SlotName
+from toolcell.store.ids import new_id
+from toolcell.tools.catalog import tool_owners
 from toolcell.tools.slots import SlotRule
 
 pages = Pages()
@@ -20,14 +24,22 @@ pages = Pages()
 @pages.get("/settings/tokens")
 def tokens_page(request: PageRequest, issued: IssuedToken | None = None) -> Response:
     page = request.service.tokens.page(request.caller, request.query("after"))
-    return request.render("settings/tokens.html", page=page, issued=issued, warning=SHELL_WARNING)
+    return request.render(
+        "settings/tokens.html",
+        page=page,
+        issued=issued,
+        token_id=new_id("tok"),
+        warning=SHELL_WARNING,
+    )
 
 
 @pages.post("/settings/tokens", back=tokens_page)
 def create_token(request: PageRequest) -> Response:
     fields = {name: request.field(name) or None for name in NewToken.model_fields}
+    if not re.fullmatch(r"tok_[0-9a-f]{34}", token_id := request.field("token_id")):
+        raise ToolcellError("invalid_request", "That form is out of date. Send it again.")
     issued = request.service.tokens.create(
-        request.caller, NewToken.model_validate(fields, strict=False)
+        request.caller, NewToken.model_validate(fields, strict=False), token_id
     )
     request.form.clear()
     return tokens_page(request, issued)
@@ -60,6 +72,9 @@ def slots_page(request: PageRequest) -> Response:
 def set_slot(request: PageRequest) -> Response:
     slot = _slot(request)
     values = [_from_line(line) for line in request.lines("values")]
+    if request.service.slots.takes_only_text(request.caller, slot):
+        typed = zip(request.lines("values"), values, strict=True)
+        values = [value if isinstance(value, str | None) else line for line, value in typed]
     if request.field("rule") == "allow":
         rule = SlotRule(allow=values)
     elif len(values) == 1:
@@ -83,6 +98,16 @@ def dependencies_page(request: PageRequest) -> Response:
         asked_for=request.service.dependencies.asked_for(request.caller),
         allowed=request.service.policy.dependencies.allowed,
     )
+
+
+@pages.get("/settings/usage")
+def usage_page(request: PageRequest) -> Response:
+    workspace = request.caller.workspace
+    uses = request.service.record.quotas.uses(
+        request.caller,
+        {"tools": tool_owners(workspace), "pending_approvals": pending_askers(workspace)},
+    )
+    return request.render("settings/usage.html", uses=uses)
 
 
 def _slot(request: PageRequest) -> str:

@@ -2,7 +2,7 @@
 
 from typing import Any, get_args
 
-from starlette.responses import Response, StreamingResponse
+from starlette.responses import Response
 
 from toolcell.console.highlight import diff_listing, source_listing
 from toolcell.console.pages.reader import read_whole
@@ -36,21 +36,13 @@ def source_page(request: PageRequest) -> Response:
     return render_tab(request, "source", version, file=file, listing=listing)
 
 
-@pages.get("/versions/{subject}/download")
-def download_file(request: PageRequest) -> Response:
-    """The only way to read data that is large or binary."""
-    file = _chosen_file(request, shown_version(request))
-    saved = {"Content-Disposition": f'attachment; filename="{file.id}"'}
-    return StreamingResponse(
-        request.service.files.contents(file), 200, saved, "application/octet-stream"
-    )
-
-
 @pages.get("/versions/{subject}/changes")
 def changes_page(request: PageRequest) -> Response:
     service, caller, version = request.service, request.caller, shown_version(request)
     earlier = service.review.history(caller, version, version.id, 1).items
-    against_id = request.query("against") or (earlier[0].id if earlier else None)
+    # Against the one before, a harmless change could hide an unreviewed one behind it.
+    baseline = service.review.last_endorsed(caller, version) or next(iter(earlier), None)
+    against_id = request.query("against") or (baseline.id if baseline else None)
     against = service.review.version(caller, against_id) if against_id else None
     unified = service.review.diff(caller, version.id, against_id)
     return render_tab(
@@ -125,11 +117,12 @@ def shown_version(request: PageRequest) -> Version:
 def render_tab(request: PageRequest, tab: str, version: Version, **context: Any) -> Response:
     violations = (
         request.service.entries.page(
-            request.caller, None, outcome="jail_violation", tool=version.name, limit=3
+            request.caller, None, outcome="jail_violation", tool=version.name, limit=100
         ).items
         if version.flagged or version.quarantine_reason
         else []
     )
+    violations = [each for each in violations if each.version_id == version.id][:3]
     return request.render(
         f"version/{tab}.html", tab=tab, version=version, violations=violations, **context
     )

@@ -1,0 +1,48 @@
+"""A call's inner calls and requests, as the rows of a tree in the order that they began."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Final
+
+from toolcell.audit.reader import EntrySummary
+from toolcell.console.request import PageRequest
+
+MOST_STEPS: Final = 200
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    depth: int
+    title: str
+    outcome: str
+    failed: bool
+    began_ms: float | None  # since the epoch; 0.1.0 did not time requests
+    duration_ms: float | None
+    call_id: str = ""  # empty for a request
+
+
+def steps_of(request: PageRequest, call: EntrySummary) -> list[Step]:
+    """The call itself is first. There is one more than `MOST_STEPS` if some are left out."""
+    known: dict[str, EntrySummary] = {}
+    level = [call]
+    while level and len(known) <= MOST_STEPS:
+        ids = [each for outer in level for each in outer.detail.get("inner_calls", ())]
+        level = request.service.entries.summaries(request.caller, ids[:MOST_STEPS]) if ids else []
+        known |= {each.id: each for each in level}
+    return list(_walk(call, known, 0))[: MOST_STEPS + 1]
+
+
+def _walk(call: EntrySummary, known: dict[str, EntrySummary], depth: int) -> Iterator[Step]:
+    began, took = call.at.timestamp() * 1000 - call.duration_ms, call.duration_ms
+    yield Step(depth, call.tool or "", call.outcome, call.outcome != "ok", began, took, call.id)
+    inner = (known[each] for each in call.detail.get("inner_calls", ()) if each in known)
+    branches = [list(_walk(each, known, depth + 1)) for each in inner]
+    branches += [[_request(each, depth + 1)] for each in call.detail.get("requests", ())]
+    for branch in sorted(branches, key=lambda steps: steps[0].began_ms or began):
+        yield from branch
+
+
+def _request(note: dict[str, Any], depth: int) -> Step:
+    title, status = f"{note['method']} {note['connection']} {note['path']}", note["status"]
+    outcome, failed = str(status or "no response"), not status or status >= 400
+    return Step(depth, title, outcome, failed, note.get("at"), note.get("duration_ms"))
