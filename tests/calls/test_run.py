@@ -212,6 +212,8 @@ def test_hanging_up_stops_a_run_that_has_a_key_but_no_write(agent, admin):
 
 def test_a_run_that_is_refused_before_it_starts_has_stdout_too(agent):
     action = {"action": "run", "code": "!ls"}
+    streamed = agent.post("/run", json={"code": "!ls"}, headers={"Accept": "text/event-stream"})
+    assert '"stdout":""' in streamed.text
     for response in (
         agent.run("!ls"),
         agent.post("/run", json={}),

@@ -9,7 +9,7 @@ from fastapi.responses import StreamingResponse
 
 from toolcell import jsontext
 from toolcell.api.prefer import preferred_wait
-from toolcell.api.responses import failure_reply, respond
+from toolcell.api.responses import failure_reply, respond, tool_asked_for
 from toolcell.api.routing import CallerDep, Limit, ServiceDep, guarded_router, read_json, service_of
 from toolcell.audit.reader import EntryView
 from toolcell.calls.background import BackgroundCall, Cancellation
@@ -149,7 +149,7 @@ def show_own_call(service: ServiceDep, caller: CallerDep, call_id: str) -> Entry
 async def _answer(request: Request, start: Start) -> Response:
     wait = preferred_wait(request.headers)
     if "text/event-stream" in request.headers.get("accept", ""):
-        events = _events(start, wait, request.path_params.get("tool"))
+        events = _events(start, wait, tool_asked_for(request.scope))
         headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
         return StreamingResponse(events, media_type="text/event-stream", headers=headers)
     return respond(await _until_hang_up(request, start(None, wait)))
