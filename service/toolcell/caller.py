@@ -57,11 +57,17 @@ class Caller:
         rights = self.rights & RIGHTS["agent"]
         return replace(self, role="agent", actor=f"agent:{self.actor}", rights=rights)
 
+    def as_code(self) -> "Caller":
+        """Who makes the inner calls of this caller's call: an agent, as private as a session."""
+        if self.role == "agent":
+            return self
+        return replace(self.as_agent(), actor=f"agent:code@{self.actor}")
+
     def oversees(self, owner: str) -> bool:
         """Whether this caller may see all that `owner` did, in their shared workspace."""
         if owner == self.actor or self.role == "admin":
             return True
-        if owner.startswith("session:"):
+        if "@" in owner:
             return owner.endswith(f"@{self.actor}")
         return owner.startswith("agent:") and "supply static values" in self.rights
 

@@ -203,7 +203,7 @@ class CallPipeline:
 
     def _new_inner_call(self, outer: Call, version: Version) -> Call:
         """It acts as an agent, so that whoever calls an agent's code lends it nothing."""
-        caller, runner = outer.caller.as_agent(), self._runners[version.runner]
+        caller, runner = outer.caller.as_code(), self._runners[version.runner]
         return Call(
             self._blob_writer, self._gate, caller, version, runner, _NO_REQUEST, None, outer
         )

@@ -62,7 +62,8 @@ def _overseen(caller: Caller, actor: ColumnElement[str]) -> ColumnElement[bool]:
         return true()
     opener = f"@{caller.actor}"  # not by LIKE, which ignores case in SQLite
     its_session = func.substr(actor, func.length(actor) - len(opener) + 1) == opener
-    agents = [actor.startswith("agent:")] if "supply static values" in caller.rights else []
+    any_agent = actor.startswith("agent:") & ~actor.contains("@")
+    agents = [any_agent] if "supply static values" in caller.rights else []
     return or_(actor == caller.actor, its_session, *agents)
 
 

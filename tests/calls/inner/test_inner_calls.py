@@ -92,10 +92,21 @@ def test_an_admin_who_calls_an_agent_s_tool_lends_it_nothing(agent, admin, user)
 
     agent.add(script("return tools.echo('private')"))
     [inner] = children(admin, ok(admin.call("outer")))
-    assert inner["actor"].startswith("agent:admin:")
+    assert inner["actor"].startswith("agent:code@admin:")
     assert inner["labels"] == ["fluid", "unreviewed_code"]
     for path in (f"/calls/{inner['id']}", f"/values/{inner['id'].replace('call', 'val', 1)}"):
         refused(agent.get(path), "not_found")
+
+
+def test_an_inner_call_shows_a_host_s_data_to_no_other_host(agent, admin, host, user):
+    source = agent.add(ECHO)["files"][0]["id"]
+    agent.add(script("return tools.echo(text)", takes="text: str"))
+    [inner] = children(admin, ok(host.call("outer", {"text": "private"})))
+    value, other = f"/values/{inner['id'].replace('call', 'val', 1)}", user("host")
+    assert inner["id"] in host.get(f"/lineage/{source}").text
+    assert ok(host.get(value))["value"] == "private"
+    assert inner["id"] not in other.get(f"/lineage/{source}").text
+    refused(other.get(value), "not_found")
 
 
 def test_a_static_slot_takes_what_stands_in_one_of_the_outer_call_s(agent, admin, host):

@@ -40,7 +40,7 @@ class PassedFiles:
 
     def __init__(self, files: Files, outer: Call, most: int) -> None:
         self._files, self._outer, self._most = files, outer, most
-        self._caller = outer.caller.as_agent()
+        self._caller = outer.caller.as_code()
         self._known: dict[str, File] = {}
         self._made: list[File] = []  # by the code or by its inner calls
         self._offers = 0
