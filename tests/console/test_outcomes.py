@@ -115,6 +115,14 @@ def test_a_later_mark_shows_on_derived_calls(admin, human):
     assert re.search(r"admin:\S+ marked .*From a ticket", console.get(f"/calls/{call}").text, re.S)
 
 
+@pytest.mark.each_database
+def test_search_finds_what_happened_and_not_keys_or_advice(admin, agent):
+    agent.add(WIPE, mode="write")
+    approval, console = ask(agent, "wipe", {"what": "Tape"}), Console(admin)
+    hits = {"tape": True, approval[4:]: True, "retryable": False, "same key": False}
+    assert {q: "/calls/call_" in console.get("/calls", params={"q": q}).text for q in hits} == hits
+
+
 def test_the_diff_is_against_the_last_endorsed_version(admin, agent):
     first, console = agent.add("RATE = 1\n" + ECHO), Console(admin)
     console.send_form(f"/versions/{first['id']}/decide", decision="endorse", digest=first["digest"])

@@ -1,7 +1,7 @@
 """Reading the record."""
 
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from datetime import datetime
 from typing import Any, Final
 
@@ -13,11 +13,13 @@ from sqlalchemy import (
     Select,
     Text,
     and_,
+    case,
     cast,
     func,
     or_,
     select,
     text,
+    true,
 )
 
 from toolcell import jsontext
@@ -30,7 +32,10 @@ from toolcell.store.tables import entries
 NOT_ERRORS: Final = ("ok", "dry_run", "approval_required")
 _SEARCH_SECONDS: Final = 0.15
 _STRIDE: Final = 2000  # entries between looks at the clock
+_WITH_ADVICE: Final = ("approval_required", "jail_violation")  # their messages are all alike
 _PAYLOAD = ("report", "arguments", "result")
+_GIVEN = ("id", "tool", "actor", "arguments", "result")
+_NOTED = ("detail", "report")  # JSON whose keys are the service's own
 _FACTS = [column for column in entries.c if column.name not in _PAYLOAD]
 
 
@@ -109,9 +114,9 @@ class Entries:
         query = query.order_by(entries.c.id.desc())
         with self._database.read() as connection:
             tests += [entries.c.actor == actor] if actor else []
-            tests += [_contains(connection, containing)] if containing else []
+            tests += [_contains(connection, containing, *_GIVEN, *_NOTED)] if containing else []
             if tests:
-                return _search(connection, query, and_(*tests), after, limit)
+                return _search(connection, query, and_(*tests), containing, after, limit)
             return page_of(_summaries(connection, _before(query, after).limit(limit + 1)), limit)
 
     def summaries(self, caller: Caller, ids: Collection[str]) -> list[EntrySummary]:
@@ -173,29 +178,59 @@ def _equals(column: ColumnElement[str], value: str, *, indexed: bool) -> ColumnE
 
 
 def _search(
-    connection: Connection, query: Select[Any], test: ColumnElement[bool], after: str, limit: int
+    connection: Connection,
+    query: Select[Any],
+    test: ColumnElement[bool],
+    wanted: str | None,
+    after: str,
+    limit: int,
 ) -> Page[EntrySummary]:
     deadline, found = time.monotonic() + _SEARCH_SECONDS, list[EntrySummary]()
+    sure = _contains(connection, wanted, *_GIVEN) if wanted else true()
+    more = (sure.label("sure"), case((sure, None), else_=entries.c.report).label("report"))
     while True:
         rest = _before(query, after)
         last = connection.scalar(rest.with_only_columns(entries.c.id).offset(_STRIDE).limit(1))
         stride = rest.where(entries.c.id >= last) if last else rest
-        found += _summaries(connection, stride.where(test).limit(limit + 1 - len(found)))
+        rows = connection.execute(stride.where(test).add_columns(*more).limit(limit + 1)).all()
+        found += [
+            EntrySummary(**_facts(row)) for row in rows if row.sure or _notes(row, wanted or "")
+        ]
+        last = rows[-1].id if len(rows) > limit else last
         if len(found) > limit or last is None:
-            return page_of(found, limit)
+            return page_of(found[: limit + 1], limit)
         if time.monotonic() > deadline:
             return Page(items=found, next=last)
         after = last
 
 
-def _contains(connection: Connection, wanted: str) -> ColumnElement[bool]:
+def _notes(row: Row[Any], wanted: str) -> bool:
+    """Whether the text is in what was noted of an entry, and not only in a key or in advice."""
+    report = jsontext.loads_stored(row.report or b"{}")
+    if row.outcome in _WITH_ADVICE:
+        report.get("error", {}).pop("message", None)
+    detail = jsontext.loads_stored(row.detail)
+    texts = _texts([detail, report, list(detail.get("outputs", ()))])
+    return any(wanted.lower() in each.lower() for each in texts)
+
+
+def _texts(value: Any) -> Iterator[str]:
+    waiting = [value]
+    while waiting:
+        if isinstance(each := waiting.pop(), dict | list):
+            waiting += each.values() if isinstance(each, dict) else each
+        elif each is not None:
+            yield str(each)
+
+
+def _contains(connection: Connection, wanted: str, *names: str) -> ColumnElement[bool]:
     is_sqlite = connection.dialect.name == "sqlite"
-    payload = [
-        cast(column, Text) if is_sqlite else func.convert_from(column, "UTF8", type_=Text)
-        for column in entries.c[_PAYLOAD]
-    ]
+
+    def as_text(column: ColumnElement[Any]) -> ColumnElement[str]:
+        return cast(column, Text) if is_sqlite else func.convert_from(column, "UTF8", type_=Text)
+
+    searched = [as_text(entries.c[each]) if each in _PAYLOAD else entries.c[each] for each in names]
     as_stored = jsontext.dumps(wanted).decode()[1:-1]
-    searched = [*entries.c["id", "tool", "actor", "detail"], *payload]
     # SQLite's LIKE ignores case by itself; `icontains` would copy every payload to lower it.
     like = ColumnElement.contains if is_sqlite else ColumnElement.icontains
     return or_(*(like(column, as_stored, autoescape=True) for column in searched))
