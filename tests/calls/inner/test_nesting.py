@@ -121,7 +121,7 @@ def test_large_siblings_do_not_wait_for_each_other(small, workspace):
 
 def test_more_files_pass_side_by_side_than_a_share_of_memory_has_buffers_for(agent):
     agent.add("from pathlib import Path\ndef size(f: Path) -> int:\n    return len(f.read_text())")
-    write = "for n in range(40):\n    open(str(n), 'w').write('a' * (20_000 + n))"
+    write = "for n in range(40):\n    open(str(n), 'w').write('a' * (1_100_000 + n))"
     body = write + textwrap.dedent(IN_THREADS.format("lambda n: tools.size(str(n))", 40))
     agent.add(script(body))
-    assert ok(agent.call("outer"))["result"] == list(range(20_000, 20_040))
+    assert ok(agent.call("outer"))["result"] == list(range(1_100_000, 1_100_040))
