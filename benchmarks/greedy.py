@@ -39,10 +39,15 @@ TOOLS = {
     "fill": "def fill() -> None: open('big', 'wb').write(bytes(100 << 20))",
     "many": "def many() -> None:\n    for n in range(900): open(str(n), 'w').write('x')",
 }
+INNER_CALLS = "import asyncio\nawait asyncio.gather(*(tools.take.aio(value=n) for n in range(900)))"
 
 
 def call(tool, **body):
     return "POST", f"/tools/{tool}/call", json.dumps(body, separators=",:").encode()
+
+
+def run(code):
+    return "POST", "/run", json.dumps({"code": code}).encode()
 
 
 def mcp(tool, **arguments):
@@ -105,6 +110,8 @@ ATTACKS = {
     "calls that burn a core": lambda agent: call("burn"),
     "calls that sleep": lambda agent: call("nap"),
     "a flood of progress": lambda agent: call("chat"),
+    "runs": lambda agent: run("open('a', 'w').write('x')"),
+    "runs full of inner calls": lambda agent: run(INNER_CALLS),
     "14 MB bodies": lambda agent: call("take", arguments={"value": objects(14)}),
     "the worst body, echoed": lambda agent: call("back", arguments={"value": objects(30)}),
     "the worst body, by MCP": lambda agent: mcp("back", value=objects(30)),

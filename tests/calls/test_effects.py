@@ -69,7 +69,7 @@ def test_a_model_that_resumes_a_replaced_approval_is_given_the_new_one(admin, ou
 
 
 def test_a_fault_in_the_service_after_a_tool_ran_is_recorded_and_replayed(start_server, outbox):
-    broken = "import toolcell.calls.pipeline as p, toolcell.cli; p._checked_result = 0"
+    broken = "import toolcell.calls.pipeline as p, toolcell.cli; p.checked_result = 0"
     server = start_server(program=[sys.executable, "-c", f"{broken}; toolcell.cli.main()"])
     admin = server.user("admin")
     admin.add(ECHO)
