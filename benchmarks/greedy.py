@@ -34,6 +34,7 @@ TOOLS = {
     "back": "def back(value): return value",
     "rows": "def rows(n: int) -> list[dict]: return [{'a': 'bc'}] * n",
     "burn": "def burn() -> None:\n    while True: pass",
+    "heavy": "def heavy() -> int: return len([str(n) for n in range(3_000_000)])",
     "nap": "import time\ndef nap() -> None: time.sleep(50)",
     "chat": "def chat(ctx) -> None:\n    while True: ctx.progress('x')",
     "fill": "def fill() -> None: open('big', 'wb').write(bytes(100 << 20))",
@@ -108,6 +109,7 @@ def downloads(agent):
 ATTACKS = {
     "plain calls": lambda agent: call("take", arguments={"value": 1}),
     "calls that burn a core": lambda agent: call("burn"),
+    "calls that fill memory": lambda agent: call("heavy"),
     "calls that sleep": lambda agent: call("nap"),
     "a flood of progress": lambda agent: call("chat"),
     "runs": lambda agent: run("open('a', 'w').write('x')"),
@@ -193,9 +195,9 @@ def measure(name, make_request, folder):
         for source in TOOLS.values():
             greedy.add(source)
         greedy.add("def gated(value) -> int: return 1", mode="write")
-        request = make_request(greedy)
         honest_calls(server, honest.token, 0.5)
         idle = statistics.median(honest_calls(server, honest.token, 2)[0])
+        request = make_request(greedy)
         stop, counts = multiprocessing.Event(), multiprocessing.Queue()
         job = (server.port, greedy.token, request, "unread" in name, stop, counts)
         (attacker := multiprocessing.Process(target=attack, args=job)).start()

@@ -29,6 +29,18 @@ async def take_turn() -> None:
     await asyncio.sleep(ticket.lane.rest() if ticket else 0)
 
 
+def is_competing() -> bool:
+    """Whether other callers are at work beside this request's."""
+    ticket = current.get()
+    return ticket is not None and ticket.lane.admission.has_others(ticket.lane)
+
+
+async def start_part() -> None:
+    """Beside other callers, a `Part` waits for its turn as a request of its own would."""
+    if is_competing() and (ticket := current.get()):
+        await ticket.start()
+
+
 @asynccontextmanager
 async def heavy_turn() -> AsyncIterator[None]:
     """A caller does one piece of heavy work at a time, and rests between them."""

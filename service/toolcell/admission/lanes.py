@@ -64,14 +64,12 @@ class Admission:
         if lane.open + weight > OPEN_REQUESTS:
             raise ToolcellError("overloaded", "This caller has too many requests open.")
         ticket = Ticket(lane, caller.token_id if caller else "", weight)
-        if lane.waiting or lane.delay():
-            try:
-                await lane.wait()
-            except BaseException:
-                ticket.release()
-                raise
-        ticket.started_at = now = time.monotonic()
-        lane.starting.append(ticket)
+        try:
+            await ticket.start()
+        except BaseException:
+            ticket.release()
+            raise
+        now = ticket.started_at
         if caller and lane.rested_at <= now:
             latest, before = self._active
             self._active = [(lane, now), before if latest[0] is lane else latest]
@@ -161,6 +159,13 @@ class Ticket:
         part = Ticket(self.lane, self.token_id, 0)
         part.holding.within = self.holding
         return part
+
+    async def start(self) -> None:
+        lane = self.lane
+        if lane.waiting or lane.delay():
+            await lane.wait()
+        self.started_at = time.monotonic()
+        lane.starting.append(self)
 
     def is_starting(self, now: float) -> bool:
         return self.users > 0 and now - self.started_at < (1 if self.threads else STARTING_SECONDS)

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Mapping
+from contextlib import nullcontext
 
 from toolcell import admission, jsontext
 from toolcell.audit.writer import RecordWriter
@@ -128,7 +129,9 @@ class SubmitPipeline:
         limit_ms = min(max(draft.timeout_ms, _LEAST_COMPILE_MS), LONG_MS)
         job = Job("compile", program, draft, limit_ms, draft.caller.full_name)
         job.hidden_modules = await self._dependencies.hidden_modules(draft.caller.workspace)
-        draft.outcome = await runner.run(job)
+        # A compile keeps a core busy, so beside others a caller gets one at a time.
+        async with admission.heavy_turn() if admission.is_competing() else nullcontext():
+            draft.outcome = await runner.run(job)
         if draft.outcome.error:
             raise draft.outcome.error
         note_outcome(draft.entry, draft.outcome, None)

@@ -119,6 +119,7 @@ class InnerRequests:
         self._count()
         admission.count_against_rate()
         pipeline.quotas.admit(inner.caller)
+        await admission.start_part()
         try:
             reply = await pipeline.attend(inner)
         finally:  # also for a failure, which says as much as a result
