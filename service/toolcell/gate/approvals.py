@@ -93,7 +93,7 @@ class Approvals:
                     view["warnings"] = details.warnings_about(version)
             if row.status and row.status >= 400:
                 reply = connection.scalar(select(approvals.c.reply).filter_by(id=row.id))
-                view["error"] = reply and jsontext.loads_stored(reply)["error"]["message"]
+                view["failure"] = reply and jsontext.loads_stored(reply)["error"]["message"]
             return ApprovalView.model_validate(view)
 
     def files(self, caller: Caller, approval_id: str) -> dict[str, File]:

@@ -72,7 +72,7 @@ class ApprovalView(ApprovalStatus):
     """Of the tool, in its author's words."""
     warnings: list[str] = Field(default_factory=list)
     """What has happened to the tool while the approval was open."""
-    error: str | None = None
+    failure: str | None = None
     """What the caller was told, if the call failed."""
     arguments: list[ApprovalArgument] | None = None
     """Null once retention has dropped them."""
