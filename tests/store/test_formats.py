@@ -13,6 +13,7 @@ import pytest
 
 from support.mock_api import TOKEN, MockApi
 from support.server import TOOLCELL, Server, User, eventually, ok, refused
+from toolcell.store.database import Database
 
 FORMATS = sorted(Path(__file__).parent.glob("formats/[0-9]*"))
 CASES = [(folder, kind) for folder in FORMATS for kind in ("sqlite", "postgresql", "backup")]
@@ -159,3 +160,20 @@ def check_open_approvals(facts, api, agent, admin, **_):
     assert (first.body, second.body) == (b"pending", b"approved")
     assert json.loads(request.body) == {"to": "zoe@example.com", "text": "héllo"}
     assert request.headers["authorization"] == f"Bearer {TOKEN}"
+
+
+def test_a_released_write_that_got_an_error_from_its_api_keeps_that_status(tmp_path):
+    dump = Path(__file__).with_name("formats") / "0001" / "sqlite.sql"
+    write = {"method": "POST", "url": "http://127.0.0.1/v1/notes?draft=1"}
+    seen = [("GET", 200), ("POST", 500)]
+    requests = [{"method": method, "path": "/v1/notes", "status": got} for method, got in seen]
+    with closing(sqlite3.connect(tmp_path / "toolcell.db", isolation_level=None)) as old:
+        old.executescript(dump.read_text())
+        old.execute("UPDATE approvals SET outgoing = ?", [json.dumps(write)])
+        old.execute(
+            "UPDATE entries SET detail = ? WHERE kind = 'call'",
+            [json.dumps({"requests": requests})],
+        )
+        Database(tmp_path).close()
+        done = "SELECT response_status FROM approvals WHERE state = 'done'"
+        assert set(old.execute(done)) == {(500,)}

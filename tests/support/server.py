@@ -147,7 +147,7 @@ class Server:
             user.close()
         self.process.terminate()
         try:
-            self.process.wait(20)
+            self.process.wait(120)  # a busy Docker engine is slow to remove the cells
         finally:
             self.kill()
             self._database.close()

@@ -8,7 +8,13 @@ is none, and they do nothing.
 import asyncio
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator
-from contextlib import asynccontextmanager, contextmanager, nullcontext, suppress
+from contextlib import (
+    AbstractAsyncContextManager,
+    asynccontextmanager,
+    contextmanager,
+    nullcontext,
+    suppress,
+)
 from contextvars import copy_context
 from typing import Any, TypeVar
 
@@ -29,16 +35,24 @@ async def take_turn() -> None:
     await asyncio.sleep(ticket.lane.rest() if ticket else 0)
 
 
-def is_competing() -> bool:
-    """Whether other callers are at work beside this request's."""
+def _competing() -> Ticket | None:
     ticket = current.get()
-    return ticket is not None and ticket.lane.admission.has_others(ticket.lane)
+    return ticket if ticket and ticket.lane.admission.has_others(ticket.lane) else None
 
 
 async def start_part() -> None:
     """Beside other callers, a `Part` waits for its turn as a request of its own would."""
-    if is_competing() and (ticket := current.get()):
+    if ticket := _competing():
         await ticket.start()
+
+
+def compile_turn() -> AbstractAsyncContextManager[None]:
+    """A compile keeps a core busy, so beside others a caller gets one at a time.
+
+    It is no `heavy_turn`: a compile may wait for memory, whose holder may wait for such a turn.
+    """
+    ticket = _competing()
+    return ticket.lane.compiling if ticket else nullcontext()
 
 
 @asynccontextmanager

@@ -97,7 +97,7 @@ class Lane:
     def __init__(self, admission: Admission) -> None:
         self.admission = admission
         self.share = Share()
-        self.heavy_work = asyncio.Lock()
+        self.heavy_work, self.compiling = asyncio.Lock(), asyncio.Lock()
         self.open = self.waiting = self.unread = 0
         self.starting: list[Ticket] = []
         self.rested_at = self.open_since = 0.0

@@ -85,7 +85,7 @@ class Approvals:
             row = _find(connection, caller, approval_id, *large)
             view = self._as_of_now(connection, row)
             if view.get("arguments"):
-                view["arguments"] = details.arguments_now(connection, row.workspace, row.arguments)
+                view["arguments"] = details.arguments_now(connection, row, row.arguments)
             if row.version_id.startswith("ver_"):
                 version = version_by_id(connection, row.workspace, row.version_id)
                 view["description"] = version.contract.description
@@ -100,8 +100,8 @@ class Approvals:
         """Those in its arguments, by id. An approver may read these and no others."""
         caller.require("answer approvals")
         with self._database.read() as connection:
-            arguments = _find(connection, caller, approval_id, "arguments").arguments or ()
-            found = (details.files_of(connection, caller.workspace, each) for each in arguments)
+            row = _find(connection, caller, approval_id, "arguments")
+            found = (details.files_of(connection, row, each) for each in row.arguments or ())
             return {file.id: file for files in found for file in files}
 
     async def wait(self, caller: Caller, approval_id: str, seconds: float = 0) -> ApprovalStatus:

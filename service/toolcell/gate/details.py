@@ -3,7 +3,7 @@
 import re
 from typing import Any, Final
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, Row
 
 from toolcell.provenance import graph
 from toolcell.provenance.files import File, current_files, file_with_digest
@@ -12,23 +12,24 @@ from toolcell.tools.version import Version
 _DIGEST: Final = re.compile(r"sha256:[0-9a-f]{64}")
 
 
-def files_of(connection: Connection, workspace: str, argument: dict[str, Any]) -> list[File]:
+def files_of(connection: Connection, approval: Row[Any], argument: dict[str, Any]) -> list[File]:
     origins = [each["origin"] for each in argument.get("members") or [argument]]
     ids = [origin for origin in origins if origin.startswith("file_")]
     by_id = {file.id: file for file in current_files(connection, "id", ids)} if ids else {}
     # An inner call names its files by digest, since they get new ids when it resumes.
     digests = _DIGEST.findall(origins[0]) if origins[0].startswith("the code of ") else []
-    found = [*map(by_id.get, ids), *(file_with_digest(connection, workspace, d) for d in digests)]
+    asker = approval.workspace, approval.actor
+    found = [*map(by_id.get, ids), *(file_with_digest(connection, *asker, d) for d in digests)]
     return [file for file in found if file]
 
 
 def arguments_now(
-    connection: Connection, workspace: str, arguments: list[dict[str, Any]]
+    connection: Connection, approval: Row[Any], arguments: list[dict[str, Any]]
 ) -> list[dict[str, Any]]:
     """With their files, and with `fluid` on whatever has been marked since."""
-    marks = graph.Marks(connection, workspace)
+    marks = graph.Marks(connection, approval.workspace)
     for argument in arguments:
-        argument["files"] = [file.view() for file in files_of(connection, workspace, argument)]
+        argument["files"] = [file.view() for file in files_of(connection, approval, argument)]
         for each in (argument, *(argument.get("members") or ())):
             if each["origin"].startswith(("val_", "file_")):
                 each["labels"] = marks.shown(each["origin"], each["labels"])

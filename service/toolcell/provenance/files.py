@@ -162,9 +162,12 @@ def newest_copies(connection: Connection, caller: Caller, digest: str) -> list[F
     return current_files(connection, "id", [each for each in ids if each])
 
 
-def file_with_digest(connection: Connection, workspace: str, digest: str) -> File | None:
-    """The newest that still has these contents."""
+def file_with_digest(
+    connection: Connection, workspace: str, actor: str, digest: str
+) -> File | None:
+    """The newest that still has these contents, among those of `actor` and of its code."""
     newest = select(files.c.id).filter_by(workspace=workspace, digest=digest)
+    newest = newest.where(files.c.author.endswith(actor, autoescape=True))
     newest = newest.where(files.c.blob_id.is_not(None)).order_by(*_NEWEST_FIRST).limit(1)
     return next(iter(current_files(connection, "id", connection.scalars(newest).all())), None)
 

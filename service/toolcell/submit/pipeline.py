@@ -3,7 +3,6 @@
 import asyncio
 import time
 from collections.abc import Mapping
-from contextlib import nullcontext
 
 from toolcell import admission, jsontext
 from toolcell.audit.writer import RecordWriter
@@ -129,8 +128,7 @@ class SubmitPipeline:
         limit_ms = min(max(draft.timeout_ms, _LEAST_COMPILE_MS), LONG_MS)
         job = Job("compile", program, draft, limit_ms, draft.caller.full_name)
         job.hidden_modules = await self._dependencies.hidden_modules(draft.caller.workspace)
-        # A compile keeps a core busy, so beside others a caller gets one at a time.
-        async with admission.heavy_turn() if admission.is_competing() else nullcontext():
+        async with admission.compile_turn():
             draft.outcome = await runner.run(job)
         if draft.outcome.error:
             raise draft.outcome.error

@@ -36,6 +36,8 @@ async function refresh() {
 async function follow({ follow: address, progress }) {
   if ((await (await get(`${address}/progress`)).json()) === progress) return;
   if (document.body.dataset.sent) return; // this page's own answer is on its way
+  // A reload drops the focus, and the next "a" of a reason for denying would press Approve.
+  if (document.activeElement.matches("input, textarea")) return;
   document.dispatchEvent(new Event("keep-drafts"));
   location.replace(address);
 }

@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter
+from urllib.parse import urlsplit
 
 import sqlalchemy as sa
 from alembic import op
@@ -25,6 +26,7 @@ def upgrade() -> None:
     op.add_column("approvals", sa.Column("response_status", sa.Integer()))
     op.add_column("approvals", sa.Column("settlement", sa.Text()))
     op.add_column("approvals", sa.Column("replaced_by", sa.Text()))
+    _fill_in_response_statuses()
     _add_loose_blobs()
     _add_usage()
     _add_background_calls()
@@ -39,6 +41,22 @@ def upgrade() -> None:
         sa.Column("path", sa.Text(), primary_key=True),
         sa.Column("content", sa.LargeBinary(), nullable=False),
     )
+
+
+def _fill_in_response_statuses() -> None:
+    """From the requests in each write's entry, so that one that got a 500 shows as failed."""
+    connection = op.get_bind()
+    writes = sa.text(
+        "SELECT approvals.id, outgoing, detail FROM approvals JOIN entries ON entries.id = call_id "
+        "WHERE state = 'done' AND outgoing IS NOT NULL"
+    )
+    fill_in = sa.text("UPDATE approvals SET response_status = :status WHERE id = :id")
+    for approval_id, outgoing, detail in connection.execute(writes).all():
+        write = json.loads(outgoing)
+        route = write["method"], urlsplit(write["url"]).path[:500]
+        for request in json.loads(detail).get("requests", ()):
+            if (request["method"], request["path"]) == route:
+                connection.execute(fill_in, {"id": approval_id, "status": request["status"]})
 
 
 def _add_background_calls() -> None:
