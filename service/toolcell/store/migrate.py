@@ -9,7 +9,7 @@ from sqlalchemy import Connection, Engine, inspect
 from toolcell.errors import SetupError
 
 # Known without Alembic, whose import would double the start-up time of a command.
-NEWEST_REVISION: Final = "0002"
+NEWEST_REVISION: Final = "0003"
 MIGRATIONS: Final = Path(__file__).parent / "migrations"
 _POSTGRES_LOCK: Final = 0x746F6F6C
 
