@@ -208,3 +208,21 @@ async def test_nesting_gives_a_caller_two_members_for_each_place_and_one_deep_ch
     await asyncio.wait_for(asyncio.gather(*(nest(()) for _ in range(6))), 30)
     assert len(sizes) == 6 * 31 and max(sizes) <= 2 * 6 + 3
     assert pool.stats().busy == 0
+
+
+@in_a_loop
+async def test_a_job_prefers_the_member_that_last_ran_its_program_for_its_caller():
+    pool = make_pool(8)
+    jobs = [("w/a", "one"), ("w/b", "one"), ("w/a", "two"), ("x/a", "one")]
+    members = [await pool.acquire("k", caller, program=program) for caller, program in jobs]
+    for member in members:
+        pool.release(member)
+
+    async def taken_by(caller, program):
+        pool.release(member := await pool.acquire("k", caller, program=program))
+        return members.index(member)
+
+    assert [await taken_by(*job) for job in jobs] == [0, 1, 2, 3]
+    assert await taken_by("w/c", "one") == 1  # the latest of its workspace to run that program
+    assert await taken_by("w/c", "two") == 2
+    assert await taken_by("w/c", "new") == 2  # the most recently used

@@ -80,7 +80,9 @@ class FairQueue:
         self._count(caller, -1)
         self._freed.set()
         while able := list(filter(self._has_room_for, self._queues)):
-            neediest = min(able, key=lambda each: (self._held[_workspace(each)], self._held[each]))
+            neediest = min(
+                able, key=lambda each: (self._held[workspace_of(each)], self._held[each])
+            )
             self._count(neediest, 1)
             self._answer(neediest, self._queues[neediest][0], True)
 
@@ -97,13 +99,13 @@ class FairQueue:
 
     def _has_room_for(self, caller: str) -> bool:
         reserved = 0
-        if self._held[_workspace(caller)]:
+        if self._held[workspace_of(caller)]:
             reserved = self._limit // (4 if self._held[caller] else 8)
         return self.busy < self._limit - reserved
 
     def _count(self, caller: str, change: int) -> None:
         self.busy += change
-        for holder in (caller, _workspace(caller)):
+        for holder in (caller, workspace_of(caller)):
             self._held[holder] += change
             if not self._held[holder]:
                 del self._held[holder]
@@ -119,16 +121,16 @@ class FairQueue:
 
     def _make_room(self, caller: str) -> None:
         """Turn away the newest job of the greediest caller in the greediest workspace."""
-        queued = Counter({caller: 1, _workspace(caller): 1})  # with the new job
+        queued = Counter({caller: 1, workspace_of(caller): 1})  # with the new job
         for name, queue in self._queues.items():
-            queued.update({name: len(queue), _workspace(name): len(queue)})
-        greediest = max((caller, *self._queues), key=lambda n: (queued[_workspace(n)], queued[n]))
+            queued.update({name: len(queue), workspace_of(name): len(queue)})
+        greediest = max((caller, *self._queues), key=lambda n: (queued[workspace_of(n)], queued[n]))
         if greediest == caller:
             raise _overloaded()
         self._answer(greediest, self._queues[greediest][-1], False)
 
 
-def _workspace(caller: str) -> str:
+def workspace_of(caller: str) -> str:
     return caller.partition("/")[0] + "/"
 
 

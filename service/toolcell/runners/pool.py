@@ -10,11 +10,12 @@ from typing import Final, Generic, NamedTuple, Protocol, TypeVar
 
 from toolcell import policy
 from toolcell.errors import ToolcellError
-from toolcell.runners.fair_queue import FairQueue, Loans
+from toolcell.runners.fair_queue import FairQueue, Loans, workspace_of
 
 CORES: Final = os.cpu_count() or 1
 # With every core at work, a member will often come free much sooner than a new one could start.
 PATIENCE_SECONDS: Final = 0.05
+REMEMBERED: Final = 64  # programs, for each member
 
 
 class Member(Protocol):
@@ -60,6 +61,8 @@ class Pool(Generic[KindT, MemberT]):
         self._queue = FairQueue(self._limit, settings)
         self._idle: dict[MemberT, tuple[KindT, float]] = {}  # longest idle first
         self._lent: dict[MemberT, tuple[KindT, str]] = {}
+        # Each member's last caller of each (workspace, program) that it has run, latest last.
+        self._served: dict[MemberT, dict[tuple[str, str], str]] = {}
         self._borrowers: dict[MemberT, Loans] = {}
         self._starting: dict[asyncio.Future[MemberT], KindT] = {}
         self._wants: list[_Want[KindT, MemberT]] = []  # oldest first
@@ -70,8 +73,14 @@ class Pool(Generic[KindT, MemberT]):
     def stats(self) -> Stats:
         return Stats(len(self._idle) + len(self._lent), self._queue.busy, self._queue.waiting)
 
-    async def acquire(self, kind: KindT, caller: str, loans: Loans = ()) -> MemberT:
-        """Wait for a member of this kind, or raise `overloaded`. Always `release` it."""
+    async def acquire(
+        self, kind: KindT, caller: str, loans: Loans = (), program: str = ""
+    ) -> MemberT:
+        """Wait for a member of this kind, or raise `overloaded`. Always `release` it.
+
+        A member that has run this `Program.key` is preferred, since it may still have it loaded.
+        """
+        work = workspace_of(caller), program
         borrowed: Loans = ()
         if not loans:
             await self._queue.take(caller)
@@ -81,12 +90,16 @@ class Pool(Generic[KindT, MemberT]):
         try:
             if self._closed:
                 raise _shutting_down()
-            member = self._lend_idle(kind, caller) or await self._wait_for(kind, caller)
+            member = self._lend_idle(kind, caller, work) or await self._wait_for(kind, caller)
         except BaseException:
             self._leave_place(caller, borrowed)
             raise
         if borrowed:
             self._borrowers[member] = borrowed
+        served = self._served.setdefault(member, {})
+        if served.pop(work, None) is None and len(served) == REMEMBERED:
+            del served[next(iter(served))]
+        served[work] = caller
         return member
 
     def release(self, member: MemberT) -> None:
@@ -116,15 +129,30 @@ class Pool(Generic[KindT, MemberT]):
         else:
             self._queue.give_back(caller)
 
-    def _lend_idle(self, kind: KindT, caller: str) -> MemberT | None:
-        # The most recently used goes first: its caches are warm, and the rest get to expire.
-        for member in [m for m, (k, _) in reversed(self._idle.items()) if k == kind]:
+    def _lend_idle(self, kind: KindT, caller: str, work: tuple[str, str]) -> MemberT | None:
+        while member := self._best_idle(kind, caller, work):
             if member.reusable:
                 del self._idle[member]
                 self._lent[member] = kind, caller
                 return member
             self._discard(member)
         return None
+
+    def _best_idle(self, kind: KindT, caller: str, work: tuple[str, str]) -> MemberT | None:
+        """One whose last job was the same, or else one that has run the program, or else any.
+
+        Among equals the most recently used wins: its caches are warm, and the rest get to expire.
+        """
+        best, best_rank = None, -1
+        for member, (its_kind, _) in reversed(self._idle.items()):
+            if its_kind == kind:
+                served = self._served.get(member, {})
+                rank = (work in served) + (served.get(work) == caller)
+                if rank == 2 and next(reversed(served)) == work:
+                    return member
+                if rank > best_rank:
+                    best, best_rank = member, rank
+        return best
 
     async def _wait_for(self, kind: KindT, caller: str) -> MemberT:
         loop = asyncio.get_running_loop()
@@ -204,6 +232,7 @@ class Pool(Generic[KindT, MemberT]):
 
     def _discard(self, member: MemberT) -> None:
         self._idle.pop(member, None)
+        self._served.pop(member, None)
         closing = asyncio.create_task(member.close())
         self._closing.add(closing)
         closing.add_done_callback(self._closing.discard)

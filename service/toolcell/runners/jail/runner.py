@@ -82,7 +82,7 @@ class JailRunner:
         environment = await self.environments.use(pins, job.caller) if pins else None
         key = CellKey(preloads_for(imports), environment, job.hidden_modules)
         for _ in range(MAX_DEAD_CELLS):
-            cell = await self._pool.acquire(key, job.caller, job.loans)
+            cell = await self._pool.acquire(key, job.caller, job.loans, job.program.key)
             # A waiting fork warms up only where that pays: with a library, and on a free core.
             warm_fork = key.preload != preloads_for(()) and 2 * self._pool.stats().busy <= CORES
             try:

@@ -180,7 +180,7 @@ class TrustedRunner(ABC):
     async def run(self, job: Job) -> Outcome:
         environment = await self._environment(job) if job.program.requirements else None
         try:
-            worker = await self._pool.acquire(environment, job.caller)
+            worker = await self._pool.acquire(environment, job.caller, program=job.program.key)
             try:
                 return await worker.run(job)
             finally:
