@@ -85,7 +85,7 @@ def test_open_figures_come_back_unless_the_code_saved_them(agent):
         ("print('so far')\n1 / 0", "execution_failed", 2, "so far\n"),
         ("```python\nprint('so far')\nawait 1\n```", "execution_failed", 3, "so far\n"),
         ("print('so far')\ndef f(:", "definition_load_error", 2, ""),
-        ("print('so far')\nwhile True: pass", "timeout", None, "so far\n"),
+        ("print('so far')\nwhile True: pass", "timeout", 2, "so far\n"),
     ],
 )
 def test_a_failure_has_its_line_and_the_output_so_far(agent, code, kind, line, printed):

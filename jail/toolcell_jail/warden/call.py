@@ -7,7 +7,7 @@ from typing import Any
 
 from toolcell_jail import layout, outputs, protocol
 from toolcell_jail.protocol import Channel, Head
-from toolcell_jail.warden import errors, scratch
+from toolcell_jail.warden import errors, last_line, scratch
 from toolcell_jail.warden.errors import CallAborted, Violation
 from toolcell_jail.warden.forks import Fork, Forks
 from toolcell_jail.warden.given_files import GivenFiles
@@ -137,13 +137,23 @@ class CallMonitor:
         if self._state.wrote:
             scratch.check(self._cell.limits["scratch_mb"], self._files.space())
 
-    def _stop(self, abort: CallAborted | None) -> CallAborted | None:
-        """Kill the call's processes. An attempt that was waiting to be seen still counts."""
+    def _judge_last_attempts(self, abort: CallAborted | None) -> CallAborted | None:
+        """An attempt that was waiting to be seen still counts."""
         try:
             for tid in self._processes.last_attempts():
                 dispatch.judge(tid, self._state)
         except CallAborted as late:
-            abort = abort if isinstance(abort, Violation) else late
+            return abort if isinstance(abort, Violation) else late
+        return abort
+
+    def _stop(self, abort: CallAborted | None) -> CallAborted | None:
+        """Kill the call's processes."""
+        abort = self._judge_last_attempts(abort)
+        if abort and (abort.thread or abort.error["code"] == "timeout"):
+            self._relay.read_logs()
+            threads = [abort.thread or self._fork.pid, self._fork.pid]
+            abort.add_place(last_line.find(threads, self._fork.logs, self._files.placed))
+            abort = self._judge_last_attempts(abort)
         self._processes.kill()
         # A lone process that was sent SIGKILL can do no more, so the reply need not wait for it.
         if abort or self._state.wrote or len(self._processes.started) > 1:

@@ -10,6 +10,14 @@ MAX_TARGET = 500
 class CallAborted(Exception):
     def __init__(self, code: str, message: str, **details: object) -> None:
         self.error: Head = {"code": code, "message": message, "details": details}
+        self.details = details
+        self.thread: int | None = None  # the one that is to blame
+
+    def add_place(self, place: dict[str, object]) -> None:
+        if place:
+            self.details.update(place)
+            where = f"{place['file']}, line {place['line']}"
+            self.error["message"] = f"{self.error['message']} It was at {where}."
 
 
 class Violation(CallAborted):

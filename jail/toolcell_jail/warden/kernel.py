@@ -1,6 +1,8 @@
 """The few kernel calls that the standard library lacks, for x86-64 and arm64."""
 
+import contextlib
 import ctypes
+import errno
 import os
 import signal
 import struct
@@ -15,12 +17,14 @@ _EXITKILL = 1 << 20
 _OPTIONS = _EXITKILL | sum(1 << e for e in (EVENT_FORK, EVENT_VFORK, EVENT_CLONE, EVENT_SECCOMP))
 _NT_PRSTATUS, _NT_ARM_SYSTEM_CALL = 1, 0x404
 _PR_SET_DUMPABLE = 4
+_AT_SECCOMP_STOP = b"\3"
 
 # Positions in the general registers.
 _X86 = os.uname().machine == "x86_64"
 _REGISTERS = 27 if _X86 else 34
 _RESULT, _SECOND_ARGUMENT = (10, 13) if _X86 else (0, 1)
 _X86_SYSCALL_NUMBER = 15
+_TKILL = 200 if _X86 else 130
 
 _libc = ctypes.CDLL(None, use_errno=True)
 _libc.ptrace.argtypes = ctypes.c_long, ctypes.c_long, ctypes.c_void_p, ctypes.c_void_p
@@ -46,6 +50,16 @@ def seize(pid: int) -> None:
 
 def resume(tid: int, deliver: int = 0) -> None:
     _libc.ptrace(_CONT, tid, 0, deliver)  # fails only if the thread was killed meanwhile
+
+
+def interrupt(tid: int, number: int) -> None:
+    """Send a signal to one thread. If it waits at a syscall, that fails and does not run."""
+    _checked(_libc.syscall(_TKILL, tid, number))
+    with contextlib.suppress(ProcessLookupError):  # it is not stopped
+        stopped_syscall(tid)
+        if _syscall_info[0] == _AT_SECCOMP_STOP:
+            skip_syscall(tid, -errno.EPERM)
+            resume(tid)
 
 
 def new_thread(tid: int) -> int:

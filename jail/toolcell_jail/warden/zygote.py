@@ -21,7 +21,7 @@ from typing import Any, NoReturn
 from toolcell_jail import guest, layout, renaming, start_method
 from toolcell_jail.guest import library_defaults
 from toolcell_jail.protocol import Channel
-from toolcell_jail.warden import allowed_paths, heap, kernel, seccomp
+from toolcell_jail.warden import allowed_paths, heap, kernel, last_line, seccomp
 
 PID = struct.Struct("i")
 DESCRIPTORS = struct.Struct("3i")  # stdin, the log pipe, the channel
@@ -77,6 +77,7 @@ def _warm_up(preload: list[str]) -> None:
     for stream in (sys.stdout, sys.stderr):
         assert isinstance(stream, io.TextIOWrapper)
         stream.reconfigure(line_buffering=True, errors="backslashreplace")
+    last_line.prepare()
     renaming.allow_across_mounts()
     library_defaults.install()
     loaded = []

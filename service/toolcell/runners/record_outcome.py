@@ -14,7 +14,8 @@ def note_outcome(entry: Entry, outcome: Outcome, error: ToolcellError | None) ->
         entry.outcome, report["error"] = error.code, error.to_json()
         if error.code == "jail_violation":
             # In the detail, which outlives retention.
-            entry.detail["violation"] = {key: error.details[key] for key in ("kind", "target")}
+            kept = ("kind", "target", "file", "line")
+            entry.detail["violation"] = {k: error.details[k] for k in kept if k in error.details}
     if outcome.probes:
         entry.detail["probes"] = outcome.probes
     if outcome.trace:

@@ -3,7 +3,7 @@
 import errno
 
 from toolcell_jail.warden import kernel
-from toolcell_jail.warden.errors import forbidden_syscall
+from toolcell_jail.warden.errors import CallAborted, forbidden_syscall
 from toolcell_jail.warden.rules import files, network, processes
 from toolcell_jail.warden.rules.base import CallState, Fetch, Verdict
 from toolcell_jail.warden.syscall import StoppedSyscall
@@ -24,6 +24,9 @@ def judge(tid: int, call: CallState) -> Verdict:
         return RULES[attempt.name](attempt, call)
     except OSError as error:  # a bad descriptor, a missing file, a thread that was just killed
         return -(error.errno or errno.EINVAL)
+    except CallAborted as abort:
+        abort.thread = tid
+        raise
 
 
 def apply(tid: int, verdict: Verdict, call: CallState) -> None:
