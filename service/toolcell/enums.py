@@ -6,4 +6,5 @@ from typing import Literal
 ApprovalState = Literal["pending", "approved", "denied", "expired", "running", "done", "unknown"]
 Authorship = Literal["human", "agent", "unknown"]
 ExportFormat = Literal["neutral", "openai", "openai_chat", "anthropic", "gemini"]
+RunnerName = Literal["jail", "trusted", "mounted"]
 LauncherChoice = Literal["auto", "bubblewrap", "docker"]

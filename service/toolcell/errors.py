@@ -32,10 +32,11 @@ STATUS: Final = {
     "overloaded": 429,
     "jail_unavailable": 503,
     "store_unavailable": 503,
+    "server_unavailable": 503,
     "internal_error": 500,
 }
 RETRYABLE: Final = frozenset(
-    {"overloaded", "jail_unavailable", "store_unavailable", "in_progress", "interrupted"}
+    {"overloaded", "in_progress", "interrupted"} | {code for code in STATUS if STATUS[code] == 503}
 )
 
 

@@ -29,7 +29,7 @@ class ToolSummary(Struct, frozen=True):
     mode: Mode
     author: str
     authored_by: Literal["human", "agent", "unknown"]
-    runner: Literal["jail", "trusted"]
+    runner: Literal["jail", "trusted", "mounted"]
     endorsed: bool
     quarantined: bool
 

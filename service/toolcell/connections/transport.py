@@ -98,7 +98,7 @@ class Transport:
         pool, sent = self._pool(url, repeatable), False
         try:
             async with asyncio.timeout(self.limits.timeout_seconds):
-                for address in await self._addresses(url, allow_private, has_secret):
+                for address in await self.addresses(url, allow_private, has_secret):
                     # The address that was checked, so that no second DNS answer can differ.
                     pinned = url.copy_with(host=address)
                     request = httpx.Request(
@@ -121,7 +121,8 @@ class Transport:
         while self._pools:
             await self._pools.popitem()[1].aclose()
 
-    async def _addresses(self, url: httpx.URL, allow_private: bool, has_secret: bool) -> list[str]:
+    async def addresses(self, url: httpx.URL, allow_private: bool, has_secret: bool) -> list[str]:
+        """The host's addresses, if a request may go to them all."""
         host = url.raw_host.decode()
         try:
             addresses = [str(ip_address(host))]

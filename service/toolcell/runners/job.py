@@ -12,7 +12,7 @@ from toolcell.runners.fair_queue import Loans
 from toolcell_jail.protocol import MAX_DATASETS
 
 ViolationKind = Literal["egress", "folder_escape", "exec", "syscall"]
-NEVER_STARTED: Final = ("overloaded", "jail_unavailable")
+NEVER_STARTED: Final = ("overloaded", "jail_unavailable", "server_unavailable", "quarantined")
 DATASET_FILE: Final = re.compile(r"dataset-[0-9a-f]{12}\.(arrow|npy|copy)")
 INNER_MODULE: Final = "tools"  # through which code makes inner calls
 

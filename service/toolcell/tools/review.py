@@ -172,6 +172,17 @@ def count_violation(
         )
 
 
+def set_quarantine(
+    transaction: Transaction, version: Version, actor: str, reason: str | None
+) -> None:
+    """Hold a version without flagging it. With no reason, release it."""
+    _change_review(transaction.connection, version, quarantine_reason=reason)
+    invalidate(transaction.connection)
+    kind: EntryKind = "quarantine" if reason else "release"
+    detail = {"digest": version.digest, "reason": reason or ""}
+    transaction.add(Entry(kind, version.workspace, actor, detail, version.name, version.id))
+
+
 def _select_ids(caller: Caller, *where: ColumnElement[bool]) -> Select[str]:
     caller.require("administer")
     query = select_versions().with_only_columns(versions.c.id)

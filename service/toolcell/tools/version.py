@@ -10,7 +10,7 @@ from sqlalchemy import ColumnElement, Connection, Row, Select, and_, select
 
 from toolcell import jsontext
 from toolcell.caller import Caller
-from toolcell.enums import Authorship
+from toolcell.enums import Authorship, RunnerName
 from toolcell.errors import RUN as RUN
 from toolcell.provenance import labels
 from toolcell.provenance.files import File, current_files, kept_blob
@@ -45,6 +45,7 @@ class Build(msgspec.Struct, frozen=True, omit_defaults=True):
     warnings: tuple[str, ...] = ()
     plan: Any = None
     tests: tuple[Tested, ...] = ()
+    server: str = ""  # the mounted MCP server that runs it; then nothing was compiled
 
 
 @dataclass(frozen=True)
@@ -80,8 +81,8 @@ class Version:
         return self.authored_by == "human"
 
     @property
-    def runner(self) -> Literal["jail", "trusted"]:
-        return "trusted" if self.trusted else "jail"
+    def runner(self) -> RunnerName:
+        return runner_of(self.authored_by, self.build.server)
 
     @property
     def labels(self) -> Labels:
@@ -150,6 +151,11 @@ class Version:
     def signature_for(self, caller: Caller) -> str:
         takes, contract = self.input_schema_for(caller), self.contract
         return signature(self.name, takes, contract.output_schema, contract.path_params)
+
+
+def runner_of(authored_by: Authorship, server: str) -> RunnerName:
+    """A mounted tool counts as a person's, since an admin accepted it and stated its mode."""
+    return "mounted" if server else "trusted" if authored_by == "human" else "jail"
 
 
 def select_versions() -> Select[Any]:

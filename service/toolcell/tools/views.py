@@ -1,17 +1,17 @@
 """How tools and versions are shown."""
 
 from datetime import datetime
-from typing import Any, Literal
+from typing import Any
 
 import msgspec
 from sqlalchemy import Row
 
 from toolcell.caller import Caller
-from toolcell.enums import Authorship
+from toolcell.enums import Authorship, RunnerName
 from toolcell.models import Success, View
 from toolcell.provenance.files import FileView
 from toolcell.tools.contract import Contract, Mode
-from toolcell.tools.version import Version
+from toolcell.tools.version import Version, runner_of
 
 
 class VersionSummary(View):
@@ -21,7 +21,7 @@ class VersionSummary(View):
     digest: str
     author: str
     authored_by: Authorship
-    runner: Literal["jail", "trusted"]
+    runner: RunnerName
     created_at: datetime
     title: str
     description: str
@@ -88,9 +88,10 @@ def tool_reply(version: Version, caller: Caller) -> ToolReply:
 def _common(version: Version | Row[Any], contract: Contract) -> dict[str, Any]:
     same = ("id", "name", "digest", "author", "authored_by", "created_at", "package")
     state = ("current", "retired", "pinned", "flagged")
+    server = version.build.server if isinstance(version, Version) else version.build.get("server")
     return {name: getattr(version, name) for name in same + state} | {
         "version": version.number,
-        "runner": "trusted" if version.authored_by == "human" else "jail",
+        "runner": runner_of(version.authored_by, server),
         "title": contract.title,
         "description": contract.description,
         "mode": contract.strictest_mode,

@@ -29,7 +29,7 @@ DATABASE_VARIABLES: Final = frozenset(
 _WORKER: Final = (sys.executable, "-P", "-B", "-m", "toolcell.runners.trusted.worker_main")
 # Leads the worker's process group, and ends it once the service's end of its stdin closes. That
 # holds after `kill -9`, and whatever the tool is doing.
-_KEEPER: Final = 'read -r line; rm -rf -- "$0"; kill -s KILL 0'
+KEEPER: Final = 'read -r line; rm -rf -- "$0"; kill -s KILL 0'
 
 log = logging.getLogger(__name__)
 
@@ -71,7 +71,7 @@ class _Process(Worker):
 
     async def start(self, environment: str, hidden: list[Path]) -> None:
         keeper = subprocess.Popen(
-            ["/bin/sh", "-c", _KEEPER, self.home], stdin=subprocess.PIPE, process_group=0, env={}
+            ["/bin/sh", "-c", KEEPER, self.home], stdin=subprocess.PIPE, process_group=0, env={}
         )
         self._group.append(keeper)
         ours, theirs = socket.socketpair()
