@@ -25,11 +25,21 @@ class OverLimit(Exception):
 class Outputs:
     """Use it only once the tool has stopped."""
 
-    def __init__(self, most: int, is_as_given: Callable[[str], bool], root: str = "/") -> None:
-        """`is_as_given` tells a file or link that the call was given and has not changed."""
+    def __init__(
+        self,
+        most: int,
+        is_as_given: Callable[[str], bool],
+        is_own: Callable[[str], bool],
+        root: str = "/",
+    ) -> None:
+        """`is_as_given` tells a file or link that the call was given and has not changed.
+
+        A new link is returned as a copy of the file that it leads to, if that `is_own`.
+        """
         self.paths: dict[str, str] = {}  # by name
         self._most = most
         self._is_as_given = is_as_given
+        self._is_own = is_own
         self._root = root
         self._left_out: list[str] = []
 
@@ -47,9 +57,9 @@ class Outputs:
             return []
         named = ", ".join(map(ascii, self._left_out[:MAX_NAMED_IN_WARNING]))
         return [
-            f"Not returned ({len(self._left_out)} in all): {named}. Links, special files, shared "
-            "memory and hidden files in the home folder never are. Save a regular file in the "
-            "working directory."
+            f"Not returned ({len(self._left_out)} in all): {named}. Links that lead elsewhere, "
+            "special files, shared memory and hidden files in the home folder never are. Save a "
+            "regular file in the working directory."
         ]
 
     def _files_in(self, top: str, bases: Collection[str]) -> Iterator[tuple[str, str]]:
@@ -67,8 +77,17 @@ class Outputs:
                 elif entry.is_dir(follow_symlinks=False):
                     _allow(entry.path, os.R_OK | os.X_OK)
                     folders.append((entry.path if entry.path in bases else base, entry.path))
-                elif not self._is_as_given(entry.path):
+                elif self._is_as_given(entry.path):
+                    continue
+                elif self._leads_to_own_file(entry.path):
+                    yield base, entry.path
+                else:
                     self._leave_out(entry.path)
+
+    def _leads_to_own_file(self, path: str) -> bool:
+        if self._is_private(path) or not os.path.isfile(path):
+            return False
+        return self._is_own(os.path.realpath(path))
 
     def _is_private(self, path: str) -> bool:
         return self._root == "/" and path.startswith(PRIVATE)  # a worker's folder may be anywhere

@@ -7,6 +7,8 @@ import errno
 import os
 from typing import Any
 
+from toolcell_jail import layout
+
 _rename = os.rename
 
 
@@ -20,12 +22,17 @@ def rename(src: Any, dst: Any, **start_folders: int | None) -> None:
         _rename(src, dst, **start_folders)
         return
     except OSError as error:
-        if error.errno != errno.EXDEV:
+        if error.errno not in (errno.EXDEV, errno.EBUSY):
             raise
-    _move(
-        _absolute(src, start_folders.get("src_dir_fd")),
-        _absolute(dst, start_folders.get("dst_dir_fd")),
-    )
+        old = _absolute(src, start_folders.get("src_dir_fd"))
+        new = _absolute(dst, start_folders.get("dst_dir_fd"))
+        if error.errno == errno.EXDEV:
+            move = _move
+        elif os.path.isfile(old):
+            move = _hide_and_link
+        else:
+            raise
+    move(old, new)
 
 
 def _absolute(path: Any, start: int | None) -> str:
@@ -49,6 +56,19 @@ def _move(old: str, new: str) -> None:
         _rename(copy, new)
     _reopen(old, new)
     (shutil.rmtree if is_folder else os.unlink)(old)
+
+
+def _hide_and_link(old: str, new: str) -> None:
+    """For a file that a mapping or another process writes to, which a copy would not follow."""
+    import tempfile
+
+    top = next(folder for folder in layout.SCRATCH if old.startswith(f"{folder}/"))
+    os.makedirs(hidden := f"{top}/__pycache__", exist_ok=True)  # which is never returned
+    kept = f"{tempfile.mkdtemp(dir=hidden)}/{os.path.basename(new)}"
+    with tempfile.TemporaryDirectory(dir=os.path.dirname(new)) as staging:
+        os.symlink(kept, f"{staging}/link")
+        _rename(f"{staging}/link", new)
+    _rename(old, kept)
 
 
 def _reopen(old: str, new: str) -> None:

@@ -44,6 +44,7 @@ def run(
                 shutdown.shut_down()
     except BaseException as error:
         kind, result, reply = protocol.FAILURE, b"", failures.describe(error, head)
+    shutdown.flush_c_streams()
     if warnings := pictures.end_job():
         reply["warnings"] = reply.get("warnings", []) + warnings
     if last:

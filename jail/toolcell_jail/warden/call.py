@@ -189,7 +189,7 @@ class CallMonitor:
     def _send_outputs(self) -> list[str]:
         """Returns warnings about what is not sent."""
         service, limits = self._cell.to_service, self._cell.limits
-        found = outputs.Outputs(limits["output_files"], self._files.is_as_given)
+        found = outputs.Outputs(limits["output_files"], self._files.is_as_given, self._files.is_own)
         inputs = (path for path in self._files.placed if path.startswith(layout.INPUTS))
         folders = scratch.in_use()
         try:

@@ -14,6 +14,7 @@ import stat
 from toolcell_jail import layout
 from toolcell_jail.protocol import FETCH, Channel, write_all
 from toolcell_jail.warden import kernel
+from toolcell_jail.warden.allowed_paths import IN_SCRATCH
 from toolcell_jail.warden.errors import over_limit
 from toolcell_jail.warden.scratch import INODE_COST, PAGE_SIZE
 
@@ -71,6 +72,15 @@ class GivenFiles:
         moved = (each for each in self.placed if f"{each}/".startswith(f"{path}/"))
         return [unread for each in moved for unread in self.will_change(each)]
 
+    def behind_links(self, path: str) -> list[str]:
+        """The unfetched files that the links at or beneath a path lead to."""
+        links = (link for link in self.links if f"{link}/".startswith(f"{path}/"))
+        return [unread for link in links for unread in self.unread(self.links[link])]
+
+    def is_own(self, path: str) -> bool:
+        """Whether a path is in the scratch space, and is no mere placeholder."""
+        return path.startswith(IN_SCRATCH) and not self.unread(path)
+
     def will_read(self, path: str) -> list[str]:
         if f"{path}/".startswith(_IN_FOLDER) and os.path.isdir(path):
             self.folder_listed = True
@@ -83,7 +93,7 @@ class GivenFiles:
 
     def is_as_given(self, path: str) -> bool:
         if path in self.links:
-            return os.path.islink(path)
+            return os.path.islink(path) and os.readlink(path) == self.links[path]
         if not (path in self.placed and self._is_in_place(path)):
             return False
         if path in self._unread or path not in self._maybe_changed:

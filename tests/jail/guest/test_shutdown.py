@@ -44,6 +44,11 @@ LEFT_OPEN = {
         "out.write(TEXT.encode())",
         unzipped,
     ),
+    "C's stdio": (
+        "import ctypes; c = ctypes.CDLL(None); c.fopen.restype = ctypes.c_void_p",
+        "c.fputs(TEXT.encode(), ctypes.c_void_p(c.fopen(b'out', b'w')))",
+        bytes,
+    ),
     "atexit": ("atexit.register(save)", "pass", bytes),
     "__del__": ("saver = Saver()", "pass", bytes),
     "thread": ("", "threading.Thread(target=save, args=[0.05]).start()", bytes),
@@ -108,3 +113,17 @@ def test_a_tool_that_imports_nothing_can_leave_a_file_open_too(agent):
         "def write() -> None:\n    global out\n    out = open('out', 'w')\n    out.write('a')"
     )
     assert written(agent, agent.call("write")) == b"a"
+
+
+def test_data_files_in_the_working_folder_can_be_walked_and_renamed(author):
+    source = """
+        import os
+        def tidy() -> list[str]:
+            found = sorted(name for _, _, names in os.walk(".") for name in names)
+            os.rename("data/rows.txt", "out")
+            return [name for name in found if name.endswith(".txt")]
+    """
+    author.add(source, files=[{"path": "data/rows.txt", "content": "rows"}])
+    for _ in range(2):
+        reply = author.call("tidy")
+        assert (ok(reply)["result"], written(author, reply)) == (["rows.txt"], b"rows")

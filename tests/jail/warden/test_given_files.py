@@ -78,6 +78,51 @@ def test_new_and_changed_files_are_returned_and_reads_stay_exact(run, body, read
     assert run(body)[1:] == (["in"] * read, kept)
 
 
+@pytest.mark.parametrize(
+    ("body", "reads", "kept"),
+    [
+        ("os.rename('top', 'out')", ["top"], {"out": b"1"}),
+        ("os.rename('top', '/tmp/out')", ["top"], {"out": b"1"}),
+        ("os.replace('data/a', 'top')", ["data/a"], {"top": b"2"}),
+        ("os.rename('data', 'old')", ["data/a"], {"old/a": b"2"}),
+        ("os.symlink('/tool/top', 'unread'); os.symlink(os.__file__, 'outside')", [], {}),
+    ],
+)
+def test_a_data_file_that_is_renamed_in_the_working_folder_is_returned(jail, body, reads, kept):
+    hooks = Hooks()
+    jail.value(body, files={"top": b"1", "data/a": b"2"}, hooks=hooks)
+    assert (hooks.reads, hooks.kept) == (reads, kept)
+
+
+WRITTEN_AFTER_A_RENAME = {
+    "a mapping": """
+        import mmap
+        with open("/tmp/draft", "w+b") as file:
+            file.write(b"a?"); file.flush()
+            mapped = mmap.mmap(file.fileno(), 2)
+        os.replace("/tmp/draft", "final")
+        mapped[1:] = b"b"
+        return open("final").read()
+    """,
+    "a child": """
+        fd, (wait, go) = os.open("/tmp/draft", os.O_CREAT | os.O_WRONLY), os.pipe()
+        os.write(fd, b"a")
+        if not os.fork():
+            os.read(wait, 1); os.write(fd, b"b"); os._exit(0)
+        os.replace("/tmp/draft", "final")
+        os.write(go, b"!"); os.wait()
+        return open("final").read()
+    """,
+}
+
+
+@pytest.mark.parametrize("writer", WRITTEN_AFTER_A_RENAME)
+def test_writes_follow_a_file_to_another_folder(jail, writer):
+    hooks = Hooks()
+    assert jail.value(WRITTEN_AFTER_A_RENAME[writer], hooks=hooks) == "ab"
+    assert hooks.kept == {"final": b"ab"}
+
+
 def test_a_moved_folder_keeps_its_contents(jail):
     hooks, files = Hooks(), {"data/a": b"1", "data/b": b"2", "other": b"3"}
     jail.value("os.rename('/tool/data', '/tool/moved')", files=files, hooks=hooks)

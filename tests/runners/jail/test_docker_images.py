@@ -115,3 +115,13 @@ def test_docker_images_are_bounded_and_one_in_use_stays(docker_engine, tmp_path,
     finally:
         cell.destroy()
     launcher.launch(folders[1]).destroy()  # which builds it again
+
+
+def test_a_host_without_linux_s_font_folders_still_gives_the_image_fonts(monkeypatch, tmp_path):
+    (tmp_path / "Arial Unicode.ttf").touch()
+    monkeypatch.setattr(docker_image, "MACOS", tmp_path)
+    monkeypatch.setattr(docker_image, "files_in", lambda *_: {})
+    assert docker_image.fonts().keys() >= {
+        "/usr/share/fonts/truetype/dejavu/DejaVuSans.ttf",
+        "/usr/share/fonts/Arial Unicode.ttf",
+    }

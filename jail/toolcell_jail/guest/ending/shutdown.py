@@ -5,6 +5,7 @@ Without it, a file that the tool never closed would come back cut short.
 
 import _thread
 import atexit
+import ctypes
 import errno
 import gc
 import io
@@ -27,6 +28,12 @@ _ORDINARY = {
 }
 # Outermost first, so that each layer can still write to the one beneath it.
 _LAYERS = (io.TextIOBase, io.BufferedIOBase, io.BufferedWriter | io.BufferedRandom, io.RawIOBase)
+_fflush = ctypes.CDLL(None).fflush
+
+
+def flush_c_streams() -> None:
+    """What C code has printed, or written to a `FILE` that it left open."""
+    _fflush(None)
 
 
 def is_needed(module: str, exit_functions: int) -> bool:

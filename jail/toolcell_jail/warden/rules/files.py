@@ -4,9 +4,11 @@ Another thread can rewrite a path after the warden has read it. So a syscall is 
 where Landlock stands behind it, and the warden itself makes the changes that Landlock misses.
 """
 
+import contextlib
 import errno
 import os
 import re
+import stat
 import struct
 from collections.abc import Callable
 from functools import partial
@@ -132,13 +134,31 @@ def _judge_new_name(old: str, new: str, attempt: StoppedSyscall, call: CallState
         if not _may_change(target):
             return _deny("write", target, call)
     call.wrote = True
-    if not any(old.startswith(top) and new.startswith(top) for top in IN_GIVEN):
-        return None  # no given file can move: the kernel moves nothing between mounts
+    same_mount = any(old.startswith(top) and new.startswith(top) for top in IN_SCRATCH)
+    is_rename = attempt.name.startswith("rename")
+    if is_rename and not same_mount and _is_written_elsewhere(old, attempt.tid, call):
+        return -errno.EBUSY  # `renaming` must not copy it
+    if not (same_mount and old.startswith(IN_GIVEN)):  # the kernel moves nothing between mounts
+        return _after_fetching(call.files.behind_links(old))
     # Under another name, a placeholder would not be known for one.
     unread = call.files.will_move(old)
     if attempt.name == "renameat2" and attempt.arguments[4] & RENAME_EXCHANGE:
         unread += call.files.will_move(new)
     return _after_fetching(unread)
+
+
+def _is_written_elsewhere(path: str, tid: int, call: CallState) -> bool:
+    """Whether a mapping, or another process, can write to a file at or beneath the path."""
+    in_use = []
+    for other in call.processes.living:
+        with contextlib.suppress(OSError):  # it has ended
+            with open(f"/proc/{other}/maps", "rb") as maps:
+                rows = (line.rstrip(b"\n").split(maxsplit=5) for line in maps)
+                in_use += [os.fsdecode(row[-1]) for row in rows if row[1] == b"rw-s"]
+            if not os.path.exists(f"/proc/{tid}/task/{other}"):
+                links = (entry.path for entry in os.scandir(f"/proc/{other}/fd"))
+                in_use += [os.readlink(fd) for fd in links if os.lstat(fd).st_mode & stat.S_IWUSR]
+    return any(f"{each}/".startswith(f"{path}/") for each in in_use)
 
 
 def _lock(attempt: StoppedSyscall, call: CallState) -> Verdict:

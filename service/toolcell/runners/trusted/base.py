@@ -16,7 +16,7 @@ from toolcell.runners.exchange import Exchange, garbled, timed_out
 from toolcell.runners.frames import BadFrame, Frame
 from toolcell.runners.job import Job, Outcome, Traits
 from toolcell.runners.pool import Pool
-from toolcell.runners.trusted.files import FileCopies, chunks_of, find_outputs
+from toolcell.runners.trusted.files import FileCopies, Links, chunks_of, find_outputs, is_link_to
 from toolcell_jail.guest import LoadedToolCache
 
 log = logging.getLogger(__name__)
@@ -133,16 +133,19 @@ class Worker(ABC):
         await inputs.save(job, {relative[name]: file for name, file in job.inputs.items()})
         return inputs, {name: f"{inputs.folder}/{path}" for name, path in relative.items()}
 
-    def _link_tool_files(self, job: Job, own: FileCopies) -> set[str]:
+    def _link_tool_files(self, job: Job, own: FileCopies) -> Links:
         """As in a cell, a relative path finds the tool's own files."""
-        names = {file.path.partition("/")[0] for file in job.program.files} if self.work else ()
-        for name in names:
-            os.symlink(own.folder / name, f"{self.work}/{name}")
-        return {f"{self.work}/{name}" for name in names}
+        paths = [file.path for file in job.program.files] if self.work else ()
+        links = {f"{self.work}/{path}": f"{own.folder}/{path}" for path in paths}
+        for link, target in links.items():
+            os.makedirs(os.path.dirname(link), exist_ok=True)
+            os.symlink(target, link)
+        return links
 
-    def _has_written(self, links: set[str]) -> bool:
+    def _has_written(self, links: Links) -> bool:
+        """With links in subfolders it says yes, and the slower way finds out."""
         left = {f"{self.work}/{name}" for name in os.listdir(self.work)} if self.work else set()
-        return left != links or not all(map(os.path.islink, links))
+        return left != links.keys() or not all(map(is_link_to, links, links.values()))
 
     async def _finish_files(
         self,
@@ -150,7 +153,7 @@ class Worker(ABC):
         outcome: Outcome,
         own: FileCopies,
         inputs: FileCopies | None,
-        links: set[str],
+        links: Links,
     ) -> None:
         """Return what the job wrote, and leave none of it for the next."""
         if job.do == "call" and outcome.error is None:

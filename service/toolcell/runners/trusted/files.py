@@ -11,6 +11,7 @@ from toolcell.runners.job import Job, JobFile
 from toolcell_jail.outputs import Outputs, OverLimit
 from toolcell_jail.protocol import CHUNK_SIZE
 
+Links = dict[str, str]  # from the working directory to the tool's files
 _Stamp = tuple[int, int, int]  # inode, size and time of the last write
 
 
@@ -46,7 +47,7 @@ class FileCopies:
     def has_changed(self) -> bool:
         if not all(map(self.is_as_given, self.paths)):
             return True
-        added = Outputs(0, self.is_as_given, str(self.folder))
+        added = Outputs(0, self.is_as_given, lambda _: False, str(self.folder))
         try:
             added.collect([str(self.folder)], ())
         except OverLimit:
@@ -55,16 +56,17 @@ class FileCopies:
 
 
 def find_outputs(
-    most: int, home: Path, work: Path | None, given: list[FileCopies], links: set[str]
+    most: int, home: Path, work: Path | None, given: list[FileCopies], links: Links
 ) -> Outputs:
     """The last of `given` holds the tool's files. `links` lead to them from `work`."""
 
     def is_as_given(path: str) -> bool:
         if path in links:
-            return os.path.islink(path)
+            return is_link_to(path, links[path])
         return any(files.is_as_given(path) for files in given)
 
-    found = Outputs(most, is_as_given, str(home))
+    inside = f"{home.resolve()}/"
+    found = Outputs(most, is_as_given, lambda path: path.startswith(inside), str(home))
     folders = (work, *(files.folder for files in given))
     inputs = (path for files in given[:-1] for path in files.paths)
     try:
@@ -73,6 +75,10 @@ def find_outputs(
         message = f"The tool passed the limit of {error}."
         raise ToolcellError("resource_limit", message, {"limit": "output_files"}) from error
     return found
+
+
+def is_link_to(link: str, target: str) -> bool:
+    return os.path.islink(link) and os.readlink(link) == target
 
 
 async def chunks_of(path: str) -> AsyncIterator[bytes]:

@@ -118,7 +118,7 @@ class DockerLauncher:
             self._files = {name: path.read_bytes() for name, path in found.items()}
             # The engine itself lays /etc/hosts and /etc/resolv.conf over any in the image.
             self._files |= {name: text.encode() for name, text in base.SUPPLIED_FILES.items()}
-            self._fonts = _host_fonts()
+            self._fonts = docker_image.fonts()
             font_sizes = {name: path.stat().st_size for name, path in self._fonts.items()}
             recipe = shipped("images/cell.Dockerfile").read_bytes()
             self._image = docker_image.tag_for(
@@ -241,14 +241,6 @@ class DockerLauncher:
         settings = self._policy.dependencies
         most_bytes = settings.disk_mb * MB - room
         docker_image.prune(engine, self._image, most_bytes, settings.unused_seconds)
-
-
-def _host_fonts() -> dict[str, Path]:
-    """They go into the image, at the paths where bubblewrap would mount them."""
-    fonts: dict[str, Path] = {}
-    for folder in layout.FONTS:
-        fonts |= docker_image.files_in(Path(folder), folder)
-    return {name: path for name, path in fonts.items() if os.access(path, os.R_OK)}
 
 
 @contextmanager

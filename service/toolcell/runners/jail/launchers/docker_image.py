@@ -3,12 +3,14 @@
 import hashlib
 import io
 import logging
+import os
 import tarfile
 import tempfile
 import time
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from datetime import datetime
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Final
 
@@ -17,11 +19,15 @@ from docker.credentials import StoreError
 from docker.errors import APIError, DockerException, ImageNotFound, NotFound
 
 from toolcell.errors import SetupError
+from toolcell_jail import layout
 
 log = logging.getLogger(__name__)
 
 CELLS: Final = "toolcell-cell"
 ENVIRONMENTS: Final = "toolcell-environment"
+DEJAVU: Final = "/usr/share/fonts/truetype/dejavu"  # Debian's path, which models know by heart
+MACOS: Final = Path("/System/Library/Fonts/Supplemental")
+MACOS_FAMILIES: Final = ("Arial", "Courier New", "Times New Roman")  # with Arial Unicode
 
 Files = Mapping[str, Path | bytes]  # by their absolute path in the image
 
@@ -33,6 +39,19 @@ def files_in(folder: Path, destination: str, *, bytecode: bool = False) -> dict[
         for path in sorted(folder.rglob("*"))
         if (bytecode or path.parent.name != "__pycache__") and path.is_file()
     }
+
+
+def fonts() -> dict[str, Path]:
+    """The host's, at the paths where bubblewrap would mount them, and some for a host with none."""
+    found: dict[str, Path] = {}
+    if (matplotlib := find_spec("matplotlib")) and matplotlib.origin:
+        bundled = Path(matplotlib.origin).parent.glob("mpl-data/fonts/ttf/DejaVu*.ttf")
+        found |= {f"{DEJAVU}/{path.name}": path for path in bundled}
+    for family in MACOS_FAMILIES:
+        found |= {f"{layout.FONTS[0]}/{path.name}": path for path in MACOS.glob(f"{family}*.ttf")}
+    for folder in layout.FONTS:
+        found |= files_in(Path(folder), folder)
+    return {name: path for name, path in found.items() if os.access(path, os.R_OK)}
 
 
 def tag_for(repository: str, *inputs: object) -> str:
