@@ -14,6 +14,7 @@ Right = Literal[
     "supply static values",
     "open sessions",
     "answer approvals",
+    "answer its sessions' approvals",  # of no role but admin; a host's token may be given it
     "administer",
 ]
 
@@ -49,6 +50,12 @@ class Caller:
     def require(self, right: Right) -> None:
         if right not in self.rights:
             raise ToolcellError("forbidden", f"This token may not {right} (role: {self.role}).")
+
+    def require_approver(self, asker: str | None = None) -> None:
+        """Raises unless it may answer the approvals of `asker`, or with None, of someone."""
+        own = asker is None or (asker.startswith("session:") and asker.endswith(f"@{self.actor}"))
+        if not (own and "answer its sessions' approvals" in self.rights):
+            self.require("answer approvals")
 
     def as_agent(self) -> "Caller":
         """The same credential with a model behind it: an agent, with no right that it lacked."""

@@ -212,6 +212,11 @@ def test_a_file_saved_on_windows_is_the_same_tool(shell, tmp_path):
     assert "absent.py: No such file" in shell.err("submit", "absent.py", exits=2)
 
 
+def test_a_host_token_can_be_given_its_sessions_approvals(shell):
+    options = ["--role", "host", "--name", "app", "--answers-approvals", "--as", "admin"]
+    assert shell.json("token", "request", *options)["answers_approvals"] is True
+
+
 def test_token_create_prints_only_the_token(server, bare, workspace):
     options = ["--data", server.data, "--workspace", workspace, "--name", "me"]
     out, err = bare.run("token", "create", *options, "--role", "admin")

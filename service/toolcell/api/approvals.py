@@ -1,5 +1,9 @@
 """Answering approvals, and settling unknown outcomes."""
 
+from typing import Annotated
+
+from pydantic import StringConstraints
+
 from toolcell.api.routing import CallerDep, Limit, ServiceDep, guarded_router
 from toolcell.enums import ApprovalState
 from toolcell.gate.views import ApprovalStatus, ApprovalView
@@ -12,6 +16,8 @@ class Answer(Request):
     reason: Reason = ""
     action_digest: str | None = None
     """If given, the answer counts only for the action with this digest."""
+    user: Annotated[str, StringConstraints(pattern=r"^[^\p{C}]{0,200}$")] = ""
+    """The person for whom an application answers. The record keeps it beside the token's name."""
 
 
 class Settlement(Request):
@@ -24,10 +30,12 @@ def list_approvals(
     service: ServiceDep,
     caller: CallerDep,
     state: ApprovalState | None = None,
+    session: str = "",
     after: str = "",
     limit: Limit = 100,
 ) -> Page[ApprovalStatus]:
-    return service.approvals.page(caller, state, after, limit)
+    """A host that may answer approvals gets only those of its own sessions."""
+    return service.approvals.page(caller, state, after, limit, session=session)
 
 
 @router.get("/{approval_id}")

@@ -3,9 +3,9 @@
 import hashlib
 import secrets
 from datetime import datetime
-from typing import Any
+from typing import Any, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 from sqlalchemy import Connection, Row, or_, select, update
 
 from toolcell import jsontext
@@ -29,6 +29,14 @@ class NewToken(Request):
     role: Role
     name: Name
     expires_in_seconds: int | None = Field(default=None, gt=0, le=10 * 365 * 86_400)
+    answers_approvals: bool = False
+    """Lets a host see and answer the approvals of its own sessions."""
+
+    @model_validator(mode="after")
+    def _only_a_host_answers(self) -> Self:
+        if self.answers_approvals and self.role != "host":
+            raise ValueError("only a host token can be given its own sessions' approvals to answer")
+        return self
 
 
 class NewSession(Request):
@@ -46,6 +54,7 @@ class TokenView(View):
     expires_at: datetime | None = None
     revoked_at: datetime | None = None
     last_used_at: datetime | None = None
+    answers_approvals: bool = False
 
 
 class IssuedToken(TokenView):
@@ -75,7 +84,8 @@ class Tokens:
         caller.require("administer")
         seconds = new.expires_in_seconds
         expires_at = seconds and now_ms() + seconds * 1000
-        issued = self._issue(caller, token_id or new_id("tok"), new.role, new.name, expires_at)
+        token_id, answers = token_id or new_id("tok"), new.answers_approvals
+        issued = self._issue(caller, token_id, new.role, new.name, expires_at, answers)
         if "submit trusted tools" in RIGHTS[new.role]:
             issued.warnings.append(SHELL_WARNING)
         return issued
@@ -90,7 +100,7 @@ class Tokens:
             check_slot_names(connection, caller.workspace, new.bind)
         expires_at = now_ms() + seconds * 1000
         expires_at = min(expires_at, caller.expires_at or expires_at)
-        session = {"opened_by": caller.token_id, "bind": new.bind}
+        session: dict[str, Any] = {"opened_by": caller.token_id, "bind": new.bind}
         return self._issue(caller, new_id("ses"), "agent", caller.actor, expires_at, **session)
 
     def revoke(self, caller: Caller, token_id: str) -> None:
@@ -155,6 +165,7 @@ class Tokens:
         role: Role,
         name: str,
         expires_at: int | None,
+        answers_approvals: bool = False,
         **session: Any,
     ) -> IssuedToken:
         token = f"tc_{secrets.token_urlsafe(32)}"
@@ -166,12 +177,14 @@ class Tokens:
             "created_at": now_ms(),
             "expires_at": expires_at,
         }
-        detail = {
+        detail: dict[str, Any] = {
             "token": row["id"],
             "role": role,
             "name": name,
             "binds": [*session.get("bind", ())],
         }
+        if answers_approvals:
+            row["answers_approvals"] = detail["answers_approvals"] = True
         with self._record.transaction() as transaction:
             stored = row | session | {"secret_digest": secret_digest(token)}
             if not upsert(transaction.connection, tokens, stored):
@@ -224,6 +237,8 @@ def _caller(row: Row[Any]) -> Caller:
     session = row.id if row.opened_by is not None else ""
     actor = f"session:{session}@{row.name}" if session else f"{row.role}:{row.name}"
     rights = RIGHTS[row.role]
+    if row.answers_approvals:
+        rights |= {"answer its sessions' approvals"}
     return Caller(
         row.workspace, row.role, actor, rights, row.id, session, row.bind or {}, row.expires_at
     )

@@ -19,6 +19,9 @@ NameOption = Annotated[
     str, Option("--name", help="Tokens of one role and name own the same tools.")
 ]
 ExpiresIn = Annotated[int | None, Option("--expires-in", metavar="SECONDS", help="Else never.")]
+AnswersApprovals = Annotated[
+    bool, Option("--answers-approvals", help="Let a host answer its own sessions' approvals.")
+]
 
 DEPENDENCY_COLUMNS: Final[dict[str, output.Column]] = {
     "dependency": "name",
@@ -34,6 +37,7 @@ def create_token(
     name: NameOption,
     workspace: Annotated[str, Option(help="Tokens and tools belong to one.")] = "default",
     expires_in: ExpiresIn = None,
+    answers_approvals: AnswersApprovals = False,
     data: Data = None,
     database: DatabaseUrl = None,
     as_json: Json = False,
@@ -48,7 +52,12 @@ def create_token(
     )
     with data_folder.database(home, database, create=True) as opened:
         issued = data_folder.issue_token(
-            opened, workspace, role=role, name=name, expires_in_seconds=expires_in
+            opened,
+            workspace,
+            role=role,
+            name=name,
+            expires_in_seconds=expires_in,
+            answers_approvals=answers_approvals,
         ).model_dump(mode="json")
     where = "at that --database" if database else f"in {home.absolute()}"
     advice = (
@@ -64,10 +73,15 @@ def create_token(
 
 @token.command("request")
 def request_token(
-    remote: Remote, role: RoleOption, name: NameOption, expires_in: ExpiresIn = None
+    remote: Remote,
+    role: RoleOption,
+    name: NameOption,
+    expires_in: ExpiresIn = None,
+    answers_approvals: AnswersApprovals = False,
 ) -> None:
     """Make a token through the API, in your own workspace, and print it."""
     body = {"role": role, "name": name, "expires_in_seconds": expires_in}
+    body |= {"answers_approvals": answers_approvals}
     _show_token(remote.send("POST", "/admin/tokens", body), remote.as_json)
 
 
@@ -76,7 +90,7 @@ def list_tokens(remote: Remote, limit: Limit = 1000) -> None:
     """List tokens, without their secrets."""
     columns: dict[str, output.Column] = {
         "id": "id",
-        "role": "role",
+        "role": lambda each: each["role"] + ", answers approvals" * each["answers_approvals"],
         "name": "name",
         "created": lambda each: output.when(each["created_at"]),
         "expires": lambda each: output.when(each["expires_at"]),

@@ -3,7 +3,18 @@
 from functools import partial
 from typing import Any
 
-from sqlalchemy import Connection, Row, Text, case, cast, func, or_, select, type_coerce
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    Row,
+    Text,
+    case,
+    cast,
+    func,
+    or_,
+    select,
+    type_coerce,
+)
 
 from toolcell import admission, jsontext
 from toolcell.audit.writer import Entry, RecordWriter
@@ -55,11 +66,18 @@ class Approvals:
         *,
         containing: str = "",
         oldest_first: bool = False,
+        session: str = "",
     ) -> Page[ApprovalStatus]:
         """`containing` is looked for in the tool's name, the caller, the arguments and request."""
-        caller.require("answer approvals")
+        caller.require_approver()
         self._gate.sweep()
         query = _WITH_CODE.where(approvals.c.workspace == caller.workspace)
+        if "answer approvals" not in caller.rights:
+            query = query.where(_asked_by_sessions_of(caller))
+        if session:
+            query = query.where(
+                approvals.c.actor.startswith(f"session:{session}@", autoescape=True)
+            )
         if state:
             query = query.where(approvals.c.state == state)
         if after:
@@ -79,10 +97,11 @@ class Approvals:
 
     def show(self, caller: Caller, approval_id: str, *, brief: bool = False) -> ApprovalView:
         """`brief` leaves out the arguments and the request, which may be large."""
-        caller.require("answer approvals")
+        caller.require_approver()
         large = () if brief else ("arguments", "outgoing")
         with self._database.read() as connection:
             row = _find(connection, caller, approval_id, *large)
+            caller.require_approver(row.actor)
             view = self._as_of_now(connection, row)
             if view.get("arguments"):
                 view["arguments"] = details.arguments_now(connection, row, row.arguments)
@@ -142,24 +161,28 @@ class Approvals:
         approve: bool,
         reason: str = "",
         action_digest: str | None = None,
+        user: str = "",
     ) -> ApprovalView:
         """Approve or deny. An approval that has not been used yet can still be denied."""
-        caller.require("answer approvals")
+        caller.require_approver()
+        answerer = f"{caller.actor} for {user}" if user else caller.actor
         wanted: ApprovalState = "approved" if approve else "denied"
         with self._record.transaction() as transaction:
             connection = transaction.connection
             row = _find(connection, caller, approval_id)
+            caller.require_approver(row.actor)
             if action_digest not in (None, row.action_digest):
                 raise ToolcellError("invalid_request", "That is not this approval's action digest.")
             state = self._gate.state_of(connection, row)
             if state != wanted:
                 open_to_answer = state in ("pending", "approved")
-                decision = {"decided_at": now_ms(), "decided_by": caller.actor, "reason": reason}
+                decision = {"decided_at": now_ms(), "decided_by": answerer, "reason": reason}
                 if not open_to_answer or not move(connection, row.id, state, wanted, **decision):
                     raise _too_late(state, row.decided_by)
             # If someone else gave the same answer first, theirs stands, and the record has both.
-            if state != wanted or row.decided_by != caller.actor:
+            if state != wanted or row.decided_by != answerer:
                 entry = _entry(caller, row, state=wanted, reason=reason)
+                entry.detail |= {"user": user} if user else {}
                 entry.outcome = "ok" if approve else "approval_denied"
                 transaction.add(entry)
         return self.show(caller, approval_id)
@@ -196,6 +219,13 @@ def open_approvals(connection: Connection, key_prefix: str) -> list[Row[Any]]:
 def _no_longer_pending(ids: list[str], connection: Connection) -> list[str]:
     over = (approvals.c.state != "pending") | (approvals.c.expires_at <= now_ms())
     return list(connection.scalars(select(approvals.c.id).where(approvals.c.id.in_(ids), over)))
+
+
+def _asked_by_sessions_of(host: Caller) -> ColumnElement[bool]:
+    asker, ending = approvals.c.actor, f"@{host.actor}"
+    # Not LIKE, which in SQLite would take "host:App" for "host:app".
+    its_ending = func.substr(asker, func.length(asker) - len(ending) + 1)
+    return asker.startswith("session:") & (its_ending == ending)
 
 
 def _find(connection: Connection, caller: Caller, approval_id: str, *large: str) -> Row[Any]:

@@ -73,6 +73,7 @@ tokens = Table(
     optional("expires_at", BigInteger),
     optional("revoked_at", BigInteger),
     optional("last_used_at", BigInteger),
+    Column("answers_approvals", Boolean, nullable=False, server_default=false()),  # a host's
     optional("opened_by"),  # for a session, the host's token
     optional("bind", Json),
     Index("tokens_by_secret", "secret_digest", unique=True),

@@ -1,8 +1,18 @@
 """Plans, rules, allow-lists of sessions, and mounted MCP servers."""
 
+import sqlalchemy as sa
+from alembic import op
+
 revision = "0003"
 down_revision = "0002"
 
 
 def upgrade() -> None:
-    pass
+    _let_hosts_answer_approvals()
+
+
+def _let_hosts_answer_approvals() -> None:
+    op.add_column(
+        "tokens",
+        sa.Column("answers_approvals", sa.Boolean(), nullable=False, server_default=sa.false()),
+    )
