@@ -244,9 +244,25 @@ def test_a_batch_that_the_protocol_forbids_is_refused(agent, batch, revision, ca
     assert (response.status_code, error["code"]) == (400, -32600) and cause in error["message"]
 
 
+def test_the_bridge_answers_a_batch_with_an_array(server, agent):
+    agent.add(ONE)
+    batch = [rpc("ping"), NOTIFICATION, 5, rpc("tools/call", name="one") | {"id": "b"}]
+    command = [sys.executable, *BRIDGE, server.url, agent.token]
+    with subprocess.Popen(command, stdin=-1, stdout=-1, text=True) as bridge:
+
+        def answer_to(*batches):
+            print(*map(json.dumps, batches), sep="\n", file=bridge.stdin, flush=True)
+            return json.loads(bridge.stdout.readline())
+
+        ping, faulty, call = answer_to([NOTIFICATION], batch)
+        assert (ping["id"], faulty["id"], call["id"]) == (1, None, "b")
+        assert call["result"]["structuredContent"]["result"] == 1
+        assert "1 to 100" in answer_to([])["error"]["message"]
+
+
 def test_the_bridge_answers_a_line_that_it_cannot_read(server):
     command = [sys.executable, *BRIDGE, server.url, "unused"]
-    lines = json.dumps([rpc("ping")]) + "\n{\n"
+    lines = "[1,\n{\n"
     done = subprocess.run(command, input=lines, capture_output=True, text=True, check=True)
     assert [json.loads(line)["error"]["code"] for line in done.stdout.splitlines()] == [-32600] * 2
 
