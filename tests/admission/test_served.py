@@ -97,5 +97,11 @@ def test_strangers_who_fill_their_lane_keep_out_no_probe_and_no_approver(start_s
         eventually(is_full)
         assert [stranger.get(path).status_code for path in ("/healthz", "/readyz")] == [200, 200]
         assert console.get("/approvals").status_code == 200
+        with closing(Console(server.user("approver"))) as newcomer:
+            assert newcomer.signing_in.status_code == 303
+            assert newcomer.get("/approvals").status_code == 200
+        assert "Sign in" in stranger.get("/console", follow_redirects=True).text
+        assert stranger.get("/console/static/base.css").status_code == 200
+        assert stranger.post("/console/sign-in", data={"token": "guess"}).status_code == 429
         cookie = {"Cookie": f"toolcell_sign_in={console.cookies['toolcell_sign_in']}"}
         refused(stranger.get("/admin/approvals", headers=cookie), "unauthorized")

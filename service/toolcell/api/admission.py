@@ -3,6 +3,7 @@
 import asyncio
 from contextlib import suppress
 from typing import Final
+from urllib.parse import parse_qsl
 
 from starlette.datastructures import Headers
 from starlette.requests import HTTPConnection
@@ -22,6 +23,8 @@ PIECE: Final = 256 * KB
 _SMALL_REPLY: Final = 64 * KB  # as much as the HTTP server buffers without making the sender wait
 _PROBES: Final = ("/healthz", "/readyz")
 _PROBE_WAIT_SECONDS: Final = 0.25
+_CONSOLE: Final = "/console"
+_SIGN_IN_BYTES: Final = 200  # a form that holds only a token
 _LARGE_BODY_WEIGHT: Final = 10  # the HTTP server reads ahead, even while the request waits
 
 
@@ -38,6 +41,10 @@ class Admitting:
             return await self._probe(scope, receive, send)
         headers = Headers(scope=scope)
         caller = await self._identify(scope, headers)
+        if caller is None and scope["path"].startswith(_CONSOLE):
+            if scope["method"] == "GET":  # the sign-in page, its assets, or the way there
+                return await self._probe(scope, receive, send)
+            caller, receive = await self._signing_in(headers, receive)
         large = len(headers.get("content-length", "")) > 4 or "transfer-encoding" in headers
         try:
             ticket = await self._service.admission.admit(caller, _LARGE_BODY_WEIGHT if large else 1)
@@ -62,8 +69,27 @@ class Admitting:
                     caller = await self._service.sign_ins.caller(secret)
         return caller
 
+    async def _signing_in(
+        self, headers: Headers, receive: Receive
+    ) -> tuple[Caller | None, Receive]:
+        """A sign-in form with a good token takes that token's lane, which no stranger can fill."""
+        length = headers.get("content-length", "")
+        if not (len(length) < 4 and length.isdecimal() and int(length) <= _SIGN_IN_BYTES):
+            return None, receive
+        parts = [await receive()]
+        while parts[-1].get("more_body"):
+            parts.append(await receive())
+        form = dict(parse_qsl(b"".join(part.get("body", b"") for part in parts).decode("latin-1")))
+
+        async def replay() -> Message:
+            return parts.pop(0) if parts else await receive()
+
+        with suppress(ToolcellError):
+            return await self._service.tokens.authenticate(form.get("token", "").strip()), replay
+        return None, replay
+
     async def _probe(self, scope: Scope, receive: Receive, send: Send) -> None:
-        """Never refused or kept long, or any stranger could have a replica taken for dead."""
+        """Never refused or kept long, or a stranger could fail health checks or block sign-in."""
         try:
             async with asyncio.timeout(_PROBE_WAIT_SECONDS):
                 ticket = await self._service.admission.admit(None)
