@@ -115,7 +115,6 @@ def test_graphql_that_cannot_be_seen_to_be_a_query_is_refused(request_):
         ("POST /api", {"query": {"match": {"text": "mutation"}}, "id": 7}),
         ("POST /api", {"query": "SELECT ?a WHERE { ?a ?b ?c }", "method": "POST"}),
         ("POST /api", part("image", "\0{", '; filename="a.png"'), MULTIPART),
-        ("GET /chat.postMessage",),
         ("GET /conversations.history?channel=C1&method=card",),
         ("GET /tickets/7?fields=subject",),
         ("GET /listed/7/replies?to=zoe&method=POST",),

@@ -4,6 +4,8 @@ import base64
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import UTC, datetime
+from urllib.parse import quote, unquote_plus
 
 import httpx
 import sqlalchemy
@@ -11,8 +13,10 @@ from pydantic import BaseModel, Field
 from sqlalchemy import select, update
 
 from toolcell.audit.writer import RecordWriter, Transaction
+from toolcell.connections import aws
 from toolcell.connections.definition import (
     Auth,
+    AwsSigV4,
     Basic,
     Bearer,
     ConnectionSpec,
@@ -20,6 +24,7 @@ from toolcell.connections.definition import (
     NewConnection,
     NoAuth,
     OAuth2,
+    Query,
 )
 from toolcell.errors import ToolcellError
 from toolcell.store.database import invalidate
@@ -66,6 +71,21 @@ class Credential(BaseModel):
                 return {"authorization": f"Bearer {self.token.access}"}
         return {}
 
+    def added_to(
+        self, method: str, url: httpx.URL, headers: dict[str, str], body: bytes
+    ) -> tuple[httpx.URL, dict[str, str]]:
+        """The URL and headers to send. Either may hold a secret, so neither is ever kept."""
+        match self.auth:
+            case AwsSigV4():
+                return aws.signed(self.auth, method, url, headers, body, datetime.now(UTC))
+            case Query(name=name, value=value):
+                # In place of an SDK's made-up key, or the redacted one in a link to the next page.
+                given = filter(None, url.query.decode().split("&"))
+                kept = [each for each in given if unquote_plus(each.partition("=")[0]) != name]
+                query = "&".join([*kept, f"{quote(name)}={quote(value, safe='')}"])
+                return url.copy_with(query=query.encode()), headers
+        return url, headers | self.headers
+
     @property
     def secrets(self) -> tuple[str, ...]:
         """All that must not come back in a response."""
@@ -75,6 +95,10 @@ class Credential(BaseModel):
                 found = [token]
             case Header(value=value):
                 found = [value, value.rpartition(" ")[2]]  # also without its scheme
+            case Query(value=value):
+                found = [value]
+            case AwsSigV4(secret_access_key=secret, session_token=session_token):
+                found = [secret, session_token]
             case Basic(username=username, password=password):
                 # Some APIs take their key as the user name, with "x" or nothing for a password.
                 key = username if len(password) < 4 and len(username) >= 8 else password

@@ -11,6 +11,11 @@ from toolcell.connections.headers import is_reserved
 from toolcell.connections.routes import parse_route, segments_of
 from toolcell.models import Name, Request, Success, View
 
+MOST_ROUTES: Final = 5000  # of reads, and again of writes
+_OAUTH_OWN: Final = (
+    r"(grant|response)_type|client_(id|secret)|code(_\w+)?|redirect_uri|refresh_token|scope|state"
+)
+
 
 def _endpoint(text: str) -> str:
     try:
@@ -33,7 +38,9 @@ def _base_url(text: str) -> str:
 
 
 def _route(text: str) -> str:
-    parse_route(text)
+    for selector in parse_route(text).conditions:
+        if selector.endswith(":"):
+            _header_name(selector[:-1])
     return text
 
 
@@ -41,6 +48,12 @@ def _header_name(name: str) -> str:
     if is_reserved(name):
         raise ValueError(f"only the service sets {name}")
     return name.lower()
+
+
+def _oauth_parameter(name: str) -> str:
+    if re.fullmatch(_OAUTH_OWN, name):
+        raise ValueError(f"the service sets {name} itself")
+    return name
 
 
 Endpoint = Annotated[str, StringConstraints(max_length=2000), AfterValidator(_endpoint)]
@@ -52,6 +65,8 @@ HeaderName = Annotated[
 Printable = Annotated[
     str, StringConstraints(strip_whitespace=True, pattern=r"^[ -~]+$", max_length=8000)
 ]
+Word = Annotated[str, StringConstraints(strip_whitespace=True, pattern=r"^[A-Za-z0-9_.-]{1,200}$")]
+OAuthParameter = Annotated[Word, AfterValidator(_oauth_parameter)]
 Target = Annotated[str, StringConstraints(pattern=r"^[_$@]*[A-Za-z][\w.$@-]*\??$", max_length=200)]
 
 
@@ -70,6 +85,22 @@ class Header(Request):
     value: Printable = Field(repr=False)
 
 
+class Query(Request):
+    type: Literal["query"]
+    name: str = Field(pattern=r"^[\w.$-]{1,100}$")
+    value: Printable = Field(repr=False)
+
+
+class AwsSigV4(Request):
+    type: Literal["aws_sigv4"]
+    access_key_id: Word
+    secret_access_key: Printable = Field(repr=False)
+    session_token: Printable | None = Field(None, repr=False)
+    region: Word
+    service: Word
+    """Its signing name, such as `s3` or `dynamodb`."""
+
+
 class Basic(Request):
     type: Literal["basic"]
     username: str = Field(pattern=r"^[^:]*$", max_length=1000, repr=False)
@@ -86,9 +117,13 @@ class OAuth2(Request):
     """Leave it out to keep the stored one, or give null to remove that."""
     client_auth: Literal["client_secret_basic", "client_secret_post"] = "client_secret_basic"
     scopes: list[Printable] = Field(default_factory=list, max_length=100)
+    token_params: dict[OAuthParameter, Printable] = Field(default_factory=dict, max_length=20)
+    """Such as `audience`. Sent with the login and each token request. They are no secret."""
 
 
-Auth = Annotated[NoAuth | Bearer | Header | Basic | OAuth2, Field(discriminator="type")]
+Auth = Annotated[
+    NoAuth | Bearer | Header | Query | Basic | OAuth2 | AwsSigV4, Field(discriminator="type")
+]
 
 
 class Write(Request):
@@ -112,8 +147,10 @@ class ConnectionSpec(Request):
     description: str = Field("", max_length=500)
     allow_private: bool = False
     """Whether the host may have a private or loopback address."""
-    reads: list[RouteText] = Field(default_factory=lambda: ["GET /**", "HEAD /**"], max_length=500)
-    writes: list[Write] = Field(default_factory=list, max_length=500)
+    reads: list[RouteText] = Field(
+        default_factory=lambda: ["GET /**", "HEAD /**"], max_length=MOST_ROUTES
+    )
+    writes: list[Write] = Field(default_factory=list, max_length=MOST_ROUTES)
     headers: list[HeaderName] = Field(default_factory=list, max_length=50)
     """Headers that a tool may set, besides the ordinary ones."""
 
@@ -175,6 +212,7 @@ class OAuthView(View):
     client_id: str
     client_auth: str
     scopes: list[str]
+    token_params: dict[str, str]
     has_secret: bool
 
 

@@ -13,6 +13,7 @@ from python_multipart.multipart import FormParser, parse_options_header
 Steps = tuple[str, ...]
 Fields = tuple[tuple[str, Any], ...]  # pairs, since a name may be repeated
 
+OTHER_CHARSET: Final = re.compile(r'charset\s*=(?!\s*"?(utf-?8|us-ascii)\b)', re.I)
 _LENIENT_JSON: Final = json.JSONDecoder(object_pairs_hook=tuple, parse_int=float, strict=False)
 
 

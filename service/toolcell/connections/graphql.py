@@ -7,12 +7,11 @@ if every operation in it is in plain sight and none is a mutation, whichever `op
 import re
 from typing import Any, Final
 
-from toolcell.connections.fields import Fields, Reading, steps_of
+from toolcell.connections.fields import OTHER_CHARSET, Fields, Reading, steps_of
 
 _NAME: Final = re.compile(r"(?<![a-z])(graphql|gql)(?![a-z])", re.I)
 _DOCUMENT: Final = (("query",), ("mutation",))
 _STORED: Final = re.compile(r"(doc|document|query|operation|persisted\w*)(id|hash)")
-_OTHER_CHARSET: Final = re.compile(r'charset\s*=(?!\s*"?(utf-?8|us-ascii)\b)', re.I)
 _LINE_BREAKS: Final = re.compile("[\v\f\x85\u2028\u2029]")  # some servers end a comment at these
 _MUTATION_START: Final = re.compile(r"(^|[^\w ]) *+mutation\b", re.I)
 
@@ -46,7 +45,7 @@ def why_not_a_read(
 
     if any(_names_stored(each.fields) for each in readings):
         return _PERSISTED
-    if _OTHER_CHARSET.search(content_type) or (body and not in_body):
+    if OTHER_CHARSET.search(content_type) or (body and not in_body):
         return _UNREADABLE
     for reading in (in_url, *in_body):
         texts = _documents(reading.fields)

@@ -11,6 +11,7 @@ from typing import Final
 import httpx
 import msgspec
 from authlib.common.security import generate_token
+from authlib.common.urls import add_params_to_qs, add_params_to_uri
 from authlib.oauth2.auth import ClientAuth
 from authlib.oauth2.client import DEFAULT_HEADERS
 from authlib.oauth2.rfc6749.parameters import prepare_grant_uri, prepare_token_request
@@ -60,7 +61,7 @@ class OAuth:
                 raise ToolcellError("invalid_request", f"The connection {name!r} has no login.")
             stored.credential.login = login
         url: str = prepare_grant_uri(
-            auth.authorize_url,
+            add_params_to_uri(auth.authorize_url, auth.token_params),
             auth.client_id,
             "code",
             redirect_uri,
@@ -175,6 +176,7 @@ class OAuth:
         """None if the server says that the code or the refresh token is no good."""
         auth = stored.credential.auth
         assert isinstance(auth, OAuth2)
+        form = add_params_to_qs(form, auth.token_params)
         method = auth.client_auth if auth.client_secret else "none"
         client = ClientAuth(auth.client_id, auth.client_secret, method)
         url, headers, body = client.prepare("POST", auth.token_url, dict(DEFAULT_HEADERS), form)

@@ -154,10 +154,15 @@ class Connections:
         """Add the credential, send, and redact the response. Only a read is ever sent twice."""
 
         async def send_with(credential: Credential) -> Response:
+            parts = request.method, request.url, request.headers, request.body
+            if len(request.body) > _SMALL_BODY:  # a signature hashes it
+                url, headers = await asyncio.to_thread(credential.added_to, *parts)
+            else:
+                url, headers = credential.added_to(*parts)
             return await self.transport.send(
                 request.method,
-                request.url,
-                request.headers | credential.headers,
+                url,
+                headers,
                 request.body,
                 allow_private=stored.definition.allow_private,
                 has_secret=bool(credential.secrets),

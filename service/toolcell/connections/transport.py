@@ -35,6 +35,8 @@ _WITHHELD: Final = (
     *(b"set-cookie", b"set-cookie2", b"authorization", b"authentication-info"),
     *(b"connection", b"keep-alive", b"content-encoding", b"transfer-encoding"),
 )
+# SDKs test the body against these, so they go once it is decompressed or redacted.
+_CHECKSUMS: Final = (b"x-amz-crc32", b"x-amz-checksum-", b"content-md5", b"x-goog-hash")
 
 
 class NoResponse(Exception):
@@ -56,11 +58,15 @@ class Response:
         """Without any echo of a credential, which APIs give in errors and debug routes."""
         redact = Redactor(secrets, "[redacted]").data
         body = redact(self.body)
+        changed = body != self.body or any(
+            k.lower() == b"content-encoding" for k, _ in self.headers
+        )
         headers = [
             (name, redact(value))
             for name, value in self.headers
             if name.lower() not in _WITHHELD
             and not any(secret.lower().encode() in name.lower() for secret in secrets)
+            and not (changed and name.lower().startswith(_CHECKSUMS))
             and not (body and name.lower() == b"content-length")
         ]
         if body:

@@ -21,6 +21,8 @@ _CREDENTIALS: Final = {
     "none": (),
     "bearer": ("token",),
     "header": ("name", "value"),
+    "query": ("name", "value"),
+    "aws_sigv4": ("access_key_id", "secret_access_key", "session_token", "region", "service"),
     "basic": ("username", "password"),
     "oauth2": ("token_url", "authorize_url", "client_id", "client_secret", "client_auth", "scopes"),
 }
@@ -130,6 +132,9 @@ def _define(request: PageRequest, name: str, *, replace: bool) -> Response:
                 raise ToolcellError("invalid_request", "Fill in the user name or the password.")
             given = {"username": "", "password": ""} | given
         fields["auth"] = {"type": kind, **given}
+        if kind == "oauth2":
+            pairs = (line.partition("=") for line in request.lines("auth-token_params"))
+            fields["auth"]["token_params"] = {key: value for key, _, value in pairs}
         if kind == "oauth2" and request.field("remove_secret"):
             fields["auth"].setdefault("client_secret", None)
     new = NewConnection.model_validate(fields)
@@ -143,6 +148,7 @@ def _as_form(connection: ConnectionView) -> dict[str, str]:
     credential = {}
     if oauth := connection.oauth:
         shown = oauth.model_dump(exclude={"has_secret"}) | {"scopes": " ".join(oauth.scopes)}
+        shown["token_params"] = "\n".join(map("=".join, oauth.token_params.items()))
         credential = {"auth": "oauth2"} | {f"auth-{k}": v or "" for k, v in shown.items()}
     return credential | {
         "base_url": connection.base_url,
