@@ -5,6 +5,7 @@ from typing import Any
 
 from toolcell import jsontext
 from toolcell.calls.call import Call, Message
+from toolcell.calls.impatience import WriteRetries, read_while_wanted
 from toolcell.connections.definition import Offer
 from toolcell.connections.registry import Connections, Granted
 from toolcell.connections.request import CheckedRequest, admit, read_head
@@ -41,6 +42,7 @@ class ConnectionRequests:
         self._slots = [each["value"] for each in arguments if each["static"]]
         self._may_write = writes
         self._asked = 0
+        self._retries = WriteRetries(call.warnings)
         self._noted: list[dict[str, Any]] = []
 
     async def answer(self, head: dict[str, Any], body: bytes) -> Message:
@@ -57,9 +59,11 @@ class ConnectionRequests:
             raise DryRunEnded("cancelled", "A dry run sends nothing.", self._preview(request))
         try:
             if request.writes:
-                response = await self._write(granted, request)
+                response = await self._retries.once(
+                    request, wanted.headers, lambda: self._write(granted, request)
+                )
             else:
-                response = await self._send(granted, request, wanted.timeout)
+                response = await read_while_wanted(self._send(granted, request, wanted.timeout))
         except NoResponse as error:
             message = f"The connection {request.connection!r} gave no response: {error}."
             if request.writes:  # not the tool's to retry

@@ -3,13 +3,46 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import Any
+from contextvars import ContextVar
+from typing import Any, TypeVar
 
 from toolcell import admission
-from toolcell.runners.frames import FrameStream
+from toolcell.runners.frames import BadFrame, FrameStream
 from toolcell_jail import protocol
 
 Answer = Callable[[int, dict[str, Any], bytes], Awaitable[bytes]]
+T = TypeVar("T")
+
+
+class Waiter:
+    """The code in the cell that waits for one response, as far as the guest reports on it.
+
+    A REQUEST whose head is {"impatient": ID, "gone": bool} says that the time limit of a library
+    has passed, or with "gone" that it has closed its socket and will never see the response.
+    """
+
+    def __init__(self) -> None:
+        self.gone = False
+        self._impatient = False
+        self._limit: asyncio.Timeout | None = None
+
+    async def while_patient(self, work: Awaitable[T]) -> T:
+        """Raises TimeoutError once the waiter has lost patience."""
+        try:
+            async with asyncio.timeout(0 if self._impatient else None) as self._limit:
+                return await work
+        finally:
+            self._limit = None
+
+    def lose_patience(self, gone: bool) -> None:
+        if self.gone or (self._impatient and not gone):
+            raise BadFrame("it gave up on one request twice")
+        if self._limit and not self._impatient:
+            self._limit.reschedule(0)
+        self._impatient, self.gone = True, gone
+
+
+current_waiter: ContextVar[Waiter] = ContextVar("current_waiter")
 
 
 class OpenRequests:
@@ -24,9 +57,16 @@ class OpenRequests:
     ) -> None:
         self._stream, self._answer, self._on_error = stream, answer, on_error
         self._tasks: set[asyncio.Task[None]] = set()
+        self._waiters: dict[object, Waiter] = {}
 
     def start(self, head: dict[str, Any], body: bytes) -> None:
-        task = admission.Part().start(self._respond(head, body))
+        request_id = head.get("id") if type(head.get("id")) is int else None
+        if "impatient" in head:
+            self._lose_patience(head["impatient"], gone=head.get("gone") is True)
+            self._stream.write(protocol.pack(protocol.RESPONSE, {"id": request_id}))
+            return
+        self._waiters[request_id] = waiter = Waiter()
+        task = admission.Part().start(self._respond(waiter, head, body))
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
 
@@ -41,7 +81,13 @@ class OpenRequests:
             self.cancel()
             await asyncio.wait(self._tasks)
 
-    async def _respond(self, head: dict[str, Any], body: bytes) -> None:
+    def _lose_patience(self, request_id: object, *, gone: bool) -> None:
+        if type(request_id) is not int or request_id not in self._waiters:
+            raise BadFrame("it gave up on a request that it never made")
+        self._waiters[request_id].lose_patience(gone)
+
+    async def _respond(self, waiter: Waiter, head: dict[str, Any], body: bytes) -> None:
+        current_waiter.set(waiter)
         try:
             await admission.hold(admission.COPIES * len(body), patient=True)
             self._stream.write(await self._answer(protocol.REQUEST, head, body))
