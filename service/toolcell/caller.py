@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Final, Literal, get_args
 
+from toolcell import jsontext
 from toolcell.errors import ToolcellError
 
 Role = Literal["agent", "host", "approver", "human", "admin"]
@@ -42,6 +43,15 @@ class Caller:
     session: str = ""
     bind: Mapping[str, Any] = field(default_factory=dict)  # a session's values, by TOOL.PARAMETER
     expires_at: int | None = None
+    # What else a session's host lets its targets be. `tools/targets.py` applies them.
+    allow: Mapping[str, list[Any]] = field(default_factory=dict)
+    trusted_text: str = ""
+    ask: bool = False
+
+    @property
+    def footprint(self) -> int:
+        """Roughly the memory that it holds."""
+        return 10 * len(jsontext.dumps([self.bind, self.allow, self.trusted_text]))
 
     @property
     def full_name(self) -> str:

@@ -58,7 +58,7 @@ def test_a_static_slot_takes_a_list_only_if_it_would_take_each_member(agent, adm
     for ids in ([static, fluid], [endorsed("other.to"), static]):
         refused(admin.call("notify", refs={"to": ids}), "fluid_to_static_sink")
     refused(admin.call("notify", refs={"to": [static]}, fluid=["to"]), "fluid_to_static_sink")
-    refused(agent.call("notify", refs={"to": []}), "fluid_to_static_sink")
+    assert ok(agent.call("notify", refs={"to": []}))["result"] == []  # it names no target
 
     ok(admin.put("/admin/slots/notify.to", json={"allow": [["a.txt"]]}))
     refused(agent.call("notify", refs={"to": uploads(agent, "")}), "fluid_to_static_sink")

@@ -13,14 +13,17 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from pydantic import ValidationError
 
 from support.mock_api import MockApi
+from toolcell.caller import operator
 from toolcell.connections.definition import ConnectionSpec, NewConnection
 from toolcell.connections.request import RequestHead, admit
 from toolcell.connections.targets import check_targets
 from toolcell.connections.transport import NoResponse, Transport, refuse_address
 from toolcell.errors import ToolcellError
 from toolcell.policy import make_policy
+from toolcell.tools.targets import SlotValues
 
 JSON, FORM = "application/json", "application/x-www-form-urlencoded"
+SLOTS = SlotValues(["zoe", 7])
 BASE = "https://api.invalid/v1"
 DEFINITION = ConnectionSpec.model_validate(
     {
@@ -82,7 +85,7 @@ def test_a_route_marked_as_a_write_is_never_a_read():
     ],
 )
 def test_a_target_may_be_a_static_slot_or_an_allow_list_member(line, body, kind):
-    assert any(check_targets(admitted(line, body, kind), ["zoe", [7]]).values())
+    assert any(check_targets(admitted(line, body, kind), operator(), SLOTS)[0].values())
 
 
 @pytest.mark.parametrize(
@@ -119,7 +122,7 @@ def test_a_target_may_be_a_static_slot_or_an_allow_list_member(line, body, kind)
 def test_no_spelling_smuggles_another_target(line, body, kind):
     request = admitted(line, body, kind)
     with pytest.raises(ToolcellError) as caught:
-        check_targets(request, ["zoe", [7]])
+        check_targets(request, operator(), SLOTS)
     assert caught.value.code == "fluid_to_static_sink"
 
 

@@ -6,7 +6,8 @@ from contextlib import closing
 import pytest
 
 from toolcell.audit.writer import RecordWriter
-from toolcell.auth.tokens import NewSession, NewToken, Tokens
+from toolcell.auth.sessions import NewSession
+from toolcell.auth.tokens import NewToken, Tokens
 from toolcell.caller import operator
 from toolcell.errors import ToolcellError
 from toolcell.policy import make_policy

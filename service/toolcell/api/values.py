@@ -9,7 +9,8 @@ from fastapi.responses import StreamingResponse
 from toolcell import models
 from toolcell.api.routing import CallerDep, Done, Limit, ServiceDep, guarded_router
 from toolcell.api.uploads import read_upload
-from toolcell.auth.tokens import IssuedToken, NewSession
+from toolcell.auth.sessions import NewSession
+from toolcell.auth.tokens import IssuedToken
 from toolcell.caller import Caller
 from toolcell.provenance.files import FileView, as_download
 from toolcell.provenance.folders import Folder
@@ -115,7 +116,7 @@ async def download_file(service: ServiceDep, caller: CallerDep, file_id: str) ->
 
 @router.post("/sessions", status_code=201)
 def open_session(service: ServiceDep, caller: CallerDep, session: NewSession) -> IssuedToken:
-    """A short-lived agent token for one task, with static slots bound for it."""
+    """A short-lived agent token for one task, with what its static slots may hold."""
     return service.tokens.open_session(caller, session)
 
 

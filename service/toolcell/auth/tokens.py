@@ -10,14 +10,15 @@ from sqlalchemy import Connection, Row, or_, select, update
 
 from toolcell import jsontext
 from toolcell.audit.writer import Entry, EntryKind, RecordWriter
+from toolcell.auth.sessions import NewSession, for_the_record
 from toolcell.caller import RIGHTS, Caller, Role
 from toolcell.errors import ToolcellError
-from toolcell.models import Name, Page, Request, SlotName, View, page_of
+from toolcell.models import Name, Page, Request, View, page_of
 from toolcell.policy import Policy
 from toolcell.store.database import invalidate, upsert
 from toolcell.store.ids import new_id, now_ms
 from toolcell.store.tables import tokens
-from toolcell.tools.slots import check_slot_names
+from toolcell.tools.slots import check_allow_lists, check_slot_names
 
 SHELL_WARNING = (
     "This token can submit trusted tools, which run outside the jail: "
@@ -37,12 +38,6 @@ class NewToken(Request):
         if self.answers_approvals and self.role != "host":
             raise ValueError("only a host token can be given its own sessions' approvals to answer")
         return self
-
-
-class NewSession(Request):
-    bind: dict[SlotName, Any] = Field(default_factory=dict, max_length=1000)
-    """Values for static slots, by `TOOL.PARAMETER`."""
-    expires_in_seconds: int | None = Field(default=None, gt=0)
 
 
 class TokenView(View):
@@ -98,9 +93,14 @@ class Tokens:
             raise ToolcellError("invalid_request", f"A session lasts at most {limit} seconds.")
         with self._database.read() as connection:
             check_slot_names(connection, caller.workspace, new.bind)
+            check_allow_lists(connection, caller.workspace, new.allow)
         expires_at = now_ms() + seconds * 1000
         expires_at = min(expires_at, caller.expires_at or expires_at)
-        session: dict[str, Any] = {"opened_by": caller.token_id, "bind": new.bind}
+        session: dict[str, Any] = {
+            "opened_by": caller.token_id,
+            "bind": new.bind,
+            "targets": new.targets or None,
+        }
         return self._issue(caller, new_id("ses"), "agent", caller.actor, expires_at, **session)
 
     def revoke(self, caller: Caller, token_id: str) -> None:
@@ -182,6 +182,7 @@ class Tokens:
             "role": role,
             "name": name,
             "binds": [*session.get("bind", ())],
+            **for_the_record(session.get("targets") or {}),
         }
         if answers_approvals:
             row["answers_approvals"] = detail["answers_approvals"] = True
@@ -191,7 +192,7 @@ class Tokens:
                 message = "That token was already made, and is shown only once."
                 raise ToolcellError("invalid_request", message, status=409)
             kind: EntryKind = "session" if session else "token"
-            bound = len(jsontext.dumps(session.get("bind")))
+            bound = len(jsontext.dumps([session.get("bind"), session.get("targets")]))
             transaction.add(Entry(kind, caller.workspace, caller.actor, detail, kept_beside=bound))
         return IssuedToken(token=token, **row)
 
@@ -239,6 +240,5 @@ def _caller(row: Row[Any]) -> Caller:
     rights = RIGHTS[row.role]
     if row.answers_approvals:
         rights |= {"answer its sessions' approvals"}
-    return Caller(
-        row.workspace, row.role, actor, rights, row.id, session, row.bind or {}, row.expires_at
-    )
+    own = (row.workspace, row.role, actor, rights, row.id, session, row.bind or {}, row.expires_at)
+    return Caller(*own, **row.targets or {})

@@ -25,6 +25,7 @@ from toolcell.runners.job import DATASET_FILE, Job, JobFile, Outcome, Runner
 from toolcell.store import blobs
 from toolcell.store.blob_writer import Batch, BlobWriter
 from toolcell.store.ids import new_id
+from toolcell.tools.targets import SlotValues
 from toolcell.tools.version import Version
 from toolcell_jail.protocol import MAX_COPIES, MAX_DATASETS
 
@@ -57,7 +58,7 @@ class Call:
         self.inner_calls = 0  # at any depth; only the outermost call counts them
         self.loan: Loan | None = None  # its place in the pool, if it makes inner calls
         self._loans: Loans = (*outer._loans, outer.loan) if outer and outer.loan else ()
-        self.static_values: list[Any] = []  # in its slots; they may fill those of its inner calls
+        self.slots = SlotValues()
         self.files_read: dict[str, File] = {}
         self.files: list[File] = []  # its outputs, once they are recorded
         self.caller, self.version, self.runner, self.sent = caller, version, runner, request

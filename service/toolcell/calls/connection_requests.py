@@ -1,6 +1,7 @@
 """The requests that one call makes through its connections."""
 
 import asyncio
+from functools import partial
 from typing import Any
 
 from toolcell import jsontext
@@ -31,7 +32,6 @@ class ConnectionRequests:
         connections: Connections,
         grants: dict[str, Granted],
         call: Call,
-        arguments: list[dict[str, Any]],
         *,
         writes: bool,
     ) -> None:
@@ -39,7 +39,6 @@ class ConnectionRequests:
         self._connections = connections
         self._limits = connections.transport.limits
         self._call = call
-        self._slots = [each["value"] for each in arguments if each["static"]]
         self._may_write = writes
         self._asked = 0
         self._retries = WriteRetries(call.warnings)
@@ -91,10 +90,9 @@ class ConnectionRequests:
         if not granted.writes:
             message = f"{request.route} is a write, and this tool is granted only reads."
             raise ToolcellError("grant_required", message, details)
-        if len(request.body) > 16 * KB:
-            request.targets = await asyncio.to_thread(check_targets, request, self._slots)
-        else:
-            request.targets = check_targets(request, self._slots)
+        check = partial(check_targets, request, self._call.caller, self._call.slots)
+        large = len(request.body) > 16 * KB
+        request.targets, request.fluid = await asyncio.to_thread(check) if large else check()
 
     async def _write(self, granted: Granted, request: CheckedRequest) -> Response:
         def shown(key: str) -> dict[str, Any]:

@@ -32,7 +32,14 @@ class DraftTests:
     async def prepare(self, caller: Caller, draft: Version, given: dict[str, Any]) -> Call:
         """The first half of a manifest's test: raises if a call would refuse these arguments."""
         request, runner = CallRequest(arguments=given), self._runners[draft.runner]
-        call = Call(self._blob_writer, self._gate, replace(caller, bind={}), draft, runner, request)
+        call = Call(
+            self._blob_writer,
+            self._gate,
+            replace(caller, bind={}, allow={}),
+            draft,
+            runner,
+            request,
+        )
         call.hidden_modules = await self._check_dependencies(draft)
         await arguments.resolve(call, self._database)
         await cpu_limit.inline_or_thread(arguments.validate, call)

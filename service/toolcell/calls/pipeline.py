@@ -22,7 +22,7 @@ from toolcell.calls.request import CallRequest, RunCall
 from toolcell.calls.run import Run
 from toolcell.calls.running import RunningCalls
 from toolcell.calls.settings import CallSettings
-from toolcell.calls.static_slots import check_slots, describe_arguments, static_values
+from toolcell.calls.static_slots import add_static, check_slots, describe_arguments
 from toolcell.connections.registry import Connections
 from toolcell.errors import ToolcellError, internal_error
 from toolcell.gate.approvals import Approvals
@@ -165,14 +165,15 @@ class CallPipeline:
         rules = check_slots(call)
         if contract.settings:
             call.settings = await self._settings_for(version)
+            add_static(call.slots, call.settings.values.values())
 
         writes = rules.mode != "read_only"
         described = describe_arguments(call, values, rules) if writes or call.sent.dry_run else []
         if grants:
-            requests = ConnectionRequests(self._connections, grants, call, described, writes=writes)
+            requests = ConnectionRequests(self._connections, grants, call, writes=writes)
             call.on_request, call.base_urls = requests.answer, requests.base_urls
         if version.program.calls_tools and call.runner.traits.watched:
-            call.static_values, call.loan = static_values(call, values, rules), Loan()
+            call.loan = Loan()
         if call.sent.dry_run:
             would = await self._executor.dry_run(call, rules.mode, described)
             return await self._recorder.dry_run(call, would)

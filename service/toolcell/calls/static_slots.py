@@ -1,5 +1,6 @@
 """The rule that keeps a hijacked agent from steering an effect: no label enters a static slot."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from toolcell import jsontext
@@ -8,23 +9,28 @@ from toolcell.calls.dataset_arguments import keep_out_of_slots
 from toolcell.errors import ToolcellError
 from toolcell.provenance.files import File
 from toolcell.tools.contract import Rules
-
-_OR_A_REFERENCE = "or a reference to a value with no labels"
+from toolcell.tools.targets import FluidTarget, SlotValues, Target, key_of, members_of
 
 
 def check_slots(call: Call) -> Rules:
-    """Returns the call's mode, and every parameter that is a static slot in it."""
+    """Fills in `call.slots`. Returns its mode, and every parameter that is a static slot in it."""
     version, contract = call.version, call.version.contract
     rules = contract.rules_for(_action(call))
     bindings = version.bindings(call.caller)
-    slots = {*rules.static_params, *version.allowed, *bindings}
+    slots = {*rules.static_params, *version.allow_lists(call.caller), *bindings}
     if not call.runner.traits.watched:  # a path that is not a reference is one on the host
         slots.update(name for name in contract.path_params if not call.is_filled_by_files(name))
     if call.given_datasets:
         keep_out_of_slots(call, slots)
-    for name in slots:
-        _check_slot(call, name, bound=name in bindings)
-    return Rules(rules.mode, tuple(sorted(slots)))
+    names = tuple(sorted(slots))
+    for name in names:
+        if name not in call.arguments:
+            _check_default(call, name)
+            continue
+        if name in bindings:
+            _check_bound(call, name)
+        (_check_files if call.is_filled_by_files(name) else _check_value)(call, name)
+    return Rules(rules.mode, names)
 
 
 def describe_arguments(call: Call, values: dict[str, Any], rules: Rules) -> list[dict[str, Any]]:
@@ -48,27 +54,89 @@ def describe_arguments(call: Call, values: dict[str, Any], rules: Rules) -> list
     return described + call.settings.described()
 
 
-def static_values(call: Call, values: dict[str, Any], rules: Rules) -> list[Any]:
-    """What stands in the call's static slots, once they are checked. A file stands as itself."""
-    found = list(call.settings.values.values())
-    for name in rules.static_params:
-        if call.is_filled_by_files(name):
-            found += _files_in(call, name)
-        elif name in values:
-            found.append(values[name])
-        elif not call.version.code_labels and (default := _default(call, name)) is not ...:
-            found.append(default)
-    return found + [member for each in found if isinstance(each, list) for member in each]
+def add_static(slots: SlotValues, values: Iterable[Any]) -> None:
+    """A list may be handed down whole, or member by member."""
+    for value in values:
+        slots.static += [value, *value] if isinstance(value, list) else [value]
 
 
-def _is_handed_down(call: Call, name: str, outer: Call) -> bool:
-    """Whether an inner call's argument, or each member of it, is in a slot of the outer call."""
-    if call.is_filled_by_files(name):
-        return all(file in outer.static_values for file in _files_in(call, name))
-    value = call.arguments[name].value
-    members = value if isinstance(value, list) and value else [value]
-    exact = {jsontext.canonical(each) for each in outer.static_values if type(each) is not File}
-    return jsontext.canonical(value) in exact or exact.issuperset(map(jsontext.canonical, members))
+def _check_default(call: Call, name: str) -> None:
+    """The function's default would apply, and that is only as trustworthy as its code."""
+    default, code_labels = _default(call, name), call.version.code_labels
+    if code_labels and default not in (None, []):
+        why = "its default was written by unreviewed or tainted code, so pass a value"
+        raise _refusal(name, f"{why}. {_advice(call, name)}", code_labels)
+    if default is not ...:
+        add_static(call.slots, [default])
+
+
+def _check_bound(call: Call, name: str) -> None:
+    """A binding leaves an agent no choice, even among static values."""
+    offered = call.arguments[name].labels
+    if offered or (name in call.sent.refs and call.caller.role == "agent"):
+        raise _refusal(name, "it is already filled for you, so leave it out.", offered)
+
+
+def _check_files(call: Call, name: str) -> None:
+    """A file stands as itself. Its name proves nothing, since whoever made it chose that."""
+    target = _target(call, name)
+    files = _files_in(call, name)
+    if call.arguments[name].labels:
+        fluid = [file for file in files if file.id not in target.handed_down.file_ids]
+        if fluid and not target.may_ask([file.name for file in fluid]):
+            why = f"a file with labels cannot fill it. {_advice(call, name)}"
+            raise _refusal(name, why, call.arguments[name].labels)
+        _put_to_approver(call, name, target, [file.name for file in fluid])
+        files = [file for file in files if file not in fluid]
+    call.slots.file_ids.update(file.id for file in files)
+    call.slots.static += [file.name for file in files]
+
+
+def _check_value(call: Call, name: str) -> None:
+    argument, fluid = call.arguments[name], []
+    if argument.labels:
+        target, members = _target(call, name), argument.members
+        offered = [each.value for each in members if each.labels] if members else argument.value
+        fluid = target.fluid_in(offered)
+        _put_to_approver(call, name, target, fluid)
+    if fluid:
+        asked = set(map(key_of, fluid))
+        call.slots.static += [e for e in members_of(argument.value) if key_of(e) not in asked]
+    else:
+        add_static(call.slots, [argument.value])
+
+
+def _put_to_approver(call: Call, name: str, target: Target, fluid: list[Any]) -> None:
+    if fluid and not target.may_ask(fluid):
+        why = f"no trusted party supplied {jsontext.dumps(fluid[0]).decode()[:200]}"
+        raise _refusal(name, f"{why}. {_advice(call, name)}", call.arguments[name].labels)
+    private = bool(call.outer and not call.caller.oversees(call.outer.version.owner))
+    call.slots.fluid += [FluidTarget(target.name, each, private) for each in fluid]
+
+
+def _target(call: Call, name: str) -> Target:
+    version = call.version
+    return Target(
+        f"{version.name}.{name}",
+        call.caller,
+        version.allowed.get(name, ()),
+        name in version.asks,
+        call.outer.slots if call.outer else SlotValues(),
+    )
+
+
+def _advice(call: Call, name: str) -> str:
+    if "supply static values" in call.caller.rights:
+        return "Send a literal that is not marked fluid, or endorse the value for this slot."
+    if call.outer:
+        handed = ["a value from a static slot of the outer call"] * bool(call.outer.slots.static)
+        return _target(call, name).advice(*handed)
+    advice = _target(call, name).advice()
+    if call.version.owner == call.caller.actor and name not in call.version.allow_lists(
+        call.caller
+    ):
+        advice += " If it is no target, submit your tool under a new name, without that slot."
+    return advice + " If you were given a value's id for it, send that in `refs`."
 
 
 def _files_in(call: Call, name: str) -> list[File]:
@@ -83,46 +151,13 @@ def _action(call: Call) -> Any:
     return action.value if action else _default(call, "action")
 
 
-def _check_slot(call: Call, name: str, *, bound: bool) -> None:
-    version, argument = call.version, call.arguments.get(name)
-    if argument is None:
-        # The function's default would apply, and that is only as trustworthy as its code.
-        code_labels = version.code_labels
-        if code_labels and _default(call, name) is not None:
-            raise _refusal(
-                name, "its default was written by unreviewed or tainted code", code_labels
-            )
-    elif bound and (argument.labels or (name in call.sent.refs and call.caller.role == "agent")):
-        # A binding leaves an agent no choice, even among static values.
-        raise _refusal(name, "it is already filled for you, so leave it out", argument.labels)
-    elif not argument.labels or (call.outer and _is_handed_down(call, name, call.outer)):
-        return
-    elif call.is_filled_by_files(name) or not _is_allowed(
-        argument.value, version.allowed.get(name, [])
-    ):
-        raise _refusal(
-            name,
-            "it takes only a bound value, an exact member of its allow-list, "
-            + ("or a value in a static slot of the outer call" if call.outer else _OR_A_REFERENCE),
-            argument.labels,
-        )
-
-
 def _default(call: Call, name: str) -> Any:
     """A parameter's default; `...` where the schema does not say."""
     schema = call.version.contract.parameters.get(name)
     return schema.get("default", ...) if isinstance(schema, dict) else ...
 
 
-def _is_allowed(value: Any, members: list[Any]) -> bool:
-    # Equal is not enough: Python holds that 1, 1.0 and true are.
-    return any(
-        member == value and jsontext.canonical(member) == jsontext.canonical(value)
-        for member in members
-    )
-
-
 def _refusal(name: str, why: str, offered: frozenset[str]) -> ToolcellError:
-    message = f"{name!r} is a static slot, which says where an effect lands: {why}."
+    message = f"{name!r} is a static slot, which says where an effect lands: {why}"
     details = {"parameter": name, "labels": sorted(offered)}
     return ToolcellError("fluid_to_static_sink", message, details)

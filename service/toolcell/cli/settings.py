@@ -5,6 +5,7 @@ from typing import Annotated, Any, Final
 from typer import Argument, Option, Typer
 
 from toolcell.cli import data_folder, inputs, output
+from toolcell.cli.failures import usage
 from toolcell.cli.options import Data, DatabaseUrl, Json, Limit, Role
 from toolcell.cli.remote import Remote, route
 
@@ -123,11 +124,20 @@ def bind_slot(remote: Remote, name: Slot, value: str, typed: Typed = False) -> N
 
 
 @slot.command("allow")
-def allow_in_slot(remote: Remote, name: Slot, values: list[str], typed: Typed = False) -> None:
+def allow_in_slot(
+    remote: Remote,
+    name: Slot,
+    values: Annotated[list[str] | None, Argument()] = None,
+    typed: Typed = False,
+    ask: Annotated[bool, Option("--ask", help="Any other value goes to the approver.")] = False,
+) -> None:
     """Set the exact values among which an agent may choose. This replaces the slot's rule."""
+    if not (values := values or []) and not ask:
+        raise usage("Give the values to allow, or --ask, or both.")
     allowed = [inputs.parse_json(each, repr(each)) for each in values] if typed else values
-    done = f"{name} now takes only these {len(allowed)} from an agent."
-    remote.change("PUT", route("/admin/slots/{}", name), {"allow": allowed}, done=done)
+    done = f"{name} now takes only these {len(allowed)} from an agent"
+    done += ", and asks an approver about any other." if ask else "."
+    remote.change("PUT", route("/admin/slots/{}", name), {"allow": allowed, "ask": ask}, done=done)
 
 
 @slot.command("clear")

@@ -105,11 +105,22 @@ def open_session(
     bind: Annotated[
         list[str] | None, Argument(metavar="TOOL.PARAM=VALUE", help="Static slots to fill.")
     ] = None,
+    allow: Annotated[
+        list[str] | None,
+        Option(metavar="TOOL.PARAM=VALUE", help="One that the agent may choose. Use := for JSON."),
+    ] = None,
+    trusted_text: Annotated[str, Option(help="What the user typed.")] = "",
+    ask: Annotated[bool, Option("--ask", help="Other targets go to the approver.")] = False,
     expires_in: Annotated[int | None, Option(metavar="SECONDS")] = None,
 ) -> None:
     """Print a short-lived agent token for one task."""
     body = {"bind": inputs.values(bind), "expires_in_seconds": expires_in}
-    opened = remote.send("POST", "/sessions", body)
+    lists: dict[str, list[Any]] = {}
+    for each in allow or ():
+        [(slot, value)] = inputs.values([each]).items()
+        lists.setdefault(slot, []).append(value)
+    targets = {"allow": lists, "trusted_text": trusted_text, "ask": ask}
+    opened = remote.send("POST", "/sessions", body | targets)
     remote.show(opened, lambda: output.say(opened["token"]))
     output.note(f"{opened['id']} lasts until {output.when(opened['expires_at'])}.")
 

@@ -112,11 +112,12 @@ class Client(_Base):
     items = _blocking(Operations.items)
 
     @contextmanager
-    def session(
-        self, bind: Mapping[str, Any] | None = None, *, expires_in_seconds: int | None = None
-    ) -> Iterator[Self]:
-        """A client for a new session, which ends with the block. It shares these connections."""
-        session = self.open_session(bind, expires_in_seconds=expires_in_seconds)
+    def session(self, bind: Mapping[str, Any] | None = None, **options: Any) -> Iterator[Self]:
+        """A client for a new session, which ends with the block. It shares these connections.
+
+        `options` are those of `open_session`, such as `allow`, `trusted_text` and `ask`.
+        """
+        session = self.open_session(bind, **options)
         try:
             yield self._with_token(session.token)
         finally:
@@ -139,9 +140,9 @@ class AsyncClient(_Base, Operations):
 
     @asynccontextmanager
     async def session(
-        self, bind: Mapping[str, Any] | None = None, *, expires_in_seconds: int | None = None
+        self, bind: Mapping[str, Any] | None = None, **options: Any
     ) -> AsyncIterator[Self]:
-        session = await self.open_session(bind, expires_in_seconds=expires_in_seconds)
+        session = await self.open_session(bind, **options)
         try:
             yield self._with_token(session.token)
         finally:

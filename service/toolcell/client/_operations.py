@@ -87,10 +87,22 @@ class Operations(CallOperations, FileOperations):
         return convert(await self.request("POST", path, {"slot": slot}), Value)
 
     async def open_session(
-        self, bind: Mapping[str, Any] | None = None, *, expires_in_seconds: int | None = None
+        self,
+        bind: Mapping[str, Any] | None = None,
+        *,
+        allow: Mapping[str, Sequence[Any]] | None = None,
+        trusted_text: str = "",
+        ask: bool = False,
+        expires_in_seconds: int | None = None,
     ) -> Session:
-        """An agent token for one task. `bind` fills static slots, by `TOOL.PARAMETER`."""
-        body = {"bind": dict(bind or {}), "expires_in_seconds": expires_in_seconds}
+        """An agent token for one task. `bind` fills static slots, by `TOOL.PARAMETER`.
+
+        A slot also takes a member of `allow`, or a whole token of `trusted_text`, which must be
+        only what the user typed. With `ask`, any other value goes to the approver.
+        """
+        body: dict[str, Any] = {"bind": dict(bind or {}), "expires_in_seconds": expires_in_seconds}
+        targets = {"allow": dict(allow or {}), "trusted_text": trusted_text, "ask": ask}
+        body |= {name: given for name, given in targets.items() if given}
         return convert(await self.request("POST", "/sessions", body), Session)
 
     async def end_session(self, session_id: str) -> None:

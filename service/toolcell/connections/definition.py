@@ -132,6 +132,8 @@ class Write(Request):
     """The fields that say where the effect lands; `cc?` may be absent. Empty if there are none."""
     allow: dict[str, list[str | int]] = Field(default_factory=dict)
     """By target, the values that it may have besides those of the call's static slots."""
+    ask: bool = False
+    """Whether any other value goes to the approver to be endorsed, and is not refused."""
 
     @model_validator(mode="after")
     def _allows_only_targets(self) -> Self:

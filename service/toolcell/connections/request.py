@@ -16,6 +16,7 @@ from toolcell.connections.headers import headers_to_send
 from toolcell.connections.matching import Routes, Writes
 from toolcell.connections.routes import segments_of
 from toolcell.errors import ToolcellError
+from toolcell.tools.targets import FluidTarget
 
 _BOUNDARY: Final = re.compile(r"multipart/form-data; boundary=([0-9a-f]{32})")
 
@@ -42,6 +43,7 @@ class CheckedRequest:
     route: str = ""
     writes: Writes = field(default_factory=list)
     targets: dict[str, list[Any]] = field(default_factory=dict)
+    fluid: list[FluidTarget] = field(default_factory=list)  # those that need an endorsement
 
     def shown(self) -> dict[str, Any]:
         """For the approver. Two requests that are shown alike are the same request."""

@@ -1,20 +1,22 @@
-"""The rule that keeps code from ignoring its static slot: a write's targets must equal one.
+"""Finding the targets of a write request, so that code cannot ignore its static slots.
 
 Servers differ in how they read a request: some merge the query with the body, ignore case, or take
-`to[]` for `to`. So every field that any of them might take for a target is held to the rule.
+`to[]` for `to`. So every field that any of them might take for a target is checked.
 """
 
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from itertools import islice
 from typing import Any, Final, NamedTuple
 from urllib.parse import parse_qsl
 
 from toolcell import jsontext
+from toolcell.caller import Caller
 from toolcell.connections.fields import Steps, overlap, spellings_of, steps_of
 from toolcell.connections.request import CheckedRequest
 from toolcell.errors import ToolcellError
+from toolcell.tools.targets import FluidTarget, SlotValues, Target, key_of
 
 _UTF8: Final = r"(; ?charset=utf-8)?"
 _JSON: Final = re.compile(r"application/([\w.-]+\+)?json" + _UTF8, re.I)
@@ -31,10 +33,12 @@ class _Field(NamedTuple):
     is_text: bool  # from a path, query or form, where 7 and "7" are spelt alike
 
 
-def check_targets(request: CheckedRequest, slots: Iterable[Any]) -> dict[str, list[Any]]:
-    """The values of the request's targets, each of which is static or on the target's list."""
-    static = [each for slot in slots for each in (slot if isinstance(slot, list) else [slot])]
+def check_targets(
+    request: CheckedRequest, caller: Caller, slots: SlotValues
+) -> tuple[dict[str, list[Any]], list[FluidTarget]]:
+    """The values of the request's targets, and those among them that must be endorsed."""
     found: dict[str, list[Any]] = {}
+    fluid: dict[tuple[str, Hashable], FluidTarget] = {}
     for write, path_fields in request.writes:
         if not write.targets:
             continue
@@ -43,35 +47,45 @@ def check_targets(request: CheckedRequest, slots: Iterable[Any]) -> dict[str, li
             fields = [*_texts(path_fields), *_form(request.url.query), *_body(request, wanted)]
         except ValueError as error:
             raise _refusal(request, "", f"its targets cannot be checked, since {error}") from error
-        for target in write.targets:
-            name = target.removesuffix("?")
-            permitted = [*static, *write.allow.get(name, ())]
-            found[name] = _values_of(request, name, fields, permitted)
-            if not found[name] and not target.endswith("?"):
+        for spelt in write.targets:
+            name = spelt.removesuffix("?")
+            own = _fields_of(request, name, fields)
+            if not own and not spelt.endswith("?"):
                 raise _refusal(request, name, f"it lacks the target {name!r}")
-    return found
+            found[name] = [each.value for each in own]
+            slot = f"{request.connection}:{name}"
+            target = Target(slot, caller, write.allow.get(name, ()), write.ask, slots)
+            for value in _fluid_among(request, name, target, own):
+                fluid[name, key_of(value)] = FluidTarget(slot, value)
+    return found, list(fluid.values())
 
 
-def _values_of(
-    request: CheckedRequest, name: str, fields: list[_Field], permitted: list[Any]
-) -> list[Any]:
-    wanted, values = steps_of(name), []
-    exact = {jsontext.canonical(each) for each in permitted}
-    spelt = {str(each) for each in permitted if type(each) in (str, int)}
-    for steps, value, is_text in fields:
-        named = tuple(filter(None, steps))
-        if not overlap(named, wanted) or (value is None and named <= wanted):
+def _fields_of(request: CheckedRequest, name: str, fields: list[_Field]) -> list[_Field]:
+    wanted, own = steps_of(name), []
+    for field in fields:
+        named = tuple(filter(None, field.steps))
+        if not overlap(named, wanted) or (field.value is None and named <= wanted):
             continue
-        if named != wanted or steps[-1] == _NAMELESS:
+        if named != wanted or field.steps[-1] == _NAMELESS:
             raise _refusal(request, name, f"its target {name!r} is not a plain value or a list")
-        if not (value in spelt if is_text else jsontext.canonical(value) in exact):
-            why = (
-                f"its target {name!r} equals no static slot of this call and no allow-list member. "
-                "Take the value from a parameter that is in `static_params`"
-            )
-            raise _refusal(request, name, why)
-        values.append(value)
-    return values
+        own.append(field)
+    return own
+
+
+def _fluid_among(
+    request: CheckedRequest, name: str, target: Target, own: list[_Field]
+) -> list[Any]:
+    fluid = target.fluid_in([each.value for each in own if each.is_text], as_text=True)
+    fluid += target.fluid_in([each.value for each in own if not each.is_text])
+    if not fluid or target.may_ask(fluid):
+        return fluid
+    if "supply static values" in target.caller.rights:
+        advice = "Pass it to a tool, in a parameter that is in the tool's `static_params`."
+    else:  # declaring a slot would not help an agent, which could not fill it either
+        handed = ["a value from one of this call's static slots"] * bool(target.handed_down.static)
+        advice = target.advice(*handed)
+    why = f"no trusted party supplied the value of its target {name!r}. {advice}"
+    raise _refusal(request, name, why.removesuffix("."))
 
 
 def _texts(pairs: Iterable[tuple[str, str]]) -> Iterator[_Field]:

@@ -76,6 +76,7 @@ tokens = Table(
     Column("answers_approvals", Boolean, nullable=False, server_default=false()),  # a host's
     optional("opened_by"),  # for a session, the host's token
     optional("bind", Json),
+    optional("targets", Json),  # a session's `allow`, `trusted_text` and `ask`
     Index("tokens_by_secret", "secret_digest", unique=True),
     Index("tokens_by_opener", "opened_by"),
 )

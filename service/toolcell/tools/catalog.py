@@ -192,7 +192,8 @@ def check_no_weaker(connection: Connection, caller: Caller, tool: Row[Any], new:
         raise ToolcellError(
             "forbidden",
             f"This version {how}, which only an admin may do. Keep the current version's `mode`, "
-            "`static_params` and `actions`, and the names of its static slots.",
+            "`static_params` and `actions`, and the names of its static slots, or submit it under "
+            "a new name.",
         )
 
 

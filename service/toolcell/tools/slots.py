@@ -21,12 +21,21 @@ class SlotRule(Request):
     """Fills the slot in every call, and hides it from the model."""
     allow: list[Any] = Field(default_factory=list, max_length=100_000)
     """The exact values among which an agent may choose."""
+    ask: bool = False
+    """Whether any other value goes to the approver to be endorsed, and is not refused."""
 
     @model_validator(mode="after")
     def _has_one_rule(self) -> Self:
-        if len(self.model_fields_set) != 1:
-            raise ValueError("give either `value` or `allow`")
+        given = self.model_fields_set
+        if not given or ("value" in given and (self.ask or "allow" in given)):
+            raise ValueError("give either `value`, or else `allow`, `ask` or both")
         return self
+
+    @property
+    def stored(self) -> dict[str, Any]:
+        if "value" in self.model_fields_set:
+            return {"value": self.value}
+        return {"allow": self.allow} | ({"ask": True} if self.ask else {})
 
 
 class SlotView(View):
@@ -44,6 +53,14 @@ def check_slot_names(connection: Connection, workspace: str, names: Collection[s
             listed = ", ".join(parameters) or "none"
             message = f"{tool} has no parameter {parameter!r}. Its parameters are: {listed}."
             raise ToolcellError("invalid_request", message)
+
+
+def check_allow_lists(connection: Connection, workspace: str, lists: dict[str, list[Any]]) -> None:
+    """Those of a session. A connection's target has no type, and is guarded with or without one."""
+    of_tools = [slot for slot in lists if ":" not in slot]
+    check_slot_names(connection, workspace, of_tools)
+    for slot in of_tools:
+        _check_types(slot, {"allow": lists[slot]}, _types(connection, workspace, slot))
 
 
 def _types(connection: Connection, workspace: str, slot: str) -> frozenset[str]:
@@ -73,7 +90,7 @@ class Slots:
         """`slot` is TOOL.PARAMETER. Any rule makes it a static slot; None removes the rule."""
         caller.require("administer")
         tool, _, parameter = slot.partition(".")
-        stored = rule and rule.model_dump(exclude_unset=True)
+        stored = rule and rule.stored
         where = {"workspace": caller.workspace, "tool": tool, "parameter": parameter}
         with self._record.transaction() as transaction:
             if stored:

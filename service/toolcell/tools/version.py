@@ -21,6 +21,7 @@ from toolcell.schema.validate import Validator
 from toolcell.store import blobs
 from toolcell.store.tables import reviews, slots, tools, versions
 from toolcell.tools.contract import Contract
+from toolcell.tools.targets import SHOWN_MEMBERS, with_members
 
 IS_CURRENT = tools.c.version_id == versions.c.id
 # A flag passes to the current version too, or an agent could shed it with an edit or a rollback.
@@ -75,6 +76,7 @@ class Version:
     pinned: bool = False
     bound: Mapping[str, Any] = field(default_factory=dict)  # by an admin
     allowed: Mapping[str, list[Any]] = field(default_factory=dict)
+    asks: frozenset[str] = frozenset()  # slots whose other values go to an approver
 
     @property
     def trusted(self) -> bool:
@@ -136,15 +138,27 @@ class Version:
                 found[parameter] = (value, "session")
         return found
 
+    def allow_lists(self, caller: Caller) -> Mapping[str, list[Any]]:
+        """By parameter, the members of an admin's list and of the caller's session's."""
+        if not caller.allow:
+            return self.allowed
+        found = dict(self.allowed)
+        for name in self.contract.parameters:
+            if (own := caller.allow.get(f"{self.name}.{name}")) is not None:
+                found[name] = [*found.get(name, ()), *own]
+        return found
+
     def input_schema_for(self, caller: Caller) -> dict[str, Any]:
         """The schema to show a model: bound slots are gone, and short allow-lists are spelt out."""
         schema, hidden = self.contract.input_schema, self.bindings(caller)
-        if not hidden and not self.allowed:
+        lists = self.allow_lists(caller)
+        if not hidden and not lists:
             return schema
         shown = {name: each for name, each in schema["properties"].items() if name not in hidden}
-        for name, members in self.allowed.items():
-            if name in shown and 0 < len(members) <= 50 and caller.role == "agent":
-                shown[name] = shown[name] | {"enum": members}
+        for name, members in lists.items():
+            if name in shown and 0 < len(members) <= SHOWN_MEMBERS and caller.role == "agent":
+                takes_more = bool(caller.trusted_text or caller.ask or name in self.asks)
+                shown[name] = with_members(shown[name], members, takes_more=takes_more)
         required = [name for name in schema.get("required", ()) if name not in hidden]
         return schema | {"properties": shown, "required": required}
 
@@ -236,4 +250,5 @@ def load_version(connection: Connection, *where: ColumnElement[bool]) -> Version
         files=own_files,
         bound={name: rule["value"] for name, rule in rules.items() if "value" in rule},
         allowed={name: rule["allow"] for name, rule in rules.items() if "allow" in rule},
+        asks=frozenset(name for name, rule in rules.items() if rule.get("ask")),
     )

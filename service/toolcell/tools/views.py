@@ -75,7 +75,9 @@ def tool_reply(version: Version, caller: Caller) -> ToolReply:
         input_schema=version.input_schema_for(caller),
         output_schema=contract.output_schema,
         timeout_ms=contract.timeout_ms,
-        static_params=sorted({*contract.static_params, *version.bound, *version.allowed}),
+        static_params=sorted(
+            {*contract.static_params, *version.bound, *version.allow_lists(caller)}
+        ),
         actions=msgspec.to_builtins(contract.actions),
         connections=list(contract.connections),
         uses=list(contract.uses),

@@ -115,9 +115,9 @@ def test_a_static_slot_takes_what_stands_in_one_of_the_outer_call_s(agent, admin
     ok(admin.put("/admin/slots/route.to", json={"allow": ["listed"]}))
     takes = "to: list[str | int], offer, cc: str | None = None"
     agent.add(catching("tools.route(offer)", takes=takes), static_params=["to", "cc"])
-    for offer in ("a", ["b", "a"], 1, "listed"):
+    for offer in ("a", ["b", "a"], 1, "listed", None):
         assert result(host, {"to": ["a", "b", 1], "offer": offer}) == offer
-    for offer in ("c", "A", "1", ["a", "c"], None):
+    for offer in ("c", "A", "1", ["a", "c"]):
         assert result(host, {"to": ["a", "b", 1], "offer": offer}) == "fluid_to_static_sink"
 
 

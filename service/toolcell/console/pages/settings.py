@@ -64,7 +64,8 @@ def slots_page(request: PageRequest) -> Response:
         rule = slots.get(slot, {"allow": []})
         members = rule["allow"] if "allow" in rule else [rule["value"]]
         typed = "\n".join(_as_line(each) for each in members)
-        request.form = {"slot": slot, "rule": next(iter(rule)), "values": typed}
+        kind = "ask" if rule.get("ask") else next(iter(rule))
+        request.form = {"slot": slot, "rule": kind, "values": typed}
     return request.render("settings/slots.html", slots=slots)
 
 
@@ -75,8 +76,8 @@ def set_slot(request: PageRequest) -> Response:
     if request.service.slots.takes_only_text(request.caller, slot):
         typed = zip(request.lines("values"), values, strict=True)
         values = [value if isinstance(value, str | None) else line for line, value in typed]
-    if request.field("rule") == "allow":
-        rule = SlotRule(allow=values)
+    if request.field("rule") in ("allow", "ask"):
+        rule = SlotRule(allow=values, ask=request.field("rule") == "ask")
     elif len(values) == 1:
         rule = SlotRule(value=values[0])
     else:

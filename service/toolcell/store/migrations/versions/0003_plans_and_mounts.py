@@ -8,6 +8,7 @@ down_revision = "0002"
 
 
 def upgrade() -> None:
+    _add_targets_and_rules()
     _let_hosts_answer_approvals()
 
 
@@ -16,3 +17,7 @@ def _let_hosts_answer_approvals() -> None:
         "tokens",
         sa.Column("answers_approvals", sa.Boolean(), nullable=False, server_default=sa.false()),
     )
+
+
+def _add_targets_and_rules() -> None:
+    op.add_column("tokens", sa.Column("targets", sa.Text()))
