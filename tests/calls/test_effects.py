@@ -6,7 +6,7 @@ import pytest
 
 from support.packages import push
 from support.samples import ECHO, sender, sent
-from support.server import eventually, ok, refused
+from support.server import eventually, ok, pending, refused
 
 
 @pytest.fixture
@@ -63,9 +63,27 @@ def test_a_model_that_resumes_a_replaced_approval_is_given_the_new_one(admin, ou
     dispatch("send", to="a")
     old = approve_the_pending(admin)
     admin.add(sender(outbox, then="return 'changed'"), mode="write")
-    asked = refused(dispatch("toolcell", action="resume", id=old), "approval_required")["details"]
-    assert asked["approval_id"] == approve_the_pending(admin) and not sent(outbox)
-    assert ok(dispatch("toolcell", action="resume", id=asked["approval_id"]))["result"] == "changed"
+    new = pending(dispatch("toolcell", action="resume", id=old))
+    assert pending(dispatch("toolcell", action="resume", id=old)) == new
+    assert new == approve_the_pending(admin) and not sent(outbox)
+    assert ok(dispatch("toolcell", action="resume", id=new))["result"] == "changed"
+    assert ok(dispatch("toolcell", action="resume", id=old))["result"] == "changed"
+    assert len(sent(outbox)) == 1
+
+
+def test_a_model_that_resumes_a_write_under_way_waits_for_it(admin, outbox):
+    def resume(**fields):
+        call = {"name": "toolcell", "arguments": {"action": "resume", "id": approval_id, **fields}}
+        return ok(admin.post("/dispatch", json=call, headers={"Prefer": "wait=0"}))
+
+    hold = f"while os.path.exists({str(outbox)!r}): time.sleep(0.01)"
+    admin.add(sender(outbox, then=f"{hold}\n    return 'sent'"), mode="write")
+    admin.post("/dispatch", json={"name": "send", "arguments": {"to": "a"}})
+    approval_id = approve_the_pending(admin)
+    assert [resume()["state"], resume()["state"]] == ["running", "running"]
+    eventually(lambda: sent(outbox))
+    outbox.unlink()
+    assert eventually(lambda: resume().get("result")) == "sent"
 
 
 def test_a_fault_in_the_service_after_a_tool_ran_is_recorded_and_replayed(start_server, outbox):

@@ -6,7 +6,7 @@ import pytest
 
 from support.console import Console
 from support.mock_api import REPLIES, MockApi
-from support.server import ok, refused
+from support.server import ok, pending, refused
 
 
 @pytest.fixture
@@ -66,7 +66,7 @@ def test_a_write_needs_a_key_and_an_approver_who_sees_the_source(api, agent, adm
 
 def test_a_model_resumes_by_the_approvals_id(api, agent, approver):
     asked = dispatch(agent, action="run", code=reply_to(api, "zoe@example.com"))
-    approval_id = refused(asked, "approval_required")["details"]["approval_id"]
+    approval_id = pending(asked)
     ok(approver.post(f"/admin/approvals/{approval_id}/approve"))
     assert ok(dispatch(agent, action="resume", id=approval_id))["result"] == 201
 

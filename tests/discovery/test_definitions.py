@@ -9,7 +9,7 @@ from pathlib import Path
 import jsonschema_rs
 import pytest
 
-from support.server import ok, refused
+from support.server import ok, pending, refused
 from toolcell.schema import dialects
 
 FORMATS = ["neutral", "openai", "openai_chat", "anthropic", "gemini"]
@@ -215,4 +215,4 @@ def test_a_nested_output_schema_never_rejects_what_the_original_allows():
 def test_a_model_is_told_to_resume_only_what_can_be_resumed(agent):
     source = '# /// script\n# dependencies = ["unlisted"]\n# ///\ndef use(): ...'
     reply = dispatch(agent, "toolcell", {"action": "submit", "name": "use", "source": source})
-    assert "submit again" in refused(reply, "approval_required")["message"]
+    assert pending(reply) is None and "submit again" in reply.json()["error"]["message"]

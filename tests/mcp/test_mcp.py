@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from mcp import MCPError
-from support.mcp_client import bad, connect, good, listed, manage
+from support.mcp_client import bad, connect, good, listed, manage, waiting
 from support.server import ok
 
 pytestmark = pytest.mark.anyio
@@ -36,7 +36,12 @@ async def test_a_model_uploads_runs_lists_and_reads_with_no_tool(client):
     assert [file["path"] for file in folder] == ["n.txt", "figure_1.png"]
     assert good(await manage(client, "read", id="n.txt"))["text"] == "1 2"
     bad(await manage(client, "read", id="other.txt"), "not_found")
-    assert list(await listed(client)) == ["toolcell"]
+    [management] = (await listed(client)).values()
+    assert "os.remove" in management.description
+    good(await manage(client, "run", code="import os\nos.remove('n.txt')"))
+    assert [file["path"] for file in good(await manage(client, "list"))["folder"]] == [
+        "figure_1.png"
+    ]
 
 
 async def test_an_agent_submits_finds_and_calls_a_tool(client):
@@ -155,23 +160,21 @@ async def test_an_upload_reaches_a_tool_and_stays_private(client, agent, user):
 
 async def test_a_write_waits_for_approval_and_runs_once(client, agent, approver):
     agent.add(SEND, mode="write")
-    error = bad(await client.call_tool("send", {"text": "hi"}), "approval_required")
-    approval_id = error["details"]["approval_id"]
-    bad(await manage(client, "resume", id=approval_id, wait=0.1), "approval_required")
+    approval_id = waiting(await client.call_tool("send", {"text": "hi"}))
+    assert waiting(await manage(client, "resume", id=approval_id, wait=0.1)) == approval_id
 
     ok(approver.post(f"/admin/approvals/{approval_id}/approve"))
     first = good(await manage(client, "resume", id=approval_id))
     assert first["result"] == "HI"
     assert good(await manage(client, "resume", id=approval_id)) == first
-    bad(await client.call_tool("send", {"text": "hi"}), "approval_required")
+    assert waiting(await client.call_tool("send", {"text": "hi"})) != approval_id
 
 
 async def test_an_admins_token_is_only_an_agent(admin):
     async with connect(admin) as client:
         good(await manage(client, "submit", name="send", source=SEND, mode="write"))
         assert ok(admin.get("/tools/send"))["tool"]["runner"] == "jail"
-        error = bad(await client.call_tool("send", {"text": "hi"}), "approval_required")
-        approval_id = error["details"]["approval_id"]
+        approval_id = waiting(await client.call_tool("send", {"text": "hi"}))
         bad(await manage(client, "approve", id=approval_id), "invalid_request")
         assert ok(admin.get(f"/admin/approvals/{approval_id}"))["state"] == "pending"
 

@@ -36,6 +36,12 @@ def good(result):
     return result.structured_content
 
 
+def waiting(result):
+    """Expect a call to wait for a person, which is no error, and return the approval's id."""
+    assert good(result)["state"] == "pending", result.content
+    return result.structured_content["approval_id"]
+
+
 def bad(result, code):
     assert result.is_error and result.structured_content["error"]["code"] == code, result.content
     return result.structured_content["error"]

@@ -70,6 +70,15 @@ def refused(response, code):
     return body["error"]
 
 
+def pending(response):
+    """Expect `/dispatch` to say that a person must answer first, and return the approval's id."""
+    body = response.json()
+    assert (response.status_code, body.get("state")) == (202, "pending"), response.text
+    assert body["ok"] is False and body["error"]["code"] == "approval_required"
+    assert body.get("approval_id") == body["error"]["details"].get("approval_id")
+    return body.get("approval_id")
+
+
 def eventually(check, seconds=20):
     """Poll until `check` returns something true, and return that."""
     deadline = time.monotonic() + seconds

@@ -79,4 +79,7 @@ async def dispatch_function_call(
     """Carry out a model's function call, as an agent. Hand the reply to the model, good or bad."""
     dispatcher = Dispatcher(service, caller, wait=preferred_wait(request.headers))
     answer = await dispatcher.run(call.name, call.arguments)
-    return respond(EncodedReply(answer.status, jsontext.dumps(answer.body)))
+    body = jsontext.dumps(answer.body)
+    if answer.body.get("state") == "pending":  # a 202 with no running call for `Location` to name
+        return Response(body, answer.status, media_type="application/json")
+    return respond(EncodedReply(answer.status, body))

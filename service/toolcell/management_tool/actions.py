@@ -29,7 +29,7 @@ class ManagementAction(Request):
 
 class RunAction(ManagementAction, RunRequest):
     """Python, once. Gives stdout, the last value, figures and files. Only files last between
-    runs. No network but connections. tools.NAME(...) calls a tool."""
+    runs (os.remove deletes). No network but connections. tools.NAME(...) calls a tool."""
 
 
 class ListAction(ManagementAction):
@@ -64,8 +64,8 @@ class ResumeAction(ManagementAction):
     """an unfinished call."""
 
     id: str = Field(max_length=500)
-    wait: float | None = Field(default=None, ge=0, le=50)  # many clients give up at 60
-    """Seconds, up to 50."""
+    wait: float | None = Field(default=None, ge=0)  # cut to what the client will bear
+    """Seconds."""
     cancel: bool = False
 
 

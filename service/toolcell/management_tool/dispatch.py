@@ -30,7 +30,8 @@ from toolcell.service import Service
 from toolcell.tools.version import RUN
 
 WAIT_SECONDS: Final = 25  # for a call, before it goes to the background; some clients give up at 30
-_LEAST_WAIT_SECONDS: Final = 5  # after waiting for an approval
+SHORT_WAIT_SECONDS: Final = 4  # the OpenAI Agents SDK gives up at 5
+_LEAST_SHARE: Final = 1 / 8  # of the wait, for a call whose approval came at the last moment
 
 
 class Dispatcher:
@@ -42,11 +43,15 @@ class Dispatcher:
         caller: Caller,
         on_progress: OnProgress | None = None,
         wait: float | None = None,
+        *,
+        impatient: bool = False,
     ) -> None:
+        """`wait` is the client's own limit. With none, an `impatient` one's resume is short."""
         self._service = service
         self._caller = caller.as_agent()
         self._on_progress = on_progress
         self._wait = WAIT_SECONDS if wait is None else wait
+        self._longest_resume = SHORT_WAIT_SECONDS if impatient and wait is None else self._wait
 
     async def run(self, name: str, arguments: dict[str, Any]) -> ModelReply:
         """A failure is an answer too, for the model to act on."""
@@ -114,18 +119,29 @@ class Dispatcher:
         if action.cancel:
             raise ToolcellError("invalid_request", "`cancel` takes the call_id of a running call.")
         service, caller, began = self._service, self._caller, time.monotonic()
-        await service.approvals.wait(caller, action.id, action.wait or 0)
+        longest = self._longest_resume
+        approval = await service.approvals.wait(caller, action.id, self._bearable(action.wait or 0))
+        while approval.replaced_by:  # a model may well hold on to the first id that it saw
+            approval = await service.approvals.wait(caller, approval.replaced_by)
         await service.tokens.recheck(caller.token_id)  # much may have changed by now
         # First, since an error from this afterwards would hide what became of the write.
-        keyed = await service.approvals.request_behind(caller, action.id)
-        left = max(self._wait - (time.monotonic() - began), min(self._wait, _LEAST_WAIT_SECONDS))
-        reply = await service.calls.resume(caller, action.id, self._on_progress, wait=left)
+        keyed = await service.approvals.request_behind(caller, approval.id)
+        left = max(longest - (time.monotonic() - began), longest * _LEAST_SHARE)
+        if approval.state == "running" and approval.call_id:
+            with suppress(ToolcellError):  # unless it is not in the background
+                running = actions.ResumeAction(id=approval.call_id, wait=left)
+                return await self._resume_running(running)
+        reply = await service.calls.resume(caller, approval.id, self._on_progress, wait=left)
         return from_reply(reply, unseen=keyed.request["only_reference"])
+
+    def _bearable(self, seconds: float) -> float:
+        """A model does not know when its client gives up, and asks for long waits."""
+        return min(seconds, max(self._longest_resume, SHORT_WAIT_SECONDS))
 
     async def _resume_running(self, action: actions.ResumeAction) -> ModelReply:
         background, caller = self._service.background, self._caller
         unseen = (await background.find(caller, action.id)).only_reference
-        wait = self._wait if action.wait is None else action.wait
+        wait = self._longest_resume if action.wait is None else self._bearable(action.wait)
         if action.cancel:
             cancellation, wait = await background.cancel(caller, action.id), 0
             if cancellation.state == "cancelled":

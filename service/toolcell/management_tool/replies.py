@@ -24,8 +24,8 @@ _MOST_FILES: Final = 500  # thousands would fill a model's context
 
 # The pipeline's own messages speak of keys, which a model never sees.
 _HOW_TO_RESUME: Final = (
-    "Nothing has run: a person must approve this call first. Do not repeat it. Continue with "
-    f"the {MANAGEMENT_TOOL} tool: action resume, with this approval_id as id."
+    "A person must approve this call's next writes. Do not repeat it. Tell the user, and once it "
+    f"is answered use the {MANAGEMENT_TOOL} tool: action resume, with this approval_id as id."
 )
 _HOW_TO_WAIT: Final = (
     f"It is still running. Do not repeat it. For its result, use the {MANAGEMENT_TOOL} tool: "
@@ -43,9 +43,14 @@ class ModelReply:
     def of(cls, **fields: Any) -> "ModelReply":
         return cls(200, {"ok": True, **fields})
 
+    @property
+    def is_error(self) -> bool:
+        """Waiting for a person is none. Frameworks retry an error, and soon give up."""
+        return self.status != 202 and not self.body["ok"]
+
 
 def failed(error: ToolcellError, tool_name: str) -> ModelReply:
-    return ModelReply(error.status, _advised(error.envelope(tool_name[:100])))
+    return _advised(error.status, error.envelope(tool_name[:100]))
 
 
 def brief(file: File) -> dict[str, Any]:
@@ -75,7 +80,7 @@ def from_reply(reply: EncodedReply, *, unseen: bool = False) -> ModelReply:
     body = {name: jsontext.loads_stored(bytes(text)) for name, text in fields.items()}
     _shorten_stdout(body)
     if not body["ok"]:
-        return ModelReply(reply.status, _advised(body))
+        return _advised(reply.status, body)
     if "files" in body:
         files = body["files"]
         body["files"] = [{k: f[k] for k in ("id", "path", "size")} for f in files[:_MOST_FILES]]
@@ -118,10 +123,14 @@ def _shorten_stdout(body: dict[str, Any]) -> None:
         body["stdout"] = f"{printed[:half]}\n{note}\n{printed[-half:]}"
 
 
-def _advised(failure: dict[str, Any]) -> dict[str, Any]:
+def _advised(status: int, failure: dict[str, Any]) -> ModelReply:
     error = failure["error"]
-    # A submit that waits for a dependency has the same code, and nothing to resume.
-    if error["code"] == "approval_required" and "approval_id" in error["details"]:
+    if error["code"] != "approval_required":
+        return ModelReply(status, failure)
+    # `ok` stays false, so that no program takes the write for done.
+    failure["state"] = "pending"
+    if "approval_id" in error["details"]:  # a submit that waits for a dependency has none
+        failure["approval_id"] = error["details"]["approval_id"]
         changed = f" {REQUEST_CHANGED}" if "replaces" in error["details"] else ""
         error["message"] = _HOW_TO_RESUME + changed
-    return failure
+    return ModelReply(202, failure)

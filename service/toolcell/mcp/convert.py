@@ -51,7 +51,7 @@ def tool_result(answer: ModelReply, attached: list[types.ContentBlock]) -> types
     return types.CallToolResult(
         content=[types.TextContent(text=jsontext.dumps(body).decode()), *attached],
         structured_content=body,
-        is_error=not body["ok"],
+        is_error=answer.is_error,
         _meta={PROVENANCE_KEY: body["provenance"]} if "provenance" in body else None,
     )
 

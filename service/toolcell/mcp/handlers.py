@@ -1,7 +1,7 @@
 """The MCP methods, each handed on to the core."""
 
 import asyncio
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from importlib.metadata import version
 from typing import Any, Final
 
@@ -74,7 +74,8 @@ class Handlers:
         caller = _caller(context)
         progress = Progress() if "progress_token" in (context.meta or ()) else None
         wait = preferred_wait(_request(context).headers)
-        dispatcher = Dispatcher(self._service, caller, progress.note if progress else None, wait)
+        on_progress, impatient = progress.note if progress else None, _may_give_up_soon(context)
+        dispatcher = Dispatcher(self._service, caller, on_progress, wait, impatient=impatient)
         arguments = _request(context).scope.get("arguments", {})  # see the transport
         # A task of its own is cancelled just once, and so can still clean up and record the call.
         task = asyncio.create_task(dispatcher.run(params.name, arguments))
@@ -133,6 +134,14 @@ async def _relay(progress: Progress, call: asyncio.Task[ModelReply], context: Co
         message, percent = report
         reached = max(percent or 0, reached + 0.001)  # MCP demands that it always grows
         await context.session.report_progress(reached, None if percent is None else 100, message)
+
+
+def _may_give_up_soon(context: Context) -> bool:
+    """The OpenAI Agents SDK asks for no progress, and goes by the MCP library's default name."""
+    meta: Mapping[str, Any] = context.meta or {}
+    client = meta.get(types.CLIENT_INFO_META_KEY)  # older revisions name it only at the start
+    is_named = isinstance(client, dict) and client.get("name") != "mcp"
+    return not is_named and "progress_token" not in meta
 
 
 def _request(context: Context) -> Request:
