@@ -36,7 +36,8 @@ def tab(browser):
             complaints.append(message.text)
 
     def sign_in(user, path="/"):
-        contexts.append(browser.new_context(base_url=f"{str(user.base_url).rstrip('/')}/console/"))
+        console = f"{str(user.base_url).rstrip('/')}/console/"
+        contexts.append(browser.new_context(base_url=console, ignore_https_errors=True))
         page = contexts[-1].new_page()
         page.set_default_timeout(20_000)
         page.on("pageerror", complaints.append)

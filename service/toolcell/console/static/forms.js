@@ -46,7 +46,9 @@ async function upload(picker, file) {
     headers: { "Toolcell-Csrf": picker.form.elements.csrf.value },
     body: file,
   });
-  const answer = await response.json().catch(() => ({ problem: "Sign in again, then retry." }));
+  if (response.redirected) throw new Error("Sign in again, then retry.");
+  const cause = response.status === 413 ? "refused a file this large" : `answered ${response.status}`;
+  const answer = await response.json().catch(() => ({ problem: `A proxy or the service ${cause}.` }));
   if (answer.problem) throw new Error(answer.problem);
   return answer.id;
 }
