@@ -25,7 +25,7 @@ RESPONSE = 2  # answers a REQUEST, in any order; its head repeats the "id"
 # From the guest, and so untrusted.
 BYTECODE = 16  # first, before any tool code runs, when the job's code was source
 PROGRESS = 17  # head: "message", "percent"
-REQUEST = 18  # head: "id", and what `guest/http.py` or `guest/inner/` asks for
+REQUEST = 18  # head: "id", and what `guest/http/` or `guest/inner/` asks for
 # A worker adds "last" to the head of its answer if it can do no more jobs.
 RESULT = 19  # head: "warnings", "datasets"; body: the result, or the signature, as JSON
 FAILURE = 20  # head: "code", "message", "details", "trace"

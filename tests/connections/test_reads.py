@@ -11,7 +11,7 @@ from support.server import ok, refused
 READ = "return requests.get(API + '/tickets/7').json()['customer']"
 # What code that goes round the libraries can put on the control stream.
 FORGE = """
-    carrier = next(iter(sys.meta_path[0]._patches.values())).args[1]
+    carrier = sys.modules["toolcell_jail.guest.http.carrier"].CARRIER
     head = {"connection": "helpdesk", "method": "GET", "headers": {}} | head
     return carrier._channel.ask(head)[0]["status"]
 """
@@ -92,6 +92,8 @@ def test_each_library_raises_its_own_errors(api, admin, agent):
             for path in ("/slow", "/cut", "/gone"):
                 try:
                     get(API + path, timeout=0.2 if path == "/slow" else 9).raise_for_status()
+                except urllib.error.URLError as error:
+                    raised.append("HTTPError" if hasattr(error, "code") else "URLError")
                 except Exception as error:
                     raised.append(type(error).__name__)
         return raised
@@ -99,7 +101,7 @@ def test_each_library_raises_its_own_errors(api, admin, agent):
     api.add_tool(agent, body, imports="httpx, requests, urllib.request")
     assert ok(agent.call("use"))["result"] == [
         *("ReadTimeout", "ConnectionError", "HTTPError"),
-        *("ReadTimeout", "ConnectError", "HTTPStatusError"),
+        *("ReadTimeout", "ReadError", "HTTPStatusError"),
         *("TimeoutError", "URLError", "HTTPError"),
     ]
 

@@ -46,6 +46,7 @@ def test_a_write_is_not_retried_whatever_the_tool_asks(api, install, approve, ag
     api.routes["/v1/tickets/7/replies"] = lambda seen: as_json(429, {})
     install(f"""
         retry = requests.adapters.Retry(3, status_forcelist=[429], allowed_methods=None)
+        retry.raise_on_status = False
         session = requests.Session()
         session.mount(API, requests.adapters.HTTPAdapter(max_retries=retry))
         return {POST.replace("requests", "session")}.status_code

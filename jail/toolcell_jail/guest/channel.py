@@ -2,10 +2,13 @@
 
 import os
 import sys
-from _thread import LockType, allocate_lock
+from _thread import allocate_lock
+from collections.abc import Callable
 from typing import Any, Protocol
 
 from toolcell_jail import protocol
+
+Response = tuple[dict[str, Any], bytes]
 
 
 class Channel(Protocol):
@@ -24,9 +27,10 @@ class JobChannel:
         self._answered = False
         self._state = allocate_lock()  # guards the four below
         self._last_id = 0
-        self._responses: dict[int, tuple[dict[str, Any], bytes]] = {}
+        self._responses: dict[int, Response] = {}
         self._reading = False
-        self._sleepers: list[LockType] = []
+        self._sleepers: list[Callable[[], None]] = []
+        self.before_answer: Callable[[], None] | None = None
 
     def send(self, kind: int, head: protocol.Head, body: bytes = b"") -> None:
         if os.getpid() == self._pid:
@@ -34,42 +38,69 @@ class JobChannel:
                 if not self._answered:
                     self._channel.send(kind, head, body)
 
-    def ask(self, head: protocol.Head, body: bytes = b"") -> tuple[dict[str, Any], bytes]:
-        """Send a REQUEST and wait for its RESPONSE. Of the threads that wait, one reads for all."""
+    def ask(self, head: protocol.Head, body: bytes = b"") -> Response:
+        """Send a REQUEST and wait for its RESPONSE."""
+        request_id = self.post(head, body)
+        woken = allocate_lock()
+        woken.acquire()
+
+        def wait(reads: bool) -> bool:
+            return reads or not woken.acquire()
+
+        while not (responses := self.collect([request_id], wait, woken.release)):
+            pass
+        return responses[request_id]
+
+    def post(self, head: protocol.Head, body: bytes = b"") -> int:
+        """Send a REQUEST, and return its id."""
         if self._answered or os.getpid() != self._pid:
             raise OSError("Only the tool's first process can reach the service, until it returns.")
         with self._state:
             self._last_id = request_id = self._last_id + 1
         self.send(protocol.REQUEST, {**head, "id": request_id}, body)
-        while True:
-            woken = None
-            with self._state:
-                if request_id in self._responses:
-                    return self._responses.pop(request_id)
-                if self._reading:
-                    woken = allocate_lock()
-                    woken.acquire()
-                    self._sleepers.append(woken)
-                self._reading = True
-            if woken:
-                woken.acquire()
-            else:
-                self._read_response()
+        return request_id
 
-    def _read_response(self) -> None:
+    def collect(
+        self, ids: list[int], wait: Callable[[bool], bool], wake: Callable[[], None]
+    ) -> dict[int, Response]:
+        """The responses to these that have come, after at most one `wait`.
+
+        Of the threads that wait, one reads for all. `wait` is told whether this is that thread, and
+        if so returns whether to read now. Otherwise it may block until `wake` is called.
+        """
+        with self._state:
+            if found := self._take(ids):
+                return found
+            reads, self._reading = not self._reading, True
+            if not reads:
+                self._sleepers.append(wake)
         try:
-            _, head, body = self._channel.receive()
-            self._responses[head["id"]] = head, body
+            if wait(reads) and reads:
+                _, head, body = self._channel.receive()
+                self._responses[head["id"]] = head, body
         finally:
             with self._state:
-                self._reading = False
-                while self._sleepers:
-                    self._sleepers.pop().release()
+                if reads:
+                    self._reading = False
+                    while self._sleepers:
+                        self._sleepers.pop()()
+                elif wake in self._sleepers:
+                    self._sleepers.remove(wake)
+        return self._take(ids)
+
+    def fileno(self) -> int:
+        assert isinstance(self._channel, protocol.Channel)
+        return self._channel.fd
+
+    def _take(self, ids: list[int]) -> dict[int, Response]:
+        return {each: self._responses.pop(each) for each in ids if each in self._responses}
 
     def answer(self, kind: int, head: protocol.Head, body: bytes) -> None:
         _flush_logs()
         if os.getpid() != self._pid:  # a fork of the tool returned too
             os._exit(0)
+        if self.before_answer:
+            self.before_answer()
         with self._lock:
             self._answered = True
             self._channel.send(kind, head, body)

@@ -10,6 +10,8 @@ MAX_MESSAGE = 2000
 MAX_TRACE = 32_000
 _GUEST_FOLDER = os.path.dirname(__file__)
 
+causes: list[str] = []  # why the latest request failed, which an HTTP library's own error may omit
+
 
 class Refusal(Exception):
     """A failure that the guest itself found, and has already put into words."""
@@ -59,6 +61,7 @@ def describe(error: BaseException, head: dict[str, Any]) -> dict[str, Any]:
 
     where = f"{file}, line {line}" if line else file
     message = f"{kind}{': ' if text else ''}{text} ({where}){_advice(error)}"
+    message += "".join(f" {well_formed(cause)}" for cause in causes if cause not in message)
     return {"code": code, "message": message, "details": details, "trace": _trace(error)}
 
 

@@ -59,7 +59,7 @@ def _work(
     tool_cache: loading.LoadedToolCache | None,
 ) -> tuple[bytes, dict[str, Any]]:
     if head.get("connections"):
-        from toolcell_jail.guest.http_libraries import carry
+        from toolcell_jail.guest.http import carry
 
         carry(head["connections"], channel)
     if head.get("tools") and tool_cache is None:

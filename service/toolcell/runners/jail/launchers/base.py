@@ -31,6 +31,8 @@ VARIABLES: Final = {
     "JOBLIB_MULTIPROCESSING": "0",
     "POLARS_TEMP_DIR": f"{layout.HOME}/.cache/polars",
     "POLARS_OOC_SPILL_DIR": f"{layout.HOME}/.cache/polars-spill",
+    "AWS_EC2_METADATA_DISABLED": "true",  # these two would ask a cloud's metadata service
+    "NO_GCE_CHECK": "true",
     "LD_BIND_NOW": "1",  # or each fork would look up the same symbols again
     # A fork keeps only the thread that made it, so libraries must start none in the zygote.
     "JE_ARROW_MALLOC_CONF": "background_thread:false",

@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import Any
 
 import docker
+import h11
 from docker import APIClient
 from docker.constants import MINIMUM_DOCKER_API_VERSION
 from docker.errors import APIError, DockerException, NotFound
@@ -113,9 +114,11 @@ class DockerLauncher:
                 docker_image.pull(engine, self._base)
             base_id = docker_image.find(engine, self._base)
             self._python, self._platform = self._describe_base()
-            package = Path(toolcell_jail.__file__).parent
-            found = docker_image.files_in(package, f"{layout.PACKAGE_PARENT}/{package.name}")
-            self._files = {name: path.read_bytes() for name, path in found.items()}
+            self._files: dict[str, bytes] = {}
+            # The guest parses HTTP with h11, which is pure Python and so suits any base.
+            for package in (Path(toolcell_jail.__file__).parent, Path(h11.__file__).parent):
+                found = docker_image.files_in(package, f"{layout.PACKAGE_PARENT}/{package.name}")
+                self._files |= {name: path.read_bytes() for name, path in found.items()}
             # The engine itself lays /etc/hosts and /etc/resolv.conf over any in the image.
             self._files |= {name: text.encode() for name, text in base.SUPPLIED_FILES.items()}
             self._fonts = docker_image.fonts()
