@@ -28,6 +28,7 @@ from toolcell.caller import Caller
 from toolcell.errors import STATUS, ToolcellError
 from toolcell.runners.job import ViolationKind
 
+_COUNTED_AT_ONCE = 50  # entries; one at a time, the library's code is never in the CPU's cache
 _BUCKETS = (0.001, 0.002, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5, 30, 300, 3600)
 
 
@@ -35,6 +36,8 @@ class Metrics:
     """No label holds a name that a caller chose, so the series stay few and private."""
 
     def __init__(self, pool_stats: Callable[[], Mapping[str, int]]) -> None:
+        self._uncounted: deque[tuple[str, str, int]] = deque()
+        self._counting = threading.Lock()
         self._registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
         self._entries = Counter(
@@ -56,16 +59,25 @@ class Metrics:
             pool.labels(state).set_function(partial(lambda name: pool_stats()[name], state))
 
     def observe(self, entry: Entry) -> None:
-        self._entries.labels(entry.kind, entry.outcome).inc()
-        if entry.kind == "call":
-            self._seconds.observe(entry.duration_us / 1e6)
+        self._uncounted.append((entry.kind, entry.outcome, entry.duration_us))
+        if len(self._uncounted) >= _COUNTED_AT_ONCE:
+            self._count()
         if violation := entry.detail.get("violation"):
             self._violations.labels(violation["kind"]).inc()
 
     def render(self, caller: Caller) -> bytes:
         if caller.role == "agent":
             raise ToolcellError("forbidden", "An agent may not read the service's metrics.")
+        self._count()
         return generate_latest(self._registry)
+
+    def _count(self) -> None:
+        with self._counting:
+            while self._uncounted:
+                kind, outcome, duration_us = self._uncounted.popleft()
+                self._entries.labels(kind, outcome).inc()
+                if kind == "call":
+                    self._seconds.observe(duration_us / 1e6)
 
 
 class JsonLog(logging.Handler):

@@ -5,7 +5,6 @@ from contextlib import suppress
 from typing import Final
 from urllib.parse import parse_qsl
 
-from starlette.datastructures import Headers
 from starlette.requests import HTTPConnection
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
@@ -13,6 +12,7 @@ from toolcell.admission import Ticket, take_turn
 from toolcell.admission.lanes import current
 from toolcell.admission.metering import on_ticket
 from toolcell.api.responses import failure_reply, respond, tool_asked_for
+from toolcell.api.routing import header
 from toolcell.auth.sign_ins import SIGN_IN_COOKIE
 from toolcell.caller import Caller
 from toolcell.errors import ToolcellError
@@ -39,13 +39,13 @@ class Admitting:
         current.set(None)  # a connection's next request can inherit the context of its last
         if scope["path"] in _PROBES:
             return await self._probe(scope, receive, send)
-        headers = Headers(scope=scope)
-        caller = await self._identify(scope, headers)
+        headers = scope["first_headers"] = dict(reversed(scope["headers"]))
+        caller = await self._identify(scope)
         if caller is None and scope["path"].startswith(_CONSOLE):
             if scope["method"] == "GET":  # the sign-in page, its assets, or the way there
                 return await self._probe(scope, receive, send)
-            caller, receive = await self._signing_in(headers, receive)
-        large = len(headers.get("content-length", "")) > 4 or "transfer-encoding" in headers
+            caller, receive = await self._signing_in(scope, receive)
+        large = len(headers.get(b"content-length", b"")) > 4 or b"transfer-encoding" in headers
         try:
             ticket = await self._service.admission.admit(caller, _LARGE_BODY_WEIGHT if large else 1)
         except ToolcellError as error:
@@ -53,9 +53,9 @@ class Admitting:
         receive = _paced(receive) if large else receive
         return await on_ticket(self._app(scope, receive, _in_pieces(send, ticket)), ticket)  # type: ignore[arg-type]
 
-    async def _identify(self, scope: Scope, headers: Headers) -> Caller | None:
+    async def _identify(self, scope: Scope) -> Caller | None:
         """Whose lane the request takes. A browser's sign-in gives it a lane, but no API route."""
-        scheme, _, token = headers.get("authorization", "").partition(" ")
+        scheme, _, token = (header(scope, b"authorization") or "").partition(" ")
         caller = None
         try:
             if scheme.lower() != "bearer" or not token.strip():
@@ -69,11 +69,9 @@ class Admitting:
                     caller = await self._service.sign_ins.caller(secret)
         return caller
 
-    async def _signing_in(
-        self, headers: Headers, receive: Receive
-    ) -> tuple[Caller | None, Receive]:
+    async def _signing_in(self, scope: Scope, receive: Receive) -> tuple[Caller | None, Receive]:
         """A sign-in form with a good token takes that token's lane, which no stranger can fill."""
-        length = headers.get("content-length", "")
+        length = header(scope, b"content-length") or ""
         if not (len(length) < 4 and length.isdecimal() and int(length) <= _SIGN_IN_BYTES):
             return None, receive
         parts = [await receive()]

@@ -10,7 +10,15 @@ from fastapi.responses import StreamingResponse
 from toolcell import jsontext
 from toolcell.api.prefer import preferred_wait
 from toolcell.api.responses import failure_reply, respond, tool_asked_for
-from toolcell.api.routing import CallerDep, Limit, ServiceDep, guarded_router, read_json, service_of
+from toolcell.api.routing import (
+    CallerDep,
+    Limit,
+    ServiceDep,
+    guarded_router,
+    header,
+    read_json,
+    service_of,
+)
 from toolcell.audit.reader import EntryView
 from toolcell.calls.background import BackgroundCall, Cancellation
 from toolcell.calls.progress import OnProgress, Progress
@@ -26,7 +34,7 @@ router = guarded_router("calls")
 T = TypeVar("T")
 Start = Callable[[OnProgress | None, float | None], Awaitable[EncodedReply]]  # and its wait
 
-_WATCH_AFTER_SECONDS = 0.25  # most calls are over long before, and so never pay for a watcher
+_STOP_AFTER_SECONDS = 0.25  # a shorter call is left to end, since stopping it costs a cell
 _REPLIES: dict[int | str, dict[str, Any]] = {
     200: {
         "model": CallReply,
@@ -67,7 +75,7 @@ async def call_tool(request: Request) -> Response:
     """Run the tool's current version. Hanging up stops a read; a write runs to its end."""
     sent = CallRequest.parse(await read_json(request))
     calls, caller = service_of(request).calls, request.scope["caller"]
-    name, key = request.path_params["tool"], request.headers.get("idempotency-key")
+    name, key = request.scope["path_params"]["tool"], header(request.scope, b"idempotency-key")
     return await _answer(
         request, lambda progress, wait: calls.call(caller, name, sent, key, progress, wait=wait)
     )
@@ -78,7 +86,7 @@ async def run_code(request: Request) -> Response:
     """Run one-off Python in the jail, with the caller's folder as its working directory."""
     sent = RunRequest.parse(await read_json(request)).as_call()
     calls, caller = service_of(request).calls, request.scope["caller"]
-    key = request.headers.get("idempotency-key")
+    key = header(request.scope, b"idempotency-key")
     return await _answer(
         request, lambda progress, wait: calls.call(caller, RUN, sent, key, progress, wait=wait)
     )
@@ -147,8 +155,8 @@ def show_own_call(service: ServiceDep, caller: CallerDep, call_id: str) -> Entry
 
 
 async def _answer(request: Request, start: Start) -> Response:
-    wait = preferred_wait(request.headers)
-    if "text/event-stream" in request.headers.get("accept", ""):
+    wait = preferred_wait(request.headers) if header(request.scope, b"prefer") else None
+    if "text/event-stream" in (header(request.scope, b"accept") or ""):
         events = _events(start, wait, tool_asked_for(request.scope))
         headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
         return StreamingResponse(events, media_type="text/event-stream", headers=headers)
@@ -156,29 +164,28 @@ async def _answer(request: Request, start: Start) -> Response:
 
 
 async def _until_hang_up(request: Request, work: Awaitable[T]) -> T:
-    running = asyncio.current_task()
-    assert running is not None
-    watchers: list[asyncio.Task[None]] = []
+    hung_up: asyncio.Future[None] = request.scope["state"]["hung_up"]
+    loop = hung_up.get_loop()
+    running, stop_at, stopped = asyncio.current_task(loop), loop.time() + _STOP_AFTER_SECONDS, False
 
-    async def watch() -> None:
-        while (await request.receive())["type"] != "http.disconnect":
-            pass
-        running.cancel()
+    def stop() -> None:
+        nonlocal stopped
+        stopped = running is not None and running.cancel()
 
-    timer = asyncio.get_running_loop().call_later(
-        _WATCH_AFTER_SECONDS, lambda: watchers.append(asyncio.create_task(watch()))
-    )
+    def on_hang_up(_: object) -> None:
+        loop.call_at(stop_at, stop)
+
+    hung_up.add_done_callback(on_hang_up)
     try:
         return await work
     except asyncio.CancelledError:
-        if not (watchers and watchers[0].done()):
+        if not (stopped and running):
             raise
         running.uncancel()
         raise ToolcellError("cancelled", "The caller hung up.") from None
     finally:
-        timer.cancel()
-        for watcher in watchers:
-            watcher.cancel()
+        running = None
+        hung_up.remove_done_callback(on_hang_up)
 
 
 async def _events(start: Start, wait: float | None, tool_name: str | None) -> AsyncIterator[bytes]:

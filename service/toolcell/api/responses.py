@@ -36,7 +36,22 @@ FAILURE_RESPONSES: dict[int | str, dict[str, Any]] = {
 }
 
 
+class _Success(Response):
+    """A 200 whose JSON is already encoded, without the work that `Response` does to find that."""
+
+    status_code, background = 200, None
+
+    def __init__(self, body: bytes) -> None:
+        self.body = body
+        self.raw_headers = [
+            (b"content-length", b"%d" % len(body)),
+            (b"content-type", b"application/json"),
+        ]
+
+
 def respond(reply: EncodedReply, retry_after: int = 1) -> Response:
+    if reply.status == 200:
+        return _Success(reply.body)
     headers = None
     if reply.status in (429, 503):
         headers = {"Retry-After": str(retry_after)}

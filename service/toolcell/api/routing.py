@@ -8,6 +8,8 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Query, Request, Response
 from fastapi.routing import APIRoute
+from starlette.requests import ClientDisconnect
+from starlette.types import Scope
 
 from toolcell import admission, jsontext
 from toolcell.api.responses import FAILURE_RESPONSES
@@ -22,8 +24,14 @@ class Done(Success):
     pass
 
 
+def header(scope: Scope, name: bytes) -> str | None:
+    """As `request.headers.get`, which searches the list and raises inside for each one missing."""
+    found: bytes | None = scope["first_headers"].get(name)
+    return None if found is None else found.decode("latin-1")
+
+
 def service_of(request: Request) -> Service:
-    service: Service = request.app.state.service
+    service: Service = request.scope["app"].state.service
     return service
 
 
@@ -33,7 +41,7 @@ def caller_of(request: Request) -> Caller:
     if isinstance(caller, ToolcellError):
         raise caller
     # A client that holds a stronger token on behalf of a model lowers itself with this header.
-    lowered = request.headers.get("toolcell-as")
+    lowered = header(request.scope, b"toolcell-as")
     if lowered is None:
         return caller
     if lowered.lower() != "agent":
@@ -46,9 +54,12 @@ async def read_json(request: Request) -> Any:
     """The body, whatever its content type. An empty one is an empty object."""
     limit_mb = service_of(request).policy.limits.request_mb
     parts: list[bytes] = []
-    size = 0
-    _check_size(int(request.headers.get("content-length", 0)), limit_mb)
-    async for part in request.stream():
+    size, more = 0, True
+    _check_size(int(header(request.scope, b"content-length") or 0), limit_mb)
+    while more:
+        if (event := await request.receive())["type"] == "http.disconnect":
+            raise ClientDisconnect
+        part, more = event["body"], event["more_body"]
         parts.append(part)
         size += len(part)
         _check_size(size, limit_mb)

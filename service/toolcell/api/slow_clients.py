@@ -29,12 +29,16 @@ class TimeoutProtocol(HttpToolsProtocol):
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
+        self._hung_up = self.loop.create_future()
+        self.app_state = {"hung_up": self._hung_up}  # each request finds it in `scope["state"]`
+        self._writer = _HeadJoiner(transport, self.loop)
         self._watch = self.loop.call_later(PATIENCE_SECONDS, self._check_progress)
         self._become_idle()
 
     def connection_lost(self, exc: Exception | None) -> None:
         _idle.pop(self, None)
         self._watch.cancel()
+        self._hung_up.set_result(None)
         super().connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:
@@ -50,6 +54,7 @@ class TimeoutProtocol(HttpToolsProtocol):
             raise ValueError  # which stops the parser
         _idle.pop(self, None)
         super().on_headers_complete()
+        self.cycle.transport = self._writer  # type: ignore[assignment]
 
     def on_response_complete(self) -> None:
         if not self.pipeline:
@@ -104,6 +109,33 @@ class TimeoutProtocol(HttpToolsProtocol):
             )
             self.transport.write(head.encode() + body)
         self.transport.close()
+
+
+class _HeadJoiner:
+    """Sends a reply's head with its body, where uvicorn would wake the client for each."""
+
+    def __init__(self, transport: asyncio.Transport, loop: asyncio.AbstractEventLoop) -> None:
+        self._transport, self._loop = transport, loop
+        self._head = b""
+        self.is_closing = transport.is_closing
+
+    def write(self, data: bytes) -> None:
+        if self._head:
+            self._transport.write(self._head + data)
+            self._head = b""
+        elif data[:12] == b"HTTP/1.1 200":
+            self._head = data
+            self._loop.call_soon(self._flush)
+        else:
+            self._transport.write(data)
+
+    def close(self) -> None:
+        self._flush()
+        self._transport.close()
+
+    def _flush(self) -> None:
+        if self._head and not self.is_closing():
+            self.write(b"")
 
 
 def drop_deaf_peers(listener: socket.socket) -> None:

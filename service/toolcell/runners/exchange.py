@@ -43,6 +43,9 @@ class _Result(msgspec.Struct):
     datasets: SentDatasets = ()
 
 
+_PLAIN_RESULT: Final = _Result()
+
+
 class _Failure(msgspec.Struct):
     code: str
     message: str
@@ -111,7 +114,7 @@ class Exchange:
         # Only the very first frame is sure to have been written before any tool code ran.
         bytecode_due, self._bytecode_due = self._bytecode_due, False
         if kind == protocol.RESULT:
-            self.outcome = self._result(_checked(head, _Result), body)
+            self.outcome = self._result(_checked(head, _Result) if head else _PLAIN_RESULT, body)
         elif kind == protocol.FAILURE:
             self.outcome = self._failure(_checked(head, _Failure))
         elif kind == protocol.BYTECODE and bytecode_due and body:

@@ -27,7 +27,7 @@ class FairQueue:
     def __init__(self, limit: int, settings: policy.PoolSection) -> None:
         self._limit = limit
         self._settings = settings
-        self._held: Counter[str] = Counter()  # by caller, and by workspace
+        self._held: dict[str, int] = {}  # by caller, and by workspace
         self._queues: dict[str, deque[asyncio.Future[bool]]] = {}
         self._lent: dict[str, list[Loans]] = {}  # by caller, oldest first
         self._freed = asyncio.Event()
@@ -79,10 +79,8 @@ class FairQueue:
     def give_back(self, caller: str) -> None:
         self._count(caller, -1)
         self._freed.set()
-        while able := list(filter(self._has_room_for, self._queues)):
-            neediest = min(
-                able, key=lambda each: (self._held[workspace_of(each)], self._held[each])
-            )
+        while self._queues and (able := list(filter(self._has_room_for, self._queues))):
+            neediest = min(able, key=self._places_held)
             self._count(neediest, 1)
             self._answer(neediest, self._queues[neediest][0], True)
 
@@ -97,18 +95,22 @@ class FairQueue:
         deepest = next((each for each in reversed(lent) if len(each) > 1), ())
         return loans not in lent and (len(loans) == 1 or loans[: len(deepest)] == deepest)
 
+    def _places_held(self, caller: str) -> tuple[int, int]:
+        return self._held.get(workspace_of(caller), 0), self._held.get(caller, 0)
+
     def _has_room_for(self, caller: str) -> bool:
         reserved = 0
-        if self._held[workspace_of(caller)]:
-            reserved = self._limit // (4 if self._held[caller] else 8)
+        if caller in self._held:
+            reserved = self._limit // 4
+        elif self.busy and workspace_of(caller) in self._held:
+            reserved = self._limit // 8
         return self.busy < self._limit - reserved
 
     def _count(self, caller: str, change: int) -> None:
         self.busy += change
         for holder in (caller, workspace_of(caller)):
-            self._held[holder] += change
-            if not self._held[holder]:
-                del self._held[holder]
+            if count := self._held.pop(holder, 0) + change:
+                self._held[holder] = count
 
     def _answer(self, caller: str, turn: asyncio.Future[bool], granted: bool) -> None:
         if turn.done():

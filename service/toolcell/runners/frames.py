@@ -2,10 +2,11 @@
 
 import asyncio
 import socket
-from collections.abc import Callable, Iterable
-from typing import Any, Self, SupportsIndex
+from collections.abc import Callable
+from typing import Any, Self
 
 from toolcell import admission, jsontext
+from toolcell.runners.time_limit import TimeLimit
 from toolcell_jail.protocol import CHUNK, CHUNK_SIZE, MAX_HEAD, PREFIX, REQUEST
 
 Frame = tuple[int, dict[str, Any], bytes]
@@ -15,59 +16,107 @@ class BadFrame(Exception):
     """The peer broke the protocol. The stream is of no further use."""
 
 
-class _UnwrappingReader(asyncio.StreamReader):
-    def __init__(self, unwrap: Callable[[bytes], bytes]) -> None:
-        super().__init__(limit=CHUNK_SIZE)
-        self._unwrap = unwrap
+class FrameStream(asyncio.Protocol):
+    """One task at a time may `receive`. Reading pauses while a chunk's worth lies unread."""
 
-    def feed_data(self, data: Iterable[SupportsIndex]) -> None:
-        super().feed_data(self._unwrap(bytes(data)))
+    _transport: asyncio.Transport
 
-
-class FrameStream:
-    def __init__(
-        self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, max_body: int
-    ) -> None:
-        self._reader = reader
-        self._writer = writer
-        self._max_body = max_body
+    def __init__(self, max_body: int, unwrap: Callable[[bytes], bytes]) -> None:
+        self._max_body, self._unwrap = max_body, unwrap
+        self._loop = asyncio.get_running_loop()
+        self._unread = bytearray()
+        self._wanted = 0  # bytes, while `receive` waits for them
+        self._arrival: asyncio.Future[None] | None = None
+        self._writable = asyncio.Event()
+        self._writable.set()
+        self._ended: Exception | None = None
+        self.time_limit = TimeLimit()  # of the job that it carries
 
     @classmethod
     async def open(
         cls, stream: socket.socket, max_body: int, unwrap: Callable[[bytes], bytes] = bytes
     ) -> Self:
         """Take over a connected socket. `unwrap` strips a launcher's own framing."""
-        loop = asyncio.get_running_loop()
-        reader = _UnwrappingReader(unwrap)
-        protocol = asyncio.StreamReaderProtocol(reader)
-        transport, _ = await loop.create_connection(lambda: protocol, sock=stream)
-        return cls(reader, asyncio.StreamWriter(transport, protocol, reader, loop), max_body)
+        frames = cls(max_body, unwrap)
+        await frames._loop.create_connection(lambda: frames, sock=stream)
+        return frames
 
     @property
     def is_open(self) -> bool:
-        return not (self._reader.at_eof() or self._writer.is_closing())
+        return not self._transport.is_closing()
 
     def write(self, frames: bytes) -> None:
         """Queue packed frames. If the peer is gone, the next `receive` says so."""
-        if not self._writer.is_closing():
-            self._writer.write(frames)
+        if not self._transport.is_closing():
+            self._transport.write(frames)
 
     async def drain(self) -> None:
-        await self._writer.drain()
+        """Wait until the peer has taken most of what was written, or raise ConnectionError."""
+        await self._writable.wait()
+        if self._transport.is_closing():
+            raise ConnectionResetError
 
     async def receive(self) -> Frame:
         """The next frame. Raises BadFrame, or EOFError or OSError once the peer is gone."""
-        read = self._reader.readexactly
-        kind, head_size, body_size = PREFIX.unpack(await read(PREFIX.size))
+        unread = self._unread
+        if len(unread) < PREFIX.size:
+            await self._read(PREFIX.size)
+        kind, head_size, body_size = PREFIX.unpack_from(unread)
         if head_size > MAX_HEAD or body_size > (CHUNK_SIZE if kind == CHUNK else self._max_body):
             raise BadFrame("a frame is larger than its limit")
-        head = _parse_head(await read(head_size)) if head_size else {}
-        if kind not in (CHUNK, REQUEST):  # neither is kept until the call ends
+        if body_size and kind not in (CHUNK, REQUEST):  # neither is kept until the call ends
             await admission.hold(admission.COPIES * body_size, patient=True)
-        return kind, head, await read(body_size)
+        body_at = PREFIX.size + head_size
+        if len(unread) < (end := body_at + body_size):
+            await self._read(end)
+        head = _parse_head(bytes(unread[PREFIX.size : body_at])) if head_size else {}
+        body = bytes(memoryview(unread)[body_at:end])
+        del unread[:end]
+        return kind, head, body
 
     def close(self) -> None:
-        self._writer.transport.abort()
+        self._transport.abort()
+
+    async def _read(self, size: int) -> None:
+        if not self._ended:
+            self._wanted, self._arrival = size, self._loop.create_future()
+            self._transport.resume_reading()
+            try:
+                await self._arrival
+            finally:
+                self._wanted, self._arrival = 0, None
+        if self._ended and len(self._unread) < size:
+            raise self._ended
+
+    def _wake(self) -> None:
+        if self._arrival and not self._arrival.done():
+            self._arrival.set_result(None)
+
+    # What asyncio calls.
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        self._transport = transport
+
+    def data_received(self, data: bytes) -> None:
+        self._unread += self._unwrap(data)
+        if len(self._unread) >= self._wanted:
+            self._wake()
+            if len(self._unread) > CHUNK_SIZE:
+                self._transport.pause_reading()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._ended = exc or EOFError()
+        self._writable.set()
+        self._wake()
+
+    def eof_received(self) -> None:
+        self._transport.abort()  # `close` would wait for the peer to read what is queued
+
+    def pause_writing(self) -> None:
+        self._writable.clear()
+
+    def resume_writing(self) -> None:
+        self._writable.set()
 
 
 def _parse_head(text: bytes) -> dict[str, Any]:

@@ -130,7 +130,7 @@ class _JobRun:
             self._start_frame(warm_fork)
             + self._exchange.job_frame(layout.TOOL, self._inputs, layout.SPILL)
         )
-        async with asyncio.timeout_at(self._deadline + GRACE_SECONDS) as backstop:
+        with self._stream.time_limit.until(self._deadline + GRACE_SECONDS):
             while True:
                 kind, head, body = await self._stream.receive()
                 self.heard = True
@@ -140,7 +140,7 @@ class _JobRun:
                 if kind == protocol.DECLINED:
                     raise NeverStarted
                 if kind == protocol.OUTPUT:
-                    backstop.reschedule(None)  # the tool is dead, and storing is not on its clock
+                    self._stream.time_limit.lift()  # the tool is dead, and storing takes time
                 try:
                     await self._handle(kind, head, body)
                 except (ToolcellError, BadFrame) as error:

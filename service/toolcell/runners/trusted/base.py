@@ -16,6 +16,7 @@ from toolcell.runners.exchange import Exchange, garbled, timed_out
 from toolcell.runners.frames import BadFrame, Frame
 from toolcell.runners.job import Job, Outcome, Traits
 from toolcell.runners.pool import Pool
+from toolcell.runners.time_limit import TimeLimit
 from toolcell.runners.trusted.files import FileCopies, Links, chunks_of, find_outputs, is_link_to
 from toolcell_jail.guest import LoadedToolCache
 
@@ -48,6 +49,7 @@ class Worker(ABC):
         self.work: Path | None = None  # its working directory, if it has one of its own
         self.logs = Logs(policy)
         self.sound = True
+        self._time_limit = TimeLimit()
         self._has_shut_down = False  # to finish what its last tool left open
         self._folders: dict[str, FileCopies] = {}  # by Program.key, least recently used first
 
@@ -96,7 +98,7 @@ class Worker(ABC):
         exchange = Exchange(job, self.policy, {})  # no bytecode: a worker keeps tools loaded
         self.send(exchange.job_frame(folder, inputs, str(self.home)))
         try:
-            async with asyncio.timeout(job.timeout_ms / 1000):
+            with self._time_limit.after(job.timeout_ms / 1000):
                 while exchange.outcome is None:
                     kind, head, body = await self.receive()
                     self._has_shut_down = "last" in head
