@@ -28,6 +28,7 @@ from toolcell.gate.approvals import Approvals
 from toolcell.gate.gate import Gate
 from toolcell.gate.webhook import Webhook
 from toolcell.lineage.trace import Lineage
+from toolcell.mounts.registry import Mounts
 from toolcell.packages.installer import Installer
 from toolcell.packages.registry import Packages
 from toolcell.packages.scheduler import Scheduler
@@ -96,7 +97,8 @@ class Service:
         self.packages = Packages(record, self.keys)
         self.skills = Skills(database, self.files)
         self.connections = Connections(record, self.keys, policy)
-        runners = limit_long_jobs(jail, trusted, policy.pool)
+        self.mounts = Mounts(record, self.keys, policy, self.connections)
+        runners = limit_long_jobs(jail, trusted, policy.pool) | {"mounted": self.mounts.runner}
         self._background_rows = BackgroundRows(record, self.gate, self.liveness)
         running = RunningCalls(record, policy, self.tokens, self.catalog, self._background_rows)
         self.background = BackgroundCalls(database, running)
@@ -138,6 +140,7 @@ class Service:
             (TICK_SECONDS, self.calls.running.tick),
             (1, _in_thread(self._background_rows.sweep)),
             (0.5, self.scheduler.run),
+            (1, self.mounts.links.tend),
             (0.5, self.webhook.deliver_due),
             (self.policy.record.checkpoint_seconds, _in_thread(self.audit.checkpoint)),
             (15, _in_thread(self.call_stats.catch_up)),
@@ -166,6 +169,7 @@ async def open_service(settings: Settings, *, background: bool = True) -> AsyncI
         stack.push_async_callback(trusted.close)
         service = Service(policy, database, jail, trusted)
         stack.push_async_callback(service.connections.transport.close)
+        stack.push_async_callback(service.mounts.runner.close)
         service.liveness.announce()
         stack.callback(service.liveness.withdraw)
         await _try(_in_thread(service.record.quotas.sync))

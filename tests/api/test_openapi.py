@@ -19,7 +19,11 @@ from support.server import ok, refused
 
 EXAMPLES = int(os.environ.get("FUZZ_EXAMPLES", "6"))  # for each route
 SUBMITS = ("POST /tools", "POST /packages", "POST /dispatch")
-LEFT_OUT = ("POST /admin/dependencies/{name}/allow",)  # `deny` takes the same way
+LEFT_OUT = (
+    "POST /admin/dependencies/{name}/allow",  # `deny` takes the same way
+    "PUT /admin/mcp-servers/{name}",  # these two would run a generated command
+    "POST /admin/mcp-servers",
+)
 CHECKS = [
     schemathesis.checks.not_a_server_error,
     checks.status_code_conformance,

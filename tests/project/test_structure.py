@@ -41,6 +41,7 @@ TABLES = {
     "calls": {"background_calls"},
     "connections": {"connections", "grants"},
     "gate": {"approvals", "approval_inputs"},
+    "mounts": {"mcp_servers"},
     "packages": {"packages", "schedules", "skill_files"},
     "provenance": {"files", "edges", "marks", "folders", "folder_files"},
     "store": {"install", "invalidations", "chunks", "loose_blobs", "usage"},

@@ -15,6 +15,7 @@ from toolcell.api import (
     connections,
     definitions,
     metrics,
+    mounts,
     packages,
     review,
     settings,
@@ -32,7 +33,7 @@ from toolcell.telemetry import Traces
 _CALL_PATH = re.compile("/tools/([^/]+)/call|/run")
 _NOT_READY: dict[int | str, dict[str, Any]] = {503: FAILURE_RESPONSES[503]}
 _FOR_CALLERS = (calls, tools, values, definitions, packages)
-_FOR_ADMINS = (approvals, review, audit, settings, connections, metrics)
+_FOR_ADMINS = (approvals, review, audit, settings, connections, mounts, metrics)
 
 
 class Health(Success):

@@ -148,6 +148,12 @@ class Connections:
         held = await self._grants(caller.workspace, _grantees(RUN, caller.actor))
         return tuple(sorted({row.connection for row in held}))
 
+    async def credential(self, workspace: str, name: str) -> tuple[str, Credential]:
+        """A connection's base URL and current credential, for a mounted server on that host."""
+        if (stored := (await self._known(workspace)).get(name)) is None:
+            raise ToolcellError("not_found", f"There is no connection {name!r}.")
+        return stored.definition.base_url, await self.oauth.current(stored)
+
     async def send(
         self, stored: Stored, request: CheckedRequest, patience: float | None
     ) -> Response:

@@ -13,10 +13,10 @@ MAX_BYTES: Final = 256 << 10
 MAX_SUBSCHEMAS: Final = 4000
 MAX_PATTERNS: Final = 100
 
-_META: Final = jsonschema_rs.Draft202012Validator(
+META: Final = jsonschema_rs.Draft202012Validator(
     {"$ref": "https://json-schema.org/draft/2020-12/schema"}, offline=True
 )
-_UNSUPPORTED: Final = frozenset(
+UNSUPPORTED: Final = frozenset(
     {"$id", "$dynamicRef", "$dynamicAnchor", "$recursiveRef", "$vocabulary", "$schema"}
     | {"unevaluatedProperties", "unevaluatedItems", "dependencies", "additionalItems"}
 )
@@ -54,10 +54,10 @@ def _hint(error: jsonschema_rs.ValidationError) -> str:
 
 def _check(text: bytes) -> None:
     schema = Schema(jsontext.loads(text))
-    _META.validate(schema.document)
+    META.validate(schema.document)
     parts = _all_parts(schema.start())
     for part in parts:
-        if unsupported := _UNSUPPORTED.intersection(part.keywords):
+        if unsupported := UNSUPPORTED.intersection(part.keywords):
             raise ValueError(f"the keyword {min(unsupported)} is not supported")
     patterns = sum(("pattern" in p.keywords) + len(p.children("patternProperties")) for p in parts)
     if patterns > MAX_PATTERNS:

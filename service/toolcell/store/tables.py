@@ -418,6 +418,17 @@ connections = Table(
     required("updated_at", BigInteger),
 )
 
+mcp_servers = Table(
+    "mcp_servers",
+    metadata,
+    key("workspace"),
+    key("name"),
+    required("sealed_access", LargeBinary),  # its URL or command, with all its secrets
+    required("tools", Json),  # what it lists, and what an admin has accepted and chosen
+    optional("timeout_ms", Integer),
+    required("updated_at", BigInteger),
+)
+
 grants = Table(
     "grants",
     metadata,

@@ -8,8 +8,21 @@ down_revision = "0002"
 
 
 def upgrade() -> None:
+    _add_mounted_servers()
     _add_targets_and_rules()
     _let_hosts_answer_approvals()
+
+
+def _add_mounted_servers() -> None:
+    op.create_table(
+        "mcp_servers",
+        sa.Column("workspace", sa.Text(), primary_key=True),
+        sa.Column("name", sa.Text(), primary_key=True),
+        sa.Column("sealed_access", sa.LargeBinary(), nullable=False),
+        sa.Column("tools", sa.Text(), nullable=False),
+        sa.Column("timeout_ms", sa.Integer()),
+        sa.Column("updated_at", sa.BigInteger(), nullable=False),
+    )
 
 
 def _let_hosts_answer_approvals() -> None:

@@ -1,0 +1,1 @@
+"""Mounted MCP servers, whose tools are called like any other."""
