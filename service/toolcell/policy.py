@@ -68,6 +68,8 @@ class Trusted(Section, frozen=True):
 
 class ApprovalsSection(Section, frozen=True):
     expire_seconds: Positive
+    steps: Positive
+    plan_mb: Positive
     webhook_url: Annotated[str, msgspec.Meta(pattern=r"^(https?://\S+)?$")]
 
 

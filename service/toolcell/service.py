@@ -92,7 +92,7 @@ class Service:
         self.slots = Slots(record)
         self.review = Review(record)
         self.dependencies = DependencyApprovals(record, policy, jail, trusted.environments)
-        self.gate = Gate(record, policy, self.liveness)
+        self.gate = Gate(record, policy, self.liveness, self.keys)
         self.approvals = Approvals(record, self.gate)
         self.packages = Packages(record, self.keys)
         self.skills = Skills(database, self.files)
@@ -136,6 +136,7 @@ class Service:
             (1, _in_thread(self.record.quotas.sync)),
             (2, _in_thread(self.liveness.announce)),
             (5, _in_thread(self.gate.sweep)),
+            (5, _in_thread(self.gate.drop_abandoned_logs)),
             (2, _in_thread(self.blob_writer.sweep)),
             (TICK_SECONDS, self.calls.running.tick),
             (1, _in_thread(self._background_rows.sweep)),

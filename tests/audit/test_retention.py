@@ -70,8 +70,13 @@ def test_no_approval_opens_for_an_input_that_was_dropped_after_it_was_read(
             return 200, {}, b""
 
         api.routes["/v1/read"] = drop_everything
-        api.connect(admin, grant={"tool": "use", "writes": True})
-        api.add_tool(agent, "requests.get(API + '/read')", takes="given", mode="write")
+        api.connect(
+            admin,
+            grant={"tool": "use", "writes": True},
+            writes=[{"route": "POST /w", "targets": []}],
+        )
+        body = "requests.get(API + '/read'); requests.post(API + '/w')"
+        api.add_tool(agent, body, takes="given", mode="write")
         for make in (
             lambda: agent.upload("a", b"a")["id"],
             lambda: ok(agent.call("echo", {"text": "a"}))["provenance"]["value_id"],

@@ -305,7 +305,10 @@ def test_cancelling_a_run_reaches_its_inner_call(agent, admin):
 def test_a_run_that_is_cancelled_after_its_write_says_so(admin, tmp_path):
     outbox = tmp_path / "outbox"
     admin.add(sender(outbox), mode="write", static_params=[], fluid_params=["to"])
-    code, key = "import time\ntools.send('a')\ntime.sleep(50)", {"Idempotency-Key": "k"}
+    code, key = (
+        "import time\nif tools.send('a') == 'sent': time.sleep(50)",
+        {"Idempotency-Key": "k"},
+    )
     asked = refused(reply(admin, start_run(admin, code, **key)), "approval_required")
     ok(admin.post(f"/admin/approvals/{asked['details']['approval_id']}/approve"))
     call_id = start_run(admin, code, **key)

@@ -1,5 +1,6 @@
-"""One approval permits one write request, and what is sent is what the approver saw."""
+"""A write request is sent once, and what is sent is what the approver saw."""
 
+import json
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -76,23 +77,26 @@ def test_the_approved_request_is_sent_once_as_it_was_shown(api, install, approve
     assert headers == shown["headers"]
 
 
-def test_a_request_that_differs_from_the_approved_one_asks_again(api, install, approve, agent):
+def test_what_was_read_before_the_first_write_is_replayed(api, install, approve, agent):
     install(f"text = requests.get(API + '/price').text\nreturn {POST}.ok")
+    api.routes["/v1/price"] = lambda seen: as_json(200, 10)
+    approve()
+    api.routes["/v1/price"] = lambda seen: as_json(200, 9000)
+    assert ok(call(agent))["provenance"]["labels"] == ["fluid", "unreviewed_code"]
+    assert [seen.method for seen in api.seen] == ["GET", "POST"]
+    assert json.loads(api.writes[0].body)["text"] == "10"
+
+
+def test_a_request_that_differs_from_the_approved_one_asks_again(api, install, approve, agent):
+    install(f"{POST}\ntext = requests.get(API + '/price').text\nreturn {POST}.ok")
     api.routes["/v1/price"] = lambda seen: as_json(200, 10)
     first = approve()
     api.routes["/v1/price"] = lambda seen: as_json(200, 9000)
-    assert refused(call(agent), "approval_required")["details"]["replaces"] == first["id"]
-    assert api.writes == [] and "9000" in approve()["outgoing"]["body"]
+    details = refused(call(agent), "approval_required")["details"]
+    assert (details["replaces"], len(details["sent"])) == (first["id"], 1)
+    assert len(api.writes) == 1 and "9000" in approve()["outgoing"]["body"]
     ok(call(agent))
-    assert [b"9000" in sent.body for sent in api.writes] == [True]
-
-
-def test_a_second_write_is_refused_and_the_caller_hears_of_the_first(api, install, approve, agent):
-    install(f"{POST}\n{POST}")
-    approve()
-    error = refused(call(agent), "forbidden")
-    assert error["details"]["write_sent"] and refused(call(agent), "forbidden") == error
-    assert len(api.writes) == 1
+    assert [json.loads(sent.body)["text"] for sent in api.writes] == ["héllo", "9000"]
 
 
 def test_a_denied_request_is_never_sent(api, install, approve, agent, approver):
@@ -116,10 +120,11 @@ def test_code_cannot_ignore_its_static_slot(api, install, agent, approver, recip
     assert api.seen == [] and ok(approver.get("/admin/approvals"))["items"] == []
 
 
-def test_an_approval_without_a_request_permits_none(api, install, approve, agent):
+def test_code_that_wrote_nothing_needs_no_approval(api, install, agent, approver):
     install(f"return {POST}.ok if requests.get(API + '/open').json() else 'closed'")
     api.routes["/v1/open"] = lambda seen: as_json(200, False)
-    assert approve()["outgoing"] is None
+    assert ok(call(agent))["result"] == "closed"
+    assert ok(approver.get("/admin/approvals"))["items"] == []
     api.routes["/v1/open"] = lambda seen: as_json(200, True)
     refused(call(agent), "approval_required")
     assert api.writes == []

@@ -16,7 +16,7 @@ from toolcell.audit.verify import Audit
 from toolcell.errors import SetupError, ToolcellError
 from toolcell.store.database import Database, stream_rows
 from toolcell.store.keys import Keys, passphrases
-from toolcell.store.tables import Json, approvals, entries, install, metadata
+from toolcell.store.tables import Json, approvals, entries, install, metadata, steps
 
 _BATCH_BYTES: Final = 4 << 20
 _MARKS_OF_A_BACKUP: Final = {"alembic_version", "install", "entries", "approvals", "chunks"}
@@ -109,6 +109,9 @@ def _fill(database: Database, copy: Database) -> None:
                 _insert(destination, each, batch)
         # These may have run after the backup was made, and must not run twice.
         unfinished = approvals.c.state.in_(("pending", "approved", "running"))
+        of_those = steps.c.approval_id.in_(select(approvals.c.id).where(unfinished))
+        unsent = update(steps).where(of_those, steps.c.state == "unsent")
+        destination.execute(unsent.values(state="sending"))
         destination.execute(update(approvals).where(unfinished).values(state="unknown"))
 
 

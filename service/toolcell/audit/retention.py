@@ -19,6 +19,7 @@ from toolcell.store.tables import (
     files,
     folder_files,
     install,
+    steps,
     tokens,
 )
 
@@ -30,6 +31,11 @@ _HAS_PAYLOAD: Final = or_(
 _IS_OPEN: Final = exists().where(
     approvals.c.id == approval_inputs.c.approval_id,
     approvals.c.state.in_(("pending", "approved", "running")),
+)
+_LATER: Final = approvals.alias("later")
+_PLAN_GOES_ON: Final = exists().where(
+    _LATER.c.plan_id == approvals.c.plan_id,
+    _LATER.c.state.in_(("pending", "approved", "running", "unknown")),
 )
 
 
@@ -61,11 +67,15 @@ class Retention:
         ran_long_ago = approvals.c.call_id.is_(None) | (
             approvals.c.call_id < first_id_at("call", cutoff)
         )
-        held = dict.fromkeys(("request", "arguments", "outgoing", "reply"))
+        held = dict.fromkeys(("request", "arguments", "outgoing", "reply", "stopped_by"))
+        of_steps = dict.fromkeys(("summary", "targets", "fluid_targets", "arguments", "outgoing"))
         with self._database.write() as connection:
             # The rows stay, so that an old key can never run a second time.
             old = ended & (approvals.c.created_at < cutoff) & approvals.c.request.is_not(None)
-            connection.execute(update(approvals).where(old, ran_long_ago).values(held))
+            old &= ran_long_ago & ~_PLAN_GOES_ON
+            theirs = steps.c.approval_id.in_(select(approvals.c.id).where(old))
+            connection.execute(update(steps).where(theirs).values(of_steps))
+            connection.execute(update(approvals).where(old).values(held))
             connection.execute(delete(approval_inputs).where(~_IS_OPEN))
             over = tokens.c.opened_by.is_not(None) & (tokens.c.expires_at < cutoff)
             connection.execute(delete(tokens).where(over))

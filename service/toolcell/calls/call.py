@@ -164,9 +164,9 @@ class Call:
     async def keep(self, path: str, chunks: AsyncIterator[bytes]) -> None:
         if path.endswith(".copy") and DATASET_FILE.fullmatch(path):
             await self._keep_copy(path, chunks)
-        elif not self.sent.dry_run:
+        elif not (self.sent.dry_run or (self.effects.planning and not self.outer)):
             if self.batch is None:  # a write that has happened must not fail for its files
-                over_quota = bool(self.effects.claimed)
+                over_quota = self.effects.claimed
                 self.batch = self._blob_writer.batch(self.caller, over_quota=over_quota)
             self.outputs.append((path, await self.batch.put(chunks)))
 

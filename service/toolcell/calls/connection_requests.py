@@ -1,6 +1,7 @@
 """The requests that one call makes through its connections."""
 
 import asyncio
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -13,6 +14,9 @@ from toolcell.connections.request import CheckedRequest, admit, read_head
 from toolcell.connections.targets import check_targets
 from toolcell.connections.transport import NoResponse, Response
 from toolcell.errors import ToolcellError
+from toolcell.gate import stand_ins
+from toolcell.gate.replay_log import Logged, request_digest
+from toolcell.gate.types import SUMMARY_LENGTH, Step
 from toolcell.policy import KB, MB
 from toolcell.provenance import labels
 from toolcell.schema import cpu_limit
@@ -40,13 +44,15 @@ class ConnectionRequests:
         self._limits = connections.transport.limits
         self._call = call
         self._may_write = writes
-        self._asked = 0
+        self._reads_left = self._limits.requests_per_call
         self._retries = WriteRetries(call.warnings)
         self._noted: list[dict[str, Any]] = []
 
     async def answer(self, head: dict[str, Any], body: bytes) -> Message:
         wanted = read_head(head)
-        self._check_limits(body)
+        if len(body) > self._limits.body_mb * MB:
+            message = f"The request is larger than the limit of {self._limits.body_mb} MB."
+            raise ToolcellError("resource_limit", message, {"limit": "body_mb"})
         grants = await self._connections.granted(self._call.version)  # one may have been revoked
         if (granted := grants.get(wanted.connection)) is None:
             raise ToolcellError("grant_required", "The tool asked for a connection it never named.")
@@ -56,31 +62,41 @@ class ConnectionRequests:
             await self._check_write(granted, request)
         if self._call.sent.dry_run:
             raise DryRunEnded("cancelled", "A dry run sends nothing.", self._preview(request))
+        if not request.writes:
+            return await self._read(granted, request, wanted.timeout)
         try:
-            if request.writes:
-                response = await self._retries.once(
-                    request, wanted.headers, lambda: self._write(granted, request)
-                )
-            else:
-                response = await read_while_wanted(self._send(granted, request, wanted.timeout))
-        except NoResponse as error:
-            message = f"The connection {request.connection!r} gave no response: {error}."
-            if request.writes:  # not the tool's to retry
-                raise ToolcellError("execution_failed", message, retryable=True) from error
-            return {"error": message, "timed_out": error.timed_out, "sent": error.sent}, b""
-        headers = [[part.decode("latin-1") for part in pair] for pair in response.headers]
-        reply = {"status": response.status, "headers": headers, "write": bool(request.writes)}
-        return reply, response.body
+            write = partial(self._write, granted, request)
+            return _message(await self._retries.once(request, wanted.headers, write), write=True)
+        except NoResponse as error:  # not the tool's to retry
+            message = _no_response(request, error)
+            raise ToolcellError("execution_failed", message, retryable=True) from error
 
-    def _check_limits(self, body: bytes) -> None:
-        limits = self._limits
-        self._asked += 1
-        if self._asked > limits.requests_per_call:
-            message = f"The tool passed its limit of {limits.requests_per_call} requests a call."
+    async def _read(
+        self, granted: Granted, request: CheckedRequest, patience: float | None
+    ) -> Message:
+        self._reads_left -= 1
+        if self._reads_left < 0:
+            message = f"The tool passed its limit of {self._limits.requests_per_call} reads a call."
             raise ToolcellError("resource_limit", message, {"limit": "requests_per_call"})
-        if len(body) > limits.body_mb * MB:
-            message = f"The request is larger than the limit of {limits.body_mb} MB."
-            raise ToolcellError("resource_limit", message, {"limit": "body_mb"})
+        effects = self._call.effects
+        if logged := await self._replayed(request):
+            return logged.head, logged.body
+        is_after_stand_in = effects.planning
+        try:
+            response = _message(await read_while_wanted(self._send(granted, request, patience)))
+        except NoResponse as error:
+            how = {"timed_out": error.timed_out, "sent": error.sent}
+            response = {"error": _no_response(request, error)} | how, b""
+        if effects.plan and not is_after_stand_in:
+            effects.plan.note_read(_digest(request), Logged(*response, labels.FLUID))
+        return response
+
+    async def _replayed(self, request: CheckedRequest) -> Logged | None:
+        plan = self._call.effects.plan
+        if plan is None or (logged := await plan.log.replay(_digest(request))) is None:
+            return None
+        self._note(request, replayed=True, status=logged.head.get("status"))
+        return logged
 
     async def _check_write(self, granted: Granted, request: CheckedRequest) -> None:
         details = {"connection": request.connection}
@@ -95,19 +111,50 @@ class ConnectionRequests:
         request.targets, request.fluid = await asyncio.to_thread(check) if large else check()
 
     async def _write(self, granted: Granted, request: CheckedRequest) -> Response:
-        def shown(key: str) -> dict[str, Any]:
-            request.headers["idempotency-key"] = key
-            return request.shown()
+        """Its response: replayed if an earlier pass sent it, real, or a stand-in."""
+        effects, step = self._call.effects, self._as_step(request)
 
-        effects = self._call.effects
-        return await effects.send_request(shown, lambda: self._send(granted, request, None))
+        async def send(key: str) -> Logged:
+            keyed = replace(request, headers=request.headers | {"idempotency-key": key})
+            return Logged(
+                *_message(await self._send(granted, keyed, None), write=True), labels.FLUID
+            )
+
+        logged = await self._replayed(request)
+        logged = logged or await effects.send_request(step, _digest(request), send)
+        if logged is None:
+            assert effects.plan is not None
+            self._call.labels = labels.join(self._call.labels, labels.FLUID)
+            if (logged := await effects.plan.log.example(step.effect)) is None:
+                sample = request.writes[0][0].sample
+                logged = Logged(*stand_ins.for_request(**dict(sample or ())), labels.FLUID)
+        if unusable := logged.head.get("unusable"):
+            raise ToolcellError(unusable["code"], unusable["message"], unusable["details"])
+        pairs = logged.head["headers"]
+        headers = [(name.encode("latin-1"), value.encode("latin-1")) for name, value in pairs]
+        return Response(logged.head["status"], headers, logged.body)
+
+    def _as_step(self, request: CheckedRequest) -> Step:
+        step = Step(connection=request.connection, route=request.route, outgoing=request.shown())
+        step.targets = request.targets
+        step.fluid_targets = [each._asdict() for each in request.fluid]
+        if self._call.outermost.caller.oversees(self._call.version.owner):
+            step.summary["path"] = request.url.raw_path[: 4 * SUMMARY_LENGTH].decode()
+            step.summary["data"] = request.body[:SUMMARY_LENGTH].decode(errors="ignore")
+        return step
 
     async def _send(
         self, granted: Granted, request: CheckedRequest, patience: float | None
     ) -> Response:
+        note = self._note(request)  # first, so that one which never returns is there too
+        response = await self._connections.send(granted.stored, request, patience)
+        note |= {"status": response.status, "response_digest": jsontext.digest(response.body)}
+        note["duration_ms"] = now_ms() - note["at"]
+        return response
+
+    def _note(self, request: CheckedRequest, **facts: Any) -> dict[str, Any]:
+        """The entry's detail outlives retention, so queries and bodies are in it only by digest."""
         call, url = self._call, request.url.raw_path
-        # Noted first, so that one which never returns is there too. The entry's detail outlives
-        # retention, so the query and the bodies are in it only by digest.
         note: dict[str, Any] = {
             "connection": request.connection,
             "method": request.method,
@@ -115,14 +162,12 @@ class ConnectionRequests:
             "status": None,
             "at": now_ms(),
             "request_digest": jsontext.digest(url + b"\n" + request.body),
+            **facts,
         }
         self._noted.append(note)
         call.entry.detail["requests"] = self._noted
         call.labels = labels.join(call.labels, labels.FLUID)
-        response = await self._connections.send(granted.stored, request, patience)
-        note |= {"status": response.status, "response_digest": jsontext.digest(response.body)}
-        note["duration_ms"] = now_ms() - note["at"]
-        return response
+        return note
 
     def _preview(self, request: CheckedRequest) -> dict[str, Any]:
         call = self._call
@@ -132,6 +177,20 @@ class ConnectionRequests:
         if unseen and not call.caller.oversees(call.version.owner):
             return preview | {"connection": request.connection, "method": request.method}
         return preview | request.shown()
+
+
+def _digest(request: CheckedRequest) -> str:
+    head = [request.connection, request.method, str(request.url), request.headers]
+    return request_digest(head, request.body)
+
+
+def _message(response: Response, *, write: bool = False) -> Message:
+    headers = [[part.decode("latin-1") for part in pair] for pair in response.headers]
+    return {"status": response.status, "headers": headers, "write": write}, response.body
+
+
+def _no_response(request: CheckedRequest, error: NoResponse) -> str:
+    return f"The connection {request.connection!r} gave no response: {error}."
 
 
 def egress_advice(offers: list[Offer], version: Version) -> str:

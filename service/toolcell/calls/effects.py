@@ -1,91 +1,64 @@
 """Effects: the writes that leave toolcell. Only this module decides whether one happened.
 
     proposed ── claimed ── in_doubt ── answered
-                   └── given_back ──┘ (only if it is certain that nothing left)
+        │          └── given_back ──┘ (only if it is certain that nothing left)
+        └── planned (the code gets a stand-in, and the call will ask for an approval)
 
 An effect is in doubt from just before its dispatch until the other side answers. So whatever cuts
 a dispatch short (a timeout, a crash, a fault in this code) leaves an unknown outcome.
 
-However deep the inner call that makes it, an effect belongs to the outermost call: it is approved
-under that call's key, and that call's reply is the one that repeats get.
+However deep the inner call that makes it, an effect is a step of the outermost call's plan: it is
+approved under that call's key, and that call's reply is the one that repeats get. Effects leave one
+at a time, so at most one is ever in doubt.
 """
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
-from dataclasses import replace
-from typing import Any, Literal
+from collections.abc import Awaitable, Callable, Coroutine
+from dataclasses import dataclass, field, replace
+from typing import Any, Final, Literal, TypeVar
 
 from sqlalchemy import Connection
 
-from toolcell.connections.transport import NoResponse, Response
+from toolcell.connections.transport import NoResponse
 from toolcell.errors import ToolcellError
 from toolcell.gate.gate import Gate, outcome_unknown
-from toolcell.gate.types import Action
+from toolcell.gate.plan import Plan
+from toolcell.gate.plan_rows import ApprovedStep
+from toolcell.gate.replay_log import Logged
+from toolcell.gate.steps import with_sent
+from toolcell.gate.types import Action, Step
 from toolcell.models import EncodedReply
+from toolcell.provenance import labels
 from toolcell.runners.job import NEVER_STARTED, Outcome, Traits
-from toolcell.tools.contract import Mode
+from toolcell.schema import cpu_limit
+from toolcell.tools.contract import MODES, Mode
 from toolcell.tools.version import Version
 
-State = Literal["proposed", "claimed", "given_back", "in_doubt", "answered"]
+T = TypeVar("T")
+State = Literal["proposed", "planned", "claimed", "given_back", "in_doubt", "answered"]
+
+_GRACE_SECONDS: Final = 3  # for a request that is on its way when its code is stopped
+# A stand-in can make code fail in these ways. After any other failure nothing is asked for.
+_TRIPS: Final = ("execution_failed", "invalid_output", "timeout", "forbidden", "resource_limit")
+_PLAN_LIMITS: Final = ("steps", "plan_mb", "inner_calls")
 
 
+@dataclass(slots=True)
 class Effect:
-    """One write. It has a method for each way in which a write can leave."""
+    step: Step
+    state: State = "proposed"
+    approved: ApprovedStep | None = None
 
-    def __init__(self, gate: Gate, action: Action, call_id: str) -> None:
-        self.action = action
-        self.state: State = "proposed"
-        self.approval_id = ""
-        self._response_status: int | None = None
-        self._gate = gate
-        self._call_id = call_id
 
-    async def claim(self) -> None:
-        """Use up its approval. If there is none yet, ask for one and raise `approval_required`."""
-        self.approval_id = await asyncio.to_thread(self._gate.claim, self.action, self._call_id)
-        self.state = "claimed"
+@dataclass(slots=True)
+class _Shared:
+    """What a call and its inner calls have in common."""
 
-    async def run_tool(self, run: Callable[[], Awaitable[Outcome]], traits: Traits) -> Outcome:
-        await self.claim()
-        if traits.acts_at_once:
-            self.state = "in_doubt"
-        try:
-            outcome = await run()
-        except ToolcellError as error:
-            if error.code in NEVER_STARTED or not traits.acts_at_once:
-                await self._give_back()
-            raise
-        if traits.acts_at_once and outcome.finished:
-            self.state = "answered"
-        return outcome
-
-    async def send_request(self, send: Callable[[], Awaitable[Response]]) -> Response:
-        await self.claim()
-        self.state = "in_doubt"
-        try:
-            response = await send()
-        except NoResponse as error:
-            if not error.sent:
-                await self._give_back()
-            raise
-        except ToolcellError as error:
-            if "status" in error.details:  # a response came, but cannot be used
-                self.state, self._response_status = "answered", error.details["status"]
-            else:
-                await self._give_back()
-            raise
-        self.state, self._response_status = "answered", response.status
-        return response
-
-    def finish(self, connection: Connection, reply: EncodedReply) -> None:
-        """Keep the reply for repeats, in the transaction that records the call."""
-        known = None if self.state == "in_doubt" else reply
-        self._gate.finish(connection, self.approval_id, self._call_id, known, self._response_status)
-
-    async def _give_back(self) -> None:
-        await asyncio.to_thread(self._gate.give_back, self.approval_id)
-        self.state = "given_back"
+    plan: Plan | None = None
+    one_at_a_time: asyncio.Lock = field(default_factory=asyncio.Lock)
+    current: Effect | None = None  # the latest; it has that lock until it has ended
+    sent: int = 0  # in this pass
+    ended_by: ToolcellError | None = None
 
 
 def key_required(what: str) -> ToolcellError:
@@ -97,136 +70,267 @@ class Effects:
     """The effects of one call and of its inner calls. It has none until it is allowed to write."""
 
     def __init__(self, gate: Gate, call_id: str, outer: "Effects | None" = None) -> None:
-        self._gate = gate
-        self._call_id = call_id
-        self._outer = outer
-        self._all: list[Effect] = []
-        self._one_at_a_time = asyncio.Lock()  # these two are used only in the outermost call
-        self._ended_by: ToolcellError | None = None
-        self._may_write = False
-        self.action: Action | None = None
+        self._gate, self._call_id, self._outer = gate, call_id, outer
+        self._shared: _Shared = outer._shared if outer else _Shared()
+        self._mode: Mode = "read_only"
+        self._names: list[str] = []  # of the tools from the outermost call down to this one
+        self._inner_call: dict[str, Any] = {}  # as an approver is shown it
+        self._arguments: list[dict[str, Any]] | None = None
+        self._resumable = False
+        self.own: Effect | None = None  # if the call as a whole is a write
 
-    def allow(self, action: Action | None) -> None:
+    async def allow(self, action: Action | None) -> None:
         """None is for a call that has no key, and may turn out to need none."""
-        self._may_write, self.action = True, action
+        self._mode = action.mode if action else "write"
+        if action:
+            self._names = [action.version.name]
+            self._shared.plan = await Plan.open(self._gate, action, self._call_id)
 
     def allow_inner(self, version: Version, mode: Mode, arguments: list[dict[str, Any]]) -> None:
         """An inner call may write only if every call above it may."""
         assert self._outer is not None
-        if not self._outer._may_write:
+        if self._outer._mode == "read_only":
             message = (
                 f"It is a {mode} tool, and the call that uses it is read_only. It did not run."
             )
             raise ToolcellError("forbidden", message)
-        outer = self._outer.action
-        self.allow(outer and outer.through(version, mode, arguments))
+        self._mode = max(self._outer._mode, mode, key=MODES.index)
+        self._names, self._arguments = [*self._outer._names, version.name], arguments
+        self._inner_call = {
+            "tool": version.name,
+            "tool_digest": version.digest,
+            "tool_runner": version.runner,
+            "called_by": self._outer._names,
+        }
 
-    async def run_tool(self, run: Callable[[], Awaitable[Outcome]], traits: Traits) -> Outcome:
-        """The call as a whole is the write."""
-        async with self._write(None) as effect:
-            return await effect.run_tool(run, traits)
+    @property
+    def plan(self) -> Plan | None:
+        """None unless this call may write, and has a key."""
+        return None if self._mode == "read_only" else self._shared.plan
+
+    @property
+    def planning(self) -> bool:
+        """Whether this pass has met a write that is not approved, so that its output is void."""
+        return bool(self._shared.plan and self._shared.plan.new_steps)
+
+    async def run_tool(
+        self, step: Step, run: Callable[[], Awaitable[Outcome]], traits: Traits
+    ) -> None:
+        """The call as a whole is the write. For an inner call, `end_inner` must follow."""
+        self.own = effect = await self._take_turn(step)
+        try:
+            if not await self._judge(effect):
+                assert self.plan is not None
+                if self._outer:
+                    raise ToolcellError("approval_required", "This write was only planned.")
+                raise await self.plan.ask()
+            effect.state = "in_doubt" if traits.acts_at_once else "claimed"
+            try:
+                outcome = await run()
+            except ToolcellError as error:
+                if error.code in NEVER_STARTED or not traits.acts_at_once:
+                    await self._give_back(effect)
+                raise
+            if outcome.finished or not traits.acts_at_once:
+                effect.state = "answered"
+        except ToolcellError as error:
+            if effect.state in ("proposed", "given_back"):
+                self.end(error)
+            raise
+
+    async def end_inner(self, request: str, response: Logged) -> None:
+        """Keep the result of an inner call that was a write, and let the next write go."""
+        assert self.own is not None
+        try:
+            if self.own.state == "answered":
+                await self._to_its_end(self._note_answer(self.own, request, response))
+        finally:
+            self._end_turn(self.own)
 
     async def send_request(
-        self, shown: Callable[[str], dict[str, Any]], send: Callable[[], Awaitable[Response]]
-    ) -> Response:
-        """A request through a connection is the write. `shown` takes the key to pass on."""
-        async with self._write(shown) as effect:
-            return await effect.send_request(send)
+        self, step: Step, request: str, send: Callable[[str], Awaitable[Logged]]
+    ) -> Logged | None:
+        """A request through a connection is the write. None if it is only planned.
 
-    async def claim_unused(self) -> None:
-        """A write call needs its approval even if it reached no write."""
-        if not self.claimed:
-            async with self._write(None) as effect:
-                await effect.claim()
+        `send` takes the Idempotency-Key to pass on, and `request` is what the log knows it by.
+        """
+        effect = await self._take_turn(step)
+        try:
+            return await self._to_its_end(self._send(effect, request, send))
+        except ToolcellError as error:
+            self.end(error)
+            raise
+        except NoResponse as error:
+            if not error.sent:
+                message = f"The write request got no response: {error}."
+                self.end(ToolcellError("execution_failed", message, retryable=True))
+            raise
+        finally:
+            self._end_turn(effect)
 
-    async def check_not_waiting(self) -> None:
-        assert self.action is not None
-        await asyncio.to_thread(self._gate.check_not_waiting, self.action)
+    async def conclude(self, outcome: Outcome) -> None:
+        """Once the outermost call's code has ended. If it planned any writes, ask for them."""
+        plan, error = self._shared.plan, outcome.error
+        if self._outer or plan is None:
+            return
+        if self._in_doubt and not error:
+            raise outcome_unknown(plan.approval_id)
+        if not plan.new_steps:
+            return
+        outcome.logs, outcome.warnings = "", []  # they may tell of writes that were never sent
+        if error and (error.code not in _TRIPS or error.details.get("limit") in _PLAN_LIMITS):
+            raise error
+        raise await plan.ask(error.message if error else None)
 
     def end(self, error: ToolcellError) -> None:
         """End the outermost call with this error, whatever any code on the way up catches."""
-        outermost = self._chain[-1]
-        outermost._ended_by = outermost._ended_by or error
+        self._shared.ended_by = self._shared.ended_by or error
 
     def check_not_ended(self) -> None:
-        if error := self._chain[-1]._ended_by:
+        if error := self._shared.ended_by:
             raise error
 
     async def wait_for_write(self) -> None:
         """Stopping a call while its write is on the way would leave an unknown outcome."""
-        async with self._chain[-1]._one_at_a_time:
+        async with self._shared.one_at_a_time:
             pass
 
-    def finish(self, connection: Connection, reply: EncodedReply) -> None:
-        """In the transaction that records the call."""
-        for effect in () if self._outer else self.claimed:
-            effect.finish(connection, reply)
+    @property
+    def approval_id(self) -> str:
+        """The approval that this call, or the write that it is, runs under. Empty if none."""
+        plan = self._shared.plan
+        under = not self._outer or (self.own and self.own.approved)
+        return plan.approval_id if plan and under else ""
 
     @property
-    def _chain(self) -> list["Effects"]:
-        """From this call up to the outermost."""
-        return [self, *self._outer._chain] if self._outer else [self]
-
-    @asynccontextmanager
-    async def _write(self, shown: Callable[[str], dict[str, Any]] | None) -> AsyncIterator[Effect]:
-        """Code must not carry on as if a write had failed when it only waits, or is in doubt."""
-        async with self._chain[-1]._one_at_a_time:
-            self.check_not_ended()
-            effect = None
-            try:
-                yield (effect := self._propose(shown))
-            except ToolcellError as error:
-                self.end(error)
-                raise
-            except NoResponse as error:
-                message = f"The write request got no response: {error}."
-                self.end(ToolcellError("execution_failed", message, retryable=True))
-                raise
-            finally:
-                if effect and effect.state == "in_doubt":
-                    self.end(outcome_unknown(effect.approval_id))
-                elif effect and effect.state == "proposed":
-                    self.end(ToolcellError("cancelled", "A write was stopped before it left."))
-
-    def _propose(self, shown: Callable[[str], dict[str, Any]] | None) -> Effect:
-        assert self._may_write
-        chain = self._chain
-        if self.action is None:
-            raise key_required("This code reaches a write")
-        if chain[-1].claimed:
-            message = "One approval permits one write request. The second was not sent."
-            raise ToolcellError("forbidden", message)
-        action = self.action
-        if shown:
-            request = shown(action.keyed.key_to_pass_on)
-            action = replace(action, request=request | (action.request or {}))
-        effect = Effect(self._gate, action, chain[-1]._call_id)
-        for each in chain:
-            each._all.append(effect)
-        return effect
-
-    @property
-    def claimed(self) -> list[Effect]:
-        """Those that have used up an approval."""
-        return [each for each in self._all if each.state not in ("proposed", "given_back")]
+    def claimed(self) -> bool:
+        """Whether any write has left, in this pass or an earlier one."""
+        shared = self._shared
+        if self._outer:
+            return bool(self.own and self.own.state in ("in_doubt", "answered"))
+        return bool(shared.sent or (shared.plan and shared.plan.sent_before))
 
     @property
     def under_way(self) -> bool:
         """Whether stopping the call now could lose what became of a write."""
-        return any(
-            each.state != "given_back" and not (each.state == "answered" and each.action.request)
-            for each in self._all
-        )
+        if self.own:
+            return self.own.state not in ("planned", "given_back")
+        return not self._outer and self._shared.one_at_a_time.locked()
 
-    def explain(self, error: ToolcellError) -> ToolcellError:
+    async def explain(self, error: ToolcellError) -> ToolcellError:
         """A failure, with what its caller must know about the writes before it."""
-        for effect in self.claimed:
-            if effect.state == "in_doubt":
-                return outcome_unknown(effect.approval_id)
-        sent = any(each.state == "answered" and each.action.request for each in self._all)
-        if sent and not self._outer:
-            # Or the caller might ask for it again under a new key.
-            message = f"{error.message} The approved write request had already been sent."
-            details = error.details | {"write_sent": True}
-            return ToolcellError(error.code, message, details, status=error.status, retryable=False)
-        return error
+        plan = self._shared.plan
+        if plan and self._in_doubt and (self.own or not self._outer):
+            error = outcome_unknown(plan.approval_id)
+        if self._outer or plan is None or plan.rows.approval is None:
+            return error
+        current = self._shared.current
+        never_left = current is not None and current.state == "given_back"
+        cut_short = error.code == "timeout" and plan.has_unused_steps
+        may_pass = error.retryable or error.code == "quota_exceeded" or never_left or cut_short
+        self._resumable = not self._in_doubt and (
+            not self._shared.sent or (may_pass and not self.own)
+        )
+        if self.own or not self.claimed:
+            return error
+        left = await asyncio.to_thread(plan.rows.sent)
+        told = with_sent(error, left, resumable=self._resumable and bool(self._shared.sent))
+        told.retryable |= self._resumable and error.retryable
+        return told
+
+    def finish(self, connection: Connection, reply: EncodedReply) -> None:
+        """In the transaction that records the call."""
+        plan, own = self._shared.plan, self.own
+        if self._outer or plan is None or plan.rows.approval is None:
+            return None
+        if self._resumable:
+            return plan.rows.release(connection)
+        if own and own.approved and not self._in_doubt:
+            plan.rows.mark_sent(connection, own.approved, reply.status >= 400, None)
+        return plan.rows.finish(connection, None if self._in_doubt else reply)
+
+    @property
+    def _in_doubt(self) -> bool:
+        return self._shared.current is not None and self._shared.current.state == "in_doubt"
+
+    async def _take_turn(self, step: Step) -> Effect:
+        """Code must not carry on as if a write had failed when it cannot be made at all."""
+        assert self._mode != "read_only"
+        shared = self._shared
+        if shared.plan is None:
+            self.end(key_required("This code reaches a write"))
+        outgoing = (step.outgoing or {}) | self._inner_call
+        step = replace(step, mode=self._mode, arguments=self._arguments, outgoing=outgoing or None)
+        await cpu_limit.inline_or_thread(lambda: step.measured)
+        await shared.one_at_a_time.acquire()
+        if shared.ended_by:
+            shared.one_at_a_time.release()
+            raise shared.ended_by
+        shared.current = Effect(step)
+        return shared.current
+
+    def _end_turn(self, effect: Effect) -> None:
+        if effect.state == "in_doubt":
+            assert self.plan is not None
+            self._shared.ended_by = outcome_unknown(self.plan.approval_id)
+        elif effect.state == "proposed":
+            self.end(ToolcellError("cancelled", "A write was stopped before it left."))
+        self._shared.one_at_a_time.release()
+
+    async def _judge(self, effect: Effect) -> bool:
+        assert self.plan is not None
+        effect.approved = await self.plan.judge(effect.step, self._call_id)
+        effect.state = "claimed" if effect.approved else "planned"
+        self._shared.sent += bool(effect.approved)
+        return bool(effect.approved)
+
+    async def _send(
+        self, effect: Effect, request: str, send: Callable[[str], Awaitable[Logged]]
+    ) -> Logged | None:
+        if not await self._judge(effect):
+            return None
+        assert effect.approved is not None and effect.approved.key is not None
+        effect.state = "in_doubt"
+        try:
+            response = await send(effect.approved.key)
+        except NoResponse as error:
+            if not error.sent:
+                await self._give_back(effect)
+            raise
+        except ToolcellError as error:
+            if "status" in error.details:  # a response came, but cannot be used
+                head = {"status": error.details["status"], "unusable": error.to_json()}
+                await self._note_answer(effect, request, Logged(head, b"", labels.FLUID))
+            else:
+                await self._give_back(effect)
+            raise
+        await self._note_answer(effect, request, response)
+        return response
+
+    async def _note_answer(self, effect: Effect, request: str, response: Logged) -> None:
+        assert self.plan is not None and effect.approved is not None
+        effect.state = "in_doubt"  # until the answer is stored
+        status = response.head.get("status")
+        failed = "error" in response.head or (status or 0) >= 400
+        if not (failed or "unusable" in response.head):
+            response = replace(response, effect=effect.step.effect)
+        await self.plan.note_answer(effect.approved, request, response, failed, status)
+        effect.state = "answered"
+
+    async def _give_back(self, effect: Effect) -> None:
+        assert self.plan is not None and effect.approved is not None
+        await asyncio.to_thread(self.plan.rows.give_back, effect.approved)
+        effect.state = "given_back"
+        self._shared.sent -= 1
+
+    async def _to_its_end(self, work: Coroutine[Any, Any, T]) -> T:
+        """Code that is stopped, as by its timeout, does not take its write down with it at once."""
+        task = asyncio.ensure_future(work)
+        try:
+            return await asyncio.shield(task)
+        except asyncio.CancelledError:
+            while not (await asyncio.wait([task], timeout=_GRACE_SECONDS))[0]:
+                if self._in_doubt:
+                    task.cancel()
+            await asyncio.gather(task, return_exceptions=True)
+            raise

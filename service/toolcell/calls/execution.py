@@ -2,14 +2,17 @@
 
 from typing import Any
 
+from toolcell import jsontext
 from toolcell.calls.call import Call
 from toolcell.calls.connection_requests import DryRunEnded, egress_advice
 from toolcell.calls.inner.requests import InnerRequests, Pipeline
 from toolcell.calls.recording import is_own_violation
 from toolcell.connections.registry import Connections
 from toolcell.errors import ToolcellError
+from toolcell.gate.types import SUMMARY_LENGTH, Step
 from toolcell.provenance import labels
 from toolcell.runners.job import Outcome
+from toolcell.tools.targets import members_of
 
 
 class Executor:
@@ -57,6 +60,24 @@ class Executor:
                 raise error
             would["request"] = error.details if error else None
         return would
+
+
+def as_step(call: Call, described: list[dict[str, Any]]) -> Step:
+    """For a call that is itself the write."""
+    step = Step(tool=call.version.name)
+    step.targets = {e["name"]: list(members_of(e["value"])) for e in described if e["static"]}
+    step.fluid_targets = [each._asdict() for each in call.slots.fluid]
+    if call.outer and call.outermost.caller.oversees(call.outer.version.owner):
+        # Only what the code gave, since bound values are not the caller's to see.
+        given = {
+            each["name"]: value[:SUMMARY_LENGTH]
+            if isinstance(value := each["value"], str)
+            else value
+            for each in described
+            if each["origin"].startswith("the code of ")
+        }
+        step.summary["data"] = jsontext.dumps(given)[:SUMMARY_LENGTH].decode(errors="ignore")
+    return step
 
 
 def checked_result(call: Call) -> bytes:

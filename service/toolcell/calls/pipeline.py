@@ -14,7 +14,7 @@ from toolcell.calls.call import Call
 from toolcell.calls.connection_requests import ConnectionRequests
 from toolcell.calls.draft_tests import DraftTests
 from toolcell.calls.effects import key_required
-from toolcell.calls.execution import Executor, checked_result
+from toolcell.calls.execution import Executor, as_step, checked_result
 from toolcell.calls.inner.requests import Pipeline
 from toolcell.calls.progress import OnProgress
 from toolcell.calls.recording import Recorder
@@ -73,9 +73,9 @@ class CallPipeline:
         self._check_dependencies, self._prepare_run = check_dependencies, prepare_run
         self._recorder = Recorder(record, policy)
         self.running = running
-        attend, refresh = self._attend_inner, self._database.refresh
+        attend, database = self._attend_inner, self._database
         for_inner_calls = Pipeline(
-            policy.limits, catalog, files, record.quotas, self._new_inner_call, attend, refresh
+            policy.limits, catalog, files, record.quotas, self._new_inner_call, attend, database
         )
         self._executor = Executor(connections, for_inner_calls)
         self.tests = DraftTests(blob_writer, gate, runners, check_dependencies)
@@ -116,7 +116,7 @@ class CallPipeline:
         if request.dry_run or mode == "read_only" or (run and not (keyed or make_key)):
             return await self.running.attend(call, self._attend(call, None), wait)
         if make_key:
-            keyed = _keyed(caller, new_id("key"), name, request)
+            keyed = KeyedRequest(caller, new_id("key"), name, dict(request), is_new=True)
         return await self.running.attend(call, self._attend(call, keyed), wait, writes=True)
 
     async def resume(
@@ -177,29 +177,26 @@ class CallPipeline:
         if call.sent.dry_run:
             would = await self._executor.dry_run(call, rules.mode, described)
             return await self._recorder.dry_run(call, would)
-        if call.run:  # it is a write only if it reaches one
-            call.effects.allow(Action(keyed, version, rules.mode, described) if keyed else None)
-            writes = False
-        elif writes and call.outer:
+        if writes and call.outer:
             call.effects.allow_inner(version, rules.mode, described)
             call.parents |= call.outer.parents  # so that lineage finds the writes that they reached
-            writes = call.runner.traits.acts_at_once  # else its own requests are its only effects
         elif writes:
-            if keyed is None:
+            if keyed is None and not call.run:  # a run is a write only if it reaches one
                 raise key_required(f"This is a {rules.mode} call")
-            call.effects.allow(Action(keyed, version, rules.mode, described))
+            action = Action(keyed, version, rules.mode, described) if keyed else None
+            await call.effects.allow(action)
 
-        if not writes:
-            await self._executor.run(call)
-        elif grants or call.loan:  # the jailed tool can only read until it reaches a write
-            await call.effects.check_not_waiting()
-            await self._executor.run(call)
+        # Jailed code can only read until it reaches a write, so the gate is there.
+        gated_within = call.run or call.outer or grants or call.loan
+        if writes and (call.runner.traits.acts_at_once or not gated_within):
+            run = partial(self._executor.run, call)
+            await call.effects.run_tool(as_step(call, described), run, call.runner.traits)
         else:
-            await call.effects.run_tool(partial(self._executor.run, call), call.runner.traits)
+            outcome = await self._executor.run(call)
+            if writes:
+                await call.effects.conclude(outcome)
 
         result = await cpu_limit.inline_or_thread(checked_result, call)
-        if writes:
-            await call.effects.claim_unused()
         return await self._recorder.success(call, result)
 
     def _new_inner_call(self, outer: Call, version: Version) -> Call:

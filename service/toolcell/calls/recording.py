@@ -44,7 +44,7 @@ class Recorder:
         return await self._commit(call, lambda: replies.dry_run(call, would))
 
     async def failure(self, call: Call, error: ToolcellError) -> EncodedReply:
-        shown = call.effects.explain(replies.as_shown(call, error))
+        shown = await call.effects.explain(replies.as_shown(call, error))
         reply = await self._commit(call, lambda: replies.failure(call, shown), None, error, shown)
         await call.discard_outputs()
         return reply
@@ -79,11 +79,12 @@ class Recorder:
             }
         if outputs:
             entry.detail["outputs"] = {file.id: file.digest for file in outputs}
-        effects = call.effects.claimed
-        if effects:
-            entry.detail["approval"] = effects[0].approval_id
+        if approval_id := call.effects.approval_id:
+            entry.detail["approval"] = approval_id
+        if call.effects.planning:  # so it may have been given stand-ins
+            entry.detail["planning"] = True
         violation = error if error and is_own_violation(error) else None
-        may_be_given_up = bool(effects) or call.detached
+        may_be_given_up = bool(approval_id) or call.detached
         run = call.run if call.run and not error and call.run.changes_folder(call.outcome) else None
         if not (outputs or violation or may_be_given_up or run):
             await self._record.append(entry)
@@ -91,7 +92,7 @@ class Recorder:
 
         def commit() -> EncodedReply:
             with self._record.transaction(
-                synced=bool(effects), bulk=entry.payload_size
+                synced=bool(approval_id), bulk=entry.payload_size
             ) as transaction:
                 connection = transaction.connection
                 if may_be_given_up and entry_rows(connection, [call.id]):  # as lost

@@ -90,7 +90,8 @@ class RunningCalls:
                 return running.after(call.reports).encoded()
             return await asyncio.shield(task)
         except asyncio.CancelledError:
-            if not writes or call.run or call.outer:  # each is a read until its write is on its way
+            # A run or an inner call is a read until it has an approval to use.
+            if not writes or call.outer or (call.run and not call.effects.approval_id):
                 self._stop(call, ToolcellError("cancelled", "The caller cancelled the call."))
             if call.outer:  # which is recorded after its inner calls
                 await asyncio.wait([task])
@@ -210,9 +211,13 @@ class RunningCalls:
     def _stop(self, call: Call, why: ToolcellError) -> None:
         """A write that is on its way is left to end, or nobody would know whether it happened."""
         task = self._tasks.get(call)
-        if task and not (call.stopped or call.recorded or call.effects.under_way):
+        if not task or call.stopped or call.recorded:
+            return
+        if not call.effects.under_way:
             call.stopped = why
             task.cancel()
+        elif not call.outer:  # so that no further write follows that one
+            call.effects.end(why)
 
 
 async def _outlasts(call: Call, task: Task, seconds: float) -> bool:

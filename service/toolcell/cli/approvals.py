@@ -13,6 +13,7 @@ APPROVAL_COLUMNS: Final[dict[str, output.Column]] = {
     "approval": "id",
     "tool": "tool",
     "mode": "mode",
+    "writes": "step_count",
     "state": "state",
     "asked": lambda approval: output.when(approval["created_at"]),
     "by": "actor",
@@ -35,7 +36,7 @@ def approvals(
 
 
 def approve(remote: Remote, approval_id: str, reason: Reason = "") -> None:
-    """Permit that one action, once."""
+    """Permit its writes, each once."""
     approval = remote.send(
         "POST", route("/admin/approvals/{}/approve", approval_id), {"reason": reason}
     )
@@ -78,7 +79,27 @@ def _describe(approval: dict[str, Any]) -> None:
             "reason": approval["reason"],
         }
     )
-    for argument in approval["arguments"] or ():
+    _describe_arguments(approval["arguments"])
+    for each in approval["sent_before"]:
+        what = each["tool"] or f"{each['route']} on {each['connection']}"
+        said = " ".join(filter(None, [what, each["path"], each["data"]]))
+        output.say(output.line(f"already sent ({each['outcome']}): {said}"))
+    for step in approval["steps"]:
+        what = f"call {step['tool']}" if step["tool"] else f"request to {step['connection']}"
+        facts = [step["mode"], step["state"], step["outcome"], step["response_status"]]
+        heading = f"step {step['number']} of {approval['step_count']}: {what}"
+        output.say(output.line(f"{heading} ({', '.join(str(e) for e in facts if e)})"), "bold")
+        output.fields(step["outgoing"] or {})
+        if approval["step_count"] > 1:  # else they are the approval's
+            _describe_arguments(step["arguments"])
+    if approval["code"]:
+        output.block("the code that makes the inner calls", approval["code"])
+    if approval["stopped_by"]:
+        output.block("more writes may follow, since planning stopped with", approval["stopped_by"])
+
+
+def _describe_arguments(arguments: list[dict[str, Any]] | None) -> None:
+    for argument in arguments or ():
         facts = ["static slot"] * argument["static"] + [argument["origin"], *argument["labels"]]
         shown = argument["value"]
         text = shown if isinstance(shown, str) and "\n" in shown else output.as_json(shown)
@@ -86,9 +107,3 @@ def _describe(approval: dict[str, Any]) -> None:
         for number, member in enumerate(argument.get("members") or ()):
             about = ", ".join([member["origin"], *member["labels"]])
             output.say(output.line(f"  {argument['name']}[{number}]: {about}"))
-    if outgoing := approval["outgoing"]:
-        what = "inner call that will be made" if "tool" in outgoing else "request that will be sent"
-        output.say(f"the {what}", "bold")
-        output.fields({name: part for name, part in outgoing.items() if name != "code"})
-        if "code" in outgoing:
-            output.block("the code that makes it", outgoing["code"])

@@ -126,6 +126,23 @@ class ApprovalArgument(Struct, frozen=True):
     members: list[dict[str, Any]] | None = None  # of a list in `refs`: each origin, with labels
 
 
+class Step(Struct, frozen=True):
+    """One write: a call of `tool`, or a request through `connection` on `route`."""
+
+    number: int
+    mode: Mode
+    state: Literal["unsent", "sending", "sent", "unknown", "dropped"]
+    outcome: Literal["succeeded", "failed"] | None
+    response_status: int | None
+    tool: str | None
+    connection: str | None
+    route: str | None
+    targets: dict[str, list[Any]] | None
+    fluid_targets: list[dict[str, Any]] | None
+    arguments: list[ApprovalArgument] | None
+    outgoing: dict[str, Any] | None
+
+
 class Approval(Struct, frozen=True):
     id: str
     tool: str
@@ -136,8 +153,12 @@ class Approval(Struct, frozen=True):
     expires_at: datetime
     reason: str | None
     arguments: list[ApprovalArgument] | None = None
-    """Only `approval`, `approve` and `deny` fill this and the next."""
+    """Only `approval`, `approve` and `deny` fill this and the next four."""
     outgoing: dict[str, Any] | None = None
+    steps: list[Step] = []
+    sent_before: list[dict[str, Any]] = []  # by the same call, under earlier approvals
+    stopped_by: str | None = None  # how the code failed while planning; more writes may follow
+    step_count: int = 1
 
 
 Reference = str | Reply | Value | File

@@ -2,7 +2,7 @@
 
 import re
 from datetime import datetime
-from typing import Annotated, Final, Literal, Self
+from typing import Annotated, Any, Final, Literal, Self
 
 import httpx
 from pydantic import AfterValidator, Field, StringConstraints, model_validator
@@ -126,12 +126,20 @@ Auth = Annotated[
 ]
 
 
+class Sample(Request):
+    status: int = Field(200, ge=200, le=299)
+    body: Any = Field(default_factory=dict)
+    """JSON."""
+
+
 class Write(Request):
     route: RouteText
     targets: list[Target] = Field(max_length=50)
     """The fields that say where the effect lands; `cc?` may be absent. Empty if there are none."""
     allow: dict[str, list[str | int]] = Field(default_factory=dict)
     """By target, the values that it may have besides those of the call's static slots."""
+    sample: Sample | None = Field(None, exclude_if=lambda sample: sample is None)
+    """What code gets as the response while this write is only planned."""
     ask: bool = False
     """Whether any other value goes to the approver to be endorsed, and is not refused."""
 

@@ -10,6 +10,7 @@ from sqlalchemy import (
     Text,
     case,
     cast,
+    exists,
     func,
     or_,
     select,
@@ -21,7 +22,7 @@ from toolcell.audit.writer import Entry, RecordWriter
 from toolcell.caller import Caller
 from toolcell.enums import ApprovalState
 from toolcell.errors import ToolcellError
-from toolcell.gate import details
+from toolcell.gate import details, steps
 from toolcell.gate.gate import Gate, move
 from toolcell.gate.types import KeyedRequest
 from toolcell.gate.views import ApprovalStatus, ApprovalView
@@ -29,6 +30,7 @@ from toolcell.models import Page, page_of
 from toolcell.provenance import labels
 from toolcell.provenance.files import File
 from toolcell.provenance.values import provenance_json
+from toolcell.store import tables
 from toolcell.store.ids import now_ms
 from toolcell.store.tables import approvals
 from toolcell.store.waiters import Waiters
@@ -36,7 +38,8 @@ from toolcell.tools.catalog import version_by_id
 from toolcell.tools.version import version_column
 
 _LARGE = ("request", "arguments", "outgoing", "reply")
-_FAILED = (approvals.c.status >= 400) | (approvals.c.response_status >= 400)
+_OWN_STEPS = exists().where(tables.steps.c.approval_id == approvals.c.id)
+_FAILED = (approvals.c.status >= 400) | _OWN_STEPS.where(tables.steps.c.outcome == "failed")
 _WITH_CODE = select(
     case((approvals.c.state != "done", None), (_FAILED, "failed"), else_="succeeded").label(
         "outcome"
@@ -68,7 +71,7 @@ class Approvals:
         oldest_first: bool = False,
         session: str = "",
     ) -> Page[ApprovalStatus]:
-        """`containing` is looked for in the tool's name, the caller, the arguments and request."""
+        """`containing` is looked for in the tool's name, the caller, the arguments and steps."""
         caller.require_approver()
         self._gate.sweep()
         query = _WITH_CODE.where(approvals.c.workspace == caller.workspace)
@@ -84,27 +87,28 @@ class Approvals:
             query = query.where(approvals.c.id > after if oldest_first else approvals.c.id < after)
         if containing:
             stored = jsontext.dumps(containing).decode()[1:-1]
-            searched = (
-                cast(each, Text) for each in approvals.c["tool", "actor", "arguments", "outgoing"]
-            )
-            query = query.where(
-                or_(*(each.icontains(stored, autoescape=True) for each in searched))
-            )
+
+            def holds(*columns: Any) -> Any:
+                return or_(*(cast(c, Text).icontains(stored, autoescape=True) for c in columns))
+
+            in_a_step = _OWN_STEPS.where(holds(*tables.steps.c["arguments", "outgoing"]))
+            own = approvals.c["tool", "actor", "arguments", "outgoing"]
+            query = query.where(holds(*own) | in_a_step)
         query = query.order_by(approvals.c.id if oldest_first else approvals.c.id.desc())
         with self._database.read() as connection:
             rows = connection.execute(query.limit(limit + 1))
             return page_of([ApprovalStatus.model_validate(row) for row in rows], limit)
 
     def show(self, caller: Caller, approval_id: str, *, brief: bool = False) -> ApprovalView:
-        """`brief` leaves out the arguments and the request, which may be large."""
+        """`brief` leaves out the arguments and the steps, which may be large."""
         caller.require_approver()
         large = () if brief else ("arguments", "outgoing")
         with self._database.read() as connection:
             row = _find(connection, caller, approval_id, *large)
             caller.require_approver(row.actor)
             view = self._as_of_now(connection, row)
-            if view.get("arguments"):
-                view["arguments"] = details.arguments_now(connection, row, row.arguments)
+            if not brief:
+                view |= details.plan_of(connection, row, view["state"])
             if row.version_id.startswith("ver_"):
                 version = version_by_id(connection, row.workspace, row.version_id)
                 view["description"] = version.contract.description
@@ -116,11 +120,13 @@ class Approvals:
             return ApprovalView.model_validate(view)
 
     def files(self, caller: Caller, approval_id: str) -> dict[str, File]:
-        """Those in its arguments, by id. An approver may read these and no others."""
+        """Those in its arguments and steps, by id. An approver may read these and no others."""
         caller.require("answer approvals")
         with self._database.read() as connection:
-            row = _find(connection, caller, approval_id, "arguments")
-            found = (details.files_of(connection, row, each) for each in row.arguments or ())
+            row = _find(connection, caller, approval_id, "arguments", "outgoing")
+            lists = [row.arguments, *(e["arguments"] for e in steps.of_approval(connection, row))]
+            given = [argument for each in lists for argument in each or ()]
+            found = (details.files_of(connection, row, each) for each in given)
             return {file.id: file for files in found for file in files}
 
     async def wait(self, caller: Caller, approval_id: str, seconds: float = 0) -> ApprovalStatus:
@@ -144,8 +150,11 @@ class Approvals:
         self, connection: Connection, caller: Caller, approval_id: str
     ) -> KeyedRequest:
         row = _find(connection, caller, approval_id)
+        if row.state == "done" and row.replaced_by:  # its steps were sent, and the call went on
+            latest = _WITH_CODE.where(approvals.c.plan_id == row.plan_id, approvals.c.key != "")
+            row = connection.execute(latest).one()
         as_text = type_coerce(approvals.c.request, Text)
-        request = connection.scalar(select(as_text).where(approvals.c.id == approval_id))
+        request = connection.scalar(select(as_text).where(approvals.c.id == row.id))
         if row.actor != caller.actor:
             raise ToolcellError("forbidden", "Only the caller who asked may resume a call.")
         if row.key is None or request is None:
@@ -173,11 +182,16 @@ class Approvals:
             caller.require_approver(row.actor)
             if action_digest not in (None, row.action_digest):
                 raise ToolcellError("invalid_request", "That is not this approval's action digest.")
-            state = self._gate.state_of(connection, row)
+            state = self._gate.correct(transaction, row)
             if state != wanted:
-                open_to_answer = state in ("pending", "approved")
+                open_to_answer = state in ("pending", "approved") or (
+                    state == "running" and not approve
+                )
                 decision = {"decided_at": now_ms(), "decided_by": answerer, "reason": reason}
                 if not open_to_answer or not move(connection, row.id, state, wanted, **decision):
+                    raise _too_late(state, row.decided_by)
+                # After the change, whose lock keeps a running call from claiming a step meanwhile.
+                if state == "running" and steps.states(connection, row.id) != {"unsent"}:
                     raise _too_late(state, row.decided_by)
             # If someone else gave the same answer first, theirs stands, and the record has both.
             if state != wanted or row.decided_by != answerer:
@@ -196,7 +210,9 @@ class Approvals:
         with self._record.transaction() as transaction:
             row = _find(transaction.connection, caller, approval_id)
             found = {"happened": happened, "by": caller.actor, "at": now_ms(), "reason": reason}
-            settled = {"settlement": found} | _settled_reply(row, happened)
+            became = {"new": "sent", "outcome": "succeeded"} if happened else {"new": "unsent"}
+            steps.move(transaction.connection, row.id, None, "sending", **became)
+            settled = {"settlement": found} | _settled_reply(transaction.connection, row, happened)
             if not move(transaction.connection, row.id, "unknown", "done", **settled):
                 raise _too_late(row.state, None)
             transaction.add(_entry(caller, row, state="settled", happened=happened, reason=reason))
@@ -238,9 +254,18 @@ def _find(connection: Connection, caller: Caller, approval_id: str, *large: str)
     return row
 
 
-def _settled_reply(row: Row[Any], happened: bool) -> dict[str, Any]:
+def _settled_reply(connection: Connection, row: Row[Any], happened: bool) -> dict[str, Any]:
     body: dict[str, Any]
-    if happened:
+    left = steps.sent(connection, row.plan_id)
+    if row.step_count > 1 or row.stopped_by or len(left) > happened:
+        found = "happened" if happened else "did not happen"
+        message = (
+            f"An admin found that the write in doubt {found}. The code stopped there. Use a new "
+            "key for whatever is left to do."
+        )
+        error = steps.with_sent(ToolcellError("execution_failed", message), left)
+        status, body = 422, error.envelope(row.tool)
+    elif happened:
         status, body = 200, {"ok": True, "tool_name": row.tool, "result": None}
         body["warnings"] = ["An admin found that the effect happened. Its result was lost."]
     else:

@@ -1,13 +1,16 @@
-"""What an approver needs besides the stored action: its files, and the tool as it is now."""
+"""What an approver needs besides an approval's row: its steps, its files, and the tool now."""
 
 import re
 from typing import Any, Final
 
 from sqlalchemy import Connection, Row
 
+from toolcell.enums import ApprovalState
+from toolcell.gate import steps
 from toolcell.provenance import graph
 from toolcell.provenance.files import File, current_files, file_with_digest
-from toolcell.tools.version import Version
+from toolcell.tools.catalog import version_by_id
+from toolcell.tools.version import RUN, Version
 
 _DIGEST: Final = re.compile(r"sha256:[0-9a-f]{64}")
 
@@ -23,12 +26,41 @@ def files_of(connection: Connection, approval: Row[Any], argument: dict[str, Any
     return [file for file in found if file]
 
 
-def arguments_now(
-    connection: Connection, approval: Row[Any], arguments: list[dict[str, Any]]
-) -> list[dict[str, Any]]:
-    """With their files, and with `fluid` on whatever has been marked since."""
+def plan_of(connection: Connection, approval: Row[Any], state: ApprovalState) -> dict[str, Any]:
+    """The fields of its view that say what it permits."""
     marks = graph.Marks(connection, approval.workspace)
-    for argument in arguments:
+    shown = [steps.as_shown(each, state) for each in steps.of_approval(connection, approval)]
+    own = _arguments_now(connection, approval, approval.arguments, marks)
+    code = _code(connection, approval) if any(e["arguments"] is not None for e in shown) else None
+    for step in shown:
+        given = _arguments_now(connection, approval, step["arguments"], marks)
+        step["arguments"] = own if step["tool"] and not step["outgoing"] else given
+    earlier = [
+        e for e in steps.sent(connection, approval.plan_id) if e["approval_id"] < approval.id
+    ]
+    view = {"steps": shown, "sent_before": earlier, "code": code, "arguments": own}
+    if len(shown) == 1 and (outgoing := shown[0]["outgoing"]):
+        view["outgoing"] = outgoing if code is None else outgoing | {"code": code}
+        view["arguments"] = own if code is None else shown[0]["arguments"]
+    return view
+
+
+def _code(connection: Connection, approval: Row[Any]) -> str:
+    if approval.outgoing:
+        return str(approval.outgoing["code"])
+    if approval.tool == RUN:
+        return next(str(each["value"]) for each in approval.arguments if each["name"] == "code")
+    return version_by_id(connection, approval.workspace, approval.version_id).source.decode()
+
+
+def _arguments_now(
+    connection: Connection,
+    approval: Row[Any],
+    arguments: list[dict[str, Any]] | None,
+    marks: graph.Marks,
+) -> list[dict[str, Any]] | None:
+    """With their files, and with `fluid` on whatever has been marked since."""
+    for argument in arguments or ():
         argument["files"] = [file.view() for file in files_of(connection, approval, argument)]
         for each in (argument, *(argument.get("members") or ())):
             if each["origin"].startswith(("val_", "file_")):

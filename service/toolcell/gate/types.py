@@ -1,13 +1,15 @@
 """What the gate is asked about, and what it keeps."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, Final, NamedTuple
 
 from toolcell import jsontext
 from toolcell.caller import Caller
-from toolcell.tools.contract import MODES, Mode
+from toolcell.tools.contract import Mode
 from toolcell.tools.version import Version
+
+SUMMARY_LENGTH: Final = 120
 
 
 class _Measured(NamedTuple):
@@ -28,6 +30,7 @@ class KeyedRequest:
     key: str
     tool: str
     request: dict[str, Any]
+    is_new: bool = False  # the service has just made the key, so nothing is stored under it
 
     @cached_property
     def measured(self) -> _Measured:
@@ -46,39 +49,69 @@ class KeyedRequest:
 
 @dataclass(frozen=True)
 class Action:
-    """What that request would do now. An approval holds for this and nothing else."""
+    """What that request would run now. An approval holds for this and nothing else."""
 
     keyed: KeyedRequest
     version: Version
     mode: Mode
     arguments: list[dict[str, Any]]  # name, value, labels, origin, static
-    request: dict[str, Any] | None = None  # the one write request or inner call that it may make
-    inner_arguments: list[dict[str, Any]] | None = None  # the approver sees these, if any
-
-    def through(self, inner: Version, mode: Mode, arguments: list[dict[str, Any]]) -> "Action":
-        """The same request, whose write is made by an inner call."""
-        above = self.request["called_by"] + [self.request["tool"]] if self.request else None
-        call = {
-            "tool": inner.name,
-            "tool_digest": inner.digest,
-            "tool_runner": inner.runner,
-            "arguments_digest": jsontext.digest(jsontext.canonical(arguments)),
-            "called_by": above or [self.version.name],
-            "code": self.version.source.decode(),
-        }
-        stricter = max(self.mode, mode, key=MODES.index)
-        return replace(self, mode=stricter, request=call, inner_arguments=arguments)
 
     @cached_property
     def measured(self) -> _Measured:
-        return _measure([self.version.digest, self.version.runner, self.arguments, self.request])
+        return self._measure_with(None)
 
     @property
     def digest(self) -> str:
         return self.measured.digest
 
-    @cached_property
+    def digest_before_plans(self, outgoing: dict[str, Any] | None) -> str:
+        """The action digest of an approval that was stored before there were plans."""
+        return self._measure_with(outgoing).digest
+
+    def _measure_with(self, outgoing: dict[str, Any] | None) -> _Measured:
+        return _measure([self.version.digest, self.version.runner, self.arguments, outgoing])
+
+    @property
     def stored_size(self) -> int:
-        """About as many bytes as its approval takes."""
-        inner = len(jsontext.dumps(self.inner_arguments))
-        return self.keyed.measured.size + self.measured.size + inner
+        """About as many bytes as its approval takes, without the steps."""
+        return self.keyed.measured.size + self.measured.size
+
+
+@dataclass
+class Step:
+    """One write. It is a call of `tool`, or else a request through `connection` on `route`."""
+
+    mode: Mode = "write"
+    tool: str | None = None
+    connection: str | None = None
+    route: str | None = None
+    targets: dict[str, list[Any]] = field(default_factory=dict)
+    fluid_targets: list[dict[str, Any]] = field(default_factory=list)
+    # Both are None if the call as a whole is the write.
+    arguments: list[dict[str, Any]] | None = None  # of the inner call that is it, or makes it
+    outgoing: dict[str, Any] | None = None  # that inner call's tool, and the request
+    summary: dict[str, Any] = field(default_factory=dict)  # what the caller may be told of it
+    key: str | None = None  # the Idempotency-Key that a request carries; its plan chooses it
+
+    @property
+    def effect(self) -> str:
+        """Which kind of write it is."""
+        return self.tool or f"{self.connection} {self.route}"
+
+    @cached_property
+    def measured(self) -> _Measured:
+        return measure_write(self.arguments, self.outgoing)
+
+    @property
+    def digest(self) -> str:
+        """Two writes are the same if and only if their digests are."""
+        return self.measured.digest
+
+
+def measure_write(
+    arguments: list[dict[str, Any]] | None, outgoing: dict[str, Any] | None
+) -> _Measured:
+    # Not the labels, which depend on what other threads of the code happen to have read by then.
+    # The origin has the digests of files.
+    given = [[each["name"], each["value"], each["origin"]] for each in arguments or ()]
+    return _measure([given, outgoing])

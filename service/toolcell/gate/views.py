@@ -41,12 +41,13 @@ class ApprovalStatus(View):
     reason: str | None
     call_id: str | None
     outcome: Literal["succeeded", "failed"] | None
-    """Once it is `done`. It has failed if the call did, or its request got a 4xx or 5xx."""
+    """Once it is `done`. It has failed if the call did, or any of its steps."""
     response_status: int | None
-    """What the other side answered to the write request."""
+    """What the other side answered to the first request that failed, or else to the last."""
+    step_count: int
     settlement: Settlement | None
     replaced_by: str | None
-    """The approval that was asked for when the code or the request changed."""
+    """The approval that was asked for next, because the code changed or made another write."""
 
 
 class ListMember(View):
@@ -67,6 +68,45 @@ class ApprovalArgument(View):
     """The files that it hands to the tool."""
 
 
+class SentStep(View):
+    """A write that has left, as its caller is told of it."""
+
+    approval_id: str
+    step: int
+    outcome: Literal["succeeded", "failed", "unknown"]
+    response_status: int | None = None
+    tool: str | None = None
+    connection: str | None = None
+    route: str | None = None
+    path: str | None = None
+    data: str | None = None
+    """The start of its body or arguments. This and `path` are only for the code's owner."""
+
+
+class StepView(View):
+    """One write: a call of `tool`, or a request through `connection` on `route`."""
+
+    number: int
+    mode: Mode
+    state: Literal["unsent", "sending", "sent", "unknown", "dropped"]
+    """`dropped`: the approval has ended, and this step was not sent under it."""
+    outcome: Literal["succeeded", "failed"] | None
+    """Once it is `sent`. It has failed if its tool did, or its request got a 4xx or 5xx."""
+    response_status: int | None
+    sent_at: datetime | None
+    call_id: str | None
+    """The call that is this write, or that made its request."""
+    tool: str | None
+    connection: str | None
+    route: str | None
+    targets: dict[str, list[Any]] | None
+    fluid_targets: list[dict[str, Any]] | None
+    arguments: list[ApprovalArgument] | None
+    """Those of the tool that it calls, or of the inner call that makes its request."""
+    outgoing: dict[str, Any] | None
+    """Its request exactly as it is sent, and any inner call's `tool` and `called_by`."""
+
+
 class ApprovalView(ApprovalStatus):
     description: str = ""
     """Of the tool, in its author's words."""
@@ -75,9 +115,14 @@ class ApprovalView(ApprovalStatus):
     failure: str | None = None
     """What the caller was told, if the call failed."""
     arguments: list[ApprovalArgument] | None = None
-    """Null once retention has dropped them."""
+    """The call's, or those of its one step if that has any. Null once retention drops them."""
     outgoing: dict[str, Any] | None = None
-    """The write request that a connection will send, or the inner call that will be made.
-
-    For an inner call it has the `tool` and the outer `code`, and `arguments` are that tool's.
-    """
+    """That of its step, with `code`, if it has only one."""
+    steps: list[StepView] = Field(default_factory=list)
+    """Every write that it permits."""
+    stopped_by: str | None = None
+    """The error with which the code stopped while it was planned. More writes may follow."""
+    sent_before: list[SentStep] = Field(default_factory=list)
+    """What the same call has sent under earlier approvals."""
+    code: str | None = None
+    """The source of the call, if an inner call makes any of its steps."""

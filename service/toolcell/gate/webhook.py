@@ -21,7 +21,10 @@ log = logging.getLogger("toolcell")
 _TIMEOUT_SECONDS = 5
 _RETRY_MS = 10_000
 _DELIVERED = 1 << 62
-_TOLD = ("id", "workspace", "tool", "mode", "actor", "action_digest", "created_at", "expires_at")
+_TOLD = (
+    *("id", "workspace", "tool", "mode", "actor", "action_digest", "step_count"),
+    *("created_at", "expires_at"),
+)
 
 
 class Webhook:

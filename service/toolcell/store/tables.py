@@ -314,7 +314,7 @@ checkpoints = Table(
     "checkpoints", metadata, key("id"), required("at", BigInteger), required("envelope", Json)
 )
 
-# One row is both the claim on an idempotency key and the approval of the action behind it.
+# One row is both the claim on an idempotency key and the approval of the steps behind it.
 approvals = Table(
     "approvals",
     metadata,
@@ -337,15 +337,61 @@ approvals = Table(
     optional("call_id"),
     optional("process"),
     optional("status", Integer),
-    optional("response_status", Integer),  # of the write request
+    optional("response_status", Integer),  # of its first request that failed, or else its last
     optional("settlement", Json),
     optional("replaced_by"),
     optional("request", Json),
     optional("arguments", Json),
-    optional("outgoing", Json),  # the write request that a connection will send
+    optional("outgoing", Json),  # only from before there were plans: the contents of its one step
     optional("reply", LargeBinary),
+    optional("plan_id"),  # shared by the approvals that one call asks for in turn
+    optional("call_digest"),  # of the code and its arguments; null from before there were plans
+    optional("step_count", Integer),
+    optional("stopped_by", Json),  # the error that ended the pass that planned it
     UniqueConstraint("workspace", "actor", "key", name="approvals_by_key"),
     Index("approvals_by_state", "state", "workspace", "id"),
+    Index("approvals_by_plan", "plan_id"),
+)
+
+# The writes that an approval permits. See `gate/steps.py`.
+steps = Table(
+    "steps",
+    metadata,
+    key("approval_id"),
+    key("number", Integer),
+    required("plan_id"),
+    required("state"),
+    required("mode"),
+    optional("digest"),  # null from before there were plans
+    optional("key"),
+    optional("tool"),
+    optional("connection"),
+    optional("route"),
+    optional("call_id"),
+    optional("sent_at", BigInteger),
+    optional("outcome"),
+    optional("response_status", Integer),
+    optional("summary", Json),
+    optional("targets", Json),
+    optional("fluid_targets", Json),
+    optional("arguments", Json),
+    optional("outgoing", Json),
+    Index("steps_by_plan", "plan_id"),
+)
+
+# What the earlier passes of an unfinished call were told. See `gate/replay_log.py`.
+replays = Table(
+    "replays",
+    metadata,
+    key("plan_id"),
+    key("number", Integer),
+    required("request"),
+    required("size", BigInteger),
+    required("labels"),
+    optional("node_id"),
+    optional("effect"),
+    required("head", Json),
+    required("body", LargeBinary),
 )
 
 # The values and files that a request refers to, which stay while its approval is open.

@@ -60,10 +60,10 @@ def test_a_read_only_tool_reaches_no_write(agent, outbox):
 
 
 def test_an_approval_holds_only_for_the_write_that_was_shown(agent, admin, outbox, approve):
-    agent.add("def text() -> str:\n    return 'shown'")
+    agent.add("def text() -> str:\n    return 'shown'", mode="write")  # so it is not replayed
     agent.add(script("return tools.send('zoe', tools.text())"), mode="write")
     approve()
-    agent.add("def text() -> str:\n    return 'other'")
+    agent.add("def text() -> str:\n    return 'other'", mode="write")
     approve()
     admin.add(sender(outbox, then="return 'new'"), mode="destructive", static_params=["to"])
     assert "replaces" in refused(agent.call("outer", key="k"), "approval_required")["details"]
@@ -77,12 +77,12 @@ def test_an_approval_holds_only_for_the_contents_of_a_file(agent, admin, tmp_pat
     body = "with open('a', 'w') as file:\n    file.write(tools.text())\nreturn tools.send('z', 'a')"
     agent.add(script(body), mode="write")
     for text in ("first", "other"):
-        agent.add(f"def text() -> str:\n    return {text!r}")
+        agent.add(f"def text() -> str:\n    return {text!r}", mode="write")
         approve()
     assert ok(agent.call("outer", key="k"))["result"] == "other"
 
 
-def test_one_approval_permits_one_write_even_side_by_side(agent, outbox, approve):
+def test_identical_writes_side_by_side_are_a_step_each(agent, outbox, approve):
     body = """
         from concurrent.futures import ThreadPoolExecutor
         with ThreadPoolExecutor(4) as threads:
@@ -90,9 +90,9 @@ def test_one_approval_permits_one_write_even_side_by_side(agent, outbox, approve
                 threads.submit(tools.send, "zoe", "hi")
     """
     agent.add(script(body), mode="write")
-    approve()
-    assert refused(agent.call("outer", key="k"), "forbidden")["details"]["write_sent"]
-    assert sent(outbox) == ["zoe|hi"]
+    assert len(approve()["steps"]) == 4
+    ok(agent.call("outer", key="k"))
+    assert sent(outbox) == ["zoe|hi"] * 4
 
 
 def test_code_cannot_cut_a_trusted_write_short(agent, admin, tmp_path, approve):

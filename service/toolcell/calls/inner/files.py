@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Final
 
 import msgspec
@@ -11,9 +12,10 @@ from toolcell import admission
 from toolcell.calls.call import Call, Message
 from toolcell.errors import ToolcellError
 from toolcell.provenance.file_store import Files
-from toolcell.provenance.files import File
+from toolcell.provenance.files import File, current_files
 from toolcell.runners.frames import BadFrame
 from toolcell.runners.job import DATASET_FILE
+from toolcell.store.database import Database
 from toolcell_jail.protocol import CHUNK_SIZE
 
 _MOST_NAME_BYTES: Final = 256 << 10  # of one call's files, which a frame's head must hold
@@ -38,7 +40,8 @@ class PassedFiles:
     They pass one at a time, so a call keeps only a few chunks in memory between its requests.
     """
 
-    def __init__(self, files: Files, outer: Call, most: int) -> None:
+    def __init__(self, database: Database, files: Files, outer: Call, most: int) -> None:
+        self._database = database
         self._files, self._outer, self._most = files, outer, most
         self._caller = outer.caller.as_code()
         self._known: dict[str, File] = {}
@@ -72,11 +75,17 @@ class PassedFiles:
         self._known.update((file.id, file) for file in outputs)
         return ids
 
+    async def add_replayed(self, ids: list[str]) -> None:
+        """Let the code fetch files that an inner call wrote in an earlier pass."""
+        if ids:
+            found = await self._database.query(partial(current_files, column="id", values=ids))
+            self._known.update((file.id, file) for file in found)
+
     async def close(self) -> None:
         """Datasets that only passed through would fill the quota, and no reply names them."""
         await self._drop_upload()
         effects = self._outer.outermost.effects
-        if effects.claimed or effects.under_way:  # they show what a write was given
+        if effects.claimed or effects.planning:  # they show what a write is given, or are replayed
             return
         for file in self._made:
             if DATASET_FILE.fullmatch(file.name):

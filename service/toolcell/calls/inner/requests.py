@@ -12,16 +12,20 @@ from toolcell.calls.connection_requests import DryRunEnded
 from toolcell.calls.inner import arguments, datasets
 from toolcell.calls.inner.files import Get, Offer, PassedFiles, Put
 from toolcell.errors import ToolcellError
+from toolcell.gate import stand_ins
+from toolcell.gate.replay_log import Logged, request_digest
 from toolcell.models import EncodedReply
 from toolcell.policy import Limits
 from toolcell.provenance import labels
 from toolcell.provenance.file_store import Files
+from toolcell.provenance.files import File
 from toolcell.provenance.graph import value_of
 from toolcell.runners.frames import BadFrame
 from toolcell.runners.job import SentDatasets
 from toolcell.schema import cpu_limit
+from toolcell.store.database import Database
 from toolcell.store.quotas import Quotas
-from toolcell.tools.access import check_may_use, check_uses
+from toolcell.tools.access import check_may_call, check_may_use, check_uses
 from toolcell.tools.catalog import Catalog
 from toolcell.tools.version import Version
 
@@ -49,7 +53,7 @@ class Pipeline:
     quotas: Quotas
     new_call: Callable[[Call, Version], Call]
     attend: Callable[[Call], Awaitable[EncodedReply]]
-    refresh: Callable[[], Awaitable[None]]
+    database: Database
 
 
 class InnerRequests:
@@ -57,7 +61,9 @@ class InnerRequests:
 
     def __init__(self, pipeline: Pipeline, outer: Call) -> None:
         self._pipeline, self._outer = pipeline, outer
-        self._files = PassedFiles(pipeline.files, outer, pipeline.limits.output_files)
+        self._files = PassedFiles(
+            pipeline.database, pipeline.files, outer, pipeline.limits.output_files
+        )
         # A name means what it meant to the code's author, whatever the caller's session has.
         self._as_author = replace(outer.caller.as_agent(), session=outer.version.session)
         self._refused: set[str] = set()
@@ -117,16 +123,60 @@ class InnerRequests:
         arguments.fill(inner, given, files)
         datasets.give(inner, given, wanted.datasets, files)
         self._count()
+        plan, request = outer.effects.plan, ""
+        if plan:
+            request = await cpu_limit.inline_or_thread(_digest, wanted, given, files)
+            if logged := await plan.log.replay(request):
+                return await self._replayed(inner, logged)
+        is_after_stand_in = outer.effects.planning
+        response = await self._attend(inner, request)
+        if inner.effects.own and inner.effects.own.state == "planned":
+            return await self._stand_in(version)
+        # Jailed code that may write runs again in each pass, and its own requests are replayed.
+        if plan and not (inner.effects.plan or is_after_stand_in):
+            plan.note_read(request, response)
+        return response.head, response.body
+
+    async def _attend(self, inner: Call, request: str) -> Logged:
+        outer, reply = self._outer, None
         admission.count_against_rate()
-        pipeline.quotas.admit(inner.caller)
+        self._pipeline.quotas.admit(inner.caller)
         await admission.start_part()
         try:
-            reply = await pipeline.attend(inner)
+            reply = await self._pipeline.attend(inner)
         finally:  # also for a failure, which says as much as a result
             succeeded = inner.recorded and inner.entry.outcome == "ok"
-            outer.draw_on(value_of(inner.id) if succeeded else inner.id, inner.labels)
+            node_id = value_of(inner.id) if succeeded else inner.id
+            outer.draw_on(node_id, inner.labels)
             outer.entry.detail.setdefault("inner_calls", []).append(inner.id)
-        return self._result(inner) if reply.status == 200 else self._inner_failure(inner, reply)
+            try:
+                message = self._result(inner) if succeeded else self._inner_failure(inner, reply)
+            except ToolcellError as error:
+                message = self._failure(error.to_json())
+            response = Logged(*message, inner.labels, node_id)
+            if inner.effects.own:
+                await inner.effects.end_inner(request, response)
+        return response
+
+    async def _replayed(self, inner: Call, logged: Logged) -> Message:
+        assert logged.node_id is not None
+        self._outer.draw_on(logged.node_id, logged.labels)
+        head = logged.head
+        if "error" in head:
+            return self._failure(head["error"])
+        if not logged.effect:  # a write has happened, whatever has become of its tool since
+            check_may_call(inner.caller, inner.version)
+        held = [each["file_id"] for each in head.get("datasets", ()) if "file_id" in each]
+        await self._files.add_replayed([*head.get("files", {}).values(), *held])
+        return head, logged.body
+
+    async def _stand_in(self, version: Version) -> Message:
+        assert self._outer.effects.plan is not None
+        if example := await self._outer.effects.plan.log.example(version.name):
+            self._outer.labels = labels.join(self._outer.labels, example.labels)
+            return {}, example.body
+        schema = version.contract.output_schema
+        return {}, await cpu_limit.inline_or_thread(stand_ins.for_tool, schema)
 
     async def _find(self, name: str) -> Version:
         pipeline, outer = self._pipeline, self._outer
@@ -135,7 +185,7 @@ class InnerRequests:
         if outer.depth >= (limit := pipeline.limits.inner_depth):
             message = f"Inner calls are nested deeper than the limit of {limit}."
             raise ToolcellError("resource_limit", message, {"limit": "inner_depth"})
-        await pipeline.refresh()  # a long script must see a quarantine or a new rule
+        await pipeline.database.refresh()  # a long script must see a quarantine or a new rule
         version = await pipeline.catalog.current(self._as_author, name)
         if not outer.run:
             check_may_use(outer.version, version)
@@ -154,7 +204,9 @@ class InnerRequests:
             head["datasets"] = datasets.returned(inner)
         return head | ({"files": files} if files else {}), inner.entry.result
 
-    def _inner_failure(self, inner: Call, reply: EncodedReply) -> Message:
+    def _inner_failure(self, inner: Call, reply: EncodedReply | None) -> Message:
+        if reply is None:  # the outer code has been stopped
+            return self._failure(ToolcellError("execution_failed", "The tool failed.").to_json())
         error = jsontext.loads_stored(reply.body)["error"]
         if inner.entry.outcome == "jail_violation" and "inner_call" not in error["details"]:
             # It counts against the inner tool, but no call above it may pass for a clean one.
@@ -166,3 +218,11 @@ class InnerRequests:
     def _failure(self, error: dict[str, Any]) -> Message:
         self._refused.update(_REFUSALS & {error["code"]})
         return {"error": jsontext.rounded(error)}, b""
+
+
+def _digest(wanted: CallTool, given: dict[str, Any], files: dict[str, File]) -> str:
+    """What the code asked for. Files count by their contents, since ids differ between passes."""
+    named = {path: file.digest for path, file in files.items()}
+    spilled = [named.pop(path, None) for path in datasets.paths_of(wanted.datasets)]
+    sent = [[each.path, each.kind, each.data] for each in wanted.datasets]
+    return request_digest([wanted.tool, given, named, sent, spilled])

@@ -7,6 +7,7 @@ from typing import Any, Final, get_args
 from cachetools import LRUCache, cached
 from starlette.responses import JSONResponse, Response
 
+from toolcell import jsontext
 from toolcell.console.pages.reader import read_whole
 from toolcell.console.previews import download, previews_of
 from toolcell.console.request import PageRequest
@@ -173,6 +174,13 @@ def _values(approval: ApprovalView) -> dict[str, tuple[str, Any]]:
         if isinstance(part, dict):
             part = "\n".join(f"{key}: {as_editable(each)}" for key, each in part.items()) or "none"
         values[f"request.{name}"] = (name, part)
+    for step in approval.steps if len(approval.steps) > 1 else ():
+        parts = [*(step.outgoing or {}).items()]
+        parts += [(f"argument {each.name}", each.value) for each in step.arguments or ()]
+        text = "\n".join(f"{name}: {jsontext.dumps(part).decode()}" for name, part in parts)
+        values[f"step.{step.number}"] = (f"step {step.number}", text)
+    if approval.code and len(approval.steps) > 1:
+        values["code"] = ("code", approval.code)
     return values
 
 

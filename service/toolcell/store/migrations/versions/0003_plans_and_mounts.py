@@ -9,6 +9,7 @@ down_revision = "0002"
 
 def upgrade() -> None:
     _add_mounted_servers()
+    _add_plans()
     _add_targets_and_rules()
     _let_hosts_answer_approvals()
 
@@ -34,3 +35,53 @@ def _let_hosts_answer_approvals() -> None:
 
 def _add_targets_and_rules() -> None:
     op.add_column("tokens", sa.Column("targets", sa.Text()))
+
+
+def _add_plans() -> None:
+    """Each older approval becomes a plan of one step, whose contents stay in the approval's row."""
+    for name in ("plan_id", "call_digest"):
+        op.add_column("approvals", sa.Column(name, sa.Text()))
+    op.add_column("approvals", sa.Column("step_count", sa.Integer()))
+    op.add_column("approvals", sa.Column("stopped_by", sa.Text()))
+    op.execute("UPDATE approvals SET plan_id = id, step_count = 1")
+    op.create_index("approvals_by_plan", "approvals", ["plan_id"])
+    optional = ("digest", "key", "tool", "connection", "route", "call_id")
+    contents = ("summary", "targets", "fluid_targets", "arguments", "outgoing")
+    op.create_table(
+        "steps",
+        sa.Column("approval_id", sa.Text(), primary_key=True),
+        sa.Column("number", sa.Integer(), primary_key=True, autoincrement=False),
+        *(sa.Column(name, sa.Text(), nullable=False) for name in ("plan_id", "state", "mode")),
+        *(sa.Column(name, sa.Text()) for name in optional),
+        sa.Column("sent_at", sa.BigInteger()),
+        sa.Column("outcome", sa.Text()),
+        sa.Column("response_status", sa.Integer()),
+        *(sa.Column(name, sa.Text()) for name in contents),
+    )
+    op.create_index("steps_by_plan", "steps", ["plan_id"])
+    op.execute(
+        """
+        INSERT INTO steps
+            (approval_id, number, plan_id, mode, tool, call_id, response_status, state, outcome)
+        SELECT id, 1, id, mode, tool, call_id, response_status,
+            CASE WHEN state IN ('running', 'unknown') THEN 'sending'
+                 WHEN state <> 'done' OR (settlement IS NOT NULL AND status >= 400) THEN 'unsent'
+                 ELSE 'sent' END,
+            CASE WHEN state <> 'done' OR (settlement IS NOT NULL AND status >= 400) THEN NULL
+                 WHEN COALESCE(response_status, status) >= 400 THEN 'failed'
+                 ELSE 'succeeded' END
+        FROM approvals
+        """
+    )
+    op.create_table(
+        "replays",
+        sa.Column("plan_id", sa.Text(), primary_key=True),
+        sa.Column("number", sa.Integer(), primary_key=True, autoincrement=False),
+        sa.Column("request", sa.Text(), nullable=False),
+        sa.Column("size", sa.BigInteger(), nullable=False),
+        sa.Column("labels", sa.Text(), nullable=False),
+        sa.Column("node_id", sa.Text()),
+        sa.Column("effect", sa.Text()),
+        sa.Column("head", sa.Text(), nullable=False),
+        sa.Column("body", sa.LargeBinary(), nullable=False),
+    )

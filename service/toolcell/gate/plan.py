@@ -1,0 +1,107 @@
+"""One pass of a call that may write: which of its writes are sent, and which only planned.
+
+A pass sends approved steps until it meets a write that is none. From there on it only plans: every
+write becomes a step of the next approval. Safety rests on `judge`, never on the code's honesty.
+"""
+
+import asyncio
+from collections import Counter, defaultdict, deque
+from typing import Any, Final
+
+from toolcell import admission, jsontext
+from toolcell.admission.lanes import current
+from toolcell.errors import ToolcellError
+from toolcell.gate.gate import Gate
+from toolcell.gate.plan_rows import ApprovedStep, Found, PlanRows
+from toolcell.gate.replay_log import Logged, ReplayLog
+from toolcell.gate.types import Action, Step
+from toolcell.policy import MB
+
+_READS_SHARE: Final = 4  # reads may fill a quarter of a plan's bytes
+
+
+class Plan:
+    def __init__(self, gate: Gate, action: Action, rows: PlanRows, found: Found) -> None:
+        self.action, self.rows = action, rows
+        workspace = action.keyed.caller.workspace
+        self.log = ReplayLog(gate.record.database, workspace, rows.plan_id, found.log_index)
+        self.approval_id: str = rows.approval.id if rows.approval else ""  # that it runs under
+        self.new_steps: list[Step] = []  # for the next approval
+        self.sent_before = len(found.sent_digests)  # by earlier passes
+        self._gate, self._limits = gate, gate.policy.approvals
+        self._approved: dict[str, deque[ApprovedStep]] = defaultdict(deque)
+        for step in found.approved:
+            self._approved[step.digest].append(step)
+        self._made = Counter(found.sent_digests)  # sent or planned, by digest
+        self._steps_size = 0
+        self._logs_reads = True
+        self._ticket = current.get()  # the whole call's, which outlasts each request
+
+    @classmethod
+    async def open(cls, gate: Gate, action: Action, call_id: str) -> "Plan":
+        rows = PlanRows(gate, action, call_id)
+        found = Found() if action.keyed.is_new else await asyncio.to_thread(rows.open)
+        return cls(gate, action, rows, found)
+
+    @property
+    def has_unused_steps(self) -> bool:
+        return any(self._approved.values())
+
+    def secret(self, purpose: str) -> bytes:
+        """The same in every pass of this call, and in no other call. It is stored nowhere."""
+        return self._gate.keys.derive(f"plan {self.rows.plan_id} {purpose}")
+
+    async def judge(self, step: Step, made_by: str) -> ApprovedStep | None:
+        """The approved step that this write has now used up, or None if it is only planned.
+
+        Every write passes here, one at a time.
+        """
+        self._check_limits(step)
+        if not self.new_steps and (equal := self._approved.get(step.digest)):
+            await asyncio.to_thread(self.rows.claim, equal[0], made_by, self.log.take_unsaved())
+            self._made[step.digest] += 1
+            return equal.popleft()
+        if not self._take_memory(step.measured.size):
+            raise admission.NoRoom
+        if step.connection:
+            facts = [self.action.keyed.key_to_pass_on, step.digest, self._made[step.digest]]
+            step.key = jsontext.digest(jsontext.dumps(facts))[-32:]
+        self.new_steps.append(step)
+        self._made[step.digest] += 1
+        self._steps_size += step.measured.size
+        return None
+
+    async def note_answer(
+        self, step: ApprovedStep, request: str, response: Logged, failed: bool, status: int | None
+    ) -> None:
+        self.log.add(request, response)
+        log = self.log.take_unsaved()
+        await asyncio.to_thread(self.rows.note_answer, step, failed, status, log)
+
+    def note_read(self, request: str, response: Logged) -> None:
+        """A call that only reads must not fail for its log, so what does not fit is read anew."""
+        room = self._limits.plan_mb * MB // _READS_SHARE - self.log.size
+        self._logs_reads &= response.size <= room and self._take_memory(response.size)
+        if self._logs_reads:
+            self.log.add(request, response)
+
+    async def ask(self, stopped_by: str | None = None) -> ToolcellError:
+        """Ask for an approval of the new steps. Returns the caller's `approval_required`."""
+        log = self.log.take_unsaved()
+        return await asyncio.to_thread(self.rows.ask, self.new_steps, log, stopped_by)
+
+    def _check_limits(self, step: Step) -> None:
+        limits = self._limits
+        if self._made.total() >= limits.steps:
+            raise _too_large("steps", f"{limits.steps:,} writes")
+        if self.log.size + self._steps_size + step.measured.size > limits.plan_mb * MB:
+            raise _too_large("plan_mb", f"{limits.plan_mb} MB for its writes and their responses")
+
+    def _take_memory(self, size: int) -> bool:
+        return self._ticket is None or self._ticket.take(2 * size)
+
+
+def _too_large(limit: str, what: str) -> ToolcellError:
+    message = f"The call passed its limit of {what}. Split the job into several calls."
+    details: dict[str, Any] = {"limit": limit}
+    return ToolcellError("resource_limit", message, details)

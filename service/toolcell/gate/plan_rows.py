@@ -1,0 +1,282 @@
+"""The transactions of one pass: taking its approval, using up steps, asking anew, and finishing.
+
+One pass at a time holds an approval, which is `running` meanwhile. Every claim checks that it still
+does, so a pass that was taken for dead, or whose approval was denied, sends nothing more.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Final
+
+from sqlalchemy import Connection, Row, select, update
+
+from toolcell import jsontext
+from toolcell.audit.retention import keep_inputs
+from toolcell.audit.writer import Entry, EntryKind, Transaction
+from toolcell.errors import ToolcellError
+from toolcell.gate import replay_log, steps
+from toolcell.gate.gate import (
+    REQUEST_CHANGED,
+    Gate,
+    by_key,
+    in_progress,
+    move,
+    move_held,
+    pending_askers,
+    spent,
+)
+from toolcell.gate.replay_log import Logged
+from toolcell.gate.types import Action, Step, measure_write
+from toolcell.models import EncodedReply
+from toolcell.store import tables
+from toolcell.store.database import upsert
+from toolcell.store.ids import new_id, now_ms
+from toolcell.store.tables import approvals
+from toolcell.tools.contract import MODES
+
+_GRACE_MS: Final = 120_000  # for starting a cell and recording the end, beyond queue and timeout
+
+NewLog = Sequence[tuple[str, Logged]]
+
+
+@dataclass(frozen=True, slots=True)
+class ApprovedStep:
+    number: int
+    digest: str
+    key: str | None
+
+
+@dataclass(slots=True)
+class Found:
+    """What earlier passes have left."""
+
+    approved: list[ApprovedStep] = field(default_factory=list)  # and not used yet
+    sent_digests: list[str] = field(default_factory=list)
+    log_index: Sequence[Row[Any]] = ()
+
+
+class PlanRows:
+    """Every method blocks."""
+
+    def __init__(self, gate: Gate, action: Action, call_id: str) -> None:
+        self._gate, self._record = gate, gate.record
+        self._action, self._call_id = action, call_id
+        self.plan_id = new_id("plan")
+        self.approval: Row[Any] | None = None  # the one that has the key, as this pass found it
+        self.held = False
+
+    def open(self) -> Found:
+        """Take the key's approval, if it is approved for this action. Raises if it is pending."""
+        with self._record.database.read() as connection:
+            if (row := by_key(connection, self._action.keyed)) is None:
+                return Found()
+            is_for_this = self._is_for_this_action(connection, row)
+            if is_for_this and self._gate.state_of(connection, row) == "pending":
+                raise self._required(connection, row)
+        with self._record.transaction(synced=False) as transaction:
+            state = self._gate.correct(transaction, row)
+            if state == "approved" and is_for_this:
+                self._take(transaction.connection, row)
+        with self._record.database.read() as connection:
+            now = by_key(connection, self._action.keyed)
+            if now is None or now.id != row.id or state not in ("pending", "approved"):
+                raise in_progress(row.id)  # a repeat has got further since `recall`
+            self.approval, self.plan_id = now, now.plan_id
+            return self._find(connection, now)
+
+    def claim(self, step: ApprovedStep, made_by: str, log: NewLog) -> None:
+        """Use up a step and record the intent, in one synced transaction."""
+        assert self.approval is not None
+        approval_id = self.approval.id
+        with self._record.transaction() as transaction:
+            connection = transaction.connection
+            self._lock_held(connection)
+            sending = {"call_id": made_by, "sent_at": now_ms()}
+            if not steps.move(connection, approval_id, step.number, "unsent", "sending", **sending):
+                raise in_progress(approval_id)
+            entry = self._entry("intent", self.approval, call=self._call_id, step=step.number)
+            entry.detail["step_digest"] = step.digest
+            entry.kept_beside = replay_log.add(connection, self.plan_id, log)
+            transaction.add(entry)
+
+    def note_answer(
+        self, step: ApprovedStep, failed: bool, status: int | None, log: NewLog
+    ) -> None:
+        """Not synced: if it is lost, the step is in doubt, which is safe."""
+        caller = self._action.keyed.caller
+        with self._record.database.write() as connection:
+            self.mark_sent(connection, step, failed, status)
+            size = replay_log.add(connection, self.plan_id, log)
+        self._record.quotas.add_recorded(caller.workspace, caller.actor, size)
+
+    def mark_sent(
+        self, connection: Connection, step: ApprovedStep, failed: bool, status: int | None
+    ) -> None:
+        assert self.approval is not None
+        answer = {"outcome": "failed" if failed else "succeeded", "response_status": status}
+        steps.move(connection, self.approval.id, step.number, "sending", "sent", **answer)
+
+    def give_back(self, step: ApprovedStep) -> None:
+        """It never left, so it may be used after all."""
+        assert self.approval is not None
+        with self._record.database.write(synced=True) as connection:
+            unsent = {"call_id": None, "sent_at": None}
+            steps.move(connection, self.approval.id, step.number, "sending", "unsent", **unsent)
+
+    def ask(self, new: Sequence[Step], log: NewLog, stopped_by: str | None) -> ToolcellError:
+        """Store a pending approval, in place of any earlier one. Returns the caller's error."""
+        action, keyed, earlier = self._action, self._action.keyed, self.approval
+        size = action.stored_size + sum(step.measured.size for step in new)
+        self._record.quotas.check_disk(size + sum(each.size for _, each in log))
+        row = self._new_approval(new)
+        row["stopped_by"] = stopped_by
+        with self._record.transaction(bulk=size) as transaction:
+            connection = transaction.connection
+            if earlier:
+                self._replace(transaction, earlier, row["id"])
+            if upsert(connection, approvals, row):
+                steps.add(connection, self.plan_id, row["id"], new)
+                keep_inputs(connection, row["id"], keyed.request.get("refs", {}))
+                owners = pending_askers(keyed.caller.workspace)
+                transaction.quotas.check_count(
+                    connection, "pending_approvals", keyed.caller, owners
+                )
+            asked = by_key(connection, keyed)
+            assert asked is not None
+            if asked.id == row["id"]:
+                entry = self._entry("approval", asked, state="pending", steps=len(new))
+                entry.kept_beside = size + replay_log.add(connection, self.plan_id, log)
+                transaction.add(entry)
+            elif self._gate.stored_reply(connection, asked, keyed) or (
+                (asked.state, asked.call_digest) != ("pending", action.digest)
+            ):
+                raise in_progress(asked.id)  # a repeat asked first, and has got further
+            error = self._required(connection, asked, earlier)
+        self.approval, self.held = None, False
+        return error
+
+    def finish(self, connection: Connection, reply: EncodedReply | None) -> None:
+        """Keep the final reply (None: unknown), unless an admin has settled the call meanwhile."""
+        assert self.approval is not None
+        ended: dict[str, Any] = {"state": "unknown"}
+        if reply:
+            ended = {"state": "done", "status": reply.status, "reply": reply.body}
+        if self._change(connection, call_id=self._call_id, **ended) and reply:
+            replay_log.drop(connection, [self.plan_id])
+
+    def release(self, connection: Connection) -> None:
+        """Its unused steps stay approved."""
+        assert self.approval is not None
+        expiry = self._gate.expiry_of(connection, self.approval)
+        move_held(connection, self.approval.id, self._call_id, state="approved", expires_at=expiry)
+
+    def sent(self) -> list[dict[str, Any]]:
+        with self._record.database.read() as connection:
+            return steps.sent(connection, self.plan_id)
+
+    def _is_for_this_action(self, connection: Connection, row: Row[Any]) -> bool:
+        if row.call_digest is not None:
+            return bool(row.call_digest == self._action.digest)
+        outgoing = connection.scalar(select(approvals.c.outgoing).filter_by(id=row.id))
+        return bool(row.action_digest == self._action.digest_before_plans(outgoing))
+
+    def _take(self, connection: Connection, row: Row[Any]) -> None:
+        # A long job waits in up to three queues.
+        queues = 3 * self._gate.policy.pool.queue_seconds * 1000
+        until = now_ms() + queues + self._action.version.contract.timeout_ms + _GRACE_MS
+        holder = {"call_id": self._call_id, "process": self._gate.process, "expires_at": until}
+        if not move(connection, row.id, "approved", "running", **holder):
+            raise in_progress(row.id)
+        self.held = True
+
+    def _find(self, connection: Connection, approval: Row[Any]) -> Found:
+        found, table = Found(log_index=replay_log.index_of(connection, self.plan_id)), tables.steps
+        query = select(*table.c["approval_id", "number", "digest", "key", "state"])
+        query = query.filter_by(plan_id=self.plan_id).order_by(table.c.number)
+        for row in connection.execute(query).all():
+            if row.state != "unsent":
+                found.sent_digests.append(row.digest)
+            elif self.held and row.approval_id == approval.id:
+                step = ApprovedStep(row.number, row.digest, row.key)
+                found.approved.append(step if row.digest else self._from_before_plans(connection))
+        return found
+
+    def _from_before_plans(self, connection: Connection) -> ApprovedStep:
+        assert self.approval is not None
+        query = select(*approvals.c["id", "call_digest", "arguments", "outgoing"])
+        approval = connection.execute(query.filter_by(id=self.approval.id)).one()
+        [step] = steps.of_approval(connection, approval)
+        key = (step["outgoing"] or {}).get("headers", {}).pop("idempotency-key", None)
+        return ApprovedStep(1, measure_write(step["arguments"], step["outgoing"]).digest, key)
+
+    def _lock_held(self, connection: Connection) -> None:
+        assert self.approval is not None
+        if not move_held(connection, self.approval.id, self._call_id, state="running"):
+            raise self._taken_away(connection)
+
+    def _taken_away(self, connection: Connection) -> ToolcellError:
+        row = by_key(connection, self._action.keyed)
+        assert row is not None
+        return spent(row, row.state) if row.state == "denied" else in_progress(row.id)
+
+    def _change(self, connection: Connection, **changes: Any) -> bool:
+        """End the approval that this pass found, unless someone else has used or answered it."""
+        assert self.approval is not None
+        change = update(approvals).filter_by(id=self.approval.id)
+        if self.held:
+            change = change.filter_by(call_id=self._call_id)
+        states = ("running", "unknown") if self.held else ("pending", "approved")
+        change = change.where(approvals.c.state.in_(states))
+        changes["response_status"] = steps.response_status(connection, self.approval.id)
+        return connection.execute(change.values(changes)).rowcount == 1
+
+    def _replace(self, transaction: Transaction, earlier: Row[Any], new_id: str) -> None:
+        connection = transaction.connection
+        state = "done" if "sent" in steps.states(connection, earlier.id) else "expired"
+        if not self._change(connection, state=state, key=None, replaced_by=new_id):
+            raise self._taken_away(connection)
+        transaction.add(self._entry("approval", earlier, state="replaced"))
+
+    def _new_approval(self, new: Sequence[Step]) -> dict[str, Any]:
+        action, keyed, now = self._action, self._action.keyed, now_ms()
+        everything = [action.digest, *(step.digest for step in new)]
+        return {
+            "id": new_id("apr"),
+            "plan_id": self.plan_id,
+            "workspace": keyed.caller.workspace,
+            "actor": keyed.caller.actor,
+            "key": keyed.key,
+            "tool": action.version.name,
+            "version_id": action.version.id,
+            "mode": max(action.mode, *(step.mode for step in new), key=MODES.index),
+            "state": "pending",
+            "request_digest": keyed.digest,
+            "call_digest": action.digest,
+            "action_digest": jsontext.digest(jsontext.dumps(everything)),
+            "step_count": len(new),
+            "created_at": now,
+            "expires_at": now + self._gate.policy.approvals.expire_seconds * 1000,
+            "request": keyed.request,
+            "arguments": action.arguments,
+        }
+
+    def _required(
+        self, connection: Connection, row: Row[Any], replaced: Row[Any] | None = None
+    ) -> ToolcellError:
+        writes = f" of {row.step_count} writes" if row.step_count > 1 else ""
+        error = ToolcellError(
+            "approval_required",
+            f"This {row.mode} call waits for approval{writes}. Once it is approved, send the same "
+            "request with the same key, or resume it by the approval's id.",
+            {"approval_id": row.id, "steps": row.step_count},
+        )
+        if replaced:
+            error.details["replaces"] = replaced.id
+            error.message += f" {REQUEST_CHANGED}"
+        return steps.with_sent(error, steps.sent(connection, row.plan_id))
+
+    def _entry(self, kind: EntryKind, approval: Row[Any], **detail: Any) -> Entry:
+        caller, version = self._action.keyed.caller, self._action.version
+        detail |= {"approval": approval.id, "action": approval.action_digest}
+        detail["digest"] = version.digest
+        return Entry(kind, caller.workspace, caller.actor, detail, version.name, version.id)

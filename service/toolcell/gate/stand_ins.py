@@ -1,0 +1,20 @@
+"""What code is told in place of the response to a write that is only planned."""
+
+from typing import Any, Final
+
+from toolcell import jsontext
+from toolcell.schema.examples import sample_arguments
+
+# Most SDKs take any JSON object for a success. Slack's and Cloudflare's look for these fields.
+_SUCCESS: Final = {"ok": True, "success": True}
+
+
+def for_request(status: int = 200, body: Any = _SUCCESS) -> tuple[dict[str, Any], bytes]:
+    content = b"" if status == 204 else jsontext.dumps(body)
+    headers = [["content-type", "application/json"], ["content-length", str(len(content))]]
+    return {"status": status, "headers": headers, "write": True}, content
+
+
+def for_tool(output_schema: dict[str, Any]) -> bytes:
+    """A small value that fits what the tool says it returns."""
+    return jsontext.dumps(sample_arguments(output_schema) if output_schema else {})

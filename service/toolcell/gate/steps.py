@@ -1,0 +1,109 @@
+"""The rows of a plan's steps, and telling a caller which of them have left.
+
+A row's state is `unsent`, `sending` or `sent`. It only goes back from `sending` if it is certain
+that nothing left.
+"""
+
+from collections.abc import Sequence
+from typing import Any, Final
+
+from sqlalchemy import Connection, Row, insert, select, update
+
+from toolcell.enums import ApprovalState
+from toolcell.errors import ToolcellError
+from toolcell.gate.types import Step
+from toolcell.store.tables import steps
+
+_HAS_LEFT: Final = steps.c.state != "unsent"
+
+
+def add(connection: Connection, plan_id: str, approval_id: str, new: Sequence[Step]) -> None:
+    common = {"plan_id": plan_id, "approval_id": approval_id, "state": "unsent"}
+    own = ("digest", "key", "mode", "tool", "connection", "route", "targets", "fluid_targets")
+    own_columns = (*own, "summary", "arguments", "outgoing")
+    rows = [
+        common | {"number": number} | {name: getattr(step, name) for name in own_columns}
+        for number, step in enumerate(new, 1)
+    ]
+    connection.execute(insert(steps), rows)
+
+
+def move(
+    connection: Connection, approval_id: str, number: int | None, old: str, new: str, **changes: Any
+) -> bool:
+    """Change the state of one step, or with None of all, unless someone else already has."""
+    change = update(steps).filter_by(approval_id=approval_id, state=old)
+    if number is not None:
+        change = change.filter_by(number=number)
+    return connection.execute(change, {"state": new, **changes}).rowcount > 0
+
+
+def states(connection: Connection, approval_id: str) -> set[str]:
+    query = select(steps.c.state).filter_by(approval_id=approval_id).distinct()
+    return set(connection.scalars(query))
+
+
+def response_status(connection: Connection, approval_id: str) -> int | None:
+    """That of the first request that failed, or else of the last."""
+    query = select(steps.c.response_status).filter_by(approval_id=approval_id)
+    answered = [each for each in connection.scalars(query.order_by(steps.c.number)) if each]
+    return next((each for each in answered if each >= 400), answered[-1] if answered else None)
+
+
+def of_approval(connection: Connection, approval: Row[Any]) -> list[dict[str, Any]]:
+    """Whole. An approval from before there were plans holds its one step's contents itself."""
+    query = select(steps).filter_by(approval_id=approval.id).order_by(steps.c.number)
+    found = [row._asdict() for row in connection.execute(query)]
+    if approval.call_digest is None and (outgoing := approval.outgoing):
+        [step] = found
+        step["outgoing"] = {
+            name: part
+            for name, part in outgoing.items()
+            if name not in ("code", "arguments_digest")
+        }
+        step["arguments"] = approval.arguments if "tool" in outgoing else None
+        step["connection"], step["targets"] = outgoing.get("connection"), outgoing.get("targets")
+        step["tool"] = None if step["connection"] else outgoing["tool"]
+    return found
+
+
+def as_shown(step: dict[str, Any], approval_state: ApprovalState) -> dict[str, Any]:
+    state, outgoing = step["state"], step["outgoing"]
+    if state == "sending" and approval_state != "running":
+        state = "unknown"
+    elif state == "unsent" and approval_state not in ("pending", "approved", "running"):
+        state = "dropped"
+    if outgoing and step["key"]:
+        outgoing = outgoing | {"headers": outgoing["headers"] | {"idempotency-key": step["key"]}}
+    return step | {"state": state, "outgoing": outgoing}
+
+
+def sent(connection: Connection, plan_id: str) -> list[dict[str, Any]]:
+    """Every step that has left or may have, under any approval of the call, as a `SentStep`."""
+    columns = steps.c[
+        "approval_id", "outcome", "response_status", "tool", "connection", "route", "summary"
+    ]
+    query = select(steps.c.number.label("step"), *columns).filter_by(plan_id=plan_id)
+    query = query.where(_HAS_LEFT).order_by(steps.c.sent_at, steps.c.approval_id, steps.c.number)
+    told = []
+    for row in connection.execute(query):
+        facts = {name: fact for name, fact in row._asdict().items() if fact is not None}
+        summary = facts.pop("summary", {})
+        told.append({"outcome": "unknown"} | facts | summary)
+    return told
+
+
+def with_sent(
+    error: ToolcellError, left: list[dict[str, Any]], *, resumable: bool = False
+) -> ToolcellError:
+    """Or the caller might ask for the same writes again under a new key."""
+    if not (known := sum(each["outcome"] != "unknown" for each in left)):
+        return error
+    message = (
+        f"{error.message} {known} approved {'write has' if known == 1 else 'writes have'} "
+        "already been sent: see `sent`."
+    )
+    if resumable:
+        message += " Send the same request with the same key to go on. Nothing is sent twice."
+    details = error.details | {"write_sent": True, "sent": left}
+    return ToolcellError(error.code, message, details, status=error.status, retryable=resumable)
