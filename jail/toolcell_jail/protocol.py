@@ -18,6 +18,8 @@ MAX_HEAD = 1 << 20
 # "inputs" (parameter, or "parameter/index" in a list -> path of a referenced file), "connections"
 # (name -> base URL), "max_result", "tools" (whether `import tools` is for inner calls),
 # "datasets" (those in the arguments), "max_memory" (for reading them), "spill" (see `Encoder`).
+# A job that makes a snapshot has "snapshot": "libraries" (import its "modules"), "tool" (load it),
+# or "room" (only make room for calls). A call in a copy that has loaded its tool has no code.
 # JOB body: the code, then the arguments as a JSON object.
 JOB = 1
 RESPONSE = 2  # answers a REQUEST, in any order; its head repeats the "id"
@@ -31,12 +33,15 @@ RESULT = 19  # head: "warnings", "datasets"; body: the result, or the signature,
 FAILURE = 20  # head: "code", "message", "details", "trace"
 
 # Between the service and the warden, which relays no frame of these kinds from the guest.
-SETUP = 32  # to the warden, once; head: "limits", "syscalls", "probes", "preload", "hidden_modules"
-READY = 33  # answers SETUP
+SETUP = 32  # to the warden, once; head: "limits", "syscalls", "probes", "hidden_modules"
+READY = 33  # answers SETUP; head: "modules" (those of the zygote -> whether each is a package)
 # START head: "timeout_ms", "files" (path -> size), "keep" (whether to return what the tool
-# writes), "warm_fork" (whether the next fork should warm up while it waits), "folder" (only for a
-# run: when each file of its folder was written, in ms and in the order of "files"). END's "folder"
-# then has "listed", "written" (how many of the first outputs) and "removed" (places in that order).
+# writes), "folder" (only for a run: when each file of its folder was written, in ms and in the
+# order of "files"). END's "folder" then has "listed", "written" (how many of the first outputs) and
+# "removed" (places in that order).
+# For snapshots, which the service numbers: "from" (the one to copy; else the zygote forks), "owner"
+# (the copy may be rewound, for calls with the same owner), "keep_as" (keep the process as one) and
+# "libraries" (it only imports). If it was kept, END's "snapshot" is its size.
 START = 34  # to the warden, just before a JOB
 STOP = 35  # to the warden: end the running job
 FETCH = 36  # from the warden; head: "path" of a file that the tool opened; CHUNKs answer it
@@ -44,6 +49,7 @@ OUTPUT = 37  # from the warden; head: "path" of a file that the tool wrote; CHUN
 CHUNK = 38  # part of a file; an empty one ends it, and after a FETCH has its "digest"
 END = 39  # from the warden; head: "error", "probes", "warnings", "logs_cut", "retire"; body: logs
 DECLINED = 40  # from the warden, in place of END: the cell is broken, and the job never started
+DROP = 41  # to the warden, at any time; head: "snapshots"
 
 CHUNK_SIZE = 1 << 20
 # Keys and values, where an array or object counts as three. Each takes about 100 bytes once parsed.

@@ -39,6 +39,8 @@ class PoolSection(Section, frozen=True):
     cells: ZeroOrMore
     workers: ZeroOrMore
     idle_seconds: Positive
+    snapshots_mb: ZeroOrMore
+    rewind: bool
     queue: ZeroOrMore
     queue_seconds: Positive
     drain_seconds: ZeroOrMore

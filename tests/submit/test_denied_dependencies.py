@@ -108,7 +108,7 @@ def test_a_cell_hides_it_from_imports_that_no_scan_could_see(agent, admin):
     ok(agent.call("load", {"name": "idna"}))
     assert decide(admin, "idna", "deny") == []
     refused(agent.call("load", {"name": "idna"}), "execution_failed")
-    decide(admin, "requests", "deny")  # which is preloaded with urllib3
+    decide(admin, "requests", "deny")
     agent.add("import urllib3\ndef host(url: str): return urllib3.util.parse_url(url).host")
     assert ok(agent.call("host", {"url": "https://a.invalid"}))["result"] == "a.invalid"
     decide(admin, "idna", "allow")

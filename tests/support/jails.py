@@ -20,9 +20,11 @@ class Hooks:
         self.contents = contents or {}  # by file id: bytes, or a function that yields them
         self.reads, self.kept, self.progress_seen = [], {}, []
 
-    async def read(self, file):
+    def read(self, file):
         self.reads.append(file.id)
-        content = self.contents[file.id]
+        return self._chunks(self.contents[file.id])
+
+    async def _chunks(self, content):
         for chunk in content() if callable(content) else [content]:
             yield chunk
 
@@ -65,7 +67,7 @@ class Jail:
         hooks, plan = hooks or Hooks(), plan or self._plan
         hooks.contents |= files or {}
         listed = tuple(job_file(path, data) for path, data in (files or {}).items())
-        key = jsontext.digest(source.encode())
+        key = jsontext.digest(repr((source, listed, imports, plan)).encode())
         program = Program("tool", key, source.encode(), listed, tuple(imports), plan=plan)
         return Job(do, program, hooks, **{"timeout_ms": 60_000} | options)
 

@@ -7,6 +7,6 @@ inspect and pydantic, are imported only by a compile and by calls whose plan ask
 
 from toolcell_jail.guest.jobs import run
 from toolcell_jail.guest.loading import LoadedToolCache
-from toolcell_jail.guest.warmup import reseed, warm_fork, warm_zygote
+from toolcell_jail.guest.warmup import warm_zygote
 
-__all__ = ["LoadedToolCache", "reseed", "run", "warm_fork", "warm_zygote"]
+__all__ = ["LoadedToolCache", "run", "warm_zygote"]

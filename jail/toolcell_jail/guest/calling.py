@@ -6,6 +6,7 @@ pass by position), "shapes" (see `convert`), "adapted" (the parameters that pyda
 """
 
 import sys
+from collections.abc import Callable
 from typing import Any
 
 from toolcell_jail import protocol
@@ -67,6 +68,14 @@ def call(
     return encoder.encode(value), encoder.head
 
 
+def prepare(tool: Tool, plan: dict[str, Any]) -> None:
+    """Build the validators that its calls would otherwise each build."""
+    if "pydantic" in sys.modules and convert.models_in(plan["shapes"]):
+        plan = _with_careful_models(tool, plan)
+    for name in plan["adapted"]:
+        _adapter(tool, name)
+
+
 def put_paths(arguments: dict[str, Any], paths: dict[str, str]) -> None:
     for place, path in paths.items():
         name, _, index = place.partition("/")
@@ -98,7 +107,7 @@ def _convert(tool: Tool, plan: dict[str, Any], arguments: dict[str, Any]) -> Non
                 arguments[name] = convert.convert(shape, arguments[name], tool.module.__dict__)
         for name in plan["adapted"]:
             if name in arguments:
-                arguments[name] = _adapt(tool, name, arguments[name])
+                arguments[name] = _adapter(tool, name)(arguments[name])
     except (ValueError, OverflowError, convert.ItemError) as error:
         raise convert.refusal(name, error) from error
     for name in plan["fields"]:
@@ -106,12 +115,12 @@ def _convert(tool: Tool, plan: dict[str, Any], arguments: dict[str, Any]) -> Non
             arguments[name] = _default(tool, name)
 
 
-def _adapt(tool: Tool, name: str, value: Any) -> Any:
+def _adapter(tool: Tool, name: str) -> Callable[[Any], Any]:
     if name not in tool.adapters:
         from toolcell_jail.guest.arguments.pydantic_adapters import converter
 
         tool.adapters[name] = converter(tool, name)
-    return tool.adapters[name](value)
+    return tool.adapters[name]
 
 
 def _default(tool: Tool, name: str) -> Any:

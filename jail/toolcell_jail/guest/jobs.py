@@ -4,6 +4,7 @@ import atexit
 import marshal
 import sys
 from collections.abc import Callable
+from types import CodeType
 from typing import Any
 
 from toolcell_jail import protocol
@@ -12,6 +13,9 @@ from toolcell_jail.guest.channel import Channel, JobChannel
 from toolcell_jail.guest.ending import shutdown
 from toolcell_jail.guest.inner import tools
 from toolcell_jail.guest.results import pictures
+
+# In a snapshot of a version: its tool, and how many exit functions there were before it loaded.
+_loaded: list[tuple[loading.Tool, int]] = []
 
 
 def run(
@@ -25,7 +29,10 @@ def run(
 
     A worker also has `settle` (see `leftovers`), which says whether the job must be its last.
     """
-    job_channel, exit_functions = JobChannel(channel), atexit._ncallbacks()
+    job_channel, exit_functions = (
+        JobChannel(channel),
+        _loaded[0][1] if _loaded else atexit._ncallbacks(),
+    )
     kind = protocol.RESULT
     reply: dict[str, Any] = {}
     last = False
@@ -67,8 +74,10 @@ def _work(
     if head["do"] == "call" and "run" in head["plan"]:
         return running.run(head, body, channel)
     code_size = head["code_size"]
-    if tool_cache is None:
-        tool = _load_once(head, body[:code_size], channel)
+    if _loaded:
+        tool = _loaded.pop()[0]
+    elif tool_cache is None:
+        tool = load(head, code_of(head, body[:code_size], channel))
     else:
         tool = tool_cache.get(head, body[:code_size])
     if head["do"] == "call":
@@ -79,12 +88,19 @@ def _work(
     return compile_tool(tool), {}
 
 
-def _load_once(head: dict[str, Any], text: bytes, channel: JobChannel) -> loading.Tool:
-    if head.get("cached"):
-        code = marshal.loads(text)
-    else:
-        code = loading.to_code(head, text)
+def keep_loaded(tool: loading.Tool, exit_functions: int) -> None:
+    _loaded.append((tool, exit_functions))
+
+
+def code_of(head: dict[str, Any], text: bytes, channel: JobChannel) -> CodeType:
+    code: CodeType = marshal.loads(text) if head.get("cached") else loading.to_code(head, text)
+    if not head.get("cached"):
         channel.send(protocol.BYTECODE, {}, marshal.dumps(code))
+    return code
+
+
+def load(head: dict[str, Any], code: CodeType) -> loading.Tool:
+    """For a process that runs no other tool."""
     helpers = loading.helpers_of(head)
     if helpers:
         sys.dont_write_bytecode = True  # the folder is read-only

@@ -1,15 +1,23 @@
-"""Preparing a zygote, so that its forks find the guest's paths imported and already run."""
+"""Preparing the zygote and snapshots, so that a call finds the guest's paths already run."""
 
 import gc
+import importlib
 import json
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Set
 from typing import Any
 
 from toolcell_jail import layout, protocol
-from toolcell_jail.guest import jobs
+from toolcell_jail.guest import jobs, patching
 from toolcell_jail.guest.results import pictures
 
+# Small, and in so many tools that a snapshot for them would be a waste.
+_ALWAYS = (
+    *("__future__", "bisect", "collections", "copy", "datetime", "functools", "heapq", "itertools"),
+    *("json", "math", "operator", "re", "string", "textwrap", "typing", "unicodedata"),
+)
+_ON_FIRST_USE = {"numpy": "numpy.random", "matplotlib.pyplot": "matplotlib.backends.backend_agg"}
+_NOWHERE = f"{layout.TOOL}/nowhere"
 _ROUNDS = 10  # enough for the interpreter to specialize the code, which writes to it
 
 _PLAIN = """
@@ -33,22 +41,6 @@ def sample(item: Item, times: int = 1) -> Item:
     return Item(**item.model_dump())
 """
 _MODEL_PLAN = {"pure": True, "shapes": {"item": {"dict": ["model", "Item"]}}}
-_SMALL_MODEL = """
-from pydantic import BaseModel
-
-class Item(BaseModel):
-    name: str
-    count: int
-
-def sample(item: Item) -> str:
-    return item.name
-"""
-_SMALL_TABLE = """
-import pandas as pd
-
-def sample(rows: list[dict]) -> int:
-    return len(pd.DataFrame(rows).groupby("key"))
-"""
 _TABLE = """
 import pandas as pd
 
@@ -56,8 +48,6 @@ def sample(rows: list[dict]) -> dict:
     groups = pd.DataFrame(rows).groupby("key")
     return {"sums": groups["count"].sum().to_dict(), "means": groups.mean()}
 """
-
-_steps: list[tuple[bytes, bytes, dict[str, Any]]] = []  # of the heaviest library, small ones first
 
 
 class _BytecodeChannel:
@@ -75,49 +65,46 @@ class _BytecodeChannel:
         return None
 
 
-def warm_zygote(preloaded: Sequence[str]) -> None:
-    """Run a fixed, trusted workload over the libraries that are loaded."""
+def warm_zygote() -> None:
+    for name in _ALWAYS:
+        importlib.import_module(name)
     pictures.install(layout.WORK)
+    patching.apply({"multiprocessing.resource_tracker": _do_without_tracker})
     gc.collect()
     gc.freeze()  # as in a fork, where a job looks through the objects that it made
-    _warm_up([_PLAIN], _PLAIN_PLAN, {"text": " A ", "counts": [1, 2]})
+    _warm_up(_PLAIN, _PLAIN_PLAN, {"text": " A ", "counts": [1, 2]})
     _warm_up_runs()
-    if "pydantic" in preloaded:
+
+
+def warm_libraries(new: Set[str]) -> None:
+    """Run a fixed workload over these modules, so that a call finds their first use done."""
+    for name, companion in _ON_FIRST_USE.items():
+        if name in new:
+            importlib.import_module(companion)
+    gc.collect()
+    gc.freeze()
+    if "pydantic" in new:
         for source in (_PLAIN, _MODEL):
             _run(source.encode(), b"", {"do": "compile"})
-        item = {"name": "a", "count": 1, "price": 1.5, "tags": ["b"]}
-        _warm_up([_SMALL_MODEL, _MODEL], _MODEL_PLAN, {"item": item})
-    if "pandas" in preloaded:
+        _warm_up(_MODEL, _MODEL_PLAN, {"item": {"name": "a", "price": 1.5, "tags": ["b"]}})
+    if "pandas" in new:
         rows = [{"key": key, "count": 1, "share": 0.5} for key in "aba"]
-        _warm_up([_SMALL_TABLE, _TABLE], {}, {"rows": rows})
-        code, arguments, head = _steps[-1]
-        for _ in range(_ROUNDS):  # here only: most calls return no DataFrame, and need no copy
-            _run(code, arguments, head | {"spill": ("/nonexistent", 1 << 20)})
+        _warm_up(_TABLE, {}, {"rows": rows}, spill=(_NOWHERE, 1 << 20))
 
 
-def warm_fork(job_has_come: Callable[[], object]) -> None:
-    """Repeat the end of the warm-up, so that a waiting fork copies its pages ahead of time."""
-    for step in _steps:
-        if job_has_come():
-            return
-        _run(*step)
+def _do_without_tracker(resource_tracker: Any) -> None:
+    """That program removes the shared memory that a process leaks. In a cell, the warden does."""
+    for name in ("ensure_running", "register", "unregister"):
+        setattr(resource_tracker, name, lambda *arguments: None)
 
 
-def reseed() -> None:
-    """Give a fork random numbers of its own."""
-    for name in ("random", "numpy.random", "sympy.core.random"):
-        if name in sys.modules:
-            sys.modules[name].seed()
-
-
-def _warm_up(sources: list[str], plan: dict[str, Any], arguments: dict[str, Any]) -> None:
+def _warm_up(source: str, plan: dict[str, Any], arguments: dict[str, Any], **more: Any) -> None:
     blank: dict[str, Any] = {key: [] for key in ("helpers", "positional", "adapted", "fields")}
-    head = {"do": "call", "plan": {**blank, "context": False, "shapes": {}, **plan}}
+    head = {"do": "call", "plan": {**blank, "context": False, "shapes": {}, **plan}, **more}
     text = json.dumps(arguments).encode()
-    cached = {**head, "cached": True}
-    _steps[:] = [(_run(source.encode(), text, head), text, cached) for source in sources]
+    bytecode = _run(source.encode(), text, head)
     for _ in range(_ROUNDS):
-        warm_fork(lambda: False)
+        _run(bytecode, text, {**head, "cached": True})
 
 
 def _warm_up_runs() -> None:
@@ -129,7 +116,7 @@ def _warm_up_runs() -> None:
 
 def _run(code: bytes, arguments: bytes, head: dict[str, Any]) -> bytes:
     channel = _BytecodeChannel()
-    fixed = {"name": "sample", "warm_up": True, "folder": "/nonexistent", "max_result": 1 << 20}
+    fixed = {"name": "sample", "warm_up": True, "folder": _NOWHERE, "max_result": 1 << 20}
     jobs.run({**fixed, "code_size": len(code), **head}, code + arguments, channel)
     sys.modules.pop("tool_sample", None)
     return channel.bytecode

@@ -3,15 +3,15 @@
 import os
 import select
 import time
-from typing import Any
+from typing import Any, cast
 
 from toolcell_jail import layout, outputs, protocol
 from toolcell_jail.protocol import Channel, Head
-from toolcell_jail.warden import errors, last_line, scratch
+from toolcell_jail.warden import errors, last_line, memory, scratch
 from toolcell_jail.warden.errors import CallAborted, Violation
 from toolcell_jail.warden.forks import Fork, Forks
 from toolcell_jail.warden.given_files import GivenFiles
-from toolcell_jail.warden.memory import Memory
+from toolcell_jail.warden.memory import Allowance, Memory
 from toolcell_jail.warden.probes import Probes
 from toolcell_jail.warden.processes import Processes
 from toolcell_jail.warden.relay import Relay
@@ -24,27 +24,35 @@ MEASURE_EVERY = 0.02  # seconds
 class CellState:
     """What lasts from one call to the next."""
 
-    def __init__(
-        self, setup: dict[str, Any], forks: Forks, events: int, baseline_memory: int
-    ) -> None:
+    def __init__(self, setup: dict[str, Any], forks: Forks, events: int) -> None:
         self.from_service, self.to_service = Channel(0), Channel(1)
         self.limits: dict[str, int] = setup["limits"]
         self.probes: list[dict[str, Any]] = setup["probes"]
         self.forks = forks
         self.events = events
-        self.baseline_memory = baseline_memory
+        self.allowance = memory.above(forks.zygote, self.limits["memory_mb"])
+        groups = setup["syscalls"]["repeatable"]
+        self.repeatable = {name for group in groups for name in group["names"]}
+        self.held: set[int] = set()  # snapshots, and copies that wait for a call
+        self.broken = False
+        self.to_drop: list[int] = []  # snapshots that the service gave up during a call
+
+    def own_pids(self) -> set[int]:
+        """The processes that belong to the cell and not to a call."""
+        return self.forks.cell_pids() | self.held
 
 
 class CallMonitor:
-    """Watches one call. It is made before the job arrives, so the job does not wait for that."""
+    """Watches one call, and kills its processes. `snapshots/` has two kinds that keep one."""
 
-    def __init__(self, cell: CellState, fork: Fork) -> None:
+    def __init__(self, cell: CellState, fork: Fork, allowance: Allowance) -> None:
         self._cell = cell
         self._fork = fork
-        self._processes = Processes(fork.pid, cell.limits["processes"], cell.events)
+        self._processes = Processes(fork.pid, cell.limits["processes"], cell.events, cell.held)
         self._files = GivenFiles(cell.to_service)
-        memory = Memory(cell.limits["memory_mb"], cell.baseline_memory)
-        self._state = CallState(self._processes, self._files, memory, Probes(cell.probes))
+        self._state = CallState(
+            self._processes, self._files, Memory(allowance), Probes(cell.probes)
+        )
         self._relay = Relay(fork, cell.to_service.fd, cell.limits)
         self._poll = select.poll()
         for fd in (cell.from_service.fd, cell.events, fork.logs, fork.channel):
@@ -59,7 +67,8 @@ class CallMonitor:
         if start.get("folder") is not None:
             self._folder = {}
         self._relay.send(job)
-        self._cell.forks.request_fork(warm_fork=start["warm_fork"])
+        self._fork.start()
+        self._cell.forks.request_fork()
         try:
             self._watch(start["timeout_ms"])
         except CallAborted as error:
@@ -69,12 +78,25 @@ class CallMonitor:
         self._reply(abort, start["keep"], retire)
         if not retire:
             self._clean_up()
+        self._cell.broken |= self._processes.lost_held  # whose pid might be given to another
         return not retire
+
+    def _is_over(self) -> bool:
+        return bool(self._relay.final)
+
+    def _on_attempt(self, tid: int) -> None:
+        dispatch.apply(tid, dispatch.judge(tid, self._state), self._state)
+
+    def _on_last_attempt(self, tid: int) -> None:
+        dispatch.judge(tid, self._state)
+
+    def _report(self) -> Head:
+        return {}
 
     def _watch(self, timeout_ms: int) -> None:
         now = time.monotonic()
         deadline, next_measure = now + timeout_ms / 1000, now + MEASURE_EVERY
-        while not self._relay.final:
+        while not self._is_over():
             if now >= deadline:
                 raise errors.timed_out(timeout_ms)
             if now >= next_measure:
@@ -90,7 +112,7 @@ class CallMonitor:
         ready = dict(self._poll.poll(0 if processes.backlog else seconds * 1000))
         if self._cell.events in ready or processes.backlog:
             for tid in processes.attempts():
-                dispatch.apply(tid, dispatch.judge(tid, self._state), self._state)
+                self._on_attempt(tid)
         if self._cell.from_service.fd in ready:
             self._read_from_service()
         if fork.logs in ready and relay.read_logs() is False:
@@ -102,7 +124,7 @@ class CallMonitor:
         more = relay.read_channel() if fork.channel in ready or self._has_exited() else None
         self._channel_open &= more is not False
         relay.pass_on()
-        if processes.exit_code is not None and not (more or relay.final or relay.open_requests):
+        if processes.exit_code is not None and not (more or self._is_over() or relay.open_requests):
             raise errors.died(processes.exit_code)
 
     def _has_exited(self) -> bool:
@@ -127,6 +149,8 @@ class CallMonitor:
             self._files.receive(chunk, str(head.get("digest")))
         elif kind == protocol.RESPONSE:
             self._relay.respond(frame)
+        elif kind == protocol.DROP:
+            self._cell.to_drop += cast(list[int], protocol.unpack(frame)[0]["snapshots"])
         else:
             raise CallAborted("cancelled", "The service stopped the call.")
 
@@ -141,7 +165,7 @@ class CallMonitor:
         """An attempt that was waiting to be seen still counts."""
         try:
             for tid in self._processes.last_attempts():
-                dispatch.judge(tid, self._state)
+                self._on_last_attempt(tid)
         except CallAborted as late:
             return abort if isinstance(abort, Violation) else late
         return abort
@@ -154,13 +178,16 @@ class CallMonitor:
             threads = [abort.thread or self._fork.pid, self._fork.pid]
             abort.add_place(last_line.find(threads, self._fork.logs, self._files.placed))
             abort = self._judge_last_attempts(abort)
-        self._processes.kill()
-        # A lone process that was sent SIGKILL can do no more, so the reply need not wait for it.
-        if abort or self._state.wrote or len(self._processes.started) > 1:
-            self._processes.kill_and_wait(self._cell.forks.cell_pids())
+        self._kill(abort)
         while self._relay.read_logs():
             pass
         return abort
+
+    def _kill(self, abort: CallAborted | None) -> None:
+        self._processes.kill()
+        # A lone process that was sent SIGKILL can do no more, so the reply need not wait for it.
+        if abort or self._state.wrote or len(self._processes.started) > 1:
+            self._processes.kill_and_wait(self._cell.own_pids())
 
     def _reply(self, abort: CallAborted | None, keep: bool, retire: bool) -> None:
         relay = self._relay
@@ -181,6 +208,7 @@ class CallMonitor:
             "warnings": warnings,
             "logs_cut": relay.logs_cut,
             "retire": retire,
+            **self._report(),
         }
         frames = bytearray() if abort else relay.final
         frames += protocol.pack(protocol.END, {k: v for k, v in report.items() if v}, relay.logs)
@@ -211,8 +239,11 @@ class CallMonitor:
         return found.warnings
 
     def _clean_up(self) -> None:
-        self._processes.kill_and_wait(self._cell.forks.cell_pids())
+        self._processes.kill_and_wait(self._cell.own_pids())
         self._fork.close()
+        self._remove_files()
+
+    def _remove_files(self) -> None:
         self._files.close()
         if self._state.wrote or self._files.has_folders:
             for folder in scratch.in_use():

@@ -2,9 +2,11 @@
 
 import _socket
 import os
+import struct
 import sys
 from typing import Any
 
+from toolcell_jail.protocol import Channel
 from toolcell_jail.warden import allowed_paths, kernel, zygote
 
 
@@ -16,6 +18,9 @@ class Fork:
         self.logs = logs
         self.pid = 0
 
+    def start(self) -> None:
+        """Called once its job is on the way. A fork of the zygote is running already."""
+
     def close(self) -> None:
         os.close(self.channel)
         os.close(self.logs)
@@ -23,9 +28,10 @@ class Fork:
 
 class Forks:
     def __init__(self, setup: dict[str, Any]) -> None:
+        self.spare: Fork | None = None
         self.control, theirs = _socket.socketpair()
-        self._zygote = os.fork()
-        if not self._zygote:
+        self.zygote = os.fork()
+        if not self.zygote:
             try:
                 zygote.main(theirs.detach(), setup)
             except BaseException as error:
@@ -33,41 +39,59 @@ class Forks:
             finally:
                 os._exit(1)
         theirs.close()
-        if not self._receive_pid():
-            raise SystemExit("The zygote did not start.")
-        self.request_fork(warm_fork=False)
+        try:
+            self.modules = Channel(self.control.fileno()).receive()[1]  # those that it has loaded
+        except (EOFError, ConnectionError):
+            raise SystemExit("The zygote did not start.") from None
+        self.request_fork()
 
-    def request_fork(self, warm_fork: bool) -> None:
-        """Ask for the next fork, without waiting for it."""
-        ours, theirs = _socket.socketpair()
-        logs, log_writer = os.pipe()
-        stdin = os.open(allowed_paths.NULL, os.O_RDONLY)
-        os.fchmod(logs, 0)  # or the running call might open the next one's logs through /proc
-        os.set_blocking(logs, False)
-        ours.setblocking(False)
-        self._spare = Fork(ours.detach(), logs)
-        passed = zygote.DESCRIPTORS.pack(stdin, log_writer, theirs.fileno())
-        order = zygote.WARM_UP if warm_fork else zygote.JUST_WAIT
-        self.control.sendmsg([order], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, passed)])
-        theirs.close()
-        os.close(stdin)
-        os.close(log_writer)
+    def request_fork(self) -> None:
+        """Ask for the next fork if none waits, without waiting for it."""
+        if self.spare is None:
+            channel, logs, theirs = descriptors()
+            self.spare = Fork(channel, logs)
+            pass_descriptors(self.control.fileno(), theirs)
+            for fd in theirs:
+                os.close(fd)
 
     def cell_pids(self) -> set[int]:
-        """The processes that belong to the cell and not to a call."""
-        self._spare.pid = self._spare.pid or self._receive_pid()
-        return {1, self._zygote, self._spare.pid}
+        """The warden, the zygote and its waiting fork."""
+        assert self.spare
+        self.spare.pid = self.spare.pid or self._receive_pid()
+        return {1, self.zygote, self.spare.pid}
 
     def take(self) -> Fork:
         """The waiting fork, traced from now on. Every process of the last call must be gone."""
         if 0 in self.cell_pids():
             raise SystemExit("The zygote died.")
-        kernel.seize(self._spare.pid)
-        os.fchmod(self._spare.logs, 0o600)  # so that /dev/stdout can be opened
-        return self._spare
+        fork, self.spare = self.spare, None
+        assert fork
+        kernel.seize(fork.pid)
+        os.fchmod(fork.logs, 0o600)  # so that /dev/stdout can be opened
+        return fork
 
     def _receive_pid(self) -> int:
         try:
             return int.from_bytes(self.control.recv(zygote.PID.size), sys.byteorder)
         except ConnectionError:
             return 0
+
+
+def descriptors() -> tuple[int, int, tuple[int, int, int]]:
+    """The warden's ends of a new channel and log pipe, then a fork's stdin, logs and channel."""
+    ours, theirs = _socket.socketpair()
+    logs, log_writer = os.pipe()
+    os.fchmod(logs, 0)  # or the running call might open the next one's logs through /proc
+    os.set_blocking(logs, False)
+    ours.setblocking(False)
+    stdin = os.open(allowed_paths.NULL, os.O_RDONLY)
+    return ours.detach(), logs, (stdin, log_writer, theirs.detach())
+
+
+def pass_descriptors(over: int, fds: tuple[int, ...]) -> None:
+    sender = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM, 0, over)
+    try:
+        passed = struct.pack(f"{len(fds)}i", *fds)
+        sender.sendmsg([b"f"], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, passed)])
+    finally:
+        sender.detach()

@@ -4,13 +4,14 @@ import contextlib
 import os
 import resource
 import select
-from typing import Any
+from typing import Any, cast
 
 from toolcell_jail import layout, protocol
 from toolcell_jail.protocol import Channel
-from toolcell_jail.warden import kernel, memory, scratch
-from toolcell_jail.warden.call import CallMonitor, CellState
-from toolcell_jail.warden.forks import Fork, Forks
+from toolcell_jail.warden import kernel
+from toolcell_jail.warden.call import CellState
+from toolcell_jail.warden.forks import Forks
+from toolcell_jail.warden.snapshots.store import Broken, Store
 
 
 def main() -> None:
@@ -40,41 +41,41 @@ def _check_isolation() -> None:
             raise SystemExit("A cell must have no network, yet this one has a route.")
 
 
-def _set_up() -> tuple[CellState, Fork]:
+def _set_up() -> tuple[CellState, Store]:
     setup: dict[str, Any] = Channel(0).receive()[1]
     # Passing a descriptor fails once the user, in all cells, has more in flight than this limit.
     most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     os.umask(0o022)
     os.chdir(layout.WORK)
+    kernel.stop_merging_pages()
     forks = Forks(setup)
-    for folder in layout.SCRATCH:
-        scratch.wipe(folder)  # of the caches that the preloaded libraries wrote
-    events = kernel.child_events()
-    fork = forks.take()
-    cell = CellState(setup, forks, events, memory.resident(fork.pid))
-    cell.to_service.send(protocol.READY, {})
-    return cell, fork
+    cell = CellState(setup, forks, kernel.child_events())
+    cell.to_service.send(protocol.READY, {"modules": forks.modules})
+    return cell, Store(cell, setup["syscalls"])
 
 
-def _serve(cell: CellState, fork: Fork) -> None:
+def _serve(cell: CellState, store: Store) -> None:
+    try:
+        while store.run(_wait_for_start(cell, store), cell.from_service.receive_packed()[1]):
+            pass
+    except Broken:
+        cell.to_service.send(protocol.DECLINED, {})
+
+
+def _wait_for_start(cell: CellState, store: Store) -> dict[str, Any]:
+    service, forks = cell.from_service, cell.forks
+    assert forks.spare
+    forks.cell_pids()  # reads the zygote's last word
+    watched = [service.fd, forks.control.fileno(), forks.spare.channel]
     while True:
-        call = CallMonitor(cell, fork)
-        start = _wait_for_start(cell, fork)
-        if start is None:
-            cell.to_service.send(protocol.DECLINED, {})
-            return
-        if not call.run(start, cell.from_service.receive_packed()[1]):
-            return
-        fork = cell.forks.take()
-
-
-def _wait_for_start(cell: CellState, fork: Fork) -> dict[str, Any] | None:
-    """None if the zygote or the waiting fork dies first: only then are their sockets readable."""
-    service = cell.from_service
-    watched = [service.fd, cell.forks.control.fileno(), fork.channel]
-    while select.select(watched, [], [])[0] == [service.fd]:
+        while cell.to_drop:
+            store.drop(cell.to_drop.pop())
+        # The others are readable only if the zygote or its waiting fork has died.
+        if cell.broken or select.select(watched, [], [])[0] != [service.fd]:
+            raise Broken
         kind, head, _ = service.receive()
-        if kind == protocol.START:  # anything else was meant for a call that has ended
+        if kind == protocol.START:
             return head
-    return None
+        if kind == protocol.DROP:  # anything else was meant for a call that has ended
+            cell.to_drop += cast(list[int], head["snapshots"])

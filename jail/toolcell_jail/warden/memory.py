@@ -3,18 +3,48 @@
 RLIMIT_DATA stops one process at once. This adds them up, with what no rlimit covers.
 """
 
+import contextlib
 import resource
+from typing import NamedTuple
 
 from toolcell_jail.warden.errors import over_limit
 
 SOCKET_BUFFER = 512 << 10  # the most that a Unix socket holds under the kernel's default settings
 MAPPING_OVERHEAD = 2 * resource.getpagesize()  # the rest of its last page, and its inode
+LEAST_FOR_LIBRARIES_MB = 512
+
+
+class Allowance(NamedTuple):
+    """How much memory a job may use, above what the zygote or its libraries hold."""
+
+    limit_mb: int
+    baseline: int = 0
+    data_limit: int = 0  # for RLIMIT_DATA; 0 sets none
+
+    def for_libraries(self) -> "Allowance":
+        """A limit could not be raised again for the calls, which get theirs on top."""
+        return Allowance(max(self.limit_mb, LEAST_FOR_LIBRARIES_MB), self.baseline)
+
+    def impose(self, pid: int) -> None:
+        if self.data_limit:
+            with contextlib.suppress(PermissionError):  # it has a lower one
+                resource.prlimit(pid, resource.RLIMIT_DATA, (self.data_limit,) * 2)
+
+
+def above(pid: int, limit_mb: int) -> Allowance:
+    status = _fields(f"/proc/{pid}/status")
+    return Allowance(limit_mb, status["RssAnon"], status["VmData"] + (limit_mb << 20))
+
+
+def own(pid: int) -> int:
+    """What a process holds that no other shares."""
+    status, rollup = (_fields(f"/proc/{pid}/{name}") for name in ("status", "smaps_rollup"))
+    return rollup["Private_Dirty"] + status["VmSwap"] + status["VmPTE"]
 
 
 class Memory:
-    def __init__(self, limit_mb: int, baseline: int) -> None:
-        self._limit_mb = limit_mb
-        self._baseline = baseline
+    def __init__(self, allowance: Allowance) -> None:
+        self._limit_mb, self._baseline, _ = allowance
         self._mapped = 0
         self.has_sockets = False
 
@@ -38,10 +68,6 @@ class Memory:
             used = sum(fields.get("Pss_Anon", 0) for fields in rollups)
         if max(0, used - self._baseline) > room:
             raise over_limit("memory_mb", f"{self._limit_mb} MB of memory")
-
-
-def resident(pid: int) -> int:
-    return _fields(f"/proc/{pid}/status").get("RssAnon", 0)
 
 
 def _fields(path: str) -> dict[str, int]:

@@ -6,7 +6,7 @@ import os
 import select
 import signal
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from toolcell_jail.warden import kernel
 from toolcell_jail.warden.errors import CallAborted, over_limit
@@ -18,7 +18,8 @@ _NICE_STEP = 1.25  # by which each step of niceness divides a thread's weight
 
 
 class Processes:
-    def __init__(self, first: int, limit: int, events: int) -> None:
+    def __init__(self, first: int, limit: int, events: int, held: set[int]) -> None:
+        """`held` are the cell's snapshots and waiting copies."""
         self._first = first
         self._limit = limit
         self._events = events
@@ -26,10 +27,14 @@ class Processes:
         self.started = {first}  # including those that have ended
         self.exit_code: int | None = None  # of the first process
         self.backlog = False
+        self.disturbed = False  # whether anything happened but a stop at a watched syscall
+        self.lost_held = False
+        self._held = held
+        self.on_step: Callable[[int], None] = kernel.resume  # see `kernel.stepped`
 
     def attempts(self) -> Iterator[int]:
         """Deal with what has happened, and yield each thread that waits at a watched syscall."""
-        self._clear_events()
+        self.clear_events()
         self.backlog, until = True, time.monotonic() + _TURN_SECONDS
         while time.monotonic() < until:
             tid, status = os.waitpid(-1, os.WNOHANG | kernel.WAIT_ALL)
@@ -44,6 +49,10 @@ class Processes:
             if event == kernel.EVENT_SECCOMP:
                 yield tid
                 continue
+            self.disturbed = True
+            if os.WSTOPSIG(status) == kernel.SYSCALL_STOP:
+                self.on_step(tid)
+                continue
             if event in _STARTS:
                 with contextlib.suppress(ProcessLookupError):
                     self._note_start(kernel.new_thread(tid))
@@ -57,6 +66,13 @@ class Processes:
                 self._ended(tid, status)
             elif status >> 16 == kernel.EVENT_SECCOMP:
                 yield tid
+            else:
+                self.disturbed = True
+
+    def is_alone(self, cell_pids: set[int]) -> bool:
+        """Whether the first process has no other thread, and the call no other process."""
+        threads = os.listdir(f"/proc/{self._first}/task")
+        return threads == [str(self._first)] and _listed() - cell_pids == {self._first}
 
     def count_zombies(self) -> None:
         """A process that has ended keeps its id until its parent waits for it."""
@@ -82,14 +98,14 @@ class Processes:
         """Wait until only `cell_pids` are left, killing any process that was still starting."""
         if self.living == self.started == {self._first}:  # the usual case, which needs no polling
             self.kill()
-            os.waitpid(-1, kernel.WAIT_ALL)  # any: a thread that is starting would end first
+            self._ended(*os.waitpid(-1, kernel.WAIT_ALL))  # any: a new thread would end first
         while left := _listed() - cell_pids:
             _kill(left)
             select.select([self._events], [], [], 0.01)
-            self._clear_events()
+            self.clear_events()
             with contextlib.suppress(ChildProcessError):
-                while os.waitpid(-1, os.WNOHANG | kernel.WAIT_ALL)[0]:
-                    pass
+                while (report := os.waitpid(-1, os.WNOHANG | kernel.WAIT_ALL))[0]:
+                    self._ended(*report)
         self.living.clear()
 
     def _note_start(self, tid: int) -> None:
@@ -106,11 +122,15 @@ class Processes:
         return over_limit("processes", f"{self._limit} processes and threads")
 
     def _ended(self, tid: int, status: int) -> None:
+        if os.WIFSTOPPED(status):
+            return
+        self.disturbed = True
+        self.lost_held |= tid in self._held
         self.living.discard(tid)
         if tid == self._first and self.exit_code is None:
             self.exit_code = os.waitstatus_to_exitcode(status)
 
-    def _clear_events(self) -> None:
+    def clear_events(self) -> None:
         try:  # noqa: SIM105 (this is on every watched syscall's path)
             os.read(self._events, 128)
         except BlockingIOError:

@@ -25,6 +25,10 @@ class Quotas:
     def __init__(self) -> None:
         self._spent: dict[Quota, int] = {}
 
+    @property
+    def holds_timers(self) -> bool:
+        return SIGNALS in self._spent
+
     def spend(self, quota: Quota, count: int = 1) -> None:
         self._spent[quota] = self._spent.get(quota, 0) + count
         if self._spent[quota] > quota.most:

@@ -1,6 +1,7 @@
 """The guest's channel and logs, as the warden passes them on. It parses no more than a prefix."""
 
 import os
+import select
 import time
 from collections import deque
 
@@ -70,6 +71,13 @@ class Relay:
             self.logs += data[:room]
             self.logs_cut |= len(data) > room
         return None if data is None else bool(data)
+
+    def is_drained(self) -> bool:
+        """Whether nothing is left over. For a guest that is stopped, after its last frame."""
+        in_hand = self._inbox or self.outbox
+        return (
+            not in_hand and not select.select([self._fork.channel, self._fork.logs], [], [], 0)[0]
+        )
 
     def pass_on(self) -> None:
         """Pass on whole frames, up to one that ends the job or must wait for a response."""

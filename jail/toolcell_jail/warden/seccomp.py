@@ -9,6 +9,7 @@ from typing import Any
 _ALLOW, _TRACE, _ERRNO = 0x7FFF0000, 0x7FF00000, 0x00050000
 _FOREIGN_ABI_ACTION, _ALL_THREADS, _OPTIMIZE, _BINARY_TREE = 2, 4, 8, 2
 _MASKED_EQUAL = 7
+ONLY_SPOILS = 1  # the second filter's word for a syscall that the first allows
 
 _library = ctypes.CDLL("libseccomp.so.2")
 _library.seccomp_init.restype = ctypes.c_void_p
@@ -37,19 +38,17 @@ def syscall_name(number: int) -> str:
     return name.decode()
 
 
+@functools.cache
+def syscall_number(name: str) -> int:
+    """Negative where this architecture has no such syscall."""
+    return int(_library.seccomp_syscall_resolve_name(name.encode()))
+
+
 def install(policy: dict[str, Any]) -> None:
     """Put this process, and all that it forks, under the filter for good."""
-    context = ctypes.c_void_p(_library.seccomp_init(_TRACE))
-    _check(_library.seccomp_attr_set(context, _FOREIGN_ABI_ACTION, _TRACE))
+    context = _begin(_TRACE)
     _check(_library.seccomp_attr_set(context, _ALL_THREADS, 1))
-    _library.seccomp_attr_set(context, _OPTIMIZE, _BINARY_TREE)  # only faster, and not before 2.5
-    for group in policy["allowed"]:
-        for name in group["names"]:
-            _add(context, _ALLOW, name)
-    for rule in policy["allowed_if"]:
-        for value in rule["values"]:
-            test = _Comparison(rule["argument"], _MASKED_EQUAL, rule.get("mask", -1), value)
-            _add(context, _ALLOW, rule["name"], test)
+    _add_allowed(context, _ALLOW, policy, but=())
     for group in policy["refused"]:
         for name in group["names"]:
             _add(context, _ERRNO | getattr(errno, group["errno"]), name)
@@ -57,9 +56,49 @@ def install(policy: dict[str, Any]) -> None:
     _library.seccomp_release(context)
 
 
+def second_filter(policy: dict[str, Any]) -> bytes:
+    """For a copy that may be rewound: it stops what the first allows, unless that is stateless.
+
+    The kernel takes the stricter verdict of the two, so this one can let nothing more through.
+    """
+    stateless, ignored = (
+        [name for group in policy[kind] for name in group["names"]]
+        for kind in ("stateless", "ignored")
+    )
+    context = _begin(_ALLOW)
+    _add_allowed(context, _TRACE | ONLY_SPOILS, policy, but=(*stateless, *ignored))
+    for name in ignored:
+        _add(context, _ERRNO, name)  # with an errno of 0
+    reader, writer = os.pipe()
+    with open(reader, "rb") as program:
+        with open(writer, "wb"):
+            _check(_library.seccomp_export_bpf(context, writer))
+        _library.seccomp_release(context)
+        return program.read()
+
+
+def _begin(default: int) -> ctypes.c_void_p:
+    context = ctypes.c_void_p(_library.seccomp_init(default))
+    _check(_library.seccomp_attr_set(context, _FOREIGN_ABI_ACTION, _TRACE))
+    _library.seccomp_attr_set(context, _OPTIMIZE, _BINARY_TREE)  # only faster, and not before 2.5
+    return context
+
+
+def _add_allowed(
+    context: ctypes.c_void_p, action: int, policy: dict[str, Any], but: tuple[str, ...]
+) -> None:
+    for group in policy["allowed"]:
+        for name in group["names"]:
+            if name not in but:
+                _add(context, action, name)
+    for rule in policy["allowed_if"]:
+        for value in rule["values"]:
+            test = _Comparison(rule["argument"], _MASKED_EQUAL, rule.get("mask", -1), value)
+            _add(context, action, rule["name"], test)
+
+
 def _add(context: ctypes.c_void_p, action: int, name: str, *comparisons: _Comparison) -> None:
-    number = _library.seccomp_syscall_resolve_name(name.encode())
-    if number >= 0:  # otherwise this architecture has no such syscall
+    if (number := syscall_number(name)) >= 0:
         array = (_Comparison * len(comparisons))(*comparisons)
         _check(_library.seccomp_rule_add_array(context, action, number, len(array), array))
 

@@ -7,25 +7,22 @@ import _signal  # type: ignore[import-not-found]  # `signal` without the cost of
 import _socket
 import contextlib
 import gc
-import importlib
 import io
 import os
 import resource
-import select
 import signal
 import site
 import struct
 import sys
 from typing import Any, NoReturn
 
-from toolcell_jail import guest, layout, renaming, start_method
-from toolcell_jail.guest import library_defaults
+from toolcell_jail import guest, layout, protocol, renaming, start_method
+from toolcell_jail.guest import library_defaults, preparing
 from toolcell_jail.protocol import Channel
-from toolcell_jail.warden import allowed_paths, heap, kernel, last_line, seccomp
+from toolcell_jail.warden import allowed_paths, heap, kernel, last_line, marks, seccomp
 
 PID = struct.Struct("i")
 DESCRIPTORS = struct.Struct("3i")  # stdin, the log pipe, the channel
-WARM_UP, JUST_WAIT = b"u", b"w"
 CHANNEL_FD = 3
 MAX_DESCRIPTORS = 1024
 
@@ -37,18 +34,17 @@ def main(control_fd: int, setup: dict[str, Any]) -> NoReturn:
     kernel.set_traceable(True)
     with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "w") as score:
         score.write("1000")  # short of memory, the kernel should end a tool and not the service
-    with open("/proc/self/statm", "rb", buffering=0) as memory:
-        allowed_paths.enforce()
-        if setup["hidden_modules"]:
-            _hide(setup["hidden_modules"])
-        _warm_up(setup["preload"])
-        data_pages = int(memory.read().split()[5])
-    _limit(setup["limits"], data_pages * resource.getpagesize())
+    allowed_paths.enforce()
+    if setup["hidden_modules"]:
+        _hide(setup["hidden_modules"])
+    _warm_up()
+    _limit(setup["limits"])
     _close_descriptors()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # the warden collects exit statuses
     control = _socket.socket(fileno=CHANNEL_FD)
     seccomp.install(setup["syscalls"])
-    heap.prepare_for_forks()
+    gc.freeze()  # or a fork's first collection would write to every object
+    heap.prepare_for_forks(with_room=False)
     _serve(control)
 
 
@@ -64,7 +60,7 @@ def _hide(modules: list[str]) -> None:
     sys.meta_path[sys.meta_path.index(PathFinder)] = Finder
 
 
-def _warm_up(preload: list[str]) -> None:
+def _warm_up() -> None:
     if os.path.isdir(layout.LIBRARIES):
         sys.path += [f"{layout.LIBRARIES}/{name}" for name in sorted(os.listdir(layout.LIBRARIES))]
     else:
@@ -80,24 +76,17 @@ def _warm_up(preload: list[str]) -> None:
     last_line.prepare()
     renaming.allow_across_mounts()
     library_defaults.install()
-    loaded = []
-    for name in preload:
-        # A tool that needs a missing or broken library gets the error from its own import.
-        with contextlib.suppress(Exception):
-            importlib.import_module(name)
-            loaded.append(name)
-    guest.warm_zygote(loaded)
-    if sys.version_info >= (3, 14) or "multiprocessing" in sys.modules:
+    guest.warm_zygote()
+    if sys.version_info >= (3, 14):
         start_method.default_to_fork()
     sys.stdout.flush()
     gc.collect()
 
 
-def _limit(limits: dict[str, int], data_in_use: int) -> None:
+def _limit(limits: dict[str, int]) -> None:
     # Well below the warden's, which must pass descriptors whatever a tool has in flight.
     descriptors = min(MAX_DESCRIPTORS, resource.getrlimit(resource.RLIMIT_NOFILE)[1] // 3)
     for which, most in (
-        (resource.RLIMIT_DATA, data_in_use + (limits["memory_mb"] << 20)),
         (resource.RLIMIT_FSIZE, limits["scratch_mb"] + 1 << 20),
         (resource.RLIMIT_NOFILE, descriptors),
         (resource.RLIMIT_STACK, 8 << 20),
@@ -120,18 +109,18 @@ def _close_descriptors() -> None:
 def _serve(control: _socket.socket) -> NoReturn:
     room = _socket.CMSG_LEN(DESCRIPTORS.size)
     channel = Channel(CHANNEL_FD)
-    control.send(PID.pack(os.getpid()))
+    channel.send(protocol.READY, dict(preparing.loaded_modules(without=set())))
     while True:
-        order, [(_, _, passed)], _, _ = control.recvmsg(1, room)
+        _, [(_, _, passed)], _, _ = control.recvmsg(1, room)
         stdin, logs, frames = DESCRIPTORS.unpack(passed)
         pid = os.fork()
         if not pid:
-            _run_call(stdin, logs, frames, channel, order == WARM_UP)
+            _run_call(stdin, logs, frames, channel)
         control.send(PID.pack(pid))
         os.closerange(CHANNEL_FD + 1, MAX_DESCRIPTORS)
 
 
-def _run_call(stdin: int, logs: int, frames: int, channel: Channel, warm_fork: bool) -> NoReturn:
+def _run_call(stdin: int, logs: int, frames: int, channel: Channel) -> NoReturn:
     status = 1
     try:
         os.dup2(stdin, 0)
@@ -141,13 +130,30 @@ def _run_call(stdin: int, logs: int, frames: int, channel: Channel, warm_fork: b
         os.closerange(CHANNEL_FD + 1, MAX_DESCRIPTORS)
         os.setpgid(0, 0)
         _signal.signal(_signal.SIGCHLD, _signal.SIG_DFL)
-        if warm_fork:  # copies the pages that the call will write, before anyone waits for them
-            guest.warm_fork(lambda: select.select([CHANNEL_FD], [], [], 0)[0])
-        guest.reseed()
-        _, head, body = channel.receive()
-        guest.run(head, body, channel)
+        _do_job(channel)
         status = 0
     except BaseException as error:
         print(f"{type(error).__name__}: {error}", file=sys.stderr)
     finally:
         os._exit(status)
+
+
+def _do_job(channel: Channel) -> None:
+    _, head, body = channel.receive()
+    may_be_rewound = False
+    while "snapshot" in head:
+        may_be_rewound = head["snapshot"] != "libraries"
+        if not preparing.prepare(head, body, channel, marks.watched):
+            return
+        heap.prepare_for_forks(with_room=may_be_rewound)
+        marks.make(marks.READY)
+        os.fork()  # The warden holds this process here for good. Only its copies go on.
+        preparing.reseed()
+        _, head, body = channel.receive()
+    guest.run(head, body, channel)
+    if may_be_rewound:
+        marks.make(marks.DONE)
+
+
+# Python takes its stack of frames from the kernel in pieces of 16 KB, unless a frame needs more.
+_do_job.__code__ = _do_job.__code__.replace(co_stacksize=17_000)

@@ -28,8 +28,9 @@ MAX_TRACE: Final = 32 * KB
 MAX_DETAILS: Final = 32 * KB
 MAX_WARNINGS: Final = 50
 
-# Compiled tools by `Program.key`. They are only passed back to cells, and never loaded out here.
-BytecodeCache = MutableMapping[str, bytes]
+# Compiled tools. They are only passed back to cells, and never loaded out here. The key has the
+# requirements too, since those may have run before the compiler did.
+BytecodeCache = MutableMapping[tuple[str, tuple[str, ...]], bytes]
 HeadT = TypeVar("HeadT", bound=msgspec.Struct)
 
 
@@ -75,16 +76,27 @@ class Exchange:
         self._job = job
         self._limits = policy.limits
         self._cache = cache
+        self._key = job.program.key, job.program.requirements
         self._bytecode_due = False
         self.outcome: Outcome | None = None
 
-    def job_frame(self, folder: str, inputs: Mapping[str, str], spill: str) -> bytes:
-        """All are paths as the guest sees them. It writes the files of datasets in `spill`."""
+    def job_frame(
+        self,
+        folder: str,
+        inputs: Mapping[str, str],
+        spill: str,
+        more: Mapping[str, Any] | None = None,
+        has_tool: bool = False,
+    ) -> bytes:
+        """The paths are as the guest sees them. It writes the files of datasets in `spill`.
+
+        `more` is added to the head. A guest that `has_tool` is sent no code.
+        """
         job, program = self._job, self._job.program
         # A compile always starts from source, so that it gives the same warnings every time.
-        bytecode = self._cache.get(program.key) if job.do == "call" else None
-        self._bytecode_due = bytecode is None
-        code = bytecode or program.source
+        bytecode = self._cache.get(self._key) if job.do == "call" and not has_tool else None
+        self._bytecode_due = bytecode is None and not has_tool
+        code = b"" if has_tool else bytecode or program.source
         max_result = self._limits.result_mb * MB
         head = jsontext.dumps(
             {
@@ -101,6 +113,7 @@ class Exchange:
                 "max_memory": self._limits.memory_mb * MB,
                 "spill": (spill, min(job.max_json, max_result)) if job.max_json else None,
                 "datasets": job.datasets,
+                **(more or {}),
             }
         )
         prefix = protocol.PREFIX.pack(protocol.JOB, len(head), len(code) + len(job.arguments))
@@ -119,7 +132,7 @@ class Exchange:
             self.outcome = self._failure(_checked(head, _Failure))
         elif kind == protocol.BYTECODE and bytecode_due and body:
             with suppress(ValueError):  # larger than the whole cache
-                self._cache[self._job.program.key] = body
+                self._cache[self._key] = body
         elif kind == protocol.PROGRESS:
             progress = _checked(head, _Progress)
             self._job.hooks.progress(progress.message[:MAX_TEXT], progress.percent)

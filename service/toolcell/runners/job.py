@@ -36,7 +36,7 @@ class Program:
     key: str  # differs whenever the name, the source or any file differs; safe as a cache key
     source: bytes  # NAME.py
     files: tuple[JobFile, ...] = ()  # helpers and data, beside NAME.py
-    imports: tuple[str, ...] = ()  # top-level modules that its files name; they pick the preloads
+    imports: tuple[str, ...] = ()  # top-level modules that its files name
     requirements: tuple[str, ...] = ()  # exact pins; none means the launcher's own environment
     plan: Any = None  # what the compile noted for the guest; opaque out here
 

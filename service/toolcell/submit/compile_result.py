@@ -24,7 +24,7 @@ class Signature(msgspec.Struct, forbid_unknown_fields=True):
     output_schema: dict[str, Any]
     static_params: _Lines
     path_params: _Lines
-    needs: _Lines  # modules that the plan wants preloaded
+    needs: _Lines  # modules that the plan will import
     warnings: _Lines
     plan: Any  # opaque out here; only the guest reads it
 

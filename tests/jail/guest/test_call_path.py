@@ -5,7 +5,7 @@ PROGRAM = """
 import sys
 from toolcell_jail import guest
 
-guest.warm_zygote([])
+guest.warm_zygote()
 print(*sorted({"asyncio", "inspect", "pydantic", "traceback"} & sys.modules.keys()))
 """
 

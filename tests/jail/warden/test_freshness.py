@@ -11,8 +11,9 @@ LOOK = """
         "modes": [os.stat(folder).st_mode for folder in folders],
         "old": [os.stat(folder).st_mtime < 1e6 for folder in folders],
         "attributes": [os.listxattr(folder) for folder in folders],
-        "processes": [p for p in range(os.getpid() - 40, os.getpid()) if p > 20 and
-                      os.path.exists(f"/proc/{p}") and p != os.getppid()],
+        # Snapshots have no stdin. A waiting fork or copy has logs that nobody may open.
+        "processes": [p for p in range(3, os.getpid() + 200) if p != os.getpid() and
+                      os.access(f"/proc/{p}/fd/1", os.W_OK)],
         "state": [hasattr(sys, "left"), sorted(os.environ), os.getcwd(), os.umask(0)],
         "limits": [resource.getrlimit(resource.RLIMIT_NOFILE), os.nice(0)],
         "cores": len(os.sched_getaffinity(0)),

@@ -189,10 +189,10 @@ def test_every_standard_module_imports_without_a_violation(jail):
 
 
 @pytest.mark.parametrize("name", LIBRARIES)
-@pytest.mark.parametrize("preloaded", [True, False])
-def test_popular_libraries_work(library_jail, name, preloaded):
+@pytest.mark.parametrize("ahead", [True, False])
+def test_popular_libraries_work(library_jail, name, ahead):
     body, expected = LIBRARIES[name]
-    assert library_jail.value(body, imports=[name] if preloaded else []) == expected
+    assert library_jail.value(body, imports=[name] if ahead else []) == expected
 
 
 @pytest.mark.parametrize("imports", [["matplotlib"], []])
@@ -225,7 +225,7 @@ def test_matplotlib_finds_the_host_s_fonts(library_jail):
 
 
 @pytest.mark.parametrize("library", ["asyncio", "multiprocessing", "matplotlib"])
-def test_no_preloaded_library_has_fixed_the_start_method(library_jail, library):
+def test_no_library_in_a_snapshot_has_fixed_the_start_method(library_jail, library):
     body = "import multiprocessing as mp; return mp.get_start_method(True), mp.get_start_method()"
     assert library_jail.value(body, imports=[library]) == [None, "fork"]
 
@@ -235,7 +235,7 @@ def test_numpy_draws_differ_on_each_call(library_jail):
     assert len({library_jail.value(draw, imports=["numpy"]) for _ in range(3)}) == 3
 
 
-def test_a_zygote_shares_no_writable_memory_with_its_forks(library_jail):
+def test_a_snapshot_shares_no_writable_memory_with_its_copies(library_jail):
     library_jail.value("return 1", imports=["matplotlib"])
     in_cells = [each for each in own_processes() if "toolcell_jail.warden" in each.read("cmdline")]
     mappings = [line for each in in_cells for line in each.read("maps").splitlines()]
@@ -243,10 +243,10 @@ def test_a_zygote_shares_no_writable_memory_with_its_forks(library_jail):
     assert [line for line in mappings if line.split()[1] == "rw-s"] == []
 
 
-def test_a_tool_picks_preloads_but_never_names_one(library_jail):
+def test_a_tool_finds_only_its_own_imports_done(library_jail):
     loaded = "return [name in sys.modules for name in ('pandas', 'requests', 'yaml', 'matplotlib')]"
-    imports = ["pandas", "requests", "yaml"]
-    assert library_jail.value(loaded, imports=imports) == [True, True, False, False]
+    assert library_jail.value(loaded, imports=["pandas", "yaml"]) == [True, False, True, False]
+    assert library_jail.value(loaded, imports=["yaml"]) == [False, False, True, False]
 
 
 def test_a_plain_tool_does_not_pay_for_pydantic(jail):

@@ -107,7 +107,7 @@ HOARDS = {
 def test_a_call_cannot_hoard_what_the_kernel_counts_by_user(jail, hoard):
     with holding(jail, HOARDS[hoard]) as running:
         assert jail.value(f"return {TIMER}") == 0
-        assert running.result(5).error.details == {"limit": "kernel_objects"}
+        assert running.result(5).error.details["limit"] == "kernel_objects"
 
 
 def test_a_socket_holds_no_more_than_it_is_charged(jail):

@@ -30,7 +30,7 @@ ROLES = ["bubblewrap", "warden", "zygote", "fork"]
 def lone_cell(tmp_path):
     """A jail of one cell, and a function that gives that cell's processes by role."""
     before = own_processes()
-    with opened("bubblewrap", tmp_path, pool={"cells": 1}) as jail:
+    with opened("bubblewrap", tmp_path, pool={"cells": 1, "snapshots_mb": 0}) as jail:
         jail.value("return 1")
         eventually(lambda: len(own_processes(but=before)) == len(ROLES))
         yield jail, dict(zip(ROLES, own_processes(but=before), strict=True))

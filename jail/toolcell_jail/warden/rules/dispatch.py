@@ -2,7 +2,7 @@
 
 import errno
 
-from toolcell_jail.warden import kernel
+from toolcell_jail.warden import kernel, seccomp
 from toolcell_jail.warden.errors import CallAborted, forbidden_syscall
 from toolcell_jail.warden.rules import files, network, processes
 from toolcell_jail.warden.rules.base import CallState, Fetch, Verdict
@@ -14,6 +14,8 @@ RULES = files.RULES | network.RULES | processes.RULES
 def judge(tid: int, call: CallState) -> Verdict:
     try:
         attempt = StoppedSyscall(tid)
+        if kernel.filter_data() == seccomp.ONLY_SPOILS:
+            return None
         if not attempt.name:  # newer than the policy, so its caller is ready for an older kernel
             call.probes.note(f"syscall {attempt.number}")
             return -errno.ENOSYS

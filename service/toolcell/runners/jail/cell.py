@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import AsyncIterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Final, Self
 
@@ -13,10 +14,11 @@ from toolcell.runners.exchange import BytecodeCache, Exchange, garbled, max_body
 from toolcell.runners.frames import BadFrame, FrameStream
 from toolcell.runners.jail.launchers.base import Launched, Launcher
 from toolcell.runners.jail.requests import OpenRequests
+from toolcell.runners.jail.snapshots import Shelf, Snapshots
 from toolcell.runners.job import FolderUse, Job, JobFile, Outcome
 from toolcell_jail import layout, protocol
 
-START_SECONDS: Final = 120  # a zygote may have to compile its libraries on a busy machine
+START_SECONDS: Final = 120  # for a busy machine
 GRACE_SECONDS: Final = 10  # how long past a job's time limit its warden may stay silent
 STOP: Final = protocol.pack(protocol.STOP, {})
 
@@ -31,17 +33,39 @@ class NeverStarted(Exception):
     """The cell was dead before the job reached it, so another cell may take the job."""
 
 
+@dataclass(slots=True)
+class Process:
+    """The process that a job asks for, and what becomes of it."""
+
+    copy_of: int = 0  # a snapshot's number; 0 is the zygote
+    owner: str = ""  # if it has one, the process may be rewound, for the same owner's next call
+    has_tool: bool = False
+    keep_as: int = 0  # the number under which to keep it as a snapshot
+    head: dict[str, Any] | None = None  # what to tell the guest of that
+    size: int = 0  # set if it was kept
+
+
 class Cell:
-    def __init__(self, launched: Launched, stream: FrameStream, policy: Policy) -> None:
+    shelf: Shelf
+
+    def __init__(
+        self, launched: Launched, stream: FrameStream, policy: Policy, snapshots: Snapshots
+    ) -> None:
         self._launched = launched
         self._stream = stream
         self._policy = policy
+        self._snapshots = snapshots
         self._sound = True
         self._destroyed: asyncio.Future[str] | None = None
 
     @classmethod
     async def start(
-        cls, launcher: Launcher, environment: Path | None, setup: bytes, policy: Policy
+        cls,
+        launcher: Launcher,
+        environment: Path | None,
+        setup: bytes,
+        policy: Policy,
+        snapshots: Snapshots,
     ) -> Self:
         launching = asyncio.ensure_future(asyncio.to_thread(launcher.launch, environment))
         try:
@@ -52,11 +76,11 @@ class Cell:
         except asyncio.CancelledError:  # the pool is closing, and waits until the cell is gone
             await asyncio.to_thread((await launching).destroy)
             raise
-        cell = cls(launched, stream, policy)
+        cell = cls(launched, stream, policy, snapshots)
         try:
             stream.write(setup)
             async with asyncio.timeout(START_SECONDS):
-                await stream.receive()
+                cell.shelf = Shelf((await stream.receive())[1]["modules"], cell._drop)
         except (EOFError, OSError, BadFrame) as error:
             raise StartFailed((await cell._destroy()).strip() or repr(error)) from error
         except asyncio.CancelledError:
@@ -69,14 +93,15 @@ class Cell:
         return self._sound and self._stream.is_open
 
     async def close(self) -> None:
+        self._snapshots.forget(self.shelf)
         if complaint := await self._destroy():
             log.warning("A cell ended with: %s", complaint.strip()[-2000:])
 
-    async def run(self, job: Job, cache: BytecodeCache, warm_fork: bool) -> Outcome:
+    async def run(self, job: Job, cache: BytecodeCache, process: Process) -> Outcome:
         self._sound = False  # until the warden says how the job ended
-        run = _JobRun(job, self._stream, Exchange(job, self._policy, cache))
+        run = _JobRun(job, self._stream, Exchange(job, self._policy, cache), process)
         try:
-            outcome = await run.follow(warm_fork)
+            outcome = await run.follow()
         except (EOFError, ConnectionError, BadFrame, TimeoutError) as error:
             # A peer that closes with bytes unread resets the stream: it never had the whole job.
             # Were that wrong, a job that has sent no frame has still had no effect outside.
@@ -87,6 +112,9 @@ class Cell:
             await run.requests.close()
         self._sound = not run.retires_cell
         return outcome
+
+    def _drop(self, snapshot: int) -> None:
+        self._stream.write(protocol.pack(protocol.DROP, {"snapshots": [snapshot]}))
 
     def _destroy(self) -> asyncio.Future[str]:
         if self._destroyed is None:
@@ -107,7 +135,8 @@ def _lost(job: Job, error: Exception) -> ToolcellError:
 class _JobRun:
     """One job's frames to and from a cell."""
 
-    def __init__(self, job: Job, stream: FrameStream, exchange: Exchange) -> None:
+    def __init__(self, job: Job, stream: FrameStream, exchange: Exchange, process: Process) -> None:
+        self._process = process
         self._job = job
         self._stream = stream
         self._exchange = exchange
@@ -125,10 +154,13 @@ class _JobRun:
         self.heard = False
         self.retires_cell = False
 
-    async def follow(self, warm_fork: bool) -> Outcome:
+    async def follow(self) -> Outcome:
+        process = self._process
         self._stream.write(
-            self._start_frame(warm_fork)
-            + self._exchange.job_frame(layout.TOOL, self._inputs, layout.SPILL)
+            self._start_frame()
+            + self._exchange.job_frame(
+                layout.TOOL, self._inputs, layout.SPILL, process.head, process.has_tool
+            )
         )
         with self._stream.time_limit.until(self._deadline + GRACE_SECONDS):
             while True:
@@ -136,6 +168,7 @@ class _JobRun:
                 self.heard = True
                 if kind == protocol.END:
                     self.retires_cell = head.get("retire", False)
+                    process.size = head.get("snapshot", 0)
                     return self._outcome(head, body)
                 if kind == protocol.DECLINED:
                     raise NeverStarted
@@ -146,19 +179,21 @@ class _JobRun:
                 except (ToolcellError, BadFrame) as error:
                     self._stop(error)
 
-    def _start_frame(self, warm_fork: bool) -> bytes:
-        job, program = self._job, self._job.program
+    def _start_frame(self) -> bytes:
+        job, program, process = self._job, self._job.program, self._process
         sizes = {path: file.size for path, file in self._files.items()}
         sizes[f"{layout.TOOL}/{program.name}.py"] = len(program.source)
-        head = jsontext.dumps(
-            {
-                "timeout_ms": job.timeout_ms,
-                "files": sizes,
-                "keep": job.do == "call",
-                "warm_fork": warm_fork,
-                "folder": job.folder and [file.written_at for file in job.folder],
-            }
-        )
+        start: dict[str, Any] = {
+            "timeout_ms": job.timeout_ms,
+            "files": sizes,
+            "keep": job.do == "call" and not process.keep_as,
+            "folder": job.folder and [file.written_at for file in job.folder],
+            "from": process.copy_of,
+            "owner": process.owner,
+        }
+        if process.head:
+            start.update(keep_as=process.keep_as, libraries="modules" in process.head)
+        head = jsontext.dumps(start)
         return protocol.PREFIX.pack(protocol.START, len(head), 0) + head
 
     async def _handle(self, kind: int, head: dict[str, Any], body: bytes) -> None:

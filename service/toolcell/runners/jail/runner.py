@@ -1,31 +1,31 @@
 """The jail as a runner: a pool of cells, and the way to open one that is proven to work."""
 
 import asyncio
-import functools
 import logging
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, Final, NamedTuple
+from typing import Final, NamedTuple
 
 import msgspec
-from cachetools import LRUCache
 
 from toolcell.enums import LauncherChoice
 from toolcell.errors import SetupError, ToolcellError
-from toolcell.policy import MB, Policy, read_toml, shipped
+from toolcell.policy import Policy, read_toml, shipped
 from toolcell.runners.environments.builder import Environments
 from toolcell.runners.environments.disk_cache import Lease
 from toolcell.runners.environments.target import Platform
-from toolcell.runners.exchange import BytecodeCache, max_body
+from toolcell.runners.exchange import max_body
 from toolcell.runners.jail.cell import Cell, NeverStarted, StartFailed
 from toolcell.runners.jail.launchers.base import Launcher
 from toolcell.runners.jail.launchers.bubblewrap import BubblewrapLauncher
+from toolcell.runners.jail.preparer import Preparer, version_key
 from toolcell.runners.jail.selftest import self_test
 from toolcell.runners.job import Job, Outcome, Traits
-from toolcell.runners.pool import CORES, Pool, Stats
+from toolcell.runners.pool import Pool, Stats
 from toolcell_jail import protocol
 
 MAX_DEAD_CELLS: Final = 64  # that one job may be offered; each is closed as it is found
+PLAINLY_AFTER: Final = 3
 
 log = logging.getLogger(__name__)
 
@@ -33,28 +33,8 @@ log = logging.getLogger(__name__)
 class CellKey(NamedTuple):
     """What makes cells interchangeable."""
 
-    preload: tuple[str, ...]
     environment: Lease | None  # the pool keeps a cell's key, so this lasts as long as the cell
     hidden_modules: tuple[str, ...]
-
-
-@functools.lru_cache(maxsize=4096)
-def preloads_for(imports: tuple[str, ...]) -> tuple[str, ...]:
-    """The modules that a zygote loads for a tool, always in the order of the policy's lists."""
-    policy = _preload_policy()
-    lists, chosen = policy["lists"], set()
-    for name, entry in reversed(lists.items()):  # a list extends only an earlier one
-        if name in chosen or not set(imports).isdisjoint(entry["when"]):
-            chosen |= {name, entry.get("extends")}
-    return (
-        *policy["always"],
-        *(m for name in lists if name in chosen for m in lists[name]["modules"]),
-    )
-
-
-@functools.cache
-def _preload_policy() -> dict[str, Any]:
-    return read_toml(shipped("policies/preloads.toml"))
 
 
 class JailRunner:
@@ -72,26 +52,27 @@ class JailRunner:
             "syscalls": read_toml(shipped("policies/syscalls.toml")),
             "probes": read_toml(shipped("policies/probes.toml"))["probe"],
         }
-        self._bytecode: BytecodeCache = LRUCache(64 * MB, len)
+        self.preparer = Preparer(policy)
         self._pool: Pool[CellKey, Cell] = Pool(self._start, policy.pool.cells, policy.pool)
 
     async def run(self, job: Job) -> Outcome:
-        imports = job.program.imports + (("pydantic",) if job.do == "compile" else ())
         pins = job.program.requirements
         # Before the queue, so that a build holds no place in it.
         environment = await self.environments.use(pins, job.caller) if pins else None
-        key = CellKey(preloads_for(imports), environment, job.hidden_modules)
-        for _ in range(MAX_DEAD_CELLS):
+        key = CellKey(environment, job.hidden_modules)
+        for attempt in range(MAX_DEAD_CELLS):
             cell = await self._pool.acquire(key, job.caller, job.loans, job.program.key)
-            # A waiting fork warms up only where that pays: with a library, and on a free core.
-            warm_fork = key.preload != preloads_for(()) and 2 * self._pool.stats().busy <= CORES
             try:
-                return await cell.run(job, self._bytecode, warm_fork)
+                # In case it is a snapshot of the job's own that keeps breaking them.
+                return await self.preparer.run(cell, job, plainly=attempt >= PLAINLY_AFTER)
             except NeverStarted:
                 continue
             finally:
                 self._pool.release(cell)
         raise ToolcellError("jail_unavailable", "Cells keep dying before they can run a call.")
+
+    def drop_snapshots(self, workspace: str, program_key: str) -> None:
+        self.preparer.drop_version(version_key(workspace, program_key))
 
     def stats(self) -> Stats:
         return self._pool.stats()
@@ -117,11 +98,13 @@ class JailRunner:
             raise ToolcellError("jail_unavailable", message) from error
 
     async def _start(self, key: CellKey) -> Cell:
-        modules = {"preload": key.preload, "hidden_modules": key.hidden_modules}
+        modules = {"hidden_modules": key.hidden_modules}
         setup = protocol.pack(protocol.SETUP, self._setup | modules)
         folder = key.environment.path if key.environment else None
         try:
-            return await Cell.start(self.launcher, folder, setup, self._policy)
+            return await Cell.start(
+                self.launcher, folder, setup, self._policy, self.preparer.snapshots
+            )
         except (StartFailed, SetupError, OSError) as error:
             log.error("A cell did not start: %s", error)
             message = "A cell could not be started. The service's log says why."

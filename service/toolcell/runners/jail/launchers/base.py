@@ -34,7 +34,9 @@ VARIABLES: Final = {
     "AWS_EC2_METADATA_DISABLED": "true",  # these two would ask a cloud's metadata service
     "NO_GCE_CHECK": "true",
     "LD_BIND_NOW": "1",  # or each fork would look up the same symbols again
-    # A fork keeps only the thread that made it, so libraries must start none in the zygote.
+    "GLIBC_TUNABLES": "glibc.pthread.rseq=0",  # see `rseq` in policies/syscalls.toml
+    # A copy keeps only the thread that made it, so a library that starts one gets no snapshot.
+    "_RJEM_MALLOC_CONF": "background_thread:false",
     "JE_ARROW_MALLOC_CONF": "background_thread:false",
     "OPENBLAS_NUM_THREADS": "1",
     "OMP_NUM_THREADS": "1",

@@ -42,7 +42,7 @@ CELL_LABEL = "toolcell.cell"
 # The warden enforces the policy's limits and names them. The container's own are a backstop, set
 # higher by what the warden and its zygotes need.
 SPARE_MEMORY = 1024 * MB
-SPARE_PROCESSES = 32
+SPARE_PROCESSES = 96  # for the warden, the zygote, snapshots and their waiting copies
 ABANDONED_SECONDS = 600
 
 DESCRIBE_PLATFORM = """

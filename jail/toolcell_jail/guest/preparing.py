@@ -1,0 +1,177 @@
+"""The jobs after which a process is kept as a snapshot: importing libraries, or loading a tool.
+
+Whatever is refused here is done in each call instead, so a tool cannot tell that it was prepared.
+"""
+
+import atexit
+import gc
+import importlib
+import json
+import os
+import signal
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from typing import Any
+
+from toolcell_jail import protocol, start_method
+from toolcell_jail.guest import calling, failures, jobs, warmup
+from toolcell_jail.guest.channel import Channel, JobChannel
+from toolcell_jail.guest.ending import shutdown
+
+# The warden sees any other clock, and all entropy.
+_UNREPEATABLE = (
+    *((time, name) for name in ("monotonic", "perf_counter", "clock_gettime")),
+    *((time, name) for name in ("monotonic_ns", "perf_counter_ns", "clock_gettime_ns")),
+    (os, "register_at_fork"),
+)
+_TIMERS = (signal.ITIMER_REAL, signal.ITIMER_VIRTUAL, signal.ITIMER_PROF)
+
+Watch = Callable[[], AbstractContextManager[None]]  # has the warden look at every syscall
+
+_generators: list[Any] = []  # of random numbers, that libraries have seeded from the system
+
+
+class Unrepeatable(Exception):
+    """It did something that each call must do for itself."""
+
+
+def prepare(head: dict[str, Any], body: bytes, channel: Channel, watched: Watch) -> bool:
+    """Do the job and answer it. Returns whether the process should be kept."""
+    job_channel, result = JobChannel(channel), b""
+    try:
+        if head["snapshot"] == "libraries":
+            result = _import_libraries(head["modules"])
+        elif head["snapshot"] == "tool":
+            _load_tool(head, body, job_channel, watched)
+        if any(signal.getitimer(timer)[0] for timer in _TIMERS):
+            raise Unrepeatable("it has set a timer")
+    except BaseException as error:
+        job_channel.answer(protocol.FAILURE, failures.describe(error, head), b"")
+        return False
+    shutdown.flush_c_streams()
+    job_channel.answer(protocol.RESULT, {}, result)
+    return True
+
+
+def reseed() -> None:
+    """Give a copy random numbers of its own. `random` and OpenSSL see to theirs."""
+    for generator in _generators:
+        generator.seed()
+
+
+def _import_libraries(modules: list[str]) -> bytes:
+    """Each is "a.b" for `import a.b`, or "a:b" for `from a import b`. Returns `loaded_modules`."""
+    before = set(sys.modules)
+    with _noting_generators():
+        for each in modules:
+            module, _, name = each.partition(":")
+            with suppress(ModuleNotFoundError):  # the tool gets the error from its own import
+                __import__(module, fromlist=[name] if name else [])
+        warmup.warm_libraries(sys.modules.keys() - before)
+    if "numpy.random" in sys.modules.keys() - before:
+        _generators.append(sys.modules["numpy.random"])
+    if "multiprocessing" in sys.modules:
+        start_method.default_to_fork()
+    if threading := sys.modules.get("threading"):
+        for thread in threading.enumerate()[1:]:  # such as a timer that has been cancelled
+            thread.join(0.05)
+    gc.collect()
+    gc.freeze()
+    return json.dumps(loaded_modules(before)).encode()
+
+
+def loaded_modules(without: set[str]) -> dict[str, bool]:
+    """With whether each is a package."""
+    modules = list(sys.modules.items())
+    return {
+        name: "__path__" in getattr(module, "__dict__", ())
+        for name, module in modules
+        if name not in without
+    }
+
+
+@contextmanager
+def _noting_generators() -> Iterator[None]:
+    """Such as sympy's and Faker's, which a fork would leave as they are."""
+    random: Any = importlib.import_module("random")
+    seed, unseeded = random.Random.seed, {}
+
+    def note_and_seed(self: Any, a: Any = None, version: int = 2) -> None:
+        unseeded[id(self)] = self if a is None else None
+        seed(self, a, version)
+
+    random.Random.seed = note_and_seed
+    try:
+        yield
+    finally:
+        random.Random.seed = seed
+    _generators.extend(each for each in unseeded.values() if each is not None)
+
+
+def _load_tool(head: dict[str, Any], body: bytes, channel: JobChannel, watched: Watch) -> None:
+    exit_functions = atexit._ncallbacks()
+    code = jobs.code_of(head, body[: head["code_size"]], channel)
+    states = _generator_states()
+    with _refusing_unrepeatable(), watched():
+        tool = jobs.load(head, code)
+        calling.prepare(tool, head["plan"])
+    if _generator_states() != states:
+        raise Unrepeatable("it draws random numbers")
+    gc.collect()
+    if not shutdown.is_needed(tool.module.__name__, exit_functions):
+        gc.freeze()  # or each call would look through a large table for open files
+    jobs.keep_loaded(tool, exit_functions)
+
+
+def _generator_states() -> list[Any]:
+    generators = (*_generators, *filter(None, [sys.modules.get("random")]))
+    return [
+        each.getstate() if hasattr(each, "getstate") else repr(_numpy_state(each))
+        for each in generators
+    ]
+
+
+def _numpy_state(module: Any) -> tuple[Any, ...]:
+    _, keys, *rest = module.get_state()
+    return keys.tobytes(), *rest
+
+
+@contextmanager
+def _refusing_unrepeatable() -> Iterator[None]:
+    used: list[str] = []
+
+    def noting(function: Any) -> Any:
+        def note_and_call(*arguments: Any, **named: Any) -> Any:
+            used.append(function.__name__)
+            return function(*arguments, **named)
+
+        return _AsBuiltIn(function, note_and_call)
+
+    originals = [(module, name, getattr(module, name)) for module, name in _UNREPEATABLE]
+    stand_ins = [noting(function) for _, _, function in originals]
+    for (module, name, _), stand_in in zip(originals, stand_ins, strict=True):
+        setattr(module, name, stand_in)
+    try:
+        yield
+    finally:
+        for (module, name, function), stand_in in zip(originals, stand_ins, strict=True):
+            stand_in.call = function
+            if getattr(module, name) is stand_in:
+                setattr(module, name, function)
+    if used:
+        raise Unrepeatable(f"it calls {used[0]}")
+
+
+class _AsBuiltIn:
+    """A tool may keep one, as in `class Timer: clock = time.monotonic`, so it must not bind."""
+
+    def __init__(self, function: Any, call: Any) -> None:
+        self._function, self.call = function, call
+
+    def __call__(self, *arguments: Any, **named: Any) -> Any:
+        return self.call(*arguments, **named)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._function, name)

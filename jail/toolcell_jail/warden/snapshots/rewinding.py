@@ -1,0 +1,108 @@
+"""Putting a copy back to the instant after its `clone`, instead of killing it.
+
+That is sound only if the call has changed nothing in the kernel. So a second filter stops the copy
+at every syscall but a few that leave nothing behind, and any such stop or any signal spoils it.
+"""
+
+import fcntl
+import select
+import struct
+import time
+
+from toolcell_jail.warden import kernel, marks
+from toolcell_jail.warden.call import CallMonitor, CellState
+from toolcell_jail.warden.errors import CallAborted
+from toolcell_jail.warden.rules import dispatch
+from toolcell_jail.warden.snapshots import registers
+from toolcell_jail.warden.snapshots.pages import Pages
+from toolcell_jail.warden.snapshots.snapshot import Copy
+from toolcell_jail.warden.snapshots.stopped import ROOM, Unfit
+
+PATIENCE = 0.05  # seconds from a copy's answer to its last mark
+PR_SET_THP_DISABLE, SECCOMP_SET_MODE_FILTER, SIOCOUTQ = 41, 1, 0x5411
+BPF_INSTRUCTION = 8
+_NOTHING = bytes(4)
+
+
+class Rewinder:
+    """Make one before the copy first runs."""
+
+    def __init__(self, copy: Copy, second_filter: bytes) -> None:
+        self._copy = copy
+        process, pid = copy.process, copy.pid
+        # The kernel may merge pages into a huge one, which can then be written with no fault.
+        process.syscall("prctl", PR_SET_THP_DISABLE, 1, 0, 0, 0)
+        program = struct.pack("HP", len(second_filter) // BPF_INSTRUCTION, ROOM + 16)
+        process.lend(program + second_filter)
+        process.syscall("seccomp", SECCOMP_SET_MODE_FILTER, 0, ROOM)
+        process.registers.put(pid)
+        self._registers = [process.registers, *registers.other_sets(pid)]
+        self._signal_mask = kernel.signal_mask(pid)
+        self.pages = Pages(copy)
+
+    def rewind(self) -> None:
+        """The copy must be stopped at its last mark."""
+        pid = self._copy.pid
+        if fcntl.ioctl(self._copy.channel, SIOCOUTQ, _NOTHING) != _NOTHING:
+            raise Unfit("it has left bytes unread")
+        self.pages.write_back()
+        kernel.cancel_syscall(pid)
+        for each in self._registers:
+            each.put(pid)
+        kernel.set_signal_mask(pid, self._signal_mask)
+
+
+class RewindMonitor(CallMonitor):
+    def __init__(self, cell: CellState, copy: Copy, rewinder: Rewinder) -> None:
+        super().__init__(cell, copy, copy.snapshot.allowance)
+        self._rewinder = rewinder
+        self._spoiled = False
+        self._at_last_mark = False
+        self.rewound = False
+
+    def _is_at_last_mark(self, tid: int) -> bool:
+        """For a thread that a filter has stopped. Any other syscall spoils the copy."""
+        self._at_last_mark = not self._is_spoiled() and marks.read(tid) == marks.DONE
+        self._spoiled = not self._at_last_mark
+        return self._at_last_mark
+
+    def _is_spoiled(self) -> bool:
+        return self._spoiled or self._processes.disturbed
+
+    def _on_attempt(self, tid: int) -> None:
+        if not self._is_at_last_mark(tid):
+            super()._on_attempt(tid)
+
+    def _on_last_attempt(self, tid: int) -> None:
+        if not self._is_at_last_mark(tid):
+            dispatch.judge(tid, self._state)
+
+    def _kill(self, abort: CallAborted | None) -> None:
+        """An unspoiled copy may live until the reply is out: it is never resumed from a stop."""
+        self._spoiled |= abort is not None
+        if self._is_spoiled():
+            super()._kill(abort)
+
+    def _clean_up(self) -> None:
+        if self._wait_for_last_mark() and self._relay.is_drained():
+            try:
+                self._rewinder.rewind()
+                self.rewound = True
+            except (Unfit, OSError):
+                pass
+        if self.rewound:
+            self._remove_files()
+        else:
+            super()._clean_up()
+
+    def _wait_for_last_mark(self) -> bool:
+        deadline = time.monotonic() + PATIENCE
+        while not (self._at_last_mark or self._is_spoiled()):
+            if not select.select([self._cell.events], [], [], max(0, deadline - time.monotonic()))[
+                0
+            ]:
+                return False
+            self._processes.clear_events()
+            for tid in self._processes.last_attempts():
+                self._is_at_last_mark(tid)
+        return not self._is_spoiled()

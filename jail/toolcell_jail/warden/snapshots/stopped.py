@@ -1,0 +1,77 @@
+"""A process that the warden holds stopped, and has make syscalls without running its code."""
+
+import ctypes
+import os
+import signal
+
+from toolcell_jail.warden import kernel, seccomp
+from toolcell_jail.warden.snapshots import registers
+
+# Made before the zygote is forked, so it has the same address in every process of the cell.
+_ROOM = ctypes.create_string_buffer(16 << 10)
+ROOM = ctypes.addressof(_ROOM)
+
+
+class Unfit(Exception):
+    """A process cannot be held, copied or rewound. The text says why."""
+
+
+class Stopped:
+    """Make one while the process is stopped in a syscall, or just after one."""
+
+    def __init__(self, pid: int) -> None:
+        self.pid = pid
+        self.registers = registers.General(pid)
+        self.memory = os.open(f"/proc/{pid}/mem", os.O_RDWR)
+        self.child = 0  # that its last syscall made
+
+    def close(self) -> None:
+        os.close(self.memory)
+
+    def check_instruction(self) -> None:
+        """A mapping can be marked to be wiped in a copy, which would then run something else."""
+        wanted = registers.SYSCALL_INSTRUCTION
+        if os.pread(self.memory, len(wanted), self.registers.instruction) != wanted:
+            raise Unfit("its code has changed")
+
+    def lend(self, data: bytes) -> None:
+        """Put a syscall's arguments at ROOM."""
+        if len(data) > len(_ROOM) or os.pwrite(self.memory, data, ROOM) != len(data):
+            raise Unfit("it has no room for arguments")
+
+    def syscall(self, name: str, *arguments: int) -> int:
+        """The syscall must be one that cannot block."""
+        self.registers.put_syscall(self.pid, seccomp.syscall_number(name), arguments)
+        if (result := self.finish_syscall()) < 0:
+            raise Unfit(f"{name} failed: {os.strerror(-result)}")
+        return result
+
+    def finish_syscall(self) -> int:
+        while True:
+            kernel.step(self.pid)
+            status = wait_for_stop(self.pid)
+            if status >> 16 == kernel.EVENT_FORK:
+                self.child = kernel.new_thread(self.pid)
+            elif os.WSTOPSIG(status) == kernel.SYSCALL_STOP:
+                if (result := kernel.syscall_result(self.pid)) is not None:
+                    return result
+            elif status >> 16 != kernel.EVENT_SECCOMP:
+                raise Unfit("it was sent a signal")
+
+
+def wait_for_stop(pid: int) -> int:
+    status = os.waitpid(pid, kernel.WAIT_ALL)[1]
+    if not os.WIFSTOPPED(status):
+        raise Unfit("it has died")
+    return status
+
+
+def end(pid: int) -> None:
+    """Kill a held process and wait for it, unless that has been done."""
+    try:
+        os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT | kernel.WAIT_ALL)
+    except ChildProcessError:
+        return
+    os.kill(pid, signal.SIGKILL)
+    while os.WIFSTOPPED(os.waitpid(pid, kernel.WAIT_ALL)[1]):
+        pass

@@ -1,0 +1,137 @@
+"""A cell's snapshots, and the copies that wait for a call. The service says which to keep."""
+
+import os
+import select
+from typing import Any, NamedTuple
+
+from toolcell_jail.warden import memory, seccomp
+from toolcell_jail.warden.call import CallMonitor, CellState
+from toolcell_jail.warden.forks import Fork
+from toolcell_jail.warden.snapshots import stopped
+from toolcell_jail.warden.snapshots.making import SnapshotMonitor
+from toolcell_jail.warden.snapshots.rewinding import Rewinder, RewindMonitor
+from toolcell_jail.warden.snapshots.snapshot import Copy, Snapshot
+from toolcell_jail.warden.snapshots.stopped import Unfit
+
+MAX_WAITING = 8
+MAX_WRITTEN = 24 << 20  # by all waiting copies together; the warden holds as much again
+MAX_SPOILS = 8  # after n spoiled copies in a row, the next 2**n - 2 calls get plain ones
+
+
+class Broken(Exception):
+    """The job cannot have the process that it asked for, and has not started."""
+
+
+class Waiting(NamedTuple):
+    copy: Copy
+    rewinder: Rewinder | None
+
+
+class Store:
+    def __init__(self, cell: CellState, syscalls: dict[str, Any]) -> None:
+        self._cell = cell
+        self._syscalls = syscalls
+        self._second_filter = b""
+        self._snapshots: dict[int, Snapshot] = {}
+        # By snapshot and owner, oldest first. A copy with no owner has never run.
+        self._waiting: dict[tuple[int, str], Waiting] = {}
+
+    def run(self, start: dict[str, Any], job: bytes) -> bool:
+        """Run a job in the process that it asks for. Returns whether the cell may serve another."""
+        cell, source = self._cell, start.get("from")
+        if not source:
+            return self._run_once(start, job, cell.forks.take(), cell.allowance)
+        snapshot, owner = self._snapshots[source], start.get("owner", "")
+        if owner and snapshot.pause and (source, owner) not in self._waiting:
+            snapshot.pause, owner = snapshot.pause - 1, ""
+        copy, rewinder = self._take(source, owner)
+        if rewinder:
+            return self._run_and_rewind(start, job, Waiting(copy, rewinder), rewinder)
+        if not self._run_once(start, job, copy, snapshot.allowance):
+            return False
+        if "keep_as" not in start and not select.select([cell.from_service.fd], [], [], 0)[0]:
+            self._keep((source, ""), self._new(snapshot, rewindable=False))  # for the next call
+        return True
+
+    def drop(self, number: int) -> None:
+        for key in [key for key in self._waiting if key[0] == number]:
+            self._discard(key)
+        if snapshot := self._snapshots.pop(number, None):
+            self._end(snapshot.pid)
+            snapshot.close()
+
+    def _run_once(
+        self, start: dict[str, Any], job: bytes, fork: Fork, allowance: memory.Allowance
+    ) -> bool:
+        cell, libraries = self._cell, start.get("libraries", False)
+        if libraries:
+            allowance = cell.allowance.for_libraries()
+        allowance.impose(fork.pid)
+        if "keep_as" not in start:
+            return CallMonitor(cell, fork, allowance).run(start, job)
+        monitor = SnapshotMonitor(cell, fork, allowance, libraries)
+        sound = monitor.run(start, job)
+        if monitor.snapshot:
+            self._snapshots[start["keep_as"]] = monitor.snapshot
+        return sound
+
+    def _run_and_rewind(
+        self, start: dict[str, Any], job: bytes, taken: Waiting, rewinder: Rewinder
+    ) -> bool:
+        snapshot = taken.copy.snapshot
+        monitor = RewindMonitor(self._cell, taken.copy, rewinder)
+        sound = monitor.run(start, job)
+        if monitor.rewound:
+            snapshot.spoils = 0
+            self._keep((start["from"], start["owner"]), taken)
+        else:
+            rewinder.pages.close()
+            snapshot.spoils = min(snapshot.spoils + 1, MAX_SPOILS)
+            snapshot.pause = 2**snapshot.spoils - 2
+        return sound
+
+    def _take(self, source: int, owner: str) -> Waiting:
+        taken = self._waiting.pop((source, owner), None)
+        taken = taken or self._new(self._snapshots[source], rewindable=bool(owner))
+        self._cell.held.discard(taken.copy.pid)
+        os.fchmod(taken.copy.logs, 0o600)  # so that /dev/stdout can be opened
+        return taken
+
+    def _new(self, snapshot: Snapshot, rewindable: bool) -> Waiting:
+        try:
+            copy = snapshot.copy()
+        except (Unfit, OSError) as error:
+            raise Broken from error
+        if not rewindable:
+            return Waiting(copy, None)
+        self._second_filter = self._second_filter or seccomp.second_filter(self._syscalls)
+        try:
+            return Waiting(copy, Rewinder(copy, self._second_filter))
+        except (Unfit, OSError):
+            self._end(copy.pid)
+            copy.close()
+            snapshot.pause = 2**MAX_SPOILS
+            return self._new(snapshot, rewindable=False)
+
+    def _keep(self, key: tuple[int, str], waiting: Waiting) -> None:
+        os.fchmod(waiting.copy.logs, 0)  # or another call might open them through /proc
+        self._waiting[key] = waiting
+        self._cell.held.add(waiting.copy.pid)
+        while len(self._waiting) > 1 and (
+            len(self._waiting) > MAX_WAITING or self._written() > MAX_WRITTEN
+        ):
+            self._discard(next(iter(self._waiting)))
+
+    def _written(self) -> int:
+        return sum(each.rewinder.pages.size for each in self._waiting.values() if each.rewinder)
+
+    def _discard(self, key: tuple[int, str]) -> None:
+        copy, rewinder = self._waiting.pop(key)
+        self._end(copy.pid)
+        copy.close()
+        if rewinder:
+            rewinder.pages.close()
+
+    def _end(self, pid: int) -> None:
+        self._cell.held.discard(pid)
+        stopped.end(pid)

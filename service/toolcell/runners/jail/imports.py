@@ -1,0 +1,79 @@
+"""Which imports of a job a snapshot may do ahead of it. They come from its source alone."""
+
+import re
+import sys
+from typing import Final
+
+from cachetools import LRUCache
+
+from toolcell.runners.job import INNER_MODULE, Job
+
+# "a.b" stands for `import a.b`, and "a:b" for `from a import b`.
+Imports = tuple[str, ...]
+
+MAX_SCANNED: Final = 128 << 10  # bytes of source
+MAX_IMPORTS: Final = 200
+# Many tools have one of these in common, so it gets a snapshot of its own. The first that fits.
+COMMON: Final = ("pandas", "numpy", "pydantic")
+FOR_COMPILES: Final = ("pydantic", "toolcell_jail.guest.compiling")
+FOR_CONNECTIONS: Final = ("toolcell_jail.guest.http.server",)
+STANDARD_HTTP: Final = frozenset({"http", "urllib"})
+
+_STATEMENT: Final = re.compile(
+    r"(?:^|[;:])[ \t]{0,80}(?:from ([\w.]{1,200}) )?import (\([^()]{0,2000}|[\w., ]{1,500})",
+    re.MULTILINE,
+)
+_NAME: Final = re.compile(r"(?:^\(?|,)\s{0,80}([\w.]{1,200})")
+# After one of these, an import might find another module, or a library other settings.
+_CHANGES_IMPORTS: Final = re.compile(
+    r"environ(?:\[[^\]\n]{0,200}\] ?=[^=]|\.(?:update|setdefault|pop)| \|=)|putenv"
+    r"|sys\.(?:path\.|path ?\+?=|path\[|modules\[|meta_path)"
+)
+
+_known: LRUCache[tuple[str, str], tuple[Imports, ...]] = LRUCache(4096)
+
+
+def stages(job: Job) -> tuple[Imports, ...]:
+    """Growing sets of imports, of which the last has all. Other jobs may share the first ones."""
+    key = job.do, job.program.key
+    if (found := _known.get(key)) is None:
+        found = _known[key] = _stages(job)
+    # A tool with a connection may never use it, unless it has something to speak HTTP with.
+    may_connect = job.connections and (found[1] or STANDARD_HTTP & set(job.program.imports))
+    return (*found, found[-1] + FOR_CONNECTIONS) if may_connect else found
+
+
+def _stages(job: Job) -> tuple[Imports, ...]:
+    program = job.program
+    packages = [name for name in program.imports if name != INNER_MODULE or not program.calls_tools]
+    source = program.source[:MAX_SCANNED].decode(errors="replace") if packages else ""
+    change = _CHANGES_IMPORTS.search(source)
+    named = _named_in(source[: change.start()] if change else source, packages)
+    if change:
+        packages = [_package(each) for each in named]
+    everything = tuple(dict.fromkeys((*named, *packages)))[:MAX_IMPORTS]
+    libraries = tuple(
+        name for name in dict.fromkeys(map(_package, everything)) if _is_library(name)
+    )
+    own = FOR_COMPILES if job.do == "compile" else ()
+    common = tuple(name for name in COMMON if name in (*libraries, *own))[:1]
+    return common, libraries + own, everything + own
+
+
+def _named_in(source: str, packages: list[str]) -> list[str]:
+    """A pattern is enough, since the compile has listed the packages that are really imported."""
+    found = []
+    for statement in _STATEMENT.finditer(source):
+        parent = statement[1]
+        for name in _NAME.findall(statement[2]):
+            found += [parent, f"{parent}:{name}"] if parent else [name]
+    known = set(packages)
+    return [each for each in found if _package(each) in known and ".." not in f"{each}."]
+
+
+def _package(name: str) -> str:
+    return name.partition(":")[0].partition(".")[0]
+
+
+def _is_library(package: str) -> bool:
+    return package not in sys.stdlib_module_names

@@ -1,0 +1,196 @@
+"""Which snapshot a job starts from, and making it if the cell has none.
+
+Imports get a snapshot at once, since the job would do them anyway. A version gets one when it is
+hot, that is, when it has been called again lately.
+"""
+
+import logging
+import time
+from collections.abc import AsyncIterator, Hashable
+from typing import Any, Final
+
+import msgspec
+from cachetools import LRUCache, TTLCache
+
+from toolcell.errors import ToolcellError
+from toolcell.policy import KB, MB, Policy
+from toolcell.runners.exchange import BytecodeCache
+from toolcell.runners.fair_queue import workspace_of
+from toolcell.runners.jail import imports
+from toolcell.runners.jail.cell import Cell, NeverStarted, Process
+from toolcell.runners.jail.snapshots import Snapshot, Snapshots
+from toolcell.runners.job import Hooks, Job, JobFile, Outcome, Program
+
+# A call adds one to its version's heat, and one more for each SLOW seconds. Only RECENT versions
+# have any, so calls that are spread over many tools make no snapshots that they would not use.
+HOT: Final = 3
+SLOW: Final = 0.01
+RECENT: Final = 128
+IMPORT_MS: Final = 30_000  # for one snapshot of libraries; it is not on the tool's clock
+RETRY_SECONDS: Final = 600  # after a snapshot was refused
+NOTHING: Final = Program("snapshot", "", b"")
+
+log = logging.getLogger(__name__)
+
+
+class Preparer:
+    def __init__(self, policy: Policy) -> None:
+        self.snapshots = Snapshots(policy.pool.snapshots_mb * MB)
+        self.hot = HOT
+        self._enabled = policy.pool.snapshots_mb > 0
+        self._rewinds = policy.pool.rewind
+        self._most_logs = policy.limits.log_kb * KB
+        self._bytecode: BytecodeCache = LRUCache(64 * MB, len)
+        self._heat: LRUCache[Hashable, float] = LRUCache(RECENT)
+        self._refused: TTLCache[Hashable, bool] = TTLCache(4096, RETRY_SECONDS)
+
+    async def run(self, cell: Cell, job: Job, plainly: bool = False) -> Outcome:
+        """With `plainly`, the job gets a fork of the zygote."""
+        version = version_key(job.caller, job.program.key)
+        is_call = job.do == "call" and job.folder is None  # a run has no loading to keep
+        snapshot = cell.shelf.by_key.get(version) if is_call and not plainly else None
+        is_hot = snapshot is not None
+        if snapshot is None and (plainly or not self._enabled):
+            snapshot = cell.shelf.zygote
+        elif snapshot is None:
+            snapshot = await self._with_imports(cell, job)
+            if is_call and self._heat.get(version, 0) >= self.hot:
+                made = await self._with_version(cell, job, snapshot, version)
+                if isinstance(made, Outcome):
+                    return made
+                snapshot, is_hot = made, made.key == version
+        if not self.snapshots.holds(snapshot):  # other cells have needed the room meanwhile
+            snapshot, is_hot = cell.shelf.zygote, False
+        self.snapshots.touch(snapshot)
+        for file in job.program.files if snapshot.files_read else ():
+            if file.path in snapshot.files_read:
+                job.hooks.read(file)  # which counts it as read
+        owner = f"{job.caller}." if is_hot and self._rewinds else ""
+        began = time.monotonic()
+        process = Process(snapshot.number, owner, has_tool=snapshot.has_tool)
+        outcome = await cell.run(job, self._bytecode, process)
+        if is_call and not is_hot and outcome.finished:
+            self._heat[version] = self._heat.get(version, 0) + 1 + (time.monotonic() - began) / SLOW
+        elif outcome.error and outcome.error.code == "jail_violation":
+            self.drop_version(version)
+        return self._after(snapshot.loading, outcome)
+
+    def drop_version(self, version: Hashable) -> None:
+        self._heat.pop(version, None)
+        self.snapshots.drop_version(version)
+
+    async def _with_imports(self, cell: Cell, job: Job) -> Snapshot:
+        shelf = cell.shelf
+        stages = imports.stages(job)
+        if not stages[-1]:
+            return shelf.zygote
+        wanted = frozenset(stages[-1])
+        snapshot = shelf.by_key.get(wanted) or shelf.nearest(wanted)
+        if not all(map(snapshot.has, stages[0])):  # so that other jobs can share the common one
+            snapshot = shelf.zygote
+        for stage in stages:
+            missing = tuple(name for name in stage if not snapshot.has(name))
+            if not missing:
+                continue
+            child = snapshot.child(snapshot.imports.union(missing), missing)
+            trial = Job("call", NOTHING, _LoadingHooks(job.hooks), IMPORT_MS)
+            head = {"snapshot": "libraries", "modules": missing}
+            reason = job.program.requirements, job.hidden_modules, child.key
+            outcome = await self._make(cell, child, trial, head, reason)
+            if not cell.reusable:  # the tool may never make that import, so it is not to blame
+                raise NeverStarted
+            if not (outcome and self.snapshots.holds(child)):
+                break
+            child.modules = _modules_in(outcome.result)
+            snapshot = child
+        return snapshot
+
+    async def _with_version(
+        self, cell: Cell, job: Job, parent: Snapshot, version: Hashable
+    ) -> Snapshot | Outcome:
+        """An outcome is that of a tool whose loading was a violation."""
+        # These are put in place for one call, before the tool loads.
+        if not (job.connections or job.program.calls_tools):
+            child, hooks = parent.child(version), _LoadingHooks(job.hooks)
+            # A new job, so that nothing of the call can reach the snapshot.
+            trial = Job("call", job.program, hooks, job.timeout_ms)
+            outcome = await self._make(cell, child, trial, {"snapshot": "tool"}, version)
+            if outcome and outcome.error and outcome.error.code == "jail_violation":
+                self.drop_version(version)
+                return self._after(parent.loading, outcome)
+            if self.snapshots.holds(child):
+                child.has_tool, child.files_read = True, frozenset(hooks.paths)
+                return child
+        if self._rewinds and cell.reusable:  # then each call loads the tool, and is rewound
+            child = parent.child(version)
+            trial = Job("call", NOTHING, _LoadingHooks(job.hooks), IMPORT_MS)
+            await self._make(cell, child, trial, {"snapshot": "room"}, (version, "room"))
+            if self.snapshots.holds(child):
+                return child
+        if not cell.reusable:
+            raise NeverStarted
+        return parent
+
+    async def _make(
+        self, cell: Cell, child: Snapshot, trial: Job, head: dict[str, Any], reason: Hashable
+    ) -> Outcome | None:
+        """Add the snapshot, if it can be made. A refusal is remembered under `reason`."""
+        parent = child.parent
+        if parent is None or reason in self._refused or not self.snapshots.holds(parent):
+            return None
+        self.snapshots.touch(parent)
+        process = Process(parent.number, keep_as=child.number, head=head)
+        outcome = await cell.run(trial, self._bytecode if trial.program.key else {}, process)
+        child.size = process.size
+        if outcome.error or not (child.size and self.snapshots.fits(child)):
+            log.debug("No snapshot of %s: %s", reason, outcome.error or "it is too large")
+            self._refused[reason] = True
+        elif cell.reusable and self.snapshots.holds(parent):
+            loading = Outcome(logs=outcome.logs, logs_cut=outcome.logs_cut, probes=outcome.probes)
+            child.loading = self._after(parent.loading, loading)
+            for gone in self.snapshots.add(cell.shelf, child):
+                self._heat.pop(gone.key, None)  # it must earn its place again
+            return outcome
+        cell.shelf.drop(child.number)
+        return outcome
+
+    def _after(self, loading: Outcome, outcome: Outcome) -> Outcome:
+        if loading.logs:
+            logs = (loading.logs + outcome.logs).encode()
+            outcome.logs = logs[: self._most_logs].decode(errors="ignore")
+            outcome.logs_cut |= loading.logs_cut or len(logs) > self._most_logs
+        if loading.probes:
+            outcome.probes = list(dict.fromkeys(loading.probes + outcome.probes))
+        return outcome
+
+
+def version_key(caller: str, program_key: str) -> Hashable:
+    return workspace_of(caller), program_key
+
+
+def _modules_in(result: bytes) -> dict[str, bool]:
+    try:
+        return msgspec.json.decode(result[:MB], type=dict[str, bool])
+    except msgspec.DecodeError:  # a library wrote it
+        return {}
+
+
+class _LoadingHooks:
+    """Loading may read the tool's own files. Any other answer would belong to one call."""
+
+    def __init__(self, hooks: Hooks) -> None:
+        self._hooks = hooks
+        self.paths: set[str] = set()
+
+    def read(self, file: JobFile) -> AsyncIterator[bytes]:
+        self.paths.add(file.path)
+        return self._hooks.read(file)
+
+    async def keep(self, path: str, chunks: AsyncIterator[bytes]) -> None:
+        raise ToolcellError("execution_failed", "It writes a file as it loads.")
+
+    def progress(self, message: str, percent: float | None) -> None:
+        raise ToolcellError("execution_failed", "It reports progress as it loads.")
+
+    async def request(self, head: dict[str, Any], body: bytes) -> tuple[dict[str, Any], bytes]:
+        raise ToolcellError("execution_failed", "It makes a request as it loads.")
