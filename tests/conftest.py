@@ -14,6 +14,7 @@ pytest_plugins = [
     "support.jail_fixtures",
     "support.postgres",
     "support.scheduling",
+    "support.sdks",
     "support.skips",
 ]
 

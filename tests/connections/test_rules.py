@@ -1,17 +1,14 @@
 """The checks on paths, targets, addresses and echoes, with a stub resolver and no server."""
 
 import asyncio
-import datetime
 import ssl
 import zlib
 
 import httpx
 import pytest
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
 from pydantic import ValidationError
 
+from support.certificates import self_signed
 from support.mock_api import MockApi
 from toolcell.caller import operator
 from toolcell.connections.definition import ConnectionSpec, NewConnection
@@ -194,17 +191,7 @@ def test_a_name_is_checked_by_its_address_and_then_pinned_to_it():
 
 
 def test_a_certificate_must_prove_the_name_even_where_a_socket_is_open(tmp_path, monkeypatch):
-    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.datetime.now(datetime.UTC)
-    name, day = x509.Name.from_rfc4514_string("CN=api.invalid"), datetime.timedelta(1)
-    builder = x509.CertificateBuilder(name, name, key.public_key(), 1, now - day, now + day)
-    builder = builder.add_extension(
-        x509.SubjectAlternativeName([x509.DNSName("api.invalid")]), False
-    )
-    pem, plain = serialization.Encoding.PEM, serialization.NoEncryption()
-    (tmp_path / "api.pem").write_bytes(
-        builder.sign(key, hashes.SHA256()).public_bytes(pem)
-        + key.private_bytes(pem, serialization.PrivateFormat.PKCS8, plain)
-    )
+    self_signed(tmp_path / "api.pem", "api.invalid")
     monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "api.pem"))
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     tls.load_cert_chain(tmp_path / "api.pem")

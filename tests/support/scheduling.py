@@ -6,11 +6,13 @@ import os
 import pytest
 
 DOCKER = "docker"  # the group of all tests that use the `docker_engine` fixture
+SDKS = "sdks"  # and of those that use `sdk_server`, which builds a large environment
 
 # These start first, so that no core is idle while one of them finishes alone.
 LONGEST_GROUPS = [
     "project/test_compose.py",
     DOCKER,
+    SDKS,
     "service/test_faults.py",
     "project/test_install.py",
     "api/test_openapi.py",
@@ -60,4 +62,6 @@ def _group(item):
     launchers = [parameters.get(name) for name in ("launcher", "server")]
     if "docker_engine" in item.fixturenames or DOCKER in launchers:
         return DOCKER
+    if "sdk_server" in item.fixturenames:
+        return SDKS
     return item.nodeid.partition("::")[0].removeprefix("tests/")

@@ -27,6 +27,7 @@ VARIABLES: Final = {
     "PYTHONTZPATH": "/usr/share/zoneinfo",  # some builds look only beneath their own prefix
     "TMPDIR": "/tmp",
     "MPLBACKEND": "Agg",
+    "XDG_CONFIG_HOME": f"{layout.HOME}/.cache/config",  # what an SDK keeps there is no output
     # Left to themselves, these libraries would do what a cell does not allow.
     "JOBLIB_MULTIPROCESSING": "0",
     "POLARS_TEMP_DIR": f"{layout.HOME}/.cache/polars",
