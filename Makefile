@@ -34,6 +34,8 @@ soak: .venv/.has-dev
 pins: $(BIN)/uv ## Move the pinned versions to the newest that pyproject.toml allows
 	$(BIN)/uv pip compile --quiet --upgrade --universal --python-version 3.11 --all-extras \
 		--no-header --no-annotate pyproject.toml --output-file .ci/constraints.txt
+	$(BIN)/uv pip compile --quiet --upgrade --universal --python-version 3.11 --no-header --no-annotate \
+		examples/frameworks/requirements.txt clients/python/pyproject.toml --output-file .ci/frameworks.txt
 
 $(BIN)/uv:
 	@PYTHON="$(PYTHON)" .ci/system-packages python

@@ -16,6 +16,7 @@ LONGEST_GROUPS = [
     "service/test_faults.py",
     "project/test_install.py",
     "api/test_openapi.py",
+    "project/test_frameworks.py",
     "mcp/test_mcp.py",
     "mcp/test_transports.py",
     "submit/test_dependencies.py",

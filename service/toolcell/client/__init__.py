@@ -20,6 +20,7 @@ from ._errors import (
 from ._models import (
     Approval,
     ApprovalArgument,
+    Decision,
     File,
     Match,
     Progress,
@@ -33,6 +34,7 @@ from ._models import (
     ToolSummary,
     Value,
 )
+from ._plan_text import describe
 
 __all__ = [
     "DEFAULT_URL",
@@ -42,6 +44,7 @@ __all__ = [
     "AsyncClient",
     "Busy",
     "Client",
+    "Decision",
     "File",
     "Match",
     "NoReply",
@@ -62,5 +65,6 @@ __all__ = [
     "ToolcellError",
     "Value",
     "Violation",
+    "describe",
     "route",
 ]

@@ -1,15 +1,15 @@
 """Waiting for approvals, and answering them."""
 
 import time
-from typing import Literal
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any, Literal, get_args
 
 from msgspec import convert
 
 from ._channel import route
-from ._models import (
-    Approval,
-)
-from ._requests import LONG_POLL_SECONDS, Requests
+from ._errors import Refused
+from ._models import Approval, Decision
+from ._requests import LONG_POLL_SECONDS, Requests, given
 
 
 class ApprovalOperations(Requests):
@@ -23,24 +23,63 @@ class ApprovalOperations(Requests):
             if approval.state != "pending" or time.monotonic() >= deadline:
                 return approval
 
-    async def pending_approvals(self) -> list[Approval]:
-        return convert(await self.items("/admin/approvals", {"state": "pending"}), list[Approval])
+    async def pending_approvals(self, session: str = "") -> list[Approval]:
+        """All that this token may answer, or only those of the session with this id."""
+        query = given(state="pending", session=session)
+        return convert(await self.items("/admin/approvals", query), list[Approval])
 
     async def approval(self, approval_id: str) -> Approval:
-        """With its arguments, for an approver."""
+        """With its arguments and steps, for whoever may answer it."""
         path = route("/admin/approvals/{}", approval_id)
         return convert(await self.request("GET", path), Approval)
 
-    async def approve(self, approval: Approval | str, reason: str = "") -> Approval:
-        return await self._answer(approval, "approve", reason)
+    async def approve(
+        self, approval: Approval | str, reason: str = "", *, endorse: bool = False, user: str = ""
+    ) -> Approval:
+        """Fluid targets need `endorse`. `user` names the person for whom an application answers."""
+        return await self._answer(approval, "approve", reason=reason, endorse=endorse, user=user)
 
-    async def deny(self, approval: Approval | str, reason: str = "") -> Approval:
-        return await self._answer(approval, "deny", reason)
+    async def deny(self, approval: Approval | str, reason: str = "", *, user: str = "") -> Approval:
+        return await self._answer(approval, "deny", reason=reason, user=user)
+
+    async def ask_user(
+        self,
+        answer: object,
+        decide: Callable[[Approval], Decision | Awaitable[Decision]],
+        *,
+        user: str = "",
+    ) -> dict[str, Any] | None:
+        """If an `answer` from MCP or `dispatch` waits for approval, put that to `decide`.
+
+        Returns the arguments with which the agent's `toolcell` tool goes on, even after a denial,
+        so that the model hears of it. For any other answer it returns None.
+        """
+        if not (isinstance(answer, Mapping) and answer.get("approval_id")):
+            return None
+        approval = await self.approval(answer["approval_id"])
+        if approval.state == "pending":
+            decision = decide(approval)
+            decision = await decision if isinstance(decision, Awaitable) else decision
+            await self._pass_on(decision, approval, user)
+        return {"action": "resume", "id": approval.id}
+
+    async def _pass_on(self, decision: Decision, approval: Approval, user: str) -> None:
+        if decision not in get_args(Decision):
+            raise ValueError(f"A decision is one of {get_args(Decision)}, and not {decision!r}.")
+        try:
+            if decision == "deny":
+                await self.deny(approval, user=user)
+            else:
+                await self.approve(approval, endorse=decision == "endorse", user=user)
+        except Refused:
+            # If it expired or was denied while the user thought, nothing runs, and resume says so.
+            if (await self.wait_for_approval(approval.id, 0)).state not in ("expired", "denied"):
+                raise
 
     async def _answer(
-        self, approval: Approval | str, answer: Literal["approve", "deny"], reason: str
+        self, approval: Approval | str, answer: Literal["approve", "deny"], **fields: Any
     ) -> Approval:
-        body = {"reason": reason}
+        body = given(**fields)
         if isinstance(approval, Approval):
             body["action_digest"], approval = approval.action_digest, approval.id
         path = route("/admin/approvals/{}/{}", approval, answer)

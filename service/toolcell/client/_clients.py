@@ -67,6 +67,15 @@ class _Base:
         }
         self._channel = Channel(type(self)._wire(**defaults | http_options), url, headers, retries)
 
+    @property
+    def mcp_url(self) -> str:
+        return f"{self._channel.url}/mcp"
+
+    @property
+    def headers(self) -> dict[str, str]:
+        """For an MCP client that is to act as this one. They hold the token."""
+        return dict(self._channel.headers)
+
     def _with_token(self, token: str) -> Self:
         other = copy.copy(self)
         other._channel = replace(self._channel, headers=_credentials(token, as_agent=False))
@@ -108,6 +117,7 @@ class Client(_Base):
     approval = _blocking(Operations.approval)
     approve = _blocking(Operations.approve)
     deny = _blocking(Operations.deny)
+    ask_user = _blocking(Operations.ask_user)
     request = _blocking(Operations.request)
     items = _blocking(Operations.items)
 

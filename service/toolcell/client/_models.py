@@ -7,6 +7,7 @@ from typing import Any, Literal
 from msgspec import Struct, field
 
 Mode = Literal["read_only", "write", "destructive"]
+Decision = Literal["approve", "endorse", "deny"]  # to endorse is to approve fluid targets too
 Flow = Literal["static", "fluid"]
 Format = Literal["neutral", "openai", "openai_chat", "anthropic", "gemini"]
 
@@ -124,6 +125,7 @@ class ApprovalArgument(Struct, frozen=True):
     origin: str
     static: bool
     members: list[dict[str, Any]] | None = None  # of a list in `refs`: each origin, with labels
+    files: list[File] = field(default_factory=list)
 
 
 class Step(Struct, frozen=True):
@@ -153,11 +155,12 @@ class Approval(Struct, frozen=True):
     expires_at: datetime
     reason: str | None
     arguments: list[ApprovalArgument] | None = None
-    """Only `approval`, `approve` and `deny` fill this and the next four."""
+    """Only `approval`, `approve` and `deny` fill this and the next five."""
     outgoing: dict[str, Any] | None = None
     steps: list[Step] = []
     sent_before: list[dict[str, Any]] = []  # by the same call, under earlier approvals
     stopped_by: str | None = None  # how the code failed while planning; more writes may follow
+    warnings: list[str] = []  # what has happened to the tool meanwhile
     step_count: int = 1
 
 
