@@ -6,6 +6,7 @@ import sqlite3
 import subprocess
 import sys
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
@@ -292,6 +293,25 @@ def test_a_connection_is_defined_granted_and_revoked(shell):
     shell.run("connection", "revoke", "crm", "lookup", "--as", "admin")
     assert shell.json("connection", "show", "crm", "--as", "admin")["grants"] == []
     assert "https://crm.invalid" in shell.out("connection", "list")
+
+
+def test_a_connection_is_imported_from_an_openapi_document_once_confirmed(shell):
+    shell.env["DESK_KEY"] = "s3cret-value"
+    document = Path(__file__).parents[1] / "support" / "helpdesk_openapi.yaml"
+    command = ["connection", "import", "desk", document, "--only", "/tickets*", "--as", "admin"]
+    out, err = shell.run(*command)
+    assert "DELETE /tickets/{ticket}" in out and "PUT /users" not in out and "add --yes" in err
+    assert "--secret-env" in shell.err(*command, "--yes", exits=2)
+    shell.run(*command, "--save", "desk.json")
+    assert shell.json("connection", "list")["items"] == []
+
+    secret = ["--secret-env", "DESK_KEY"]
+    stored = shell.json(*command, "--yes", *secret)
+    again = shell.json(
+        "connection", "set", "desk", "--input", "desk.json", *secret, "--as", "admin"
+    )
+    assert stored["auth"] == "query" and stored | {"updated_at": 0} == again | {"updated_at": 0}
+    assert "POST /tickets/{ticket}/replies" in shell.out("connection", "routes", "answer")
 
 
 def test_mcp_is_served_over_stdio(shell):

@@ -5,13 +5,17 @@ import json
 import pytest
 from pydantic import ValidationError
 
+from toolcell.caller import operator
 from toolcell.connections.definition import ConnectionSpec
 from toolcell.connections.request import RequestHead, admit
 from toolcell.connections.routes import index_of
 from toolcell.connections.targets import check_targets
 from toolcell.errors import ToolcellError
+from toolcell.tools.targets import SlotValues
 
+SLOTS = SlotValues(["a", "a/b", 7])
 JSON, FORM = "application/json", "application/x-www-form-urlencoded"
+AWS_JSON = "application/x-amz-json-1.0"
 WRITES = {
     "POST / Action=SendMessage": ["QueueUrl"],
     "POST / X-Amz-Target:Db.PutItem": ["TableName"],
@@ -42,7 +46,7 @@ DEFINITION = ConnectionSpec.model_validate(
 
 def admitted(line, body="", target=None):
     headers = {"Content-Type": FORM if isinstance(body, str) else JSON}
-    headers |= {"X-Amz-Target": target} if target else {}
+    headers |= {"X-Amz-Target": target, "Content-Type": AWS_JSON} if target else {}
     body = body if isinstance(body, str) else json.dumps(body)
     return admit(RequestHead("api", *line.split(" "), headers), body.encode(), DEFINITION)
 
@@ -83,6 +87,7 @@ def test_a_read(request_):
         (("POST /calls/a.json",), {"sid": ["a"]}),
         (("POST /jobs/a:cancel",), {"job": ["a"]}),
         (("PUT /bucket/a/b",), {"key": ["a/b"]}),
+        (graphql('mutation { a: closeIssue(id: "a") b: closeIssue(id: 7) }'), {"id": ["a", "7"]}),
         (graphql('mutation { x: closeIssue(id: "a") { id } }'), {"id": ["a"]}),
         (graphql('mutation($n: ID = "a") { closeIssue(id: $n) }'), {"id": ["a"]}),
         (
@@ -93,7 +98,7 @@ def test_a_read(request_):
 )
 def test_a_write_and_its_targets(request_, targets):
     request = admitted(*request_)
-    assert request.writes and check_targets(request, ["a", "a/b", 7]) == targets
+    assert request.writes and check_targets(request, operator(), SLOTS)[0] == targets
 
 
 @pytest.mark.parametrize(
@@ -109,7 +114,7 @@ def test_a_write_and_its_targets(request_, targets):
 )
 def test_each_mutation_is_held_to_its_own_targets(request_):
     with pytest.raises(ToolcellError) as caught:
-        check_targets(admitted(*request_), ["a"])
+        check_targets(admitted(*request_), operator(), SLOTS)
     assert caught.value.code == "fluid_to_static_sink"
 
 
@@ -122,7 +127,7 @@ def test_each_mutation_is_held_to_its_own_targets(request_):
         (("POST /", "Action=SendMessage&Action=Terminate"), "no route for Action=Terminate"),
         (("POST /", "Action=List,Terminate"), "plain word"),
         (("POST /?Action=ListQueues", "<Action>Terminate</Action>"), "neither JSON nor a form"),
-        (("POST /", "Action=Terminate", "Db.Query"), "another action"),
+        (("POST /?Action=Terminate", {}, "Db.Query"), "another action"),
         (("POST /", {"Action": "ListQueues"}, "Db.DeleteTable"), "no route for"),
         (("POST /rpc", [{"method": "get_a"}, [{"method": "pay"}]]), "its batch"),
         (("POST /rpc", {"method": ["pay"]}), "not text"),
@@ -152,6 +157,17 @@ def test_a_refusal(request_, why):
 def test_a_bad_route_is_refused(route):
     with pytest.raises(ValidationError):
         ConnectionSpec(base_url="https://api.invalid", reads=[route])
+
+
+def test_the_target_of_an_upload_is_its_path():
+    def targets(path, body):
+        request = admit(RequestHead("api", "PUT", path, {}), body, DEFINITION)
+        return check_targets(request, operator(), SLOTS)[0]
+
+    assert targets("/bucket/a/b", b"\x89PNG") == {"key": ["a/b"]}
+    for path, body in (("/bucket/evil", b"\x89PNG"), ("/bucket/a", b' {"key": "evil"}')):
+        with pytest.raises(ToolcellError, match="was not sent"):
+            targets(path, body)
 
 
 def test_a_request_is_compared_with_few_of_many_routes():

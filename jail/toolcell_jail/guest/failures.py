@@ -50,6 +50,8 @@ def describe(error: BaseException, head: dict[str, Any]) -> dict[str, Any]:
     declared = getattr(error, "code", None)
     if isinstance(declared, str) and not isinstance(error, SystemExit):
         details["code"] = well_formed(declared[:100])
+    if isinstance(public := getattr(error, "public_message", None), str):
+        details["public_message"] = well_formed(public[:2000])
         details["text"] = text
     missing = (error.__cause__ or error) if type(error) is ImportError else error  # as pandas wraps
     if isinstance(missing, ModuleNotFoundError) and missing.name:

@@ -1,7 +1,20 @@
 """Connections and their grants."""
 
-from toolcell.api.routing import CallerDep, Done, ServiceDep, guarded_router
-from toolcell.connections.definition import ConnectionView, NewConnection, NewGrant, Offer
+import asyncio
+from typing import Annotated
+
+from fastapi import Query
+
+from toolcell.api.routing import CallerDep, Done, Limit, ServiceDep, guarded_router
+from toolcell.connections.definition import (
+    ConnectionView,
+    NewConnection,
+    NewGrant,
+    Offer,
+    OfferedRoute,
+)
+from toolcell.connections.openapi.proposal import OpenApi, Proposal, propose
+from toolcell.discovery.search import LONGEST_QUERY, best
 from toolcell.models import Name, Page
 
 router = guarded_router("connections")
@@ -11,6 +24,24 @@ router = guarded_router("connections")
 async def offered_connections(service: ServiceDep, caller: CallerDep) -> Page[Offer]:
     """Those that a tool can name. It still needs a grant."""
     return Page(items=await service.connections.offered(caller))
+
+
+@router.get("/connections/routes")
+async def find_routes(
+    service: ServiceDep,
+    caller: CallerDep,
+    query: Annotated[str, Query(max_length=LONGEST_QUERY)] = "",
+    limit: Limit = 10,
+) -> Page[OfferedRoute]:
+    """The routes of all connections that best match some words, such as `close an issue`."""
+    routes = await service.connections.routes(caller)
+    return Page(items=await asyncio.to_thread(best, routes, OfferedRoute.words, query, limit))
+
+
+@router.post("/admin/connection-proposals")
+async def propose_connection(caller: CallerDep, given: OpenApi) -> Proposal:
+    """Stores nothing. To confirm a proposal, PUT its `definition` with a credential."""
+    return await propose(caller, given.document)
 
 
 @router.get("/admin/connections")

@@ -137,6 +137,8 @@ class ConnectionRequests:
     def _as_step(self, request: CheckedRequest) -> Step:
         step = Step(connection=request.connection, route=request.route, outgoing=request.shown())
         step.targets = request.targets
+        if any(write.destructive for write, _ in request.writes):
+            step.mode = "destructive"
         step.fluid_targets = [each._asdict() for each in request.fluid]
         if self._call.outermost.caller.oversees(self._call.version.owner):
             step.summary["path"] = request.url.raw_path[: 4 * SUMMARY_LENGTH].decode()

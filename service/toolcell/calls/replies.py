@@ -71,13 +71,17 @@ def as_shown(call: Call, error: ToolcellError) -> ToolcellError:
         return error
     hidden = call.runner.traits.hides_errors and "submit trusted tools" not in call.caller.rights
     raised = error.details.get("code") if error.code == "execution_failed" else None
+    public = error.details.get("public_message") if error.code == "execution_failed" else None
+    public = public if isinstance(public, str) else None  # what its author wrote for any caller
     if isinstance(raised, str) and (declared := call.version.contract.errors.get(raised)):
-        message = declared.description if hidden else error.message
+        message = (public or declared.description) if hidden else error.message
         return ToolcellError(
             raised, message, {"declared": True}, status=422, retryable=declared.retryable
         )
     if not hidden or error.code in ("timeout", "cancelled"):
         return error
+    if public:
+        return ToolcellError(error.code, public)
     limit = error.details.get("limit") if error.code == "resource_limit" else None
     what = f"passed the limit `{limit}`" if limit else "failed"
     message = f"The tool {what}. Its author or an admin can see why in the record of {call.id}."

@@ -28,7 +28,7 @@ COMMANDS: Final = {
         "approvals": "approvals approve deny settle",
     },
     "Settings (--as admin)": {
-        "connections": "connection",
+        "connections.commands": "connection",
         "settings": "token slot dependency webhook-secret",
     },
     "Run the service": {"server": "serve mcp doctor audit backup restore"},

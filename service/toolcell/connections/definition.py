@@ -9,7 +9,9 @@ from pydantic import AfterValidator, Field, StringConstraints, model_validator
 
 from toolcell.connections.headers import is_reserved
 from toolcell.connections.routes import parse_route, segments_of
+from toolcell.connections.verbs import words_of
 from toolcell.models import Name, Request, Success, View
+from toolcell.tools.contract import Mode
 
 MOST_ROUTES: Final = 5000  # of reads, and again of writes
 _OAUTH_OWN: Final = (
@@ -67,6 +69,7 @@ Printable = Annotated[
 ]
 Word = Annotated[str, StringConstraints(strip_whitespace=True, pattern=r"^[A-Za-z0-9_.-]{1,200}$")]
 OAuthParameter = Annotated[Word, AfterValidator(_oauth_parameter)]
+Summary = Annotated[str, StringConstraints(max_length=400)]
 Target = Annotated[str, StringConstraints(pattern=r"^[_$@]*[A-Za-z][\w.$@-]*\??$", max_length=200)]
 
 
@@ -142,6 +145,12 @@ class Write(Request):
     """What code gets as the response while this write is only planned."""
     ask: bool = False
     """Whether any other value goes to the approver to be endorsed, and is not refused."""
+    destructive: bool = False
+    """Whether it is hard to undo. The approver is told, and no rule approves it."""
+
+    @property
+    def mode(self) -> Mode:
+        return "destructive" if self.destructive else "write"
 
     @model_validator(mode="after")
     def _allows_only_targets(self) -> Self:
@@ -163,6 +172,8 @@ class ConnectionSpec(Request):
     writes: list[Write] = Field(default_factory=list, max_length=MOST_ROUTES)
     headers: list[HeaderName] = Field(default_factory=list, max_length=50)
     """Headers that a tool may set, besides the ordinary ones."""
+    summaries: dict[str, Summary] = Field(default_factory=dict, max_length=2 * MOST_ROUTES)
+    """By route, what it does, for an agent's search. Leave it out to keep the stored ones."""
 
 
 class NewConnection(ConnectionSpec):
@@ -216,6 +227,22 @@ class Offer(View):
     writes: list[str]
 
 
+class OfferedRoute(View):
+    connection: str
+    base_url: str
+    route: str
+    mode: Mode
+    targets: list[str]
+    summary: str
+
+    def words(self) -> str:
+        """What a search looks at: each word once, and no fields, which would drown the rest."""
+        text = re.sub(r"\{[^{}]*\}|\([^()]*\)$", "", f"{self.route} {self.summary}")
+        words = {word.removesuffix("s"): word for word in re.findall(r"\w+", text.lower())}
+        words |= {word.removesuffix("s"): word for word in words_of(text)}  # `post` in postMessage
+        return " ".join([self.connection, *words.values()])
+
+
 class OAuthView(View):
     token_url: str
     authorize_url: str | None
@@ -234,6 +261,7 @@ class ConnectionView(Success):
     reads: list[str]
     writes: list[Write]
     headers: list[str]
+    summaries: dict[str, str]
     auth: str
     """Only its type."""
     oauth: OAuthView | None

@@ -9,14 +9,13 @@ import httpx
 from toolcell.connections import graphql, verbs
 from toolcell.connections.content import Content, examine
 from toolcell.connections.definition import ConnectionSpec, Write
-from toolcell.connections.routes import Route, Segments, index_of, parse_route
+from toolcell.connections.routes import MUTATION, Route, Segments, index_of, is_wild, parse_route
 
 # Every write rule that a request matches, with the fields of its path and, for GraphQL, the
 # arguments of its mutation. A read has none.
 Writes = list[tuple[Write, list[tuple[str, str]]]]
 Selected = dict[str, list[str]]  # the operations that a request names, by `field=` or `header:`
 
-_MUTATION: Final = "mutation="
 _IF_A_READ: Final = "If it is a read, an admin can list its exact route in `reads`"
 _PROCEDURE: Final = re.compile(r"(api/)?[a-z]\w*(\.[a-z]\w*)+", re.I)  # as in /chat.delete
 _OPERATION: Final = re.compile(r"[\w.:/@-]{0,200}", re.ASCII)
@@ -60,7 +59,7 @@ class Routes:
 
         # A write wins, so that an API which acts on GET can be marked out of `GET /**`. But GraphQL
         # has one route for both, so where that is listed as both, the operation decides.
-        by_mutation = _MUTATION in self._selectors
+        by_mutation = MUTATION in self._selectors
         endpoint = by_mutation or graphql.is_endpoint(url.host, url.path, bool(body))
         always = [write for write, _ in writes if not parse_route(write.route).conditions]
         may_read = not always or (endpoint and bool(body) and all(w.route in reads for w in always))
@@ -182,9 +181,13 @@ def _with_conditions_met(writes: Writes, selected: Selected, content: Content) -
             for selector in route.conditions
         ):
             continue
-        if _MUTATION not in route.conditions:
+        if MUTATION not in route.conditions:
             met.append((write, fields))
         for name, arguments in content.mutations:
-            if route.accepts(_MUTATION, name, any_case=True):
+            if route.accepts(MUTATION, name, any_case=True):
                 met.append((write, fields + [(key, value) for key, value in arguments]))
-    return sorted(met, key=lambda each: not parse_route(each[0].route).conditions)
+    return sorted(met, key=lambda each: _vagueness(parse_route(each[0].route)))
+
+
+def _vagueness(route: Route) -> tuple[bool, bool, int]:
+    return not route.conditions, route.open_ended, sum(map(is_wild, route.parts))

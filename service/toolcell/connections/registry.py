@@ -12,15 +12,15 @@ from toolcell.caller import Caller
 from toolcell.connections.credentials import Credential, Stored, Vault, credential_for
 from toolcell.connections.definition import (
     ConnectionView,
-    GrantView,
     NewConnection,
     NewGrant,
-    OAuth2,
     Offer,
+    OfferedRoute,
 )
 from toolcell.connections.oauth import OAuth
 from toolcell.connections.request import CheckedRequest
 from toolcell.connections.transport import Response, Transport
+from toolcell.connections.views import offer, offered_routes, view
 from toolcell.errors import ToolcellError
 from toolcell.policy import KB, Policy
 from toolcell.store.database import invalidate, upsert
@@ -51,12 +51,12 @@ class Connections:
         caller.require("administer")
         with self._database.read() as sql:
             found = self._vault.load(sql, workspace=caller.workspace)
-            return [_view(sql, stored) for stored in found]
+            return [view(sql, stored) for stored in found]
 
     def show(self, caller: Caller, name: str) -> ConnectionView:
         caller.require("administer")
         with self._database.read() as sql:
-            return _view(sql, self._vault.find(sql, caller.workspace, name))
+            return view(sql, self._vault.find(sql, caller.workspace, name))
 
     def define(
         self,
@@ -80,6 +80,8 @@ class Connections:
                 what = "changed" if old else "deleted"
                 message = f"{name} was {what} while you were editing it, so nothing was saved."
                 raise ToolcellError("invalid_request", message, status=409)
+            if old and "summaries" not in new.model_fields_set:
+                definition["summaries"] = old[0].definition.summaries
             credential = credential_for(new, old[0] if old and replace else None)
             columns = {
                 "definition": definition,
@@ -91,7 +93,8 @@ class Connections:
                 raise ToolcellError(
                     "invalid_request", f"There is already a connection named {name}."
                 )
-            _note(transaction, caller, name, "define", auth=credential.auth.type, **definition)
+            rules = new.model_dump(exclude={"auth", "summaries"})
+            _note(transaction, caller, name, "define", auth=credential.auth.type, **rules)
         return self.show(caller, name)
 
     def delete(self, caller: Caller, name: str) -> None:
@@ -128,7 +131,17 @@ class Connections:
     async def offered(self, caller: Caller) -> list[Offer]:
         """The connections that a tool could name."""
         caller.require("call tools")
-        return [_offer(stored) for stored in (await self._known(caller.workspace)).values()]
+        return [offer(stored) for stored in (await self._known(caller.workspace)).values()]
+
+    async def routes(self, caller: Caller) -> list[OfferedRoute]:
+        """Every route of every connection, to search among."""
+        caller.require("call tools")
+
+        def load(sql: sqlalchemy.Connection) -> list[OfferedRoute]:
+            found = self._vault.load(sql, workspace=caller.workspace)
+            return [route for stored in found for route in offered_routes(stored)]
+
+        return await self._database.cached(("routes", caller.workspace), load)
 
     async def granted(self, version: Version) -> dict[str, Granted]:
         """The connections that a tool names. Raises `grant_required` unless it has them all."""
@@ -242,31 +255,3 @@ def _note(transaction: Transaction, caller: Caller, name: str, change: str, **de
     invalidate(transaction.connection)
     detail = {"connection": name, "change": change} | detail
     transaction.add(Entry("connection", caller.workspace, caller.actor, detail))
-
-
-def _offer(stored: Stored) -> Offer:
-    definition = stored.definition
-    shown = definition.model_dump(include={"base_url", "description", "reads"})
-    return Offer(name=stored.name, writes=[write.route for write in definition.writes], **shown)
-
-
-def _view(sql: sqlalchemy.Connection, stored: Stored) -> ConnectionView:
-    query = select(grants).filter_by(workspace=stored.workspace, connection=stored.name)
-    rows = sql.execute(query.order_by(grants.c.grantee))
-    credential, oauth = stored.credential, None
-    if isinstance(auth := credential.auth, OAuth2):
-        oauth = auth.model_dump(exclude={"client_secret"}) | {
-            "has_secret": bool(auth.client_secret)
-        }
-    return ConnectionView.model_validate(
-        dict(stored.definition)
-        | {
-            "name": stored.name,
-            "auth": credential.auth.type,
-            "oauth": oauth,
-            "can_log_in": credential.can_log_in,
-            "needs_login": credential.can_log_in and credential.token is None,
-            "updated_at": stored.updated_at,
-            "grants": [GrantView.model_validate(row) for row in rows],
-        }
-    )

@@ -11,6 +11,7 @@ from typing import Final
 from urllib.parse import unquote
 
 METHODS: Final = ("GET", "HEAD", "OPTIONS", "POST", "PUT", "PATCH", "DELETE")
+MUTATION: Final = "mutation="  # the condition on a GraphQL mutation's name
 
 Segments = tuple[str, ...]
 

@@ -15,14 +15,16 @@ from toolcell import jsontext
 from toolcell.caller import Caller
 from toolcell.connections.fields import Steps, overlap, spellings_of, steps_of
 from toolcell.connections.request import CheckedRequest
+from toolcell.connections.routes import MUTATION, parse_route
 from toolcell.errors import ToolcellError
 from toolcell.tools.targets import FluidTarget, SlotValues, Target, key_of
 
 _UTF8: Final = r"(; ?charset=utf-8)?"
-_JSON: Final = re.compile(r"application/([\w.-]+\+)?json" + _UTF8, re.I)
+_JSON: Final = re.compile(r"application/(([\w.-]+\+)?json|x-amz-json-1\.[01])" + _UTF8, re.I)
 _FORM: Final = re.compile(r"application/x-www-form-urlencoded" + _UTF8, re.I)
 # No quotes, braces or semicolons, so that a form cannot also be read as JSON or split elsewhere.
 _PLAIN_FORM: Final = re.compile(rb"[\w.~%+*=&,:/@!$'()\[\]-]*")
+_OBJECT: Final = re.compile(rb"[\s\0\xbb\xbf\xef\xfe\xff]*\{")  # JSON, in any encoding
 _MOST_FIELDS: Final = 10_000
 _NAMELESS: Final = ""  # the step for a key that is a number or a mark, and may act as an index
 
@@ -44,7 +46,11 @@ def check_targets(
             continue
         wanted = [steps_of(target) for target in write.targets]
         try:
-            fields = [*_texts(path_fields), *_form(request.url.query), *_body(request, wanted)]
+            fields = [*_texts(path_fields), *_form(request.url.query)]
+            beyond_path = set(wanted) - {steps_of(name) for name, _ in path_fields}
+            is_mutation = MUTATION in parse_route(write.route).conditions
+            if not (is_mutation or _is_upload(request, beyond_path)):
+                fields += _body(request, wanted)
         except ValueError as error:
             raise _refusal(request, "", f"its targets cannot be checked, since {error}") from error
         for spelt in write.targets:
@@ -52,7 +58,9 @@ def check_targets(
             own = _fields_of(request, name, fields)
             if not own and not spelt.endswith("?"):
                 raise _refusal(request, name, f"it lacks the target {name!r}")
-            found[name] = [each.value for each in own]
+            earlier = found.get(name, [])  # of another mutation, or another route that matches
+            known = set(map(key_of, earlier))
+            found[name] = earlier + [each.value for each in own if key_of(each.value) not in known]
             slot = f"{request.connection}:{name}"
             target = Target(slot, caller, write.allow.get(name, ()), write.ask, slots)
             for value in _fluid_among(request, name, target, own):
@@ -101,6 +109,13 @@ def _form(text: bytes) -> Iterator[_Field]:
         text.decode(), keep_blank_values=True, errors="strict", max_num_fields=_MOST_FIELDS
     )
     return _texts(pairs)
+
+
+def _is_upload(request: CheckedRequest, beyond_path: set[Steps]) -> bool:
+    """Whether it PUTs a file at the place that its path names, so that its body steers nothing."""
+    kind = request.headers.get("content-type", "")
+    has_fields = re.search("json|form|multipart|xml", kind, re.I) or _OBJECT.match(request.body)
+    return request.method == "PUT" and not beyond_path and not has_fields
 
 
 def _body(request: CheckedRequest, wanted: list[Steps]) -> Iterable[_Field]:

@@ -36,7 +36,7 @@ _HEADERS: Final = {
     "Cache-Control": "no-store",
 }
 _SIGN_IN_FORM_BYTES: Final = 16_384
-_MOST_FIELDS: Final = 5000
+_MOST_FIELDS: Final = 16_000  # three for each route of the largest proposed connection
 
 
 @dataclass(frozen=True, slots=True)
@@ -158,13 +158,18 @@ def _is_same_origin(http: Request) -> bool:
     return origin is None or origin.partition("://")[2] == http.headers.get("host")
 
 
-async def _read_form(http: Request, limit: int) -> dict[str, str]:
+async def read_body(http: Request, limit: int) -> bytearray:
     body = bytearray()
     async for part in http.stream():
         body += part
         if len(body) > limit:
             message = f"The form is larger than the limit of {limit:,} bytes."
             raise ToolcellError("invalid_request", message, status=413)
+    return body
+
+
+async def _read_form(http: Request, limit: int) -> dict[str, str]:
+    body = await read_body(http, limit)
     try:
         fields = await asyncio.to_thread(
             parse_qsl, body.decode(), True, errors="strict", max_num_fields=_MOST_FIELDS

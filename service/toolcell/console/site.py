@@ -11,6 +11,7 @@ from toolcell.console.pages import (
     lineage,
     overview,
     packages,
+    proposals,
     running,
     settings,
     tools,
@@ -31,6 +32,7 @@ MODULES = (
     settings,
     packages,
     connections,
+    proposals,
     frame,
 )
 

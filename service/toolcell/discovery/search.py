@@ -6,11 +6,11 @@ The index only ranks. Whether a tool may be shown is asked of the database in ev
 import re
 import sqlite3
 import threading
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from functools import lru_cache
 from itertools import islice
-from typing import Any, Final
+from typing import Any, Final, TypeVar
 
 import msgspec
 from sqlalchemy import Connection, Row
@@ -25,6 +25,8 @@ from toolcell.tools.access import is_open_to_agents
 from toolcell.tools.catalog import version_by_id
 from toolcell.tools.contract import Contract, Mode
 from toolcell.tools.version import live_tools, rules_of
+
+T = TypeVar("T")
 
 LONGEST_QUERY: Final = 1000
 _INDEXED_CHARACTERS: Final = 2000  # of each field
@@ -79,6 +81,12 @@ def rank(descriptions: Mapping[str, str], query: str) -> list[str]:
     with closing(_empty_index()) as words:
         words.executemany("INSERT INTO words VALUES (?, '', ?, '')", descriptions.items())
         return [name for (name,) in words.execute(_RANKED, (expression, query))]
+
+
+def best(items: Sequence[T], text_of: Callable[[T], str], query: str, limit: int) -> list[T]:
+    """And for things that have no name of their own, such as the routes of connections."""
+    ranked = rank({f"#{at}": text_of(item) for at, item in enumerate(items)}, query)
+    return [items[int(name[1:])] for name in ranked[:limit]]
 
 
 def _empty_index() -> sqlite3.Connection:

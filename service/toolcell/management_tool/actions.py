@@ -37,7 +37,7 @@ class ListAction(ManagementAction):
 
 
 class SearchAction(ManagementAction):
-    """tools and skills."""
+    """tools, skills, API routes."""
 
     query: str = ""
 

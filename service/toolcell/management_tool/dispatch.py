@@ -12,8 +12,9 @@ from pydantic import ValidationError
 from toolcell.caller import Caller
 from toolcell.calls.progress import OnProgress
 from toolcell.calls.request import CallRequest
+from toolcell.connections.definition import OfferedRoute
 from toolcell.discovery.definitions import MANAGEMENT_TOOL, define
-from toolcell.discovery.search import rank
+from toolcell.discovery.search import best, rank
 from toolcell.errors import ToolcellError, invalid_request
 from toolcell.management_tool import actions
 from toolcell.management_tool.read import read, skills_by_id
@@ -83,13 +84,17 @@ class Dispatcher:
 
     @_perform.register
     async def _search(self, action: actions.SearchAction) -> ModelReply:
+        routes = await self._service.connections.routes(self._caller)
+
         def search() -> ModelReply:
             matches = self._service.search.find(self._caller, action.query)
             skills = skills_by_id(self._service, self._caller)
-            best = rank(skills, action.query)[:5]
+            skill_ids = rank(skills, action.query)[:5]
+            found = best(routes, OfferedRoute.words, action.query, 8) if action.query else []
             return ModelReply.of(
                 tools=[match.model_dump() for match in matches],
-                skills=[{"id": key, "description": skills[key]} for key in best],
+                skills=[{"id": key, "description": skills[key]} for key in skill_ids],
+                **{"routes": [route.model_dump() for route in found]} if found else {},
             )
 
         return await asyncio.to_thread(search)

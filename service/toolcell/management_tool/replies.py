@@ -20,6 +20,7 @@ LARGEST_RESULT: Final = 24_000  # bytes of JSON
 _PREVIEW: Final = 2000
 _LONGEST_STDOUT: Final = 16_000  # characters
 _MOST_LISTED: Final = 100
+_MOST_ROUTES: Final = 30
 _MOST_FILES: Final = 500  # thousands would fill a model's context
 
 # The pipeline's own messages speak of keys, which a model never sees.
@@ -60,16 +61,21 @@ def brief(file: File) -> dict[str, Any]:
 def listing(files: list[File], offers: list[Offer], granted: Collection[str]) -> ModelReply:
     """A folder's newest files, and the connections. `granted` are those that a run may use."""
     newest = sorted(files, key=lambda file: file.id)[-_MOST_LISTED:]
-    connections = [
-        {name: value for name, value in offer if value} | {"granted": offer.name in granted}
-        for offer in offers
-    ]
+    connections = [_brief_offer(offer) | {"granted": offer.name in granted} for offer in offers]
     reply = ModelReply.of(folder=list(map(brief, newest)), connections=connections)
     if len(files) > len(newest):
         reply.body["note"] = f"These are the newest of {len(files)} files. A run can list them all."
     if tainted := [file.labels for file in newest if file.labels]:  # a name can say anything
         reply.body["provenance"] = provenance_json(None, labels.join(*tainted))
     return reply
+
+
+def _brief_offer(offer: Offer) -> dict[str, Any]:
+    shown = {name: value for name, value in offer if value}
+    for kind in ("reads", "writes"):
+        if (count := len(shown.get(kind, ()))) > _MOST_ROUTES:
+            shown[kind] = f"{count} routes. Find one with the action search."
+    return shown
 
 
 def from_reply(reply: EncodedReply, *, unseen: bool = False) -> ModelReply:

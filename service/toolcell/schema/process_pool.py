@@ -28,8 +28,8 @@ MAX_MB: Final = 1024
 
 _TO_START_PYTHON: Final = ("LD_LIBRARY_PATH", "PYTHONHOME")
 _TIMERS: Final = {
-    signal.SIGPROF: (signal.ITIMER_PROF, MAX_SECONDS),
-    signal.SIGALRM: (signal.ITIMER_REAL, 15 * MAX_SECONDS),
+    signal.SIGPROF: (signal.ITIMER_PROF, 1),
+    signal.SIGALRM: (signal.ITIMER_REAL, 15),
 }
 _free: Final = threading.Semaphore(PROCESSES)
 _idle: Final[list[subprocess.Popen[bytes]]] = []
@@ -37,11 +37,11 @@ _idle: Final[list[subprocess.Popen[bytes]]] = []
 log = logging.getLogger(__name__)
 
 
-def run(what: str, work: Callable[..., Any], *arguments: Any) -> Any:
+def run(what: str, work: Callable[..., Any], *arguments: Any, seconds: int = MAX_SECONDS) -> Any:
     """Call a module's function on JSON values. Returns its JSON, or raises its ToolcellError."""
-    job = jsontext.dumps((f"{work.__module__}:{work.__qualname__}", arguments))
+    job = jsontext.dumps((f"{work.__module__}:{work.__qualname__}", arguments, seconds))
     with _free:
-        ending, content = _exchange(_take(), job)
+        ending, content = _exchange(_take(), job, seconds)
     if ending == "returned":
         return content
     if ending == "refused":
@@ -68,7 +68,7 @@ def _take() -> subprocess.Popen[bytes]:
     )
 
 
-def _exchange(process: subprocess.Popen[bytes], job: bytes) -> Any:
+def _exchange(process: subprocess.Popen[bytes], job: bytes, seconds: int) -> Any:
     assert process.stdin and process.stdout
     with suppress(BrokenPipeError):
         process.stdin.writelines((job, b"\n"))
@@ -78,7 +78,7 @@ def _exchange(process: subprocess.Popen[bytes], job: bytes) -> Any:
         return jsontext.loads_stored(answer)
     _stop(process)
     if -process.returncode in _TIMERS:
-        return "limit", f"longer than the limit of {MAX_SECONDS} seconds for each 8 MB"
+        return "limit", f"longer than the limit of {seconds} seconds for each 8 MB"
     return "crashed", f"it ended with status {process.returncode}"
 
 
@@ -106,10 +106,10 @@ def _serve() -> None:
 
 def _answer(job: bytes) -> bytes:
     try:
-        name, arguments = jsontext.loads_stored(job)
+        name, arguments, seconds = jsontext.loads_stored(job)
         work = pkgutil.resolve_name(name)
-        for timer, seconds in _TIMERS.values():
-            signal.setitimer(timer, seconds * (1 + len(job) // (8 << 20)))
+        for timer, factor in _TIMERS.values():
+            signal.setitimer(timer, factor * seconds * (1 + len(job) // (8 << 20)))
         return jsontext.dumps(("returned", work(*arguments)))
     except ToolcellError as error:
         return jsontext.dumps(("refused", (error.code, error.message, error.details)))

@@ -38,7 +38,9 @@ def connections_page(request: PageRequest) -> Response:
 @pages.get("/settings/new-connection")
 def new_connection_page(request: PageRequest) -> Response:
     request.form = request.form or {"reads": "GET /**\nHEAD /**", "auth": "bearer"}
-    return request.render("settings/connection.html", connection=None, callback=_callback(request))
+    return request.render(
+        "settings/connection.html", connection=None, callback=callback_of(request)
+    )
 
 
 @pages.get("/settings/connections/{subject}")
@@ -53,7 +55,7 @@ def connection_page(request: PageRequest) -> Response:
     if "base_url" not in request.form:
         request.form = _as_form(connection) | request.form
     return request.render(
-        "settings/connection.html", connection=connection, callback=_callback(request)
+        "settings/connection.html", connection=connection, callback=callback_of(request)
     )
 
 
@@ -97,7 +99,7 @@ def revoke(request: PageRequest) -> Response:
 def begin_login(request: PageRequest) -> Response:
     """Answers with a link, since no form of the console may lead to another site."""
     url = request.service.connections.oauth.begin_login(
-        request.caller, request.subject, _callback(request)
+        request.caller, request.subject, callback_of(request)
     )
     return request.render("settings/log_in.html", url=url)
 
@@ -111,7 +113,7 @@ async def finish_login(request: PageRequest) -> Response:
     return request.redirect(f"/settings/connections/{name}", f"{name} is logged in.")
 
 
-def _callback(request: PageRequest) -> str:
+def callback_of(request: PageRequest) -> str:
     return f"{request.origin}{ROOT}{_CALLBACK}"
 
 
@@ -124,6 +126,15 @@ def _define(request: PageRequest, name: str, *, replace: bool) -> Response:
         "writes": request.json_field("writes", "Writes") if request.field("writes") else [],
         "headers": request.lines("headers"),
     }
+    new = NewConnection.model_validate(fields | typed_auth(request))
+    seen_at = TypeAdapter(int).validate_python(request.field("seen_at")) if replace else None
+    request.service.connections.define(request.caller, name, new, replace=replace, seen_at=seen_at)
+    return request.redirect(f"/settings/connections/{name}", f"{name} is saved.")
+
+
+def typed_auth(request: PageRequest) -> dict[str, Any]:
+    """The `auth` of a definition, from the fields of settings/credential.html."""
+    fields: dict[str, Any] = {}
     if (kind := request.field("auth")) in _CREDENTIALS:  # else the stored credential stays
         typed = {part: request.form.get(f"auth-{part}") for part in _CREDENTIALS[kind]}
         given = {k: v.split() if k == "scopes" else v for k, v in typed.items() if v}
@@ -137,10 +148,7 @@ def _define(request: PageRequest, name: str, *, replace: bool) -> Response:
             fields["auth"]["token_params"] = {key: value for key, _, value in pairs}
         if kind == "oauth2" and request.field("remove_secret"):
             fields["auth"].setdefault("client_secret", None)
-    new = NewConnection.model_validate(fields)
-    seen_at = TypeAdapter(int).validate_python(request.field("seen_at")) if replace else None
-    request.service.connections.define(request.caller, name, new, replace=replace, seen_at=seen_at)
-    return request.redirect(f"/settings/connections/{name}", f"{name} is saved.")
+    return fields
 
 
 def _as_form(connection: ConnectionView) -> dict[str, str]:

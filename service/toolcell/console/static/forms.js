@@ -50,7 +50,7 @@ async function upload(picker, file) {
   const cause = response.status === 413 ? "refused a file this large" : `answered ${response.status}`;
   const answer = await response.json().catch(() => ({ problem: `A proxy or the service ${cause}.` }));
   if (answer.problem) throw new Error(answer.problem);
-  return answer.id;
+  return answer.id ?? answer.text;
 }
 
 document.addEventListener("change", async ({ target: picker }) => {

@@ -1,0 +1,1 @@
+"""The `toolcell connection` commands."""

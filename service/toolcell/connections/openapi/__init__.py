@@ -1,0 +1,1 @@
+"""Proposing a connection from an OpenAPI document. Nothing here stores or fetches anything."""
