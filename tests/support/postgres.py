@@ -14,7 +14,8 @@ import pytest
 
 
 class Postgres:
-    def __init__(self):
+    def __init__(self, also_on=None):
+        self._addresses = ",".join(filter(None, ["127.0.0.1", also_on]))
         found = shutil.which("initdb") or max(
             glob("/usr/lib/postgresql/*/bin/initdb"), default=None
         )
@@ -31,10 +32,13 @@ class Postgres:
         with socket.create_server(("127.0.0.1", 0)) as probe:
             self.port = probe.getsockname()[1]
         self._run("initdb", "-Utoolcell", "-Ascram-sha-256", "--pwfile=password", "-EUTF8", "-N")
+        if also_on:
+            with (self.folder / "data/pg_hba.conf").open("a") as rules:
+                rules.write("host all all samenet scram-sha-256\n")
         self.start()
 
     def start(self):
-        options = f"-h 127.0.0.1 -p {self.port} -k ''"
+        options = f"-h {self._addresses} -p {self.port} -k ''"
         self._run("pg_ctl", "-w", "-l", "log", "-o", options, "start")
 
     def crash(self):
