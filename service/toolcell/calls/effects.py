@@ -260,7 +260,8 @@ class Effects:
         if shared.plan is None:
             self.end(key_required("This code reaches a write"))
         outgoing = (step.outgoing or {}) | self._inner_call
-        step = replace(step, mode=self._mode, arguments=self._arguments, outgoing=outgoing or None)
+        mode = max(step.mode, self._mode, key=MODES.index)
+        step = replace(step, mode=mode, arguments=self._arguments, outgoing=outgoing or None)
         await cpu_limit.inline_or_thread(lambda: step.measured)
         await shared.one_at_a_time.acquire()
         if shared.ended_by:
