@@ -20,8 +20,9 @@ from typing import Any, TypeVar
 
 from toolcell import jsontext
 from toolcell.admission.lanes import Admission, Ticket, current
-from toolcell.admission.memory import COPIES, SHARE, UNCOUNTED, WITH_REFERENCES, memory_to_parse
+from toolcell.admission.memory import COPIES, SHARE, UNCOUNTED, WITH_REFERENCES
 from toolcell.errors import ToolcellError
+from toolcell.jsontext.scan import memory_to_parse
 from toolcell.policy import MB
 
 __all__ = ["COPIES", "Admission", "Ticket", "memory_to_parse"]
@@ -93,6 +94,11 @@ async def hold(size: int, *, patient: bool = False) -> None:
     """
     if (ticket := current.get()) and not ticket.take(size):
         await ticket.wait_for_room(size, patient=patient)
+
+
+async def hold_to_parse(text: bytes) -> None:
+    """`hold` room for the objects that a JSON text will become."""
+    await hold(await in_thread(memory_to_parse, text) if len(text) > MB else memory_to_parse(text))
 
 
 def parse_stored(text: bytes) -> Any:

@@ -6,6 +6,7 @@ that each hold some memory and need more.
 """
 
 import asyncio
+import gc
 import threading
 import time
 from dataclasses import dataclass
@@ -20,12 +21,9 @@ TOTAL: Final = 384 * MB  # of all shares
 OVERDRAFTS: Final = 2  # at once, so that one caller can never hold them all
 WITH_REFERENCES: Final = 640 * MB  # for one request, since a short one can name many large values
 
+_THRESHOLDS: Final = gc.get_threshold()
+
 COPIES: Final = 6  # of a large body or result, on its way through the service and into the record
-
-
-def memory_to_parse(text: bytes) -> int:
-    """An upper estimate for the objects in a JSON text, beyond the copies of the text itself."""
-    return 120 * text.count(b",") + 200 * text.count(b"{") + 80 * text.count(b"[")
 
 
 @dataclass(eq=False, slots=True)
@@ -78,7 +76,7 @@ class MemoryBudget:
             if holding.lender:
                 holding.lender.lends = False
             elif holding.overdraws:
-                self._overdrafts -= 1
+                self._count_overdraft(-1)
                 holding.share.overdrawn = False
             holding.overdraws, holding.lender = False, None
             holding.share.held -= holding.counted
@@ -98,6 +96,12 @@ class MemoryBudget:
         self._total += size
         return True
 
+    def _count_overdraft(self, change: int) -> None:
+        """A full collection would walk its millions of objects. One runs as it ends instead."""
+        self._overdrafts += change
+        young, middle, old = _THRESHOLDS
+        gc.set_threshold(young, middle, 1 << 30 if self._overdrafts else old)
+
     def _overdraw(self, holding: Holding) -> bool:
         whole = holding.within
         while whole and not whole.overdraws:
@@ -108,7 +112,7 @@ class MemoryBudget:
             return holding.overdraws
         if holding.share.overdrawn or self._overdrafts == OVERDRAFTS:
             return False
-        self._overdrafts += 1
+        self._count_overdraft(1)
         holding.overdraws = holding.share.overdrawn = True
         holding.share.overdrew_at = time.monotonic()
         return True

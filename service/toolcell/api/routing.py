@@ -66,7 +66,7 @@ async def read_json(request: Request) -> Any:
         await admission.hold(admission.COPIES * len(part))
     text = b"".join(parts).removeprefix(b"\xef\xbb\xbf") or b"{}"
     parts.clear()
-    await admission.hold(admission.memory_to_parse(text))
+    await admission.hold_to_parse(text)
     try:
         if admission.is_large():
             return await admission.in_thread(jsontext.loads, text)

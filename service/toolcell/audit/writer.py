@@ -128,7 +128,7 @@ class RecordWriter:
         size = entry.payload_size
         self.quotas.check_disk(size)
         if size > _SMALL_PAYLOAD:  # alone, so that its own caller is charged for it
-            await asyncio.shield(admission.in_thread(self._write, [entry]))
+            await asyncio.shield(self._append_large(entry))
             return
         if self._append_directly(entry):
             return
@@ -137,6 +137,13 @@ class RecordWriter:
         if self._writer is None:
             self._writer = asyncio.create_task(self._write_waiting(), context=Context())
         await asyncio.shield(committed)
+
+    async def _append_large(self, entry: Entry) -> None:
+        await admission.in_thread(self._write, [entry], 0)
+        # The reply need not wait. The request keeps its memory meanwhile, which slows a flood.
+        asyncio.get_running_loop().run_in_executor(
+            None, copy_context().run, self.database.after_bulk, entry.payload_size
+        )
 
     def _append_directly(self, entry: Entry) -> bool:
         direct, lock = self.database.direct, self.database.write_lock
@@ -161,16 +168,16 @@ class RecordWriter:
         self._tell((entry,), rows)
         return True
 
-    def _write(self, entries: list[Entry]) -> None:
-        size = sum(entry.payload_size for entry in entries)
-        with self.transaction(synced=False, bulk=size) as transaction:
+    def _write(self, entries: list[Entry], bulk: int) -> None:
+        with self.transaction(synced=False, bulk=bulk) as transaction:
             transaction.entries.extend(entries)
 
     async def _write_waiting(self) -> None:
         while self._waiting:
             batch, self._waiting = self._waiting, []
             try:
-                await asyncio.to_thread(self._write, [entry for entry, _ in batch])
+                entries = [entry for entry, _ in batch]
+                await asyncio.to_thread(self._write, entries, sum(e.payload_size for e in entries))
             except Exception as error:
                 for _, committed in batch:
                     committed.set_exception(error)

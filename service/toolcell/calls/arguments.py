@@ -49,11 +49,13 @@ def validate(call: Call) -> dict[str, object]:
     if call.given_datasets:
         dataset_arguments.put_stand_ins(call, values)
     hidden = call.version.bindings(call.caller)
-    values = call.version.validator.arguments(values, hidden, opaque=call.sent.refs)
+    dumps = jsontext.dumps_large if admission.is_large() else jsontext.dumps
+    given, text = values, dumps(values)
+    values = call.version.validator.arguments(given, hidden, call.sent.refs, text)
     if call.given_datasets:
         dataset_arguments.put_previews(call, values)
     call.arguments = {name: call.arguments[name] for name in values}
-    call.entry.arguments = jsontext.dumps(values)
+    call.entry.arguments = text if values is given and not call.given_datasets else dumps(values)
     return values
 
 

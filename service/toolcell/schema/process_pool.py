@@ -6,6 +6,7 @@ when one process is killed. Here a job is one line of JSON each way, and has a p
 """
 
 import atexit
+import gc
 import logging
 import os
 import pkgutil
@@ -99,6 +100,7 @@ def _serve() -> None:
         resource.setrlimit(resource.RLIMIT_DATA, (MAX_MB << 20, MAX_MB << 20))
     for number in _TIMERS:
         signal.signal(number, signal.SIG_DFL)
+    gc.set_threshold(100_000, 100)  # a large value is many objects, and no garbage
     for answer in map(_answer, sys.stdin.buffer):
         sys.stdout.buffer.writelines((answer, b"\n"))
         sys.stdout.buffer.flush()

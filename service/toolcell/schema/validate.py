@@ -9,6 +9,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, Final, Literal
 
+import msgspec
 from cachetools import LRUCache, cached
 
 from toolcell import jsontext
@@ -40,18 +41,27 @@ class Validator:
         self._output, self._output_schema = _Check(output_schema, "result"), output_schema
 
     def arguments(
-        self, arguments: dict[str, Any], hidden: Collection[str] = (), opaque: Collection[str] = ()
+        self,
+        arguments: dict[str, Any],
+        hidden: Collection[str] = (),
+        opaque: Collection[str] = (),
+        text: bytes = b"",
     ) -> dict[str, Any]:
         """The arguments, without each null that stands for "unset".
 
         A refusal never lists a `hidden` name, nor quotes from a `hidden` or `opaque` value.
+        Given their JSON `text`, it checks very many values in a limited process.
         """
-        repaired = self._input.run(arguments, list(hidden), list(opaque))
+        private = list(hidden), list(opaque)
+        if _has_many_values(text):
+            repaired = self._input.run_apart(msgspec.Raw(text), *private)
+        else:
+            repaired = self._input.run(arguments, *private, size=len(text))
         return arguments if repaired is None else dict(repaired)
 
     def result(self, raw: bytes) -> bytes:
         """The result, encoded afresh so that no reader can see anything but what was checked."""
-        if len(raw) > _QUICK_TO_EXPLAIN and memory_to_parse(raw) > _QUICK_TO_PARSE:
+        if _has_many_values(raw):
             job = (self._output_schema, _read_result(bytes.decode, raw))
             checked: str = cpu_limit.in_limited_process("result", _check_large_result, *job)
             return checked.encode()
@@ -81,6 +91,9 @@ class _Check:
                     with suppress(TooIntricate):
                         root = self._schema.start(_QUICK_SECONDS)
                         return _ON_MISMATCH[self._subject](root, value, *private)
+        return self.run_apart(value, *private)
+
+    def run_apart(self, value: Any, *private: list[str]) -> Any:
         job = (self._schema.document, self._subject, value, *private)
         return cpu_limit.in_limited_process(f"{self._subject} against the schema", _check, *job)
 
@@ -89,6 +102,10 @@ class _Check:
         if weight := _weight(self._schema.document) if is_plain(text) else _weight_if_quick(text):
             self._weight, self._fits = weight, self._schema.checker(self._schema.document)
         return self._fits
+
+
+def _has_many_values(text: bytes) -> bool:
+    return len(text) > _QUICK_TO_EXPLAIN and memory_to_parse(text) > _QUICK_TO_PARSE
 
 
 def _check(document: dict[str, Any], subject: Subject, value: Any, *private: list[str]) -> Any:

@@ -78,7 +78,12 @@ class Database:
                 sqlite.begin_write(connection, synced)
             yield connection
             connection.commit()
-            self._unfolded_bytes += bulk
+        if bulk:
+            self.after_bulk(bulk)
+
+    def after_bulk(self, size: int) -> None:
+        """Keep SQLite's log short, after a commit of this many bytes."""
+        self._unfolded_bytes += size
         if self._unfolded_bytes >= _FOLD_BYTES:
             with suppress(ToolcellError):  # the commit stands
                 self.fold_log()

@@ -117,14 +117,16 @@ def test_the_estimate_never_passes_the_real_size():
     frame = pd.DataFrame({"n": range(5000), "text": ["x" * 100_000, *["y"] * 4999]})
     for value in (frame, frame["n"], frame["n"].to_numpy(), pa.table(frame), frame.iloc[1:]):
         size = len(text := Encoder(1 << 30).encode(value))
-        assert least_json_values(value) <= jsontext._count(text)
+        assert least_json_values(value) <= jsontext.scan.shape_of(text).values
         assert size / 4 < least_json_size(value, plain_form, size) <= size
 
 
 def test_the_guest_counts_values_as_the_service_does(monkeypatch):
     text = Encoder(1 << 20).encode(TABLE.assign(b="[{,:"))
     for spare, too_large in ((0, False), (-1, True)):
-        monkeypatch.setattr(protocol, "MAX_JSON_VALUES", jsontext._count_exactly(text) + spare)
+        monkeypatch.setattr(
+            protocol, "MAX_JSON_VALUES", jsontext.scan.shape_of(text).values + spare
+        )
         assert is_too_large(text.decode(), 1 << 20) == too_large
 
 

@@ -3,15 +3,13 @@
 import gc
 import hashlib
 import math
+from contextlib import suppress
 from decimal import Decimal
 from typing import Any, Final
 
 import msgspec
 
-from toolcell_jail.protocol import MAX_JSON_VALUES
-
-MAX_DEPTH: Final = 100
-MAX_VALUES: Final = MAX_JSON_VALUES
+from toolcell.jsontext import pieces, scan
 
 
 class Number(float):
@@ -64,9 +62,8 @@ _decode_rounded = msgspec.json.Decoder().decode
 dumps = msgspec.json.Encoder(enc_hook=_as_it_came).encode
 canonical = msgspec.json.Encoder(enc_hook=_by_value, order="sorted").encode
 
-_BRACES_AS_BRACKETS = bytes.maketrans(b"{}", b"[]")
-_NOT_COUNTED = bytes(set(range(256)) - set(b",:[{"))
-_NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
+_SPACE: Final = b" \t\r\n"
+_BYTES_FOR_EACH_FLOAT: Final = 100  # with fewer, looking at each float costs more than the parse
 
 
 def loads(text: bytes, *, exact: bool = True) -> Any:
@@ -74,71 +71,60 @@ def loads(text: bytes, *, exact: bool = True) -> Any:
 
     Without `exact` there is no `Number`. That is faster, and loses nothing of what Python wrote.
     """
-    if len(text) > MAX_DEPTH:
-        _check_shape(text)
-    gc.disable()  # parsing makes no garbage, and looking for some would take ten times as long
     try:
-        return _decode(text) if exact else _decode_rounded(text)
+        if scan.is_small(text):
+            return _decode(text) if exact else _decode_rounded(text)
+        return _parse_large(text, scan.shape_of(text), exact)
     except (msgspec.DecodeError, RecursionError) as error:
         raise ValueError(str(error)) from error
-    finally:
-        gc.enable()
 
 
-def loads_stored(text: bytes | str) -> Any:
+def loads_stored(text: bytes | str, *, exact: bool = True) -> Any:
     """Parse JSON that the service itself wrote."""
+    if len(text) > 8 * scan.WINDOW and isinstance(text, bytes):
+        with suppress(ValueError):  # what the service wraps round a value may pass a limit
+            return loads(text, exact=exact)
+    return _decode(text) if exact else _decode_rounded(text)
+
+
+def _parse_large(text: bytes, shape: scan.Shape, exact: bool) -> Any:
+    def decode(piece: bytes, floats: int) -> Any:
+        gc.disable()  # parsing makes no garbage, and looking for some would take ten times as long
+        try:
+            return _decode_exactly(piece, floats) if exact else _decode_rounded(piece)
+        finally:
+            gc.enable()
+
+    try:
+        return pieces.parse(text, shape.cuts, decode)
+    except msgspec.DecodeError:
+        scan.check_syntax(text)  # which names the place in the whole text, and not in a piece
+        raise
+
+
+def _decode_exactly(text: bytes, floats: int) -> Any:
+    """Most floats are written as `dumps` would write them, which one comparison shows for all."""
+    if len(text) < floats * _BYTES_FOR_EACH_FLOAT:
+        with suppress(msgspec.ValidationError):  # out of range
+            value = _decode_rounded(text)
+            if dumps(value).translate(None, _SPACE) == text.translate(None, _SPACE):
+                return value
     return _decode(text)
+
+
+def dumps_large(value: Any) -> bytes:
+    """As `dumps`, for a thread: it lets the others run meanwhile."""
+    return b"".join(pieces.write(value, dumps))
 
 
 def rounded(value: Any) -> Any:
     """The value with a plain float for each `Number`, for a library that takes no other."""
     try:
-        msgspec.json.encode(value)  # the quickest way to look for one
-    except TypeError:
-        return _decode_rounded(dumps(value))
+        msgspec.msgpack.encode(value)  # the quickest way to look for one
+    except (TypeError, OverflowError):
+        return loads_stored(dumps(value), exact=False)
     return value
 
 
 def digest(data: bytes) -> str:
     return "sha256:" + hashlib.sha256(data).hexdigest()
-
-
-def _check_shape(text: bytes) -> None:
-    # Whole-buffer operations only: a Python loop over 5 MB would cost more than the parse.
-    if b"\\" in text:
-        text = text.replace(b"\\\\", b"").replace(b'\\"', b"")
-    marks = text.translate(_BRACES_AS_BRACKETS, _NOT_STRUCTURE).replace(b'""', b"")
-    brackets = b"".join(marks.split(b'"')[::2])
-    too_deep = b"[" * (MAX_DEPTH + 1) in brackets
-    may_be_too_many = not too_deep and len(text) > MAX_VALUES and _count(text) > MAX_VALUES
-    if may_be_too_many and _count_exactly(text) > MAX_VALUES:
-        raise ValueError(
-            f"JSON has more than the limit of {MAX_VALUES:,} keys and values, where an array or "
-            "object counts as three. Large data goes as a file"
-        )
-    if too_deep or _too_deep(brackets):
-        raise ValueError(f"JSON is nested deeper than the limit of {MAX_DEPTH} levels")
-
-
-def _count(text: bytes) -> int:
-    """What counts towards MAX_VALUES, and too much if strings hold such marks."""
-    marks = text.translate(_BRACES_AS_BRACKETS, _NOT_COUNTED)
-    return len(marks) + marks.count(b"[")
-
-
-def _count_exactly(text: bytes) -> int:
-    """Leaves out the strings, a piece at a time so that memory stays flat."""
-    count = quotes = 0
-    for start in range(0, len(text), 1 << 20):
-        parts = text[start : start + (1 << 20)].split(b'"')
-        count += _count(b"".join(parts[quotes % 2 :: 2]))
-        quotes += len(parts) - 1
-    return count
-
-
-def _too_deep(brackets: bytes) -> bool:
-    for _ in range(MAX_DEPTH):
-        if b"[]" not in brackets:
-            return False
-        brackets = brackets.replace(b"[]", b"")
-    return b"[]" in brackets
