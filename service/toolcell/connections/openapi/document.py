@@ -101,8 +101,8 @@ def _from_yaml(source: str) -> Any:
             value = event.value if is_key or event.style else _plain(event.value)
             anchor, size, count = event.anchor, 1, count + 1
         elif isinstance(event, yaml.CollectionStartEvent):
-            if len(stack) > jsontext.MAX_DEPTH:
-                raise ValueError(f"it is nested deeper than {jsontext.MAX_DEPTH} levels")
+            if len(stack) > jsontext.scan.MAX_DEPTH:
+                raise ValueError(f"it is nested deeper than {jsontext.scan.MAX_DEPTH} levels")
             stack.append(_Collection(event, count))
             continue
         elif isinstance(event, yaml.CollectionEndEvent):
@@ -117,8 +117,8 @@ def _from_yaml(source: str) -> Any:
             anchor, count = None, count + size
         else:
             continue
-        if count > jsontext.MAX_VALUES:
-            raise ValueError(f"with its aliases it has over {jsontext.MAX_VALUES:,} values")
+        if count > jsontext.scan.MAX_VALUES:
+            raise ValueError(f"with its aliases it has over {jsontext.scan.MAX_VALUES:,} values")
         if anchor:
             anchors[anchor] = value, size
         stack[-1].members.append(value)
