@@ -19,6 +19,7 @@ from toolcell.calls.background import BackgroundCalls
 from toolcell.calls.background_rows import BackgroundRows
 from toolcell.calls.pipeline import CallPipeline
 from toolcell.calls.running import TICK_SECONDS, RunningCalls
+from toolcell.connections.for_rules import base_url_for_rule
 from toolcell.connections.registry import Connections
 from toolcell.discovery.definitions import Definitions
 from toolcell.discovery.search import Search
@@ -26,6 +27,7 @@ from toolcell.enums import LauncherChoice
 from toolcell.errors import ToolcellError
 from toolcell.gate.approvals import Approvals
 from toolcell.gate.gate import Gate
+from toolcell.gate.rules import Rules
 from toolcell.gate.webhook import Webhook
 from toolcell.lineage.trace import Lineage
 from toolcell.mounts.registry import Mounts
@@ -93,6 +95,7 @@ class Service:
         self.review = Review(record)
         self.dependencies = DependencyApprovals(record, policy, jail, trusted.environments)
         self.gate = Gate(record, policy, self.liveness, self.keys)
+        self.rules = Rules(record, base_url_for_rule)
         self.approvals = Approvals(record, self.gate)
         self.packages = Packages(record, self.keys)
         self.skills = Skills(database, self.files)

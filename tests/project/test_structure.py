@@ -41,7 +41,7 @@ TABLES = {
     "calls": {"background_calls"},
     "connections": {"connections", "grants"},
     "mounts": {"mcp_servers"},
-    "gate": {"approvals", "approval_inputs", "steps", "replays"},
+    "gate": {"approvals", "approval_inputs", "steps", "replays", "rules", "rule_uses"},
     "packages": {"packages", "schedules", "skill_files"},
     "provenance": {"files", "edges", "marks", "folders", "folder_files"},
     "store": {"install", "invalidations", "chunks", "loose_blobs", "usage"},

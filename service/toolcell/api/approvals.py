@@ -14,6 +14,8 @@ router = guarded_router("approvals", "/admin/approvals")
 
 class Answer(Request):
     reason: Reason = ""
+    endorse: bool = False
+    """Vouches for its `fluid_targets`, for this approval alone. Needed if it has any."""
     action_digest: str | None = None
     """If given, the answer counts only for the action with this digest."""
     user: Annotated[str, StringConstraints(pattern=r"^[^\p{C}]{0,200}$")] = ""
@@ -31,11 +33,12 @@ def list_approvals(
     caller: CallerDep,
     state: ApprovalState | None = None,
     session: str = "",
+    rule: str = "",
     after: str = "",
     limit: Limit = 100,
 ) -> Page[ApprovalStatus]:
     """A host that may answer approvals gets only those of its own sessions."""
-    return service.approvals.page(caller, state, after, limit, session=session)
+    return service.approvals.page(caller, state, after, limit, session=session, rule=rule)
 
 
 @router.get("/{approval_id}")

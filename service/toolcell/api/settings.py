@@ -1,4 +1,4 @@
-"""Tokens, static slots and dependencies."""
+"""Tokens, static slots, rules and dependencies."""
 
 from typing import Annotated
 
@@ -6,6 +6,7 @@ from fastapi import Path
 
 from toolcell.api.routing import CallerDep, Done, Limit, ServiceDep, guarded_router
 from toolcell.auth.tokens import IssuedToken, NewToken, TokenView
+from toolcell.gate.rules import NewRule, RuleView
 from toolcell.models import Name, Page, SlotName
 from toolcell.submit.dependency_approval import DependencyView
 from toolcell.tools.slots import SlotRule, SlotView
@@ -48,6 +49,28 @@ def set_slot(service: ServiceDep, caller: CallerDep, slot: Slot, rule: SlotRule)
 @router.delete("/slots/{slot}")
 def clear_slot(service: ServiceDep, caller: CallerDep, slot: Slot) -> Done:
     service.slots.set(caller, slot, None)
+    return Done()
+
+
+@router.get("/rules")
+def list_rules(service: ServiceDep, caller: CallerDep) -> Page[RuleView]:
+    return Page(items=service.rules.all(caller))
+
+
+@router.get("/rules/{name}")
+def show_rule(service: ServiceDep, caller: CallerDep, name: Name) -> RuleView:
+    return service.rules.show(caller, name)
+
+
+@router.put("/rules/{name}")
+def set_rule(service: ServiceDep, caller: CallerDep, name: Name, rule: NewRule) -> RuleView:
+    """Approve a kind of write in advance. No person then sees what such a write says."""
+    return service.rules.set(caller, name, rule)
+
+
+@router.delete("/rules/{name}")
+def delete_rule(service: ServiceDep, caller: CallerDep, name: Name) -> Done:
+    service.rules.delete(caller, name)
     return Done()
 
 

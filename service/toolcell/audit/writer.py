@@ -33,7 +33,7 @@ EntryKind = Literal[
     "submit", "roll_back", "retire", "pin", "unpin", "endorse", "quarantine", "release",
     "upload", "delete_file", "endorse_value", "taint", "retention",
     "token", "session", "revoke", "sign_in",
-    "slot", "dependency", "package", "connection", "mount",
+    "slot", "rule", "dependency", "package", "connection", "mount",
 ]  # fmt: skip
 
 

@@ -9,6 +9,7 @@ from toolcell import jsontext
 from toolcell.calls.call import Call, Message
 from toolcell.calls.impatience import WriteRetries, read_while_wanted
 from toolcell.connections.definition import Offer
+from toolcell.connections.for_rules import route_for_rule
 from toolcell.connections.registry import Connections, Granted
 from toolcell.connections.request import CheckedRequest, admit, read_head
 from toolcell.connections.targets import check_targets
@@ -16,6 +17,7 @@ from toolcell.connections.transport import NoResponse, Response
 from toolcell.errors import ToolcellError
 from toolcell.gate import stand_ins
 from toolcell.gate.replay_log import Logged, request_digest
+from toolcell.gate.rules import WriteKind
 from toolcell.gate.types import SUMMARY_LENGTH, Step
 from toolcell.policy import KB, MB
 from toolcell.provenance import labels
@@ -112,7 +114,7 @@ class ConnectionRequests:
 
     async def _write(self, granted: Granted, request: CheckedRequest) -> Response:
         """Its response: replayed if an earlier pass sent it, real, or a stand-in."""
-        effects, step = self._call.effects, self._as_step(request)
+        effects, step = self._call.effects, self._as_step(granted, request)
 
         async def send(key: str) -> Logged:
             keyed = replace(request, headers=request.headers | {"idempotency-key": key})
@@ -134,13 +136,17 @@ class ConnectionRequests:
         headers = [(name.encode("latin-1"), value.encode("latin-1")) for name, value in pairs]
         return Response(logged.head["status"], headers, logged.body)
 
-    def _as_step(self, request: CheckedRequest) -> Step:
+    def _as_step(self, granted: Granted, request: CheckedRequest) -> Step:
         step = Step(connection=request.connection, route=request.route, outgoing=request.shown())
         step.targets = request.targets
         if any(write.destructive for write, _ in request.writes):
             step.mode = "destructive"
-        step.fluid_targets = [each._asdict() for each in request.fluid]
-        if self._call.outermost.caller.oversees(self._call.version.owner):
+        if route := route_for_rule(request):
+            base_url = granted.stored.definition.base_url
+            step.kind = WriteKind.of_route(request.connection, route, base_url)
+        is_own = self._call.outermost.caller.oversees(self._call.version.owner)
+        step.fluid_targets = [each._replace(private=not is_own).stored() for each in request.fluid]
+        if is_own:
             step.summary["path"] = request.url.raw_path[: 4 * SUMMARY_LENGTH].decode()
             step.summary["data"] = request.body[:SUMMARY_LENGTH].decode(errors="ignore")
         return step

@@ -77,6 +77,7 @@ class Effects:
         self._inner_call: dict[str, Any] = {}  # as an approver is shown it
         self._arguments: list[dict[str, Any]] | None = None
         self._resumable = False
+        self.fluid: list[dict[str, Any]] = []  # in its slots; each step beneath it shows them
         self.own: Effect | None = None  # if the call as a whole is a write
 
     async def allow(self, action: Action | None) -> None:
@@ -89,12 +90,13 @@ class Effects:
     def allow_inner(self, version: Version, mode: Mode, arguments: list[dict[str, Any]]) -> None:
         """An inner call may write only if every call above it may."""
         assert self._outer is not None
-        if self._outer._mode == "read_only":
+        if not self._outer.may_write:
             message = (
                 f"It is a {mode} tool, and the call that uses it is read_only. It did not run."
             )
             raise ToolcellError("forbidden", message)
-        self._mode = max(self._outer._mode, mode, key=MODES.index)
+        if mode != "read_only":  # a read gets here if it has a fluid target
+            self._mode = max(self._outer._mode, mode, key=MODES.index)
         self._names, self._arguments = [*self._outer._names, version.name], arguments
         self._inner_call = {
             "tool": version.name,
@@ -102,6 +104,10 @@ class Effects:
             "tool_runner": version.runner,
             "called_by": self._outer._names,
         }
+
+    @property
+    def may_write(self) -> bool:
+        return self._mode != "read_only"
 
     @property
     def plan(self) -> Plan | None:
@@ -120,10 +126,7 @@ class Effects:
         self.own = effect = await self._take_turn(step)
         try:
             if not await self._judge(effect):
-                assert self.plan is not None
-                if self._outer:
-                    raise ToolcellError("approval_required", "This write was only planned.")
-                raise await self.plan.ask()
+                raise await self.wait_for_approver()
             effect.state = "in_doubt" if traits.acts_at_once else "claimed"
             try:
                 outcome = await run()
@@ -137,6 +140,27 @@ class Effects:
             if effect.state in ("proposed", "given_back"):
                 self.end(error)
             raise
+
+    async def have_endorsed(self, step: Step) -> bool:
+        """For jailed code with fluid targets that no write shows: a step that sends nothing."""
+        effect = await self._take_turn(step)
+        try:
+            if await self._judge(effect):
+                nothing = Logged({"unusable": True}, b"", labels.FLUID)  # as a stand-in
+                await self._to_its_end(self._note_answer(effect, step.digest, nothing))
+            return effect.state == "answered"
+        except ToolcellError as error:
+            self.end(error)
+            raise
+        finally:
+            self._end_turn(effect)
+
+    async def wait_for_approver(self) -> ToolcellError:
+        """How a call ends that is itself a step, and was only planned."""
+        assert self._shared.plan is not None
+        if self._outer:
+            return ToolcellError("approval_required", "This write was only planned.")
+        return await self._shared.plan.ask()
 
     async def end_inner(self, request: str, response: Logged) -> None:
         """Keep the result of an inner call that was a write, and let the next write go."""
@@ -255,13 +279,14 @@ class Effects:
 
     async def _take_turn(self, step: Step) -> Effect:
         """Code must not carry on as if a write had failed when it cannot be made at all."""
-        assert self._mode != "read_only"
+        assert self.may_write or self.fluid
         shared = self._shared
         if shared.plan is None:
             self.end(key_required("This code reaches a write"))
         outgoing = (step.outgoing or {}) | self._inner_call
         mode = max(step.mode, self._mode, key=MODES.index)
         step = replace(step, mode=mode, arguments=self._arguments, outgoing=outgoing or None)
+        step.fluid_targets = [*self._fluid_from_the_top(), *step.fluid_targets]
         await cpu_limit.inline_or_thread(lambda: step.measured)
         await shared.one_at_a_time.acquire()
         if shared.ended_by:
@@ -270,17 +295,20 @@ class Effects:
         shared.current = Effect(step)
         return shared.current
 
+    def _fluid_from_the_top(self) -> list[dict[str, Any]]:
+        return [*self._outer._fluid_from_the_top(), *self.fluid] if self._outer else self.fluid
+
     def _end_turn(self, effect: Effect) -> None:
         if effect.state == "in_doubt":
-            assert self.plan is not None
-            self._shared.ended_by = outcome_unknown(self.plan.approval_id)
+            assert self._shared.plan is not None
+            self._shared.ended_by = outcome_unknown(self._shared.plan.approval_id)
         elif effect.state == "proposed":
             self.end(ToolcellError("cancelled", "A write was stopped before it left."))
         self._shared.one_at_a_time.release()
 
     async def _judge(self, effect: Effect) -> bool:
-        assert self.plan is not None
-        effect.approved = await self.plan.judge(effect.step, self._call_id)
+        assert self._shared.plan is not None
+        effect.approved = await self._shared.plan.judge(effect.step, self._call_id)
         effect.state = "claimed" if effect.approved else "planned"
         self._shared.sent += bool(effect.approved)
         return bool(effect.approved)
@@ -309,18 +337,18 @@ class Effects:
         return response
 
     async def _note_answer(self, effect: Effect, request: str, response: Logged) -> None:
-        assert self.plan is not None and effect.approved is not None
+        assert self._shared.plan is not None and effect.approved is not None
         effect.state = "in_doubt"  # until the answer is stored
         status = response.head.get("status")
         failed = "error" in response.head or (status or 0) >= 400
         if not (failed or "unusable" in response.head):
             response = replace(response, effect=effect.step.effect)
-        await self.plan.note_answer(effect.approved, request, response, failed, status)
+        await self._shared.plan.note_answer(effect.approved, request, response, failed, status)
         effect.state = "answered"
 
     async def _give_back(self, effect: Effect) -> None:
-        assert self.plan is not None and effect.approved is not None
-        await asyncio.to_thread(self.plan.rows.give_back, effect.approved)
+        assert self._shared.plan is not None and effect.approved is not None
+        await asyncio.to_thread(self._shared.plan.rows.give_back, effect.approved)
         effect.state = "given_back"
         self._shared.sent -= 1
 

@@ -9,6 +9,7 @@ from toolcell.calls.inner.requests import InnerRequests, Pipeline
 from toolcell.calls.recording import is_own_violation
 from toolcell.connections.registry import Connections
 from toolcell.errors import ToolcellError
+from toolcell.gate.rules import WriteKind
 from toolcell.gate.types import SUMMARY_LENGTH, Step
 from toolcell.provenance import labels
 from toolcell.runners.job import Outcome
@@ -43,6 +44,25 @@ class Executor:
             error.message += egress_advice(offers, call.version)
         return outcome
 
+    async def run_if_endorsed(self, call: Call, step: Step) -> None:
+        """Jailed code that makes requests, with a fluid target in one of its slots.
+
+        A read waits for the approver before it starts. Code that may write is planned as usual, and
+        each of its writes shows the target. If it makes none, its reply waits instead.
+        """
+        effects = call.effects
+        if not effects.may_write:
+            if not await effects.have_endorsed(step):
+                raise await effects.wait_for_approver()
+            call.slots.static += [each.value for each in call.slots.fluid]
+            await self.run(call)
+            return
+        outcome = await self.run(call)
+        effects.check_not_ended()
+        if not (effects.plan and effects.plan.has_shown(effects.fluid)):
+            await effects.have_endorsed(step)
+        await effects.conclude(outcome)
+
     async def dry_run(
         self, call: Call, mode: str, described: list[dict[str, Any]]
     ) -> dict[str, Any]:
@@ -50,10 +70,12 @@ class Executor:
         would: dict[str, Any] = {
             "runner": call.version.runner,
             "mode": mode,
-            "needs_approval": mode != "read_only",
+            "needs_approval": mode != "read_only" or bool(call.slots.fluid),
             # Without their values, which for bindings and references are not the caller's to see.
             "arguments": [{k: v for k, v in each.items() if k != "value"} for each in described],
         }
+        if call.slots.fluid:
+            would["fluid_targets"] = call.effects.fluid
         if call.on_request:  # only running it, up to its first request, shows what that would be
             error = (await self.run(call)).error
             if error and not isinstance(error, DryRunEnded):
@@ -64,9 +86,8 @@ class Executor:
 
 def as_step(call: Call, described: list[dict[str, Any]]) -> Step:
     """For a call that is itself the write."""
-    step = Step(tool=call.version.name)
+    step = Step(tool=call.version.name, kind=WriteKind.of_tool(call.version))
     step.targets = {e["name"]: list(members_of(e["value"])) for e in described if e["static"]}
-    step.fluid_targets = [each._asdict() for each in call.slots.fluid]
     if call.outer and call.outermost.caller.oversees(call.outer.version.owner):
         # Only what the code gave, since bound values are not the caller's to see.
         given = {

@@ -22,7 +22,12 @@ from toolcell.calls.request import CallRequest, RunCall
 from toolcell.calls.run import Run
 from toolcell.calls.running import RunningCalls
 from toolcell.calls.settings import CallSettings
-from toolcell.calls.static_slots import add_static, check_slots, describe_arguments
+from toolcell.calls.static_slots import (
+    add_static,
+    check_slots,
+    describe_arguments,
+    may_meet_approver,
+)
 from toolcell.connections.registry import Connections
 from toolcell.errors import ToolcellError, internal_error
 from toolcell.gate.approvals import Approvals
@@ -113,7 +118,9 @@ class CallPipeline:
             call.begin_run(run)
         # An action that is bound or sent by reference is not known yet, and counts as a write.
         mode = version.contract.rules_for(request.arguments.get("action")).mode
-        if request.dry_run or mode == "read_only" or (run and not (keyed or make_key)):
+        only_reads = mode == "read_only" and not may_meet_approver(version, caller)
+        is_keyless = not (keyed or make_key)
+        if request.dry_run or only_reads or (is_keyless and (run or mode == "read_only")):
             return await self.running.attend(call, self._attend(call, None), wait)
         if make_key:
             keyed = KeyedRequest(caller, new_id("key"), name, dict(request), is_new=True)
@@ -168,7 +175,8 @@ class CallPipeline:
             add_static(call.slots, call.settings.values.values())
 
         writes = rules.mode != "read_only"
-        described = describe_arguments(call, values, rules) if writes or call.sent.dry_run else []
+        gated = writes or bool(call.slots.fluid)
+        described = describe_arguments(call, values, rules) if gated or call.sent.dry_run else []
         if grants:
             requests = ConnectionRequests(self._connections, grants, call, writes=writes)
             call.on_request, call.base_urls = requests.answer, requests.base_urls
@@ -177,20 +185,27 @@ class CallPipeline:
         if call.sent.dry_run:
             would = await self._executor.dry_run(call, rules.mode, described)
             return await self._recorder.dry_run(call, would)
-        if writes and call.outer:
+        if gated and call.outer:
             call.effects.allow_inner(version, rules.mode, described)
             call.parents |= call.outer.parents  # so that lineage finds the writes that they reached
-        elif writes:
+        elif gated:
             if keyed is None and not call.run:  # a run is a write only if it reaches one
-                raise key_required(f"This is a {rules.mode} call")
+                what = (
+                    f"This is a {rules.mode} call"
+                    if writes
+                    else "An approver must endorse its target"
+                )
+                raise key_required(what)
             action = Action(keyed, version, rules.mode, described) if keyed else None
             await call.effects.allow(action)
 
         # Jailed code can only read until it reaches a write, so the gate is there.
-        gated_within = call.run or call.outer or grants or call.loan
-        if writes and (call.runner.traits.acts_at_once or not gated_within):
+        gated_within = call.run or grants or call.loan or (call.outer and not call.slots.fluid)
+        if gated and (call.runner.traits.acts_at_once or not gated_within):
             run = partial(self._executor.run, call)
             await call.effects.run_tool(as_step(call, described), run, call.runner.traits)
+        elif call.slots.fluid:
+            await self._executor.run_if_endorsed(call, as_step(call, described))
         else:
             outcome = await self._executor.run(call)
             if writes:

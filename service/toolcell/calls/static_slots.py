@@ -4,12 +4,14 @@ from collections.abc import Iterable
 from typing import Any
 
 from toolcell import jsontext
+from toolcell.caller import Caller
 from toolcell.calls.call import Call
 from toolcell.calls.dataset_arguments import keep_out_of_slots
 from toolcell.errors import ToolcellError
 from toolcell.provenance.files import File
 from toolcell.tools.contract import Rules
 from toolcell.tools.targets import FluidTarget, SlotValues, Target, key_of, members_of
+from toolcell.tools.version import Version
 
 
 def check_slots(call: Call) -> Rules:
@@ -31,6 +33,15 @@ def check_slots(call: Call) -> Rules:
             _check_bound(call, name)
         (_check_files if call.is_filled_by_files(name) else _check_value)(call, name)
     return Rules(rules.mode, names)
+
+
+def may_meet_approver(version: Version, caller: Caller) -> bool:
+    """Whether even a read might, for a fluid target."""
+    if not (caller.ask or version.asks):
+        return False
+    contract = version.contract
+    slots = contract.rules_for().static_params or version.allow_lists(caller)
+    return bool(slots or (contract.path_params and version.runner != "jail"))
 
 
 def describe_arguments(call: Call, values: dict[str, Any], rules: Rules) -> list[dict[str, Any]]:
@@ -107,11 +118,17 @@ def _check_value(call: Call, name: str) -> None:
 
 
 def _put_to_approver(call: Call, name: str, target: Target, fluid: list[Any]) -> None:
-    if fluid and not target.may_ask(fluid):
-        why = f"no trusted party supplied {jsontext.dumps(fluid[0]).decode()[:200]}"
-        raise _refusal(name, f"{why}. {_advice(call, name)}", call.arguments[name].labels)
-    private = bool(call.outer and not call.caller.oversees(call.outer.version.owner))
+    if not fluid:
+        return
+    why = f"no trusted party supplied {jsontext.dumps(fluid[0]).decode()[:200]}."
+    if not target.may_ask(fluid):
+        raise _refusal(name, f"{why} {_advice(call, name)}", call.arguments[name].labels)
+    if call.outer and not call.outer.effects.may_write:
+        why += " A read_only tool cannot wait for an approver. Call it directly, or from a run."
+        raise _refusal(name, why, call.arguments[name].labels)
+    private = bool(call.outer and not call.outermost.caller.oversees(call.outer.version.owner))
     call.slots.fluid += [FluidTarget(target.name, each, private) for each in fluid]
+    call.effects.fluid = [each.stored() for each in call.slots.fluid]
 
 
 def _target(call: Call, name: str) -> Target:

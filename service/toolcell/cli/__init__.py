@@ -29,7 +29,7 @@ COMMANDS: Final = {
     },
     "Settings (--as admin)": {
         "connections.commands": "connection",
-        "settings": "token slot dependency webhook-secret",
+        "settings": "token slot rule dependency webhook-secret",
     },
     "Run the service": {"server": "serve mcp doctor audit backup restore"},
 }

@@ -23,23 +23,31 @@ APPROVAL_COLUMNS: Final[dict[str, output.Column]] = {
 def approvals(
     remote: Remote,
     approval_id: Annotated[str | None, Argument(help="Show this one in full.")] = None,
-    state: Literal[ApprovalState, "all"] = "pending",
+    state: Annotated[Literal[ApprovalState, "all"] | None, Option(help="Else pending.")] = None,
+    rule: Annotated[str, Option(help="Those in which this rule approved a write.")] = "",
     limit: Limit = 50,
 ) -> None:
     """List approvals, or show exactly what one would do."""
     if approval_id is None:
+        state = state or ("all" if rule else "pending")
         wanted = None if state == "all" else state
         empty = f"No approval is {state}." if wanted else "No approvals."
-        return remote.table("/admin/approvals", APPROVAL_COLUMNS, empty, limit, state=wanted)
+        return remote.table(
+            "/admin/approvals", APPROVAL_COLUMNS, empty, limit, state=wanted, rule=rule
+        )
     approval = remote.get(route("/admin/approvals/{}", approval_id))
     return remote.show(approval, lambda: _describe(approval))
 
 
-def approve(remote: Remote, approval_id: str, reason: Reason = "") -> None:
+def approve(
+    remote: Remote,
+    approval_id: str,
+    reason: Reason = "",
+    endorse: Annotated[bool, Option("--endorse", help="Vouch for its fluid targets.")] = False,
+) -> None:
     """Permit its writes, each once."""
-    approval = remote.send(
-        "POST", route("/admin/approvals/{}/approve", approval_id), {"reason": reason}
-    )
+    body = {"reason": reason, "endorse": endorse}
+    approval = remote.send("POST", route("/admin/approvals/{}/approve", approval_id), body)
 
     def readably() -> None:
         output.done(f"Approved {approval_id}.")
@@ -79,6 +87,15 @@ def _describe(approval: dict[str, Any]) -> None:
             "reason": approval["reason"],
         }
     )
+    for each in approval["fluid_targets"]:
+        output.block(
+            f"fluid target in {each['slot']} (needs --endorse)", output.as_json(each["value"])
+        )
+        seen = each["first_seen"]
+        where = (
+            f"first seen in {seen['tool']}: {seen['excerpt']}" if seen else "not seen in a result"
+        )
+        output.say(output.line(f"  {where}"))
     _describe_arguments(approval["arguments"])
     for each in approval["sent_before"]:
         what = each["tool"] or f"{each['route']} on {each['connection']}"
@@ -87,6 +104,7 @@ def _describe(approval: dict[str, Any]) -> None:
     for step in approval["steps"]:
         what = f"call {step['tool']}" if step["tool"] else f"request to {step['connection']}"
         facts = [step["mode"], step["state"], step["outcome"], step["response_status"]]
+        facts.append(step["rule"] and f"by the rule {step['rule']}")
         heading = f"step {step['number']} of {approval['step_count']}: {what}"
         output.say(output.line(f"{heading} ({', '.join(str(e) for e in facts if e)})"), "bold")
         output.fields(step["outgoing"] or {})

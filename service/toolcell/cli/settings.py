@@ -1,4 +1,4 @@
-"""Tokens, static slots, dependencies and the webhook's secret."""
+"""Tokens, static slots, rules, dependencies and the webhook's secret."""
 
 from typing import Annotated, Any, Final
 
@@ -11,6 +11,7 @@ from toolcell.cli.remote import Remote, route
 
 token = Typer(help="Make, list and revoke tokens.")
 slot = Typer(help="Bind static slots, and keep their allow-lists.")
+rule = Typer(help="Approve a kind of write in advance.")
 dependency = Typer(help="Decide on the libraries that tools ask for.")
 
 Slot = Annotated[str, Argument(metavar="TOOL.PARAM")]
@@ -119,8 +120,8 @@ def list_slots(remote: Remote) -> None:
 @slot.command("bind")
 def bind_slot(remote: Remote, name: Slot, value: str, typed: Typed = False) -> None:
     """Fill a slot in every call, and hide it from the model."""
-    rule = {"value": inputs.parse_json(value, "The value") if typed else value}
-    remote.change("PUT", route("/admin/slots/{}", name), rule, done=f"Bound {name}.")
+    body = {"value": inputs.parse_json(value, "The value") if typed else value}
+    remote.change("PUT", route("/admin/slots/{}", name), body, done=f"Bound {name}.")
 
 
 @slot.command("allow")
@@ -144,6 +145,46 @@ def allow_in_slot(
 def clear_slot(remote: Remote, name: Slot) -> None:
     """Remove a slot's rule."""
     remote.change("DELETE", route("/admin/slots/{}", name), done=f"Cleared {name}.")
+
+
+@rule.command("list")
+def list_rules(remote: Remote) -> None:
+    """List them, with what each has approved in the last hour."""
+    columns: dict[str, output.Column] = {
+        "rule": "name",
+        "covers": lambda each: each["tool"] or f"{each['connection']}: {each['route']}",
+        "used": lambda each: f"{each['used']} of {each['per_hour']}",
+        "callers": lambda each: each["callers"] or "all",
+        "expires": lambda each: output.when(each["expires_at"]),
+        "state": lambda each: ". ".join(filter(None, [each["state"], each["paused_because"]])),
+    }
+    remote.table("/admin/rules", columns, "There are no rules, so every write waits for a person.")
+
+
+@rule.command("set")
+def set_rule(
+    remote: Remote,
+    name: str,
+    per_hour: Annotated[int, Option(help="Further writes wait for a person.")],
+    tool: Annotated[str | None, Option(help="A trusted or mounted tool, as it is now.")] = None,
+    connection: Annotated[str | None, Option(help="With --route, in place of --tool.")] = None,
+    write: Annotated[str | None, Option("--route", help="Such as 'POST /notes'.")] = None,
+    caller: Annotated[
+        list[str] | None, Option(help="Such as agent:triage or sessions_of:app. Else everyone.")
+    ] = None,
+    expires_in: ExpiresIn = None,
+) -> None:
+    """Make or renew a rule. No person sees what the writes that it covers say."""
+    body = {"tool": tool, "connection": connection, "route": write, "per_hour": per_hour}
+    terms = {"callers": caller or None, "expires_in_seconds": expires_in}
+    done = f"{name} now approves up to {per_hour} writes an hour, with no person."
+    remote.change("PUT", route("/admin/rules/{}", name), body | terms, done=done)
+
+
+@rule.command("delete")
+def delete_rule(remote: Remote, name: str) -> None:
+    """Have its writes wait for a person again."""
+    remote.change("DELETE", route("/admin/rules/{}", name), done=f"Deleted {name}.")
 
 
 @dependency.command("list")

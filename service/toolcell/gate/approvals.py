@@ -70,6 +70,7 @@ class Approvals:
         containing: str = "",
         oldest_first: bool = False,
         session: str = "",
+        rule: str = "",
     ) -> Page[ApprovalStatus]:
         """`containing` is looked for in the tool's name, the caller, the arguments and steps."""
         caller.require_approver()
@@ -81,6 +82,9 @@ class Approvals:
             query = query.where(
                 approvals.c.actor.startswith(f"session:{session}@", autoescape=True)
             )
+        if rule:
+            ruled = select(tables.steps.c.approval_id).filter_by(rule=rule)
+            query = query.where(approvals.c.id.in_(ruled))
         if state:
             query = query.where(approvals.c.state == state)
         if after:
@@ -171,6 +175,7 @@ class Approvals:
         reason: str = "",
         action_digest: str | None = None,
         user: str = "",
+        endorse: bool = False,
     ) -> ApprovalView:
         """Approve or deny. An approval that has not been used yet can still be denied."""
         caller.require_approver()
@@ -183,6 +188,9 @@ class Approvals:
             if action_digest not in (None, row.action_digest):
                 raise ToolcellError("invalid_request", "That is not this approval's action digest.")
             state = self._gate.correct(transaction, row)
+            fluid = steps.fluid_targets(connection, row.id) if approve else []
+            if fluid and not endorse and state in ("pending", "approved"):
+                raise _not_endorsed(fluid)
             if state != wanted:
                 open_to_answer = state in ("pending", "approved") or (
                     state == "running" and not approve
@@ -197,6 +205,7 @@ class Approvals:
             if state != wanted or row.decided_by != answerer:
                 entry = _entry(caller, row, state=wanted, reason=reason)
                 entry.detail |= {"user": user} if user else {}
+                entry.detail |= {"endorsed": len(fluid)} if fluid else {}
                 entry.outcome = "ok" if approve else "approval_denied"
                 transaction.add(entry)
         return self.show(caller, approval_id)
@@ -273,6 +282,15 @@ def _settled_reply(connection: Connection, row: Row[Any], happened: bool) -> dic
         status, body = 422, ToolcellError("execution_failed", message).envelope(row.tool)
     body |= {"call_id": row.call_id, "provenance": provenance_json(None, labels.FLUID)}
     return {"status": status, "reply": jsontext.dumps(body)}
+
+
+def _not_endorsed(fluid: list[dict[str, Any]]) -> ToolcellError:
+    slots = ", ".join(list({each["slot"]: None for each in fluid})[:10])
+    message = (
+        f"Nothing was approved: no trusted party supplied the target in {slots}. Read the "
+        'approval\'s `fluid_targets`, then approve with {"endorse": true}, or deny.'
+    )
+    return ToolcellError("fluid_to_static_sink", message)
 
 
 def _too_late(state: ApprovalState, decided_by: str | None) -> ToolcellError:

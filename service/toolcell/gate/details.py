@@ -6,7 +6,7 @@ from typing import Any, Final
 from sqlalchemy import Connection, Row
 
 from toolcell.enums import ApprovalState
-from toolcell.gate import steps
+from toolcell.gate import fluid_targets, steps
 from toolcell.provenance import graph
 from toolcell.provenance.files import File, current_files, file_with_digest
 from toolcell.tools.catalog import version_by_id
@@ -38,7 +38,9 @@ def plan_of(connection: Connection, approval: Row[Any], state: ApprovalState) ->
     earlier = [
         e for e in steps.sent(connection, approval.plan_id) if e["approval_id"] < approval.id
     ]
-    view = {"steps": shown, "sent_before": earlier, "code": code, "arguments": own}
+    view: dict[str, Any] = {"steps": shown, "sent_before": earlier, "code": code, "arguments": own}
+    fluid = steps.fluid_targets(connection, approval.id)
+    view["fluid_targets"] = fluid_targets.for_approver(connection, approval, fluid)
     if len(shown) == 1 and (outgoing := shown[0]["outgoing"]):
         view["outgoing"] = outgoing if code is None else outgoing | {"code": code}
         view["arguments"] = own if code is None else shown[0]["arguments"]

@@ -1,7 +1,8 @@
 """One pass of a call that may write: which of its writes are sent, and which only planned.
 
-A pass sends approved steps until it meets a write that is none. From there on it only plans: every
-write becomes a step of the next approval. Safety rests on `judge`, never on the code's honesty.
+A pass sends approved steps, and writes that a rule covers, until it meets any other write. From
+there on it only plans: every write becomes a step of the next approval. Safety rests on `judge`,
+never on the code's honesty.
 """
 
 import asyncio
@@ -14,6 +15,7 @@ from toolcell.errors import ToolcellError
 from toolcell.gate.gate import Gate
 from toolcell.gate.plan_rows import ApprovedStep, Found, PlanRows
 from toolcell.gate.replay_log import Logged, ReplayLog
+from toolcell.gate.steps import identity
 from toolcell.gate.types import Action, Step
 from toolcell.policy import MB
 
@@ -33,6 +35,7 @@ class Plan:
         for step in found.approved:
             self._approved[step.digest].append(step)
         self._made = Counter(found.sent_digests)  # sent or planned, by digest
+        self._endorsed = found.endorsed
         self._steps_size = 0
         self._logs_reads = True
         self._ticket = current.get()  # the whole call's, which outlasts each request
@@ -58,18 +61,27 @@ class Plan:
         """
         self._check_limits(step)
         if not self.new_steps and (equal := self._approved.get(step.digest)):
-            await asyncio.to_thread(self.rows.claim, equal[0], made_by, self.log.take_unsaved())
-            self._made[step.digest] += 1
+            await self._claim(step, equal[0], made_by)
             return equal.popleft()
         if not self._take_memory(step.measured.size):
             raise admission.NoRoom
         if step.connection:
             facts = [self.action.keyed.key_to_pass_on, step.digest, self._made[step.digest]]
             step.key = jsontext.digest(jsontext.dumps(facts))[-32:]
+        self._steps_size += step.measured.size
+        if not self.new_steps and (
+            ruled := await asyncio.to_thread(self.rows.approve_by_rule, step)
+        ):
+            await self._claim(step, ruled, made_by)
+            return ruled
         self.new_steps.append(step)
         self._made[step.digest] += 1
-        self._steps_size += step.measured.size
         return None
+
+    def has_shown(self, fluid_targets: list[dict[str, Any]]) -> bool:
+        """Whether each is in a step that was sent, and so endorsed, or that will be asked for."""
+        planned = {identity(each) for step in self.new_steps for each in step.fluid_targets}
+        return set(map(identity, fluid_targets)) <= self._endorsed | planned
 
     async def note_answer(
         self, step: ApprovedStep, request: str, response: Logged, failed: bool, status: int | None
@@ -89,6 +101,13 @@ class Plan:
         """Ask for an approval of the new steps. Returns the caller's `approval_required`."""
         log = self.log.take_unsaved()
         return await asyncio.to_thread(self.rows.ask, self.new_steps, log, stopped_by)
+
+    async def _claim(self, step: Step, approved: ApprovedStep, made_by: str) -> None:
+        assert self.rows.approval is not None
+        self.approval_id = self.rows.approval.id
+        await asyncio.to_thread(self.rows.claim, approved, made_by, self.log.take_unsaved())
+        self._made[step.digest] += 1
+        self._endorsed.update(map(identity, step.fluid_targets))
 
     def _check_limits(self, step: Step) -> None:
         limits = self._limits

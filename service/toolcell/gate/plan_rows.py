@@ -4,7 +4,7 @@ One pass at a time holds an approval, which is `running` meanwhile. Every claim 
 does, so a pass that was taken for dead, or whose approval was denied, sends nothing more.
 """
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Final
 
@@ -14,7 +14,7 @@ from toolcell import jsontext
 from toolcell.audit.retention import keep_inputs
 from toolcell.audit.writer import Entry, EntryKind, Transaction
 from toolcell.errors import ToolcellError
-from toolcell.gate import replay_log, steps
+from toolcell.gate import fluid_targets, replay_log, rules, steps
 from toolcell.gate.gate import (
     REQUEST_CHANGED,
     Gate,
@@ -52,6 +52,7 @@ class Found:
 
     approved: list[ApprovedStep] = field(default_factory=list)  # and not used yet
     sent_digests: list[str] = field(default_factory=list)
+    endorsed: set[Hashable] = field(default_factory=set)  # the fluid targets of sent steps
     log_index: Sequence[Row[Any]] = ()
 
 
@@ -83,6 +84,36 @@ class PlanRows:
                 raise in_progress(row.id)  # a repeat has got further since `recall`
             self.approval, self.plan_id = now, now.plan_id
             return self._find(connection, now)
+
+    def approve_by_rule(self, step: Step) -> ApprovedStep | None:
+        """If a rule covers it, add it to the approval that this pass holds, or to a new one."""
+        action, caller = self._action, self._action.keyed.caller
+        if step.kind is None or step.mode != "write" or step.fluid_targets:
+            return None
+        if self.held and self.approval and self.approval.call_digest is None:
+            return None  # an approval from before there were plans has room for one step
+        maker = caller if step.arguments is None else caller.as_code()
+        with self._record.database.read() as connection:
+            if not rules.any_covers(connection, maker, step.kind):
+                return None
+        size = step.measured.size + (0 if self.held else action.stored_size)
+        self._record.quotas.check_disk(size)
+        with self._record.transaction(
+            synced=False, bulk=size
+        ) as transaction:  # its claim is synced
+            connection = transaction.connection
+            if (rule := rules.use(connection, maker, step.kind)) is None:
+                return None
+            approval = (
+                self._add_place(connection) if self.held else self._begin(transaction, step, rule)
+            )
+            steps.add(connection, self.plan_id, approval.id, [step], approval.step_count, rule)
+            entry = self._entry("approval", approval, state="approved", step=approval.step_count)
+            entry.actor = f"rule:{rule}"
+            transaction.add(entry)
+        self._record.quotas.add_recorded(caller.workspace, caller.actor, size)
+        self.approval, self.held = approval, True
+        return ApprovedStep(approval.step_count, step.digest, step.key)
 
     def claim(self, step: ApprovedStep, made_by: str, log: NewLog) -> None:
         """Use up a step and record the intent, in one synced transaction."""
@@ -180,22 +211,50 @@ class PlanRows:
         outgoing = connection.scalar(select(approvals.c.outgoing).filter_by(id=row.id))
         return bool(row.action_digest == self._action.digest_before_plans(outgoing))
 
-    def _take(self, connection: Connection, row: Row[Any]) -> None:
+    def _add_place(self, connection: Connection) -> Row[Any]:
+        """Count one more step in the approval that this pass holds."""
+        assert self.approval is not None
+        count = self.approval.step_count + 1
+        if not move_held(connection, self.approval.id, self._call_id, step_count=count):
+            raise self._taken_away(connection)
+        approval = by_key(connection, self._action.keyed)
+        assert approval is not None
+        return approval
+
+    def _begin(self, transaction: Transaction, step: Step, rule: str) -> Row[Any]:
+        """Take the key with an approval that a rule has given, and that this pass holds."""
+        connection, keyed = transaction.connection, self._action.keyed
+        row = self._new_approval([step]) | self._holder()
+        row |= {"state": "running", "decided_by": f"rule:{rule}", "decided_at": now_ms()}
+        if self.approval:
+            self._replace(transaction, self.approval, row["id"])
+        is_ours = upsert(connection, approvals, row)
+        approval = by_key(connection, keyed)
+        assert approval is not None
+        if not is_ours:  # a repeat got there first
+            raise in_progress(approval.id)
+        keep_inputs(connection, approval.id, keyed.request.get("refs", {}))
+        return approval
+
+    def _holder(self) -> dict[str, Any]:
         # A long job waits in up to three queues.
         queues = 3 * self._gate.policy.pool.queue_seconds * 1000
         until = now_ms() + queues + self._action.version.contract.timeout_ms + _GRACE_MS
-        holder = {"call_id": self._call_id, "process": self._gate.process, "expires_at": until}
-        if not move(connection, row.id, "approved", "running", **holder):
+        return {"call_id": self._call_id, "process": self._gate.process, "expires_at": until}
+
+    def _take(self, connection: Connection, row: Row[Any]) -> None:
+        if not move(connection, row.id, "approved", "running", **self._holder()):
             raise in_progress(row.id)
         self.held = True
 
     def _find(self, connection: Connection, approval: Row[Any]) -> Found:
         found, table = Found(log_index=replay_log.index_of(connection, self.plan_id)), tables.steps
-        query = select(*table.c["approval_id", "number", "digest", "key", "state"])
+        query = select(*table.c["approval_id", "number", "digest", "key", "state", "fluid_targets"])
         query = query.filter_by(plan_id=self.plan_id).order_by(table.c.number)
         for row in connection.execute(query).all():
             if row.state != "unsent":
                 found.sent_digests.append(row.digest)
+                found.endorsed.update(map(steps.identity, row.fluid_targets or ()))
             elif self.held and row.approval_id == approval.id:
                 step = ApprovedStep(row.number, row.digest, row.key)
                 found.approved.append(step if row.digest else self._from_before_plans(connection))
@@ -270,7 +329,10 @@ class PlanRows:
             "request with the same key, or resume it by the approval's id.",
             {"approval_id": row.id, "steps": row.step_count},
         )
-        if replaced:
+        if fluid := steps.fluid_targets(connection, row.id):
+            error.details["fluid_targets"] = fluid_targets.for_caller(fluid)
+            error.message += " It has targets that the approver must endorse: see `fluid_targets`."
+        if replaced and not (replaced.decided_by or "").startswith("rule:"):
             error.details["replaces"] = replaced.id
             error.message += f" {REQUEST_CHANGED}"
         return steps.with_sent(error, steps.sent(connection, row.plan_id))

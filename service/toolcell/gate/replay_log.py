@@ -5,7 +5,7 @@ were sent, and the clock's readings. It lasts until the call has its final reply
 """
 
 from collections import defaultdict, deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Final
 
@@ -13,6 +13,7 @@ from sqlalchemy import Connection, Row, delete, exists, func, insert, select
 
 from toolcell import admission, jsontext
 from toolcell.errors import ToolcellError
+from toolcell.policy import MB
 from toolcell.provenance import graph, labels
 from toolcell.provenance.labels import Labels
 from toolcell.store.database import Database
@@ -59,6 +60,16 @@ def add(connection: Connection, plan_id: str, new: Sequence[tuple[str, Logged]])
     ]
     connection.execute(insert(replays), rows)
     return sum(row["size"] for row in rows)
+
+
+def responses(connection: Connection, plan_id: str) -> Iterator[bytes]:
+    """The bodies of the first that came through connections, less any that is large."""
+    query = select(replays.c.number).filter_by(plan_id=plan_id, node_id=None)
+    query = query.where(replays.c.size.between(_ROW_BYTES, MB)).order_by(replays.c.number)
+    for number in connection.scalars(query.limit(200)).all():
+        yield from connection.scalars(
+            select(replays.c.body).filter_by(plan_id=plan_id, number=number)
+        ).all()
 
 
 def drop(connection: Connection, plan_ids: Sequence[str]) -> None:

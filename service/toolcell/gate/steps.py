@@ -4,7 +4,7 @@ A row's state is `unsent`, `sending` or `sent`. It only goes back from `sending`
 that nothing left.
 """
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any, Final
 
 from sqlalchemy import Connection, Row, insert, select, update
@@ -13,17 +13,25 @@ from toolcell.enums import ApprovalState
 from toolcell.errors import ToolcellError
 from toolcell.gate.types import Step
 from toolcell.store.tables import steps
+from toolcell.tools.targets import key_of
 
 _HAS_LEFT: Final = steps.c.state != "unsent"
 
 
-def add(connection: Connection, plan_id: str, approval_id: str, new: Sequence[Step]) -> None:
-    common = {"plan_id": plan_id, "approval_id": approval_id, "state": "unsent"}
+def add(
+    connection: Connection,
+    plan_id: str,
+    approval_id: str,
+    new: Sequence[Step],
+    first: int = 1,
+    rule: str | None = None,
+) -> None:
+    common = {"plan_id": plan_id, "approval_id": approval_id, "state": "unsent", "rule": rule}
     own = ("digest", "key", "mode", "tool", "connection", "route", "targets", "fluid_targets")
     own_columns = (*own, "summary", "arguments", "outgoing")
     rows = [
         common | {"number": number} | {name: getattr(step, name) for name in own_columns}
-        for number, step in enumerate(new, 1)
+        for number, step in enumerate(new, first)
     ]
     connection.execute(insert(steps), rows)
 
@@ -41,6 +49,20 @@ def move(
 def states(connection: Connection, approval_id: str) -> set[str]:
     query = select(steps.c.state).filter_by(approval_id=approval_id).distinct()
     return set(connection.scalars(query))
+
+
+def fluid_targets(connection: Connection, approval_id: str) -> list[dict[str, Any]]:
+    """Each once, with the numbers of the `steps` that have it."""
+    query = select(*steps.c["number", "fluid_targets"]).filter_by(approval_id=approval_id)
+    found: dict[object, dict[str, Any]] = {}
+    for number, targets in connection.execute(query.order_by(steps.c.number)):
+        for target in targets or ():
+            found.setdefault(identity(target), target | {"steps": []})["steps"].append(number)
+    return list(found.values())
+
+
+def identity(target: dict[str, Any]) -> Hashable:
+    return target["slot"], key_of(target["value"])
 
 
 def response_status(connection: Connection, approval_id: str) -> int | None:
@@ -75,7 +97,8 @@ def as_shown(step: dict[str, Any], approval_state: ApprovalState) -> dict[str, A
         state = "dropped"
     if outgoing and step["key"]:
         outgoing = outgoing | {"headers": outgoing["headers"] | {"idempotency-key": step["key"]}}
-    return step | {"state": state, "outgoing": outgoing}
+    fluid = [{"slot": e["slot"], "value": e["value"]} for e in step["fluid_targets"] or ()]
+    return step | {"state": state, "outgoing": outgoing, "fluid_targets": fluid}
 
 
 def sent(connection: Connection, plan_id: str) -> list[dict[str, Any]]:

@@ -1,11 +1,13 @@
 """What the gate is asked about, and what it keeps."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Final, NamedTuple
 
 from toolcell import jsontext
 from toolcell.caller import Caller
+from toolcell.gate.rules import WriteKind
 from toolcell.tools.contract import Mode
 from toolcell.tools.version import Version
 
@@ -81,7 +83,7 @@ class Action:
 class Step:
     """One write. It is a call of `tool`, or else a request through `connection` on `route`."""
 
-    mode: Mode = "write"
+    mode: Mode = "read_only"  # it is raised to that of the calls that make it
     tool: str | None = None
     connection: str | None = None
     route: str | None = None
@@ -91,6 +93,7 @@ class Step:
     arguments: list[dict[str, Any]] | None = None  # of the inner call that is it, or makes it
     outgoing: dict[str, Any] | None = None  # that inner call's tool, and the request
     summary: dict[str, Any] = field(default_factory=dict)  # what the caller may be told of it
+    kind: WriteKind | None = None  # None if no rule can name it
     key: str | None = None  # the Idempotency-Key that a request carries; its plan chooses it
 
     @property
@@ -100,7 +103,7 @@ class Step:
 
     @cached_property
     def measured(self) -> _Measured:
-        return measure_write(self.arguments, self.outgoing)
+        return measure_write(self.arguments, self.outgoing, self.fluid_targets)
 
     @property
     def digest(self) -> str:
@@ -109,9 +112,12 @@ class Step:
 
 
 def measure_write(
-    arguments: list[dict[str, Any]] | None, outgoing: dict[str, Any] | None
+    arguments: list[dict[str, Any]] | None,
+    outgoing: dict[str, Any] | None,
+    fluid_targets: Sequence[dict[str, Any]] = (),
 ) -> _Measured:
     # Not the labels, which depend on what other threads of the code happen to have read by then.
     # The origin has the digests of files.
     given = [[each["name"], each["value"], each["origin"]] for each in arguments or ()]
-    return _measure([given, outgoing])
+    # A target that has become fluid since its approval makes another write, which nobody endorsed.
+    return _measure([given, outgoing, *fluid_targets])

@@ -83,6 +83,25 @@ class SentStep(View):
     """The start of its body or arguments. This and `path` are only for the code's owner."""
 
 
+class Sighting(View):
+    """A hint, and no proof: an agent can make a value turn up in a result."""
+
+    call_id: str | None
+    """Null for a response that this call itself read through a connection."""
+    tool: str
+    at: datetime
+    excerpt: str
+
+
+class FluidTargetView(View):
+    slot: str
+    """`TOOL.PARAMETER` or `CONNECTION:TARGET`."""
+    value: Any
+    steps: list[int]
+    first_seen: Sighting | None = None
+    """The earliest of the caller's recent results that holds it. Null if none was found."""
+
+
 class StepView(View):
     """One write: a call of `tool`, or a request through `connection` on `route`."""
 
@@ -100,7 +119,9 @@ class StepView(View):
     connection: str | None
     route: str | None
     targets: dict[str, list[Any]] | None
-    fluid_targets: list[dict[str, Any]] | None
+    fluid_targets: list[dict[str, Any]]
+    rule: str | None
+    """The rule that approved it, if no person did."""
     arguments: list[ApprovalArgument] | None
     """Those of the tool that it calls, or of the inner call that makes its request."""
     outgoing: dict[str, Any] | None
@@ -118,6 +139,8 @@ class ApprovalView(ApprovalStatus):
     """The call's, or those of its one step if that has any. Null once retention drops them."""
     outgoing: dict[str, Any] | None = None
     """That of its step, with `code`, if it has only one."""
+    fluid_targets: list[FluidTargetView] = Field(default_factory=list)
+    """Targets that no trusted party supplied. Approving them needs `endorse`."""
     steps: list[StepView] = Field(default_factory=list)
     """Every write that it permits."""
     stopped_by: str | None = None

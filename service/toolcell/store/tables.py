@@ -374,9 +374,36 @@ steps = Table(
     optional("summary", Json),
     optional("targets", Json),
     optional("fluid_targets", Json),
+    optional("rule"),  # that approved it, if no person did
     optional("arguments", Json),
     optional("outgoing", Json),
     Index("steps_by_plan", "plan_id"),
+    Index("steps_by_rule", "rule", "approval_id"),
+)
+
+# Kinds of write that an admin has approved in advance. See `gate/rules.py`.
+rules = Table(
+    "rules",
+    metadata,
+    key("workspace"),
+    key("name"),
+    required("effect"),
+    required("pin"),
+    required("definition", Json),
+    optional("expires_at", BigInteger),
+    required("set_by"),
+    required("set_at", BigInteger),
+)
+
+# A row for each write that a rule has approved, kept for an hour or until the rule's next use.
+rule_uses = Table(
+    "rule_uses",
+    metadata,
+    key("id"),
+    required("workspace"),
+    required("rule"),
+    required("at", BigInteger),
+    Index("rule_uses_by_rule", "workspace", "rule", "at"),
 )
 
 # What the earlier passes of an unfinished call were told. See `gate/replay_log.py`.

@@ -1,5 +1,6 @@
 """The one check of a target, be it a tool's static slot or a field of a write request."""
 
+import math
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -21,6 +22,11 @@ class FluidTarget(NamedTuple):
     slot: str  # TOOL.PARAMETER or CONNECTION:TARGET
     value: Any
     private: bool = False  # another author's code made it, maybe from values the caller never saw
+
+    def stored(self) -> dict[str, Any]:
+        return {"slot": self.slot, "value": self.value} | (
+            {"private": True} if self.private else {}
+        )
 
 
 @dataclass(slots=True)
@@ -46,7 +52,7 @@ class Target:
         `as_text` is for a path, query or form, where 7 and "7" are spelt alike.
         """
         known = self._spellings if as_text else self._keys
-        members = {key_of(each): each for each in members_of(value)}
+        members = {key_of(each): each for each in members_of(value, MOST_MEMBERS)}
         if isinstance(value, list) and key_of(value) in known:
             return []
         fluid = [each for key, each in members.items() if key not in known]
@@ -57,7 +63,7 @@ class Target:
 
     def may_ask(self, fluid: list[Any]) -> bool:
         """Whether these go to an approver, and are not refused. What is handed down stays fluid."""
-        if fluid:  # the gate takes no endorsement yet
+        if len(fluid) > MOST_FLUID:
             return False
         if self.ask or self.caller.ask:
             return True
@@ -118,13 +124,13 @@ def with_members(given: Any, members: list[Any], *, takes_more: bool) -> dict[st
     return schema | {"enum": members + [None] * ("null" in types and None not in members)}
 
 
-def members_of(value: Any) -> Iterator[Any]:
+def members_of(value: Any, most: float = math.inf) -> Iterator[Any]:
     """The targets that a value names. Null and an empty list name none."""
     pending, seen = [value], 0
     while pending:
         if isinstance(each := pending.pop(), list):
-            if (seen := seen + len(each)) > MOST_MEMBERS:
-                message = f"A target holds at most {MOST_MEMBERS:,} values. Send fewer at a time."
+            if (seen := seen + len(each)) > most:
+                message = f"A target holds at most {most:,} values. Send fewer at a time."
                 raise ToolcellError("fluid_to_static_sink", message)
             pending += reversed(each)
         elif each is not None:

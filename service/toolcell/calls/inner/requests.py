@@ -130,10 +130,12 @@ class InnerRequests:
                 return await self._replayed(inner, logged)
         is_after_stand_in = outer.effects.planning
         response = await self._attend(inner, request)
-        if inner.effects.own and inner.effects.own.state == "planned":
+        if (
+            outer.effects.planning and inner.entry.outcome == "approval_required"
+        ):  # it was only planned
             return await self._stand_in(version)
         # Jailed code that may write runs again in each pass, and its own requests are replayed.
-        if plan and not (inner.effects.plan or is_after_stand_in):
+        if plan and not (inner.effects.plan or inner.effects.own or is_after_stand_in):
             plan.note_read(request, response)
         return response.head, response.body
 

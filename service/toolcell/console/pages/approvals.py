@@ -126,6 +126,7 @@ def answer(request: PageRequest) -> Response:
         approve=approve,
         reason=request.reason,
         action_digest=request.field("digest"),
+        endorse=request.field("endorse") == "yes",
     )
     if approval.decided_by != request.caller.actor:
         message = f"Already {answered} by {approval.decided_by}. Your answer is in the record too."
@@ -167,6 +168,8 @@ def _values(approval: ApprovalView) -> dict[str, tuple[str, Any]]:
         str(index): (argument.name, argument.value)
         for index, argument in enumerate(approval.arguments or ())
     }
+    for index, target in enumerate(approval.fluid_targets):
+        values[f"fluid.{index}"] = (target.slot, target.value)
     outgoing = approval.outgoing or {}
     for name, part in outgoing.items():
         if readable := decoded(name, outgoing):

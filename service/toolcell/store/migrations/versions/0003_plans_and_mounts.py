@@ -10,8 +10,8 @@ down_revision = "0002"
 def upgrade() -> None:
     _add_mounted_servers()
     _add_plans()
-    _add_targets_and_rules()
     _let_hosts_answer_approvals()
+    _add_targets_and_rules()
 
 
 def _add_mounted_servers() -> None:
@@ -35,6 +35,23 @@ def _let_hosts_answer_approvals() -> None:
 
 def _add_targets_and_rules() -> None:
     op.add_column("tokens", sa.Column("targets", sa.Text()))
+    op.add_column("steps", sa.Column("rule", sa.Text()))
+    op.create_index("steps_by_rule", "steps", ["rule", "approval_id"])
+    op.create_table(
+        "rules",
+        *(sa.Column(name, sa.Text(), primary_key=True) for name in ("workspace", "name")),
+        *(sa.Column(name, sa.Text(), nullable=False) for name in ("effect", "pin", "definition")),
+        sa.Column("expires_at", sa.BigInteger()),
+        sa.Column("set_by", sa.Text(), nullable=False),
+        sa.Column("set_at", sa.BigInteger(), nullable=False),
+    )
+    op.create_table(
+        "rule_uses",
+        sa.Column("id", sa.Text(), primary_key=True),
+        *(sa.Column(name, sa.Text(), nullable=False) for name in ("workspace", "rule")),
+        sa.Column("at", sa.BigInteger(), nullable=False),
+    )
+    op.create_index("rule_uses_by_rule", "rule_uses", ["workspace", "rule", "at"])
 
 
 def _add_plans() -> None:
