@@ -15,6 +15,7 @@ from toolcell.gate.types import Step
 from toolcell.store.tables import steps
 from toolcell.tools.targets import key_of
 
+HOW_TO_GO_ON: Final = "Send the same request with the same key to go on."
 _HAS_LEFT: Final = steps.c.state != "unsent"
 
 
@@ -127,6 +128,6 @@ def with_sent(
         "already been sent: see `sent`."
     )
     if resumable:
-        message += " Send the same request with the same key to go on. Nothing is sent twice."
+        message += f" {HOW_TO_GO_ON} Nothing is sent twice."
     details = error.details | {"write_sent": True, "sent": left}
     return ToolcellError(error.code, message, details, status=error.status, retryable=resumable)

@@ -124,10 +124,11 @@ class Dispatcher:
         if action.cancel:
             raise ToolcellError("invalid_request", "`cancel` takes the call_id of a running call.")
         service, caller, began = self._service, self._caller, time.monotonic()
-        longest = self._longest_resume
-        approval = await service.approvals.wait(caller, action.id, self._bearable(action.wait or 0))
+        longest, wait = self._longest_resume, self._bearable(action.wait or 0)
+        approval = await service.approvals.wait(caller, action.id, wait)
         while approval.replaced_by:  # a model may well hold on to the first id that it saw
-            approval = await service.approvals.wait(caller, approval.replaced_by)
+            left = max(wait - (time.monotonic() - began), 0)
+            approval = await service.approvals.wait(caller, approval.replaced_by, left)
         await service.tokens.recheck(caller.token_id)  # much may have changed by now
         # First, since an error from this afterwards would hide what became of the write.
         keyed = await service.approvals.request_behind(caller, approval.id)

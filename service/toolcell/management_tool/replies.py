@@ -11,6 +11,7 @@ from toolcell.connections.definition import Offer
 from toolcell.discovery.definitions import MANAGEMENT_TOOL
 from toolcell.errors import ToolcellError
 from toolcell.gate.gate import REQUEST_CHANGED
+from toolcell.gate.steps import HOW_TO_GO_ON
 from toolcell.models import EncodedReply
 from toolcell.provenance import labels
 from toolcell.provenance.files import File
@@ -28,6 +29,7 @@ _HOW_TO_RESUME: Final = (
     "A person must approve this call's next writes. Do not repeat it. Tell the user, and once it "
     f"is answered use the {MANAGEMENT_TOOL} tool: action resume, with this approval_id as id."
 )
+_HOW_TO_GO_ON: Final = f"Do not repeat the call. To go on, use the {MANAGEMENT_TOOL} tool: action resume, with id {{}}."
 _HOW_TO_WAIT: Final = (
     f"It is still running. Do not repeat it. For its result, use the {MANAGEMENT_TOOL} tool: "
     "action resume, with this call_id as id."
@@ -131,6 +133,9 @@ def _shorten_stdout(body: dict[str, Any]) -> None:
 
 def _advised(status: int, failure: dict[str, Any]) -> ModelReply:
     error = failure["error"]
+    if sent := error["details"].get("sent"):  # a repeat has a new key, and would send them again
+        go_on = _HOW_TO_GO_ON.format(sent[-1]["approval_id"])
+        error["message"] = error["message"].replace(HOW_TO_GO_ON, go_on)
     if error["code"] != "approval_required":
         return ModelReply(status, failure)
     # `ok` stays false, so that no program takes the write for done.
@@ -138,5 +143,6 @@ def _advised(status: int, failure: dict[str, Any]) -> ModelReply:
     if "approval_id" in error["details"]:  # a submit that waits for a dependency has none
         failure["approval_id"] = error["details"]["approval_id"]
         changed = f" {REQUEST_CHANGED}" if "replaces" in error["details"] else ""
-        error["message"] = _HOW_TO_RESUME + changed
+        earlier = " The writes in `sent` have already been made." if sent else ""
+        error["message"] = _HOW_TO_RESUME + changed + earlier
     return ModelReply(202, failure)
