@@ -4,7 +4,7 @@ import pytest
 
 from support.samples import sender, sent
 from support.server import ok
-from toolcell.client import Client, describe
+from toolcell.client import Client, Refused, describe
 
 
 @pytest.fixture
@@ -61,3 +61,13 @@ def test_a_denial_by_someone_else_meanwhile_reaches_the_model(host, session, app
         return "approve"
 
     assert converse(host, session, too_late, "send", to="ann")["error"]["code"] == "approval_denied"
+
+
+def test_a_fluid_target_is_shown_first_and_must_be_endorsed(host, session, tmp_path):
+    with pytest.raises(Refused, match="endorse"):
+        converse(host, session, lambda _: "approve", "send", to="eve")
+    [waiting] = host.pending_approvals()
+    warning = describe(host.approval(waiting.id)).splitlines()[1]
+    assert warning.startswith("Fluid target in step 1") and '"eve"' in warning
+    assert converse(host, session, lambda _: "endorse", "send", to="eve")["result"] == "sent"
+    assert sent(tmp_path / "outbox") == ["eve|"]

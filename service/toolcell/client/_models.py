@@ -155,12 +155,13 @@ class Approval(Struct, frozen=True):
     expires_at: datetime
     reason: str | None
     arguments: list[ApprovalArgument] | None = None
-    """Only `approval`, `approve` and `deny` fill this and the next five."""
+    """Only `approval`, `approve` and `deny` fill this and the next six."""
     outgoing: dict[str, Any] | None = None
     steps: list[Step] = []
     sent_before: list[dict[str, Any]] = []  # by the same call, under earlier approvals
     stopped_by: str | None = None  # how the code failed while planning; more writes may follow
     warnings: list[str] = []  # what has happened to the tool meanwhile
+    fluid_targets: list[dict[str, Any]] = []  # of all steps, each with where it was first seen
     step_count: int = 1
 
 

@@ -22,11 +22,16 @@ def _lines(approval: Approval) -> Iterator[str]:
         yield f"Already sent, under earlier approvals: {len(approval.sent_before)}."
     if approval.stopped_by:
         yield "The code stopped before its end, and may ask for more."
-    for step in approval.steps:
-        for target in step.fluid_targets or ():
-            yield f"Fluid target in step {step.number}, from no trusted party: {_json(target)}"
+    yield from map(_fluid_target_line, approval.fluid_targets)
     for step in approval.steps:
         yield from _step_lines(step, approval)
+
+
+def _fluid_target_line(target: dict[str, Any]) -> str:
+    steps = ", ".join(map(str, target["steps"]))
+    line = f"Fluid target in step {steps}: {target['slot']} = {_json(target['value'])}."
+    seen = target.get("first_seen")
+    return f"{line} No trusted party gave it." + (f" First seen: {_json(seen)}" if seen else "")
 
 
 def _step_lines(step: Step, approval: Approval) -> Iterator[str]:

@@ -29,7 +29,10 @@ _HOW_TO_RESUME: Final = (
     "A person must approve this call's next writes. Do not repeat it. Tell the user, and once it "
     f"is answered use the {MANAGEMENT_TOOL} tool: action resume, with this approval_id as id."
 )
-_HOW_TO_GO_ON: Final = f"Do not repeat the call. To go on, use the {MANAGEMENT_TOOL} tool: action resume, with id {{}}."
+_HOW_TO_GO_ON: Final = (
+    f"Do not repeat the call. To go on, use the {MANAGEMENT_TOOL} tool: "
+    "action resume, with id {}."
+)
 _HOW_TO_WAIT: Final = (
     f"It is still running. Do not repeat it. For its result, use the {MANAGEMENT_TOOL} tool: "
     "action resume, with this call_id as id."
