@@ -28,8 +28,8 @@ MAX_ENTRIES: Final = 50_000
 Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$")]
 Id = Annotated[str, StringConstraints(pattern=r"^[^\x00]{1,100}$")]
 Reason = Annotated[str, StringConstraints(max_length=2000)]
-# TOOL.PARAMETER
-SlotName = Annotated[str, StringConstraints(pattern=r"^\w+\.\w+$", max_length=200)]
+# TOOL.PARAMETER. A mounted tool's parameter may have a name like `file-path` or `$filter`.
+SlotName = Annotated[str, StringConstraints(pattern=r"^\w+\.[\w$@:-]+$", max_length=200)]
 
 
 class Request(BaseModel):

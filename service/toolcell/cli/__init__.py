@@ -29,6 +29,7 @@ COMMANDS: Final = {
     },
     "Settings (--as admin)": {
         "connections.commands": "connection",
+        "mounts": "mcp-server",
         "settings": "token slot rule dependency webhook-secret",
     },
     "Run the service": {"server": "serve mcp doctor audit backup restore"},

@@ -9,6 +9,7 @@ from toolcell.console.pages import (
     files,
     frame,
     lineage,
+    mounts,
     overview,
     packages,
     proposals,
@@ -33,6 +34,7 @@ MODULES = (
     packages,
     connections,
     proposals,
+    mounts,
     frame,
 )
 

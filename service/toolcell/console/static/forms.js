@@ -5,7 +5,7 @@ const SIGNED_OUT = "toolcell-signed-out";
 const edited = new Set();
 
 document.addEventListener("input", ({ target }) => {
-  if (target.name && target.form?.method === "post" && target.type !== "password") edited.add(target);
+  if (target.name && target.form?.method === "post" && !target.matches("[type=password], [data-secret]")) edited.add(target);
 });
 
 function keepDrafts(sent) {

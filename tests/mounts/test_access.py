@@ -1,0 +1,145 @@
+"""What a server is given, where it may be, and what becomes of its secrets."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from support.mounted import CHOICES, SCRIPT, tools_of
+from support.server import eventually, ok, refused
+from toolcell.mounts.access import Access
+
+over_http = pytest.mark.parametrize("remote", ["http"], indirect=True)
+TOKEN = "made-up-token-1"
+
+
+def told(user):
+    return ok(user.call("crm_look", {"do": "tell"}))["result"]
+
+
+def test_a_program_gets_only_its_environment_and_not_the_data_folder(remote, server, admin):
+    remote.mount(admin, env={"MODE": "production", "API_KEY": TOKEN})
+    assert sorted(told(admin)["env"]) == ["API_KEY=[redacted]", "MODE=production"]
+    pid = server.process.pid
+    key = server.data / "secret.key"
+    assert key.exists()
+    with subprocess.Popen(["/bin/cat"], stdin=subprocess.PIPE, env={"CANARY": "1"}) as neighbour:
+        for path in (key, f"/proc/{pid}/root{key}", f"/proc/{neighbour.pid}/environ"):
+            refused(admin.call("crm_look", {"do": "read", "value": str(path)}), "execution_failed")
+    ok(admin.call("crm_look", {"do": "read", "value": str(remote.folder / "tools.json")}))
+
+
+def test_no_program_outlives_a_killed_service_and_none_starts_before_it_is_needed(
+    remote, start_server
+):
+    server = start_server(env=None, program=[sys.executable, "-X", "importtime", "-m", "toolcell"])
+    admin = server.user("admin")
+    ok(admin.get("/admin/mcp-servers"))
+    assert " toolcell.mounts.registry\n" in server.log.read_text()
+    assert not re.search(r"\| +mcp", server.log.read_text())  # the SDK is slow to import
+    remote.mount(admin)
+    pid = told(admin)["pid"]
+    server.kill()
+    stat = Path(f"/proc/{pid}/stat")
+    eventually(lambda: not stat.exists() or ") Z" in stat.read_text())
+    server.start()
+    assert len(remote.seen("initialize")) == 1
+    assert told(admin)["pid"] != pid
+
+
+@over_http
+def test_a_credential_is_sent_and_never_comes_back(remote, server, admin):
+    url = f"{remote.address['url']}?api_key=made-up-key-2"
+    given = {"auth": {"type": "bearer", "token": TOKEN}, "headers": {"X-Org-Key": "made-up-key-3"}}
+    remote.mount(admin, url=url, **given)
+    headers = told(admin)["headers"]
+    assert (headers["authorization"], headers["x-org-key"]) == ("Bearer [redacted]", "[redacted]")
+    failed = admin.call("crm_look", {"do": "raise", "value": TOKEN})
+    assert refused(failed, "execution_failed")["message"] == "[redacted]"
+    shown = ok(admin.get("/admin/mcp-servers/crm"))
+    assert shown["url"].endswith("?api_key=[redacted]") and "made-up" not in str(shown)
+    assert "made-up" not in admin.get("/admin/record").text + server.log.read_text()
+    assert not [each for each in server.data.glob("*.db*") if b"made-up-key" in each.read_bytes()]
+
+    remote.mount(admin, url=shown["url"])  # what was shown keeps what was stored
+    assert told(admin)["headers"] == headers and len(remote.seen("initialize")) == 1
+    moved = remote.put(admin, url="http://127.0.0.1:1/mcp")
+    assert "does not follow" in refused(moved, "invalid_request")["message"]
+
+
+@over_http
+def test_a_connection_lends_its_credential_to_its_own_host_only(remote, admin):
+    def define(base_url):
+        auth = {"type": "bearer", "token": TOKEN}
+        ok(admin.put("/admin/connections/api", json={"base_url": base_url, "auth": auth}))
+
+    define("http://127.0.0.1:1")
+    error = refused(remote.put(admin, connection="api"), "invalid_request")
+    assert "another host" in error["message"] and not remote.seen("initialize")
+    define(f"http://127.0.0.1:{remote.port}/v1")
+    remote.mount(admin, connection="api")
+    assert told(admin)["headers"]["authorization"] == "Bearer [redacted]"
+
+
+@over_http
+def test_a_private_address_must_be_allowed(remote, admin):
+    error = refused(remote.put(admin, allow_private=False), "invalid_request")
+    assert "allow_private" in error["message"] and not (remote.folder / "seen").read_text()
+
+
+@pytest.mark.parametrize(
+    ("fields", "cause"),
+    [
+        ({"command": ["no-such-program"]}, "there is no program 'no-such-program'"),
+        ({"command": SCRIPT, "env": {"A": "b"}}, "IndexError"),
+        (
+            {
+                "command": ["/bin/sh", "-c", 'echo "bad $API_KEY" >&2; exit 4'],
+                "env": {"API_KEY": TOKEN},
+            },
+            "status 4. It said: bad [redacted]",
+        ),
+        ({"command": ["/bin/sh"], "cwd": "/no/such/folder"}, "/no/such/folder"),
+        ({"command": ["x"], "url": "http://127.0.0.1:1"}, "either `url` or `command`"),
+        ({"url": "http://127.0.0.1:1", "env": {"A": "b"}}, "`env` goes with `command`"),
+        ({"command": ["x"], "timeout_ms": 10**9}, "max_timeout_ms"),
+    ],
+)
+def test_a_mount_that_fails_says_why_and_saves_nothing(admin, fields, cause):
+    error = refused(admin.put("/admin/mcp-servers/crm", json=fields), "invalid_request")
+    assert cause in error["message"]
+    refused(admin.get("/admin/mcp-servers/crm"), "not_found")
+
+
+def test_a_server_of_the_2026_revision_can_be_mounted(server, admin, agent):
+    """The service's own endpoint is one, and it also announces changes."""
+    agent.add("def double(n: int) -> int:\n    return 2 * n")
+    address = {"url": f"{server.url}/mcp", "allow_private": True}
+    refusal = refused(admin.put("/admin/mcp-servers/own", json=address), "invalid_request")
+    assert "401" in refusal["message"]
+    address["auth"] = {"type": "bearer", "token": agent.token}
+    tools_of(
+        admin.put("/admin/mcp-servers/own", json=address | {"tools": {"double": CHOICES["look"]}})
+    )
+    assert ok(agent.call("own_double", {"n": 4}))["result"]["result"] == 8
+    agent.add("def double(m: int) -> int:\n    return 2 * m")
+    eventually(lambda: ok(agent.get("/tools/own_double"))["tool"]["quarantined"])
+
+
+@pytest.mark.parametrize(
+    ("access", "secrets"),
+    [
+        ({"command": ["pg", "postgres://app:p%40ssword@db/shop"]}, {"p%40ssword", "p@ssword"}),
+        ({"command": ["x", "--api-key", "abcdef", "--token=ghijkl"]}, {"abcdef", "ghijkl"}),
+        ({"command": ["x", "--header", "Authorization: Bearer abcdefg"]}, {"abcdefg"}),
+        ({"url": "https://a.invalid/s/a1b2c3d4e5f6a7b8c9d0/mcp"}, {"a1b2c3d4e5f6a7b8c9d0"}),
+        ({"env": {"GH": "ghp_a1b2c3d4e5f6a7b8c9d0"}}, {"ghp_a1b2c3d4e5f6a7b8c9d0"}),
+        ({"env": {"HEADERS": '{"Authorization": "Bearer abcdefg"}'}}, {"abcdefg"}),
+        ({"env": {"PATH": "/usr/local/bin:/usr/bin", "REGION": "eu-central-1"}}, set()),
+        ({"command": ["npx", "-y", "@scope/server-filesystem@2026.8.31", "/srv/docs"]}, set()),
+    ],
+)
+def test_secrets_are_told_from_settings(access, secrets):
+    assert set(Access(**access).secrets) == secrets
