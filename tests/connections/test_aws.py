@@ -11,7 +11,7 @@ from botocore.config import Config
 from botocore.credentials import Credentials
 
 from support.mock_api import MockApi
-from support.server import ok
+from support.server import eventually, ok
 from toolcell.connections import aws
 from toolcell.connections.definition import AwsSigV4, ConnectionSpec
 from toolcell.connections.request import RequestHead, admit
@@ -135,3 +135,14 @@ def test_a_tool_is_signed_for_and_sees_no_key(admin, agent):
     assert seen.target == "/v1/a%20b%21?q=x%20y"
     assert_botocore_agrees("s3", "GET", httpx.URL(api.origin + seen.target), seen.headers, b"")
     assert "x-amz-security-token: [redacted]" in echo and "canary" not in echo
+
+
+def test_a_mounted_server_is_signed_for_too(admin):
+    with MockApi() as api:
+        api.connect(admin, auth=KEYS | {"service": "lambda"}, grant={})
+        server = {"url": api.url, "allow_private": True, "connection": "helpdesk"}
+        admin.put("/admin/mcp-servers/signed", json=server)
+        eventually(lambda: api.seen)
+        admin.delete("/admin/mcp-servers/signed")
+    seen = api.seen[0]
+    assert_botocore_agrees("lambda", "POST", api.url, seen.headers, seen.body)

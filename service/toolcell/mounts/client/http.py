@@ -37,7 +37,6 @@ class HttpWire(Wire, httpx2.AsyncBaseTransport):
         super().__init__(access, limit)
         self._url = access.url or ""
         self._connections, self._workspace = connections, workspace
-        self._headers = access.headers | Credential(auth=access.auth).headers
         self._addresses: list[str] = []
 
     @asynccontextmanager
@@ -71,14 +70,16 @@ class HttpWire(Wire, httpx2.AsyncBaseTransport):
         is_notice = request.extensions.get(MESSAGE_KIND_EXTENSION, "request") != "request"
         attempt = None if is_notice else current.get()
         headers = request.headers.copy()
-        headers.update({**self._headers, **await self._borrowed(), "accept-encoding": "identity"})
+        credential, body = await self._credential(), await request.aread()
+        url, added = credential.added_to(request.method, httpx.URL(str(request.url)), {}, body)
+        headers.update({**self.access.headers, **added, "accept-encoding": "identity"})
         self.has_session_id = MCP_SESSION_ID in headers
         with _until_over(attempt):
             if request.method == "GET":
                 await self.pace(_COST_OF_A_STREAM)
             # Only these are waited for by nothing that has a deadline.
             async with asyncio.timeout(5 if is_notice or request.method == "DELETE" else None):
-                response = await self._send(request, headers, attempt)
+                response = await self._send(request, httpx2.URL(str(url)), headers, attempt)
         status = response.status_code
         if request.method == "POST" and not is_notice:
             self.trouble = f"it answered with HTTP status {status}" if status > 200 else ""
@@ -96,15 +97,19 @@ class HttpWire(Wire, httpx2.AsyncBaseTransport):
         return response
 
     async def _send(
-        self, request: httpx2.Request, headers: httpx2.Headers, attempt: Attempt | None
+        self,
+        request: httpx2.Request,
+        url: httpx2.URL,
+        headers: httpx2.Headers,
+        attempt: Attempt | None,
     ) -> httpx2.Response:
         extensions = {**request.extensions, "sni_hostname": request.url.raw_host.decode()}
         was_sent = attempt is not None and attempt.sent
         for address in list(self._addresses):
             # An address that was checked, so that no second DNS answer can differ.
-            url = request.url.copy_with(host=address)
+            at = url.copy_with(host=address)
             pinned = httpx2.Request(
-                request.method, url, headers=headers, stream=request.stream, extensions=extensions
+                request.method, at, headers=headers, stream=request.stream, extensions=extensions
             )
             try:
                 if attempt:
@@ -117,10 +122,10 @@ class HttpWire(Wire, httpx2.AsyncBaseTransport):
         self.trouble = "it cannot be reached, or its certificate is not trusted"
         raise httpx2.ConnectError(self.trouble)
 
-    async def _borrowed(self) -> dict[str, str]:
-        """The headers of a connection's credential, with a token that is renewed as need be."""
+    async def _credential(self) -> Credential:
+        """The server's own, or else a connection's, with a token that is renewed as need be."""
         if not (name := self.access.connection):
-            return {}
+            return Credential(auth=self.access.auth)
         try:
             base_url, credential = await self._connections.credential(self._workspace, name)
         except (ToolcellError, NoResponse) as error:
@@ -130,7 +135,7 @@ class HttpWire(Wire, httpx2.AsyncBaseTransport):
             self.trouble = f"the connection {name} is for another host"
             raise httpx2.ConnectError(self.trouble)
         self.redactor = Redactor([*self.access.secrets, *credential.secrets], HIDDEN)
-        return credential.headers
+        return credential
 
 
 @contextmanager
