@@ -72,13 +72,18 @@ class Settings:
 
 class Service:
     def __init__(
-        self, policy: Policy, database: Database, jail: JailRunner, trusted: TrustedRunner
+        self,
+        policy: Policy,
+        database: Database,
+        keys: Keys,
+        jail: JailRunner,
+        trusted: TrustedRunner,
     ) -> None:
         self.policy = policy
         self.admission = Admission(policy.pool)
         self.database = database
         self.jail = jail
-        self.keys = Keys(database)
+        self.keys = keys
         self.liveness = Liveness(database)
         self.record = record = RecordWriter(database, policy)
         self.blob_writer = BlobWriter(database, self.liveness, record.quotas)
@@ -163,7 +168,9 @@ async def open_service(settings: Settings, *, background: bool = True) -> AsyncI
         metering.install(asyncio.get_running_loop())
         database = Database(data_dir, settings.database_url)
         stack.callback(database.close)
-        jail = await open_jail(policy, settings.jail, data_dir)
+        keys = Keys(database)
+        hash_seed = int.from_bytes(keys.derive("hash seed")[:4])
+        jail = await open_jail(policy, settings.jail, data_dir, hash_seed)
         stack.push_async_callback(jail.close)
         trusted: TrustedRunner = (
             ThreadRunner(policy)
@@ -171,7 +178,7 @@ async def open_service(settings: Settings, *, background: bool = True) -> AsyncI
             else ProcessRunner(policy, data_dir, database.files)
         )
         stack.push_async_callback(trusted.close)
-        service = Service(policy, database, jail, trusted)
+        service = Service(policy, database, keys, jail, trusted)
         stack.push_async_callback(service.connections.transport.close)
         stack.push_async_callback(service.mounts.runner.close)
         service.liveness.announce()

@@ -65,6 +65,10 @@ def _work(
     channel: JobChannel,
     tool_cache: loading.LoadedToolCache | None,
 ) -> tuple[bytes, dict[str, Any]]:
+    if head.get("repeat"):
+        from toolcell_jail.guest import repeatable
+
+        repeatable.install(head.pop("repeat"), channel)
     if head.get("connections"):
         from toolcell_jail.guest.http import carry
 

@@ -16,6 +16,7 @@ from toolcell.calls.run import Run
 from toolcell.calls.settings import NO_SETTINGS
 from toolcell.errors import ToolcellError
 from toolcell.gate.gate import Gate
+from toolcell.gate.repeats import Repeats
 from toolcell.provenance import labels
 from toolcell.provenance.datasets import Dataset, Path
 from toolcell.provenance.files import File, kept_blob
@@ -73,6 +74,7 @@ class Call:
         self.outputs: list[tuple[str, blobs.Blob]] = []
         self.batch: Batch | None = None  # their contents
         self.effects: Effects = Effects(gate, self.id, outer.effects if outer else None)
+        self.repeats: Repeats | None = None  # if its code may run again, in a later pass
         self.base_urls: dict[str, str] = {}  # of its connections
         self.hidden_modules: tuple[str, ...] = ()
         self.settings = NO_SETTINGS
@@ -126,6 +128,7 @@ class Call:
             datasets=datasets,
             max_json=self.max_json,
             loans=self._loans,
+            repeat=self.repeats.for_guest() if self.repeats else None,
             folder=self.run.job_files() if self.run else None,
         )
 
@@ -190,7 +193,21 @@ class Call:
         if self._on_progress:
             self._on_progress(message, percent)
 
+    async def make_repeatable(self) -> None:
+        self.repeats = self.effects.repeats()
+        if self.repeats:
+            self.labels = labels.join(self.labels, *await self.repeats.load())
+
     async def request(self, head: dict[str, Any], body: bytes) -> Message:
+        if (repeats := self.repeats) is None:
+            return await self._answer(head, body)
+        if "clock" in head:
+            repeats.note(head.pop("clock"), self.labels)
+        before = repeats.writes_not_sent
+        head, body = await self._answer(head, body) if head else ({}, b"")
+        return head | {"no_wait": repeats.writes_not_sent > before}, body
+
+    async def _answer(self, head: dict[str, Any], body: bytes) -> Message:
         answer = self.on_inner_request if "inner" in head else self.on_request
         if answer is None:
             raise ToolcellError("grant_required", "This tool names no connection.")

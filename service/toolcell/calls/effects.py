@@ -13,6 +13,7 @@ at a time, so at most one is ever in doubt.
 """
 
 import asyncio
+from collections import defaultdict
 from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass, field, replace
 from typing import Any, Final, Literal, TypeVar
@@ -24,7 +25,8 @@ from toolcell.errors import ToolcellError
 from toolcell.gate.gate import Gate, outcome_unknown
 from toolcell.gate.plan import Plan
 from toolcell.gate.plan_rows import ApprovedStep
-from toolcell.gate.replay_log import Logged
+from toolcell.gate.repeats import Repeats
+from toolcell.gate.replay_log import Logged, request_digest
 from toolcell.gate.steps import with_sent
 from toolcell.gate.types import Action, Step
 from toolcell.models import EncodedReply
@@ -78,6 +80,8 @@ class Effects:
         self._arguments: list[dict[str, Any]] | None = None
         self._resumable = False
         self.fluid: list[dict[str, Any]] = []  # in its slots; each step beneath it shows them
+        self._inner_counts: dict[str, int] = defaultdict(int)
+        self.scope = ""  # which run of jailed code this is, among those of the outermost call
         self.own: Effect | None = None  # if the call as a whole is a write
 
     async def allow(self, action: Action | None) -> None:
@@ -118,6 +122,20 @@ class Effects:
     def planning(self) -> bool:
         """Whether this pass has met a write that is not approved, so that its output is void."""
         return bool(self._shared.plan and self._shared.plan.new_steps)
+
+    def repeats(self) -> Repeats | None:
+        """For jailed code that later passes will run again, and not replay."""
+        plan = self._shared.plan
+        follows_a_write = self.planning or self._shared.sent or (plan and plan.log.replayed_writes)
+        named = self.scope or not self._outer
+        return (
+            Repeats(plan, self.scope) if plan and named and (self.plan or follows_a_write) else None
+        )
+
+    def scope_of_inner(self, request: str) -> str:
+        """Names an inner call alike in every pass."""
+        self._inner_counts[request] += 1
+        return request_digest([self.scope, request, self._inner_counts[request]])
 
     async def run_tool(
         self, step: Step, run: Callable[[], Awaitable[Outcome]], traits: Traits

@@ -199,6 +199,10 @@ class CallPipeline:
             action = Action(keyed, version, rules.mode, described) if keyed else None
             await call.effects.allow(action)
 
+        may_reach_a_write = call.outer or call.loan or any(each.writes for each in grants.values())
+        if may_reach_a_write and call.runner.traits.watched and not call.settings.secret:
+            await call.make_repeatable()
+
         # Jailed code can only read until it reaches a write, so the gate is there.
         gated_within = call.run or grants or call.loan or (call.outer and not call.slots.fluid)
         if gated and (call.runner.traits.acts_at_once or not gated_within):

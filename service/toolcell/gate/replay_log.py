@@ -97,6 +97,7 @@ class ReplayLog:
         self._examples: dict[str, list[Row[Any]]] = defaultdict(list)  # by effect
         self._latest: dict[str, Logged] = {}  # the same, of this pass
         self.size = sum(row.size for row in index)
+        self.replayed_writes = 0
         self.unsaved: list[tuple[str, Logged]] = []
         for row in index:
             self._unused[row.request].append(row)
@@ -104,8 +105,10 @@ class ReplayLog:
                 self._examples[row.effect].append(row)
 
     async def replay(self, request: str) -> Logged | None:
-        rows = self._unused.get(request)
-        return await self._load(rows.popleft()) if rows else None
+        if not (rows := self._unused.get(request)):
+            return None
+        self.replayed_writes += bool(rows[0].effect)
+        return await self._load(rows.popleft())
 
     async def example(self, effect: str) -> Logged | None:
         """The real response to a successful write of this kind, if the call has sent any."""

@@ -114,6 +114,7 @@ class Exchange:
                 "spill": (spill, min(job.max_json, max_result)) if job.max_json else None,
                 "datasets": job.datasets,
                 **(more or {}),
+                "repeat": job.repeat,
             }
         )
         prefix = protocol.PREFIX.pack(protocol.JOB, len(head), len(code) + len(job.arguments))

@@ -82,6 +82,7 @@ class Job:
     # A dataset in the result goes by reference if its JSON would pass this, or the limit on
     # results. With 0, it is only ever JSON.
     max_json: int = 0
+    repeat: Mapping[str, Any] | None = field(default=None, repr=False)  # see `guest/repeatable`
     folder: Sequence[JobFile] | None = None  # a run's, which it finds in its working directory
 
 

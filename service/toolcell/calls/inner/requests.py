@@ -126,6 +126,7 @@ class InnerRequests:
         plan, request = outer.effects.plan, ""
         if plan:
             request = await cpu_limit.inline_or_thread(_digest, wanted, given, files)
+            inner.effects.scope = outer.effects.scope_of_inner(request)
             if logged := await plan.log.replay(request):
                 return await self._replayed(inner, logged)
         is_after_stand_in = outer.effects.planning

@@ -111,10 +111,13 @@ class JailRunner:
             raise ToolcellError("jail_unavailable", message) from error
 
 
-async def open_jail(policy: Policy, choice: LauncherChoice, data_dir: Path) -> JailRunner:
+async def open_jail(
+    policy: Policy, choice: LauncherChoice, data_dir: Path, hash_seed: int = 0
+) -> JailRunner:
     """A pool whose cells have just been shown to block and to see, or SetupError with a remedy."""
     reasons = []
     for launcher in launchers(policy, choice, data_dir):
+        launcher.hash_seed = hash_seed
         try:
             return await open_with(launcher, policy, data_dir)
         except SetupError as error:

@@ -11,8 +11,9 @@ from toolcell_jail import layout
 HOSTNAME: Final = "toolcell"
 
 # What follows the interpreter on the warden's command line. The warden must be PID 1.
+# Not `-I`, which would ignore PYTHONHASHSEED too.
 WARDEN_ARGUMENTS: Final = (
-    *("-I", "-S", "-B", "-X", "utf8", "-c"),
+    *("-s", "-P", "-S", "-B", "-X", "utf8", "-c"),
     f"import sys; sys.path.append({layout.PACKAGE_PARENT!r}); "
     "from toolcell_jail.warden.main import main; main()",
 )
@@ -57,6 +58,11 @@ SUPPLIED_FILES: Final = {
 }
 
 
+def variables(hash_seed: int) -> dict[str, str]:
+    """With one hash seed in all cells, a set has the same order in every pass of a call."""
+    return VARIABLES | {"PYTHONHASHSEED": str(hash_seed)}
+
+
 def memory_mounts(limits: Limits) -> dict[str, int]:
     """The tmpfs mounts of a cell, each with mode 1777, and their sizes in bytes."""
     # One megabyte over, so that the warden sees the limit passed before the folder is full.
@@ -78,6 +84,7 @@ class Launched(Protocol):
 
 class Launcher(Protocol):
     name: str
+    hash_seed: int  # of the Python in its cells
 
     def prepare(self) -> Platform:
         """Do the one-time work, or raise SetupError with the remedy. May block."""

@@ -64,6 +64,7 @@ class BubblewrapCell:
 
 class BubblewrapLauncher:
     name = "bubblewrap"
+    hash_seed = 0
 
     def __init__(self, policy: Policy, data_dir: Path | None = None) -> None:
         self._limits = policy.limits
@@ -108,7 +109,7 @@ class BubblewrapLauncher:
                 stdout=theirs.fileno(),
                 stderr=stderr,
                 pass_fds=tuple(supplied.values()),
-                env=base.VARIABLES,
+                env=base.variables(self.hash_seed),
                 cwd="/",
                 start_new_session=True,  # no terminal to write into, and one group to kill
             )

@@ -44,6 +44,11 @@ CELL_LABEL = "toolcell.cell"
 SPARE_MEMORY = 1024 * MB
 SPARE_PROCESSES = 96  # for the warden, the zygote, snapshots and their waiting copies
 ABANDONED_SECONDS = 600
+# A base image may set these, and they would change how its Python behaves. It ignores empty ones.
+UNSET = {
+    f"PYTHON{name}": ""
+    for name in ("PATH", "HOME", "OPTIMIZE", "WARNINGS", "INSPECT", "IOENCODING", "PYCACHEPREFIX")
+}
 
 DESCRIBE_PLATFORM = """
 import ctypes, json, os, sys
@@ -98,6 +103,7 @@ class Container:
 
 class DockerLauncher:
     name = "docker"
+    hash_seed = 0
 
     def __init__(self, policy: Policy) -> None:
         self._policy = policy
@@ -149,7 +155,8 @@ class DockerLauncher:
                     if environment
                     else self._plain_image(engine)
                 )
-            return self._start(image, [self._python, *base.WARDEN_ARGUMENTS], base.VARIABLES)
+            variables = UNSET | base.variables(self.hash_seed)
+            return self._start(image, [self._python, *base.WARDEN_ARGUMENTS], variables)
 
     def _start(self, image: str, command: Sequence[str], variables: Mapping[str, str]) -> Container:
         """Run a command behind the walls of a cell."""

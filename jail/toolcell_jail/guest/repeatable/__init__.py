@@ -1,0 +1,40 @@
+"""Giving every pass of a call that may write the same clock readings and random bytes.
+
+This lets honest code make the writes that were approved. It is no boundary: the service checks each
+write itself. Only such a call imports this package.
+
+JOB head, "repeat": "seed", "clock" (the readings of earlier passes) and "inner".
+Any REQUEST head may carry "clock", with the readings since the last one, or hold nothing else.
+A RESPONSE head has "no_wait" if a write was only planned or replayed meanwhile.
+"""
+
+from typing import Any
+
+from toolcell_jail import protocol
+from toolcell_jail.guest.channel import JobChannel
+from toolcell_jail.guest.repeatable import clock, entropy, places
+
+
+def install(given: dict[str, Any], channel: JobChannel) -> None:
+    places.follow_threads_and_tasks()
+    entropy.install(bytes.fromhex(given["seed"]))
+    readings = clock.install(given["clock"])
+    post, collect, answer = channel.post, channel.collect, channel.answer
+
+    def post_with_readings(head: protocol.Head, body: bytes = b"") -> int:
+        return post({**head, "clock": new} if (new := readings.take_new()) else head, body)
+
+    def collect_and_note(*arguments: Any) -> Any:
+        responses = collect(*arguments)
+        for head, _ in responses.values():
+            readings.skips_sleep = head.get("no_wait", False)
+        return responses
+
+    def answer_after_readings(*arguments: Any) -> None:
+        if readings.has_new():  # they may be in its result, and so in a write of the outer call
+            channel.ask({})
+        answer(*arguments)
+
+    vars(channel).update(post=post_with_readings, collect=collect_and_note)
+    if given["inner"]:
+        vars(channel).update(answer=answer_after_readings)

@@ -1,0 +1,222 @@
+"""One approval covers all of a call's writes, and a job that stops says what it has sent."""
+
+import json
+from contextlib import closing
+
+import pytest
+from sqlalchemy import func, select
+
+from support.mock_api import MockApi, as_json
+from support.plans import NOTES, approve, connect, finish
+from support.samples import sender, sent
+from support.server import eventually, ok, refused
+from toolcell.audit.retention import Retention
+from toolcell.audit.writer import RecordWriter
+from toolcell.store import tables
+from toolcell.store.blob_writer import BlobWriter
+from toolcell.store.database import Database
+from toolcell.store.ids import now_ms
+from toolcell.store.keys import Keys
+from toolcell.store.liveness import Liveness
+
+
+@pytest.fixture
+def agent(user):
+    return user("agent", "analyst")
+
+
+@pytest.fixture
+def api(admin):
+    with MockApi() as started:
+        connect(started, admin)
+        yield started
+
+
+@pytest.fixture
+def run(api, agent):
+    return lambda code, **fields: agent.run(api.preamble + code, key="k", **fields)
+
+
+def numbers(api):
+    return [json.loads(each.body)["n"] for each in api.writes]
+
+
+def states(approver, approval):
+    steps = ok(approver.get(f"/admin/approvals/{approval['id']}"))["steps"]
+    return [each["outcome"] or each["state"] for each in steps]
+
+
+@pytest.mark.each_database
+def test_requests_and_inner_calls_make_one_plan(api, run, admin, approver, tmp_path):
+    admin.add(sender(tmp_path / "outbox"), mode="destructive", fluid_params=["to"])
+    code = "print('done')\n[post(n=1).json(), tools.send('zoe'), post(n=1).json()]"
+    asked = run(code)
+    assert asked.json()["stdout"] == "" and asked.json()["error"]["details"]["steps"] == 3
+    approval = approve(approver, asked)
+    assert api.writes == sent(tmp_path / "outbox") == []
+    assert (approval["mode"], approval["code"]) == ("destructive", api.preamble + code)
+    first, tool, again = approval["steps"]
+    assert (first["route"], tool["tool"]) == ("POST /notes", "send")
+    assert tool["arguments"][0]["value"] == "zoe"
+
+    reply = ok(run(code))
+    assert reply["result"] == [{"reply": 1}, "sent", {"reply": 2}] and ok(run(code)) == reply
+    keys = [each.headers["idempotency-key"] for each in api.writes]
+    assert keys == [each["outgoing"]["headers"]["idempotency-key"] for each in (first, again)]
+    assert len(set(keys)) == 2 and states(approver, approval) == ["succeeded"] * 3
+
+
+def test_500_steps_take_one_approval(api, agent, approver):
+    code = "for n in range(500):\n    post(n=n)"
+    _, [approval] = finish(api, agent, approver, code, timeout_ms=120_000)
+    assert len(approval["steps"]) == 500 and numbers(api) == list(range(500))
+
+
+@pytest.mark.each_database
+def test_a_write_that_needs_a_response_takes_a_second_approval(api, run, agent, approver):
+    code = "post(n=post(n=0).json()['reply'])"
+    first = approve(approver, run(code))
+    assert "KeyError" in first["stopped_by"]
+    asked = run(code)
+    [told] = refused(asked, "approval_required")["details"]["sent"]
+    assert (told["path"], told["data"], told["response_status"]) == ("/v1/notes", '{"n": 0}', 201)
+    second = approve(approver, asked)
+    assert [each["approval_id"] for each in second["sent_before"]] == [first["id"]]
+    ok(agent.post(f"/approvals/{first['id']}/resume"))  # the old id leads to the new one
+    assert numbers(api) == [0, 1] and states(approver, first) == ["succeeded"]
+
+
+def test_a_real_response_stands_in_for_the_rest_of_its_route(api, agent, approver):
+    code = "[post(n=n).json()['reply'] for n in range(25)]"
+    reply, approvals = finish(api, agent, approver, code)
+    assert [len(each["steps"]) for each in approvals] == [1, 24]
+    assert reply["result"] == list(range(1, 26))
+
+
+def test_a_route_s_sample_stands_in(api, admin, agent, approver):
+    connect(api, admin, [NOTES | {"sample": {"status": 201, "body": {"reply": 0}}}])
+    code = "[r.json()['reply'] for n in range(3) if (r := post(n=n)).status_code == 201]"
+    reply, [_] = finish(api, agent, approver, code)
+    assert reply["result"] == [1, 2, 3]
+
+
+def test_a_tool_s_stand_in_fits_its_annotation(api, admin, agent, approver):
+    source = """
+        from pydantic import BaseModel
+        class Made(BaseModel):
+            id: int
+        def make(n: int) -> Made:
+            return Made(id=n * 10)
+    """
+    admin.add(source, mode="write")
+    reply, [_] = finish(api, agent, approver, "sum(tools.make(n)['id'] for n in range(4))")
+    assert reply["result"] == 60
+
+
+def test_a_step_that_the_code_no_longer_makes_is_dropped(api, agent, approver):
+    code = "if 'reply' not in post(n=0).json():\n    post(n=1)\npost(n=2).ok"
+    _, [approval] = finish(api, agent, approver, code)
+    assert numbers(api) == [0, 2]
+    assert states(approver, approval) == ["succeeded", "dropped", "succeeded"]
+
+
+def test_a_replayed_inner_call_keeps_its_files_and_labels(api, run, agent, admin, approver):
+    source = "import os\ndef make() -> str:\n    open('a', 'w').write(os.urandom(8).hex())\n"
+    agent.add(source + "    return 'a'")
+    code = "post(n=open(tools.make.with_files()[1]['a']).read()).ok"
+    reply, [approval] = finish(api, agent, approver, code)
+    assert api.writes[0].body.decode() == approval["outgoing"]["body"]
+    [made] = ok(admin.get("/admin/record", params={"kind": "call", "tool": "make"}))["items"]
+    behind = ok(admin.get(f"/lineage/{reply['call_id']}?direction=up"))["nodes"]
+    assert made["id"] in {each["id"] for each in behind}
+
+
+def test_a_job_that_fails_part_way_says_what_was_sent(api, run, approver):
+    api.routes["/v1/notes"] = lambda seen: as_json(422 if b"1" in seen.body else 201, {})
+    code = "for n in range(3):\n    post(n=n).raise_for_status()"
+    approval = approve(approver, run(code))
+    error = refused(run(code), "execution_failed")
+    assert [each["response_status"] for each in error["details"]["sent"]] == [201, 422]
+    assert not error["retryable"] and refused(run(code), "execution_failed") == error
+    assert states(approver, approval) == ["succeeded", "failed", "dropped"]
+
+
+def test_a_denial_of_the_rest_says_what_was_sent(api, run, approver):
+    code = "post(n=post(n=0).json()['reply'])"
+    approve(approver, run(code))
+    second = refused(run(code), "approval_required")["details"]["approval_id"]
+    ok(approver.post(f"/admin/approvals/{second}/deny"))
+    assert len(refused(run(code), "approval_denied")["details"]["sent"]) == 1
+    assert numbers(api) == [0]
+
+
+@pytest.mark.each_database
+def test_an_unknown_outcome_stops_the_job_at_that_step(api, run, admin):
+    api.routes["/v1/notes"] = lambda seen: None if b"1" in seen.body else as_json(201, {})
+    code = "for n in range(3):\n    try: post(n=n)\n    except Exception: pass"
+    approval = approve(admin, run(code))
+    for _ in range(2):
+        told = refused(run(code), "outcome_unknown")["details"]["sent"]
+        assert [each["outcome"] for each in told] == ["succeeded", "unknown"]
+    assert states(admin, approval) == ["succeeded", "unknown", "dropped"]
+    ok(admin.post(f"/admin/approvals/{approval['id']}/settle", json={"happened": True}))
+    assert len(refused(run(code), "execution_failed")["details"]["sent"]) == 2
+    assert numbers(api) == [0, 1]
+
+
+def test_a_job_that_times_out_between_steps_goes_on(api, run, approver):
+    code = "import time\nfor n in range(2):\n    if 'reply' in post(n=n).json() and not n: time.sleep(60)"
+    approve(approver, run(code, timeout_ms=4000))
+    error = refused(run(code, timeout_ms=4000), "timeout")
+    assert error["retryable"] and len(error["details"]["sent"]) == 1
+    ok(run(code, timeout_ms=4000))
+    assert numbers(api) == [0, 1]
+
+
+def test_a_refused_target_asks_for_none_of_the_plan(api, run, admin):
+    connect(api, admin, [NOTES | {"targets": ["to"], "allow": {"to": ["zoe"]}}])
+    refused(run("post(to='zoe')\npost(to='eve')"), "fluid_to_static_sink")
+    assert ok(admin.get("/admin/approvals"))["items"] == []
+
+
+def test_a_caller_is_not_told_what_another_author_s_code_sent(api, admin, user, agent):
+    api.connect(admin, writes=[NOTES], grant={"tool": "use", "writes": True})
+    body = "assert 'reply' not in requests.post(API + '/notes', json='private').json()"
+    api.add_tool(agent, body, mode="write")
+    other = user("agent")
+    approve(admin, other.call("use", key="k"))
+    [told] = refused(other.call("use", key="k"), "execution_failed")["details"]["sent"]
+    assert told["route"] == "POST /notes" and "private" not in str(told)
+
+
+def test_limits_and_retention(start_server):
+    server = start_server(policy={"approvals": {"steps": 3, "plan_mb": 1}})
+    admin, agent = server.user("admin"), server.user("agent", "analyst")
+    with MockApi() as api, closing(Database(server.data)) as database:
+        code = connect(api, admin)
+        for limit, loop in (("steps", "range(4)"), ("plan_mb", "['x' * 600_000] * 2")):
+            reply = agent.run(f"{code}for n in {loop}: post(n=n)", key=limit)
+            assert refused(reply, "resource_limit")["details"] == {"limit": limit}
+        assert ok(admin.get("/admin/approvals"))["items"] == []
+
+        # Reads that do not fit in the log are made again.
+        api.routes["/v1/large"] = lambda seen: as_json(200, "x" * 600_000)
+        reads = "requests.get(API + '/small')\nrequests.get(API + '/large')\n"
+        _, [approval] = finish(api, agent, admin, reads + "post(n='private').ok")
+        assert [each.target[4:] for each in api.seen] == ["small", "large", "large", "notes"]
+
+        def logged():
+            with database.read() as connection:
+                return connection.scalar(select(func.count()).select_from(tables.replays))
+
+        assert logged() == 0
+        denied = approve(admin, agent.run(code + reads + "post(n=1)", key="denied"))
+        assert logged()
+        ok(admin.post(f"/admin/approvals/{denied['id']}/deny"))
+        eventually(lambda: logged() == 0)
+
+        record = RecordWriter(database)
+        blobs = BlobWriter(database, Liveness(database), record.quotas)
+        Retention(record, Keys(database), blobs, days=1).drop_before(now_ms() + 1)
+        shown = admin.get(f"/admin/approvals/{approval['id']}")
+        assert "private" not in shown.text and states(admin, approval) == ["succeeded"]
