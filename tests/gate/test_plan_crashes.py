@@ -1,6 +1,6 @@
 """The service is killed at every point of a plan, whose code makes other writes in each pass.
 
-One job stalls at each point, and one kill then catches a batch of them. The seed is in the test's id.
+One job stalls at each point, and one kill then catches a batch of them.
 """
 
 import json

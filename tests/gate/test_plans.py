@@ -126,7 +126,8 @@ def test_a_replayed_inner_call_keeps_its_files_and_labels(api, run, agent, admin
     code = "post(n=open(tools.make.with_files()[1]['a']).read()).ok"
     reply, [approval] = finish(api, agent, approver, code)
     assert api.writes[0].body.decode() == approval["outgoing"]["body"]
-    [made] = ok(admin.get("/admin/record", params={"kind": "call", "tool": "make"}))["items"]
+    calls = ok(admin.get("/admin/record", params={"kind": "call"}))["items"]
+    [made] = [each for each in calls if each["tool"] == "make"]
     behind = ok(admin.get(f"/lineage/{reply['call_id']}?direction=up"))["nodes"]
     assert made["id"] in {each["id"] for each in behind}
 
@@ -165,7 +166,7 @@ def test_an_unknown_outcome_stops_the_job_at_that_step(api, run, admin):
 
 
 def test_a_job_that_times_out_between_steps_goes_on(api, run, approver):
-    code = "import time\nfor n in range(2):\n    if 'reply' in post(n=n).json() and not n: time.sleep(60)"
+    code = "import time\nif 'reply' in post(n=0).json(): time.sleep(60)\npost(n=1).ok"
     approve(approver, run(code, timeout_ms=4000))
     error = refused(run(code, timeout_ms=4000), "timeout")
     assert error["retryable"] and len(error["details"]["sent"]) == 1

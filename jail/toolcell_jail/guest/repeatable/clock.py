@@ -4,9 +4,9 @@ The first pass sees the real time. `time.monotonic` is left alone, since timeout
 """
 
 import time
-from datetime import date, datetime
 from collections import deque
 from collections.abc import Callable
+from datetime import date, datetime
 from typing import Any
 
 from toolcell_jail import protocol
