@@ -308,3 +308,38 @@ def test_a_write_that_a_task_gave_up_on_is_finished_and_not_sent_again(
     reply = ok(approved(agent, approver))
     assert reply["result"] == result and len(api.writes) == 1
     assert [warning in each for each in reply["warnings"]] == [True]
+
+
+@pytest.mark.parametrize(
+    ("statuses", "headers", "results"),
+    [
+        ([201, 202, 203], [{}, {}, {}], [201, 202, 203]),  # the code means each of them
+        ([503], [{}, {}, {}], [503, 503, 503]),
+        ([201, 202], [{"Idempotency-Key": key} for key in "aba"], [201, 202, 201]),
+    ],
+)
+def test_equal_writes_are_each_sent_unless_one_is_a_retry(
+    api, agent, approver, statuses, headers, results
+):
+    api.routes["/v1/notes"] = lambda seen: as_json(statuses[len(api.writes) - 1], {})
+    source = f"""
+        import requests
+        def use():
+            return [requests.post("{api.url}/notes", headers=h).status_code for h in {headers}]
+    """
+    add_tool(agent, source, mode="write")
+    assert ok(approved(agent, approver))["result"] == results
+    assert len(api.writes) == len(statuses)
+
+
+def test_requests_and_inner_calls_share_the_channel(api, agent, result_of):
+    agent.add("def double(n: int) -> int: return 2 * n")
+    source = """
+        import concurrent.futures, requests, tools
+        def use(api: str):
+            def either(n):
+                return tools.double(n=n) if n % 2 else requests.get(f"{api}/{n}").json()["target"]
+            with concurrent.futures.ThreadPoolExecutor(4) as pool:
+                return list(pool.map(either, range(12)))
+    """
+    assert result_of(source) == [2 * n if n % 2 else f"/v1/{n}" for n in range(12)]

@@ -235,6 +235,7 @@ def test_forged_frames_reach_nothing_outside_the_routes(api, elsewhere, admin, a
     for headers in ({"Host": "other.invalid"}, {"X-HTTP-Method-Override": "DELETE"}):
         refused(forge(path="/tickets", headers=headers), "forbidden")
     refused(forge(path=["/tickets"]), "execution_failed")
+    assert "never made" in refused(forge(impatient=7), "execution_failed")["message"]
     assert api.seen == []
 
     assert ok(forge(path="/tickets", headers={"Authorization": "mine"}))["result"] == 200

@@ -12,6 +12,7 @@ from support.certificates import self_signed
 from support.mock_api import MockApi
 from toolcell.caller import operator
 from toolcell.connections.definition import ConnectionSpec, NewConnection
+from toolcell.connections.headers import headers_to_send
 from toolcell.connections.request import RequestHead, admit
 from toolcell.connections.targets import check_targets
 from toolcell.connections.transport import NoResponse, Transport, refuse_address
@@ -61,6 +62,18 @@ def test_a_path_that_could_be_read_two_ways_is_refused(path):
 )
 def test_an_ordinary_path_is_sent_unchanged(path):
     assert str(admitted(f"GET {path}").url) == BASE + path
+
+
+def test_what_differs_between_two_attempts_of_an_sdk_is_not_sent():
+    def sent(n):
+        given = {
+            "User-Agent": f"Boto3/1.45 os/linux#6.{n} m/Z,{n} slackclient/3.53 Linux/6.{n}",
+            **dict.fromkeys(("Date", "Idempotency-Key", "amz-sdk-invocation-id"), str(n)),
+            **dict.fromkeys(("X-Stainless-Retry-Count", "X-Stripe-Client-Telemetry"), str(n)),
+        }
+        return headers_to_send(given, httpx.URL("https://api.invalid"), (), ())
+
+    assert sent(1) == sent(2) == {"user-agent": "Boto3/1.45 slackclient/3.53"}
 
 
 def test_a_route_marked_as_a_write_is_never_a_read():

@@ -4,7 +4,6 @@ import json
 import threading
 from urllib.parse import parse_qsl
 
-import httpx
 import pytest
 
 from support.mock_api import TOKEN, MockApi, as_json
@@ -83,38 +82,45 @@ def connect_aws(api, admin, url, service, **rules):
 
 def test_boto3_with_s3(api, moto, admin, write):
     url, seen = moto
-    httpx.put(f"{url}/reports", verify=False, trust_env=False).raise_for_status()
-    seen.clear()
     connect_aws(api, admin, url, "s3", writes=routes("PUT /**"))
     source = """
         import boto3, io
         def use(url: str):
             key = {"aws_access_key_id": "x", "aws_secret_access_key": "x"}
             s3 = boto3.client("s3", endpoint_url=url, **key)
-            before = s3.list_objects_v2(Bucket="reports")["KeyCount"]
+            before = s3.list_buckets()["Buckets"]
+            s3.create_bucket(Bucket="reports")
+            s3.put_object(Bucket="reports", Key="notes", Body=b"none", ContentType="text/plain")
             s3.upload_fileobj(io.BytesIO(b"a,b" * 100_000), "reports", "2027/q 1.csv")
             keys = [each["Key"] for each in s3.list_objects_v2(Bucket="reports")["Contents"]]
             return before, keys, len(s3.get_object(Bucket="reports", Key=keys[0])["Body"].read())
     """
-    assert write(source, url) == [0, ["2027/q 1.csv"], 300_000]
-    assert [each["REQUEST_METHOD"] for each in seen].count("PUT") == 1
+    assert write(source, url) == [[], ["2027/q 1.csv", "notes"], 300_000]
+    assert [each["REQUEST_METHOD"] for each in seen].count("PUT") == 3
     assert all("Credential=AKIAEXAMPLE/" in each["HTTP_AUTHORIZATION"] for each in seen)
 
 
-def test_boto3_with_an_api_that_names_its_operations_in_a_header(api, moto, admin, write):
+@pytest.mark.parametrize(
+    ("service", "thing", "name", "reads"),
+    [
+        ("sqs", "queue", "QueueName", "POST / X-Amz-Target:AmazonSQS.List*"),
+        ("sns", "topic", "Name", "POST / Action=List*"),
+    ],
+)
+def test_boto3_with_an_api_that_has_one_path(api, moto, admin, write, service, thing, name, reads):
     url, _ = moto
-    reads = ["POST / X-Amz-Target:AmazonSQS.List*"]
-    connect_aws(api, admin, url, "sqs", reads=reads, writes=routes("POST /"))
-    source = """
+    connect_aws(api, admin, url, service, reads=[reads], writes=routes("POST /"))
+    source = f"""
         import boto3
         def use(url: str):
-            sqs = boto3.Session("x", "x", region_name="us-east-1").client("sqs", endpoint_url=url)
-            before = sqs.list_queues().get("QueueUrls", [])
-            sqs.create_queue(QueueName="jobs")
-            after = sqs.list_queues().get("QueueUrls", [])
-            return before, [each.rpartition("/")[2] for each in after]
+            session = boto3.Session("x", "x", region_name="us-east-1")
+            aws = session.client("{service}", endpoint_url=url)
+            before = str(aws.list_{thing}s())
+            for name in ("first-made", "second-made"):
+                aws.create_{thing}({name}=name)
+            return before.count("-made"), str(aws.list_{thing}s()).count("-made")
     """
-    assert write(source, url) == [[], ["jobs"]]
+    assert write(source, url) == [0, 2]
 
 
 def test_boto3_without_a_key_asks_no_metadata_service(api, admin, agent):

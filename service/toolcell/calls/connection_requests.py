@@ -8,7 +8,7 @@ from typing import Any
 from toolcell import jsontext
 from toolcell.calls.call import Call, Message
 from toolcell.calls.impatience import WriteRetries, read_while_wanted
-from toolcell.connections.definition import Offer
+from toolcell.connections.definition import AwsSigV4, Offer
 from toolcell.connections.for_rules import route_for_rule
 from toolcell.connections.registry import Connections, Granted
 from toolcell.connections.request import CheckedRequest, admit, read_head
@@ -65,17 +65,15 @@ class ConnectionRequests:
         if self._call.sent.dry_run:
             raise DryRunEnded("cancelled", "A dry run sends nothing.", self._preview(request))
         if not request.writes:
-            return await self._read(granted, request, wanted.timeout)
+            return await self._read(granted, request)
         try:
             write = partial(self._write, granted, request)
-            return _message(await self._retries.once(request, wanted.headers, write), write=True)
+            return _message(await self._retries.once(request, wanted.headers, write))
         except NoResponse as error:  # not the tool's to retry
             message = _no_response(request, error)
             raise ToolcellError("execution_failed", message, retryable=True) from error
 
-    async def _read(
-        self, granted: Granted, request: CheckedRequest, patience: float | None
-    ) -> Message:
+    async def _read(self, granted: Granted, request: CheckedRequest) -> Message:
         self._reads_left -= 1
         if self._reads_left < 0:
             message = f"The tool passed its limit of {self._limits.requests_per_call} reads a call."
@@ -85,7 +83,7 @@ class ConnectionRequests:
             return logged.head, logged.body
         is_after_stand_in = effects.planning
         try:
-            response = _message(await read_while_wanted(self._send(granted, request, patience)))
+            response = _message(await read_while_wanted(self._send(granted, request)))
         except NoResponse as error:
             how = {"timed_out": error.timed_out, "sent": error.sent}
             response = {"error": _no_response(request, error)} | how, b""
@@ -118,9 +116,7 @@ class ConnectionRequests:
 
         async def send(key: str) -> Logged:
             keyed = replace(request, headers=request.headers | {"idempotency-key": key})
-            return Logged(
-                *_message(await self._send(granted, keyed, None), write=True), labels.FLUID
-            )
+            return Logged(*_message(await self._send(granted, keyed)), labels.FLUID)
 
         logged = await self._replayed(request)
         logged = logged or await effects.send_request(step, _digest(request), send)
@@ -128,8 +124,7 @@ class ConnectionRequests:
             assert effects.plan is not None
             self._call.labels = labels.join(self._call.labels, labels.FLUID)
             if (logged := await effects.plan.log.example(step.effect)) is None:
-                sample = request.writes[0][0].sample
-                logged = Logged(*stand_ins.for_request(**dict(sample or ())), labels.FLUID)
+                logged = Logged(*_stand_in(granted, request), labels.FLUID)
         if unusable := logged.head.get("unusable"):
             raise ToolcellError(unusable["code"], unusable["message"], unusable["details"])
         pairs = logged.head["headers"]
@@ -151,11 +146,9 @@ class ConnectionRequests:
             step.summary["data"] = request.body[:SUMMARY_LENGTH].decode(errors="ignore")
         return step
 
-    async def _send(
-        self, granted: Granted, request: CheckedRequest, patience: float | None
-    ) -> Response:
+    async def _send(self, granted: Granted, request: CheckedRequest) -> Response:
         note = self._note(request)  # first, so that one which never returns is there too
-        response = await self._connections.send(granted.stored, request, patience)
+        response = await self._connections.send(granted.stored, request)
         note |= {"status": response.status, "response_digest": jsontext.digest(response.body)}
         note["duration_ms"] = now_ms() - note["at"]
         return response
@@ -187,14 +180,22 @@ class ConnectionRequests:
         return preview | request.shown()
 
 
+def _stand_in(granted: Granted, request: CheckedRequest) -> Message:
+    sample = request.writes[0][0].sample
+    is_aws = isinstance(granted.stored.credential.auth, AwsSigV4)
+    if is_aws and sample is None and "x-amz-target" not in request.headers:
+        return stand_ins.for_aws(request.body)
+    return stand_ins.for_request(**dict(sample or ()))
+
+
 def _digest(request: CheckedRequest) -> str:
     head = [request.connection, request.method, str(request.url), request.headers]
     return request_digest(head, request.body)
 
 
-def _message(response: Response, *, write: bool = False) -> Message:
+def _message(response: Response) -> Message:
     headers = [[part.decode("latin-1") for part in pair] for pair in response.headers]
-    return {"status": response.status, "headers": headers, "write": write}, response.body
+    return {"status": response.status, "headers": headers}, response.body
 
 
 def _no_response(request: CheckedRequest, error: NoResponse) -> str:
@@ -215,6 +216,6 @@ def egress_advice(offers: list[Offer], version: Version) -> str:
         )
     return (
         f" An API is reached through a connection. These exist: {listed}. Submit the tool with "
-        '"connections": ["NAME"], and call a URL under that base URL with requests, httpx or '
-        "urllib. The service adds the credential, once an admin has granted it."
+        '"connections": ["NAME"], and call a URL under that base URL with any HTTP library. '
+        "The service adds the credential, once an admin has granted it."
     )

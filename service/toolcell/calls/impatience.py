@@ -21,9 +21,10 @@ from toolcell.policy import MB
 from toolcell.runners.jail.requests import Waiter, current_waiter
 
 # An SDK sends the same value on each attempt at one operation, and a new one for the next.
-_OPERATION_IDS: Final = ("idempotency-key", "x-idempotency-key", "amz-sdk-invocation-id")
+_OPERATION_IDS: Final = ("idempotency-key", "amz-sdk-invocation-id")
 _ATTEMPT: Final = "x-stainless-retry-count"
 _TRANSIENT: Final = (408, 409, 429)  # libraries retry these, and every 5xx
+_MOST_RETRIES: Final = 1000
 _KEPT_FOR_RETRIES: Final = 2 * MB  # of the latest responses
 
 
@@ -49,7 +50,7 @@ class WriteRetries:
         self._latest: dict[str, _Attempt] = {}
         self._turns: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._responses = LRUCache[str, Response](_KEPT_FOR_RETRIES, _size)
-        self._successes = 0
+        self._successes = self._retries = 0
 
     async def once(
         self,
@@ -64,15 +65,13 @@ class WriteRetries:
         key = jsontext.digest(jsontext.dumps(head) + request.body)
         marked = bool(operation) or given.get(_ATTEMPT, "0") != "0"
         what = f"The write {request.route} on {request.connection!r}"
-        unseen = f"{what} was sent, but the tool stopped waiting for its response."
+        unseen = f"{what} was not cancelled when the tool stopped waiting for its response."
         async with self._turns[key]:  # a retry waits for the attempt before it
             earlier = self._latest.get(key)
             if earlier and (marked or self._invites_retry(earlier)):
-                if (response := self._responses.get(key)) is None:
-                    message = f"{what} was sent, and its response was too large to give a retry."
-                    raise ToolcellError("execution_failed", message)
+                response = self._replay(key, what)
                 self._warnings.pop(unseen, None)
-                self._warnings[f"{what} was sent once. Its retries got the same response."] = None
+                self._warnings[f"{what} counts once. Its retries got the same response."] = None
             else:
                 response = await write()
                 self._successes += response.status < 400
@@ -82,6 +81,16 @@ class WriteRetries:
             self._latest[key] = _Attempt(response.status, waiter, self._successes)
         if waiter.gone:
             self._warnings[unseen] = None
+        return response
+
+    def _replay(self, key: str, what: str) -> Response:
+        self._retries += 1
+        if self._retries > _MOST_RETRIES:
+            message = f"{what} is retried without end. Each retry gets the first response."
+            raise ToolcellError("execution_failed", message)
+        if (response := self._responses.get(key)) is None:
+            message = f"{what} was retried, and its first response was too large to keep for that."
+            raise ToolcellError("execution_failed", message)
         return response
 
     def _invites_retry(self, earlier: _Attempt) -> bool:

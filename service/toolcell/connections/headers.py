@@ -31,6 +31,7 @@ _TELEMETRY: Final = _any_of(r"""
     x-cloud-trace-context (x-)?(ms-)?(client-)?(request|correlation)-id
     x-(b3|datadog|stainless|fern|sdk|stripe-client)-.+ (amz-sdk|apollographql-client)-.+
     .+-user-agent x-(goog-api|twilio)-client x-client-(info|name) x-elastic-client-meta
+    (x-ms-)?date (x-)?retry-(count|attempt) x-goog-gcs-idempotency-token
     dnt sec-(ch|fetch)-.+ upgrade-insecure-requests
 """)
 # These choose the host, frame the message or change its method, so no connection may list them.
@@ -39,6 +40,9 @@ _RESERVED: Final = (
     *("content-length", "content-encoding", "transfer-encoding", "upgrade", "expect", "trailer"),
     *("accept-encoding", "range", "x-http-method", "x-method-override", "idempotency-key"),
 )
+# AWS's and Slack's SDKs name the host's kernel, and the features used so far. These can differ by
+# the time that an approved write is made again.
+_UNSTEADY_AGENT: Final = re.compile(r" (m|os|Linux)/[^ ]+")
 _VALUE: Final = re.compile(r"[ -~]{0,8000}")
 
 
@@ -67,5 +71,5 @@ def headers_to_send(
             )
         if not _VALUE.fullmatch(value):
             raise ValueError(f"the header {name[:100]} is too long, or not printable ASCII")
-        sent[name] = value
+        sent[name] = _UNSTEADY_AGENT.sub("", value) if name == "user-agent" else value
     return sent

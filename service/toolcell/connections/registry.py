@@ -167,9 +167,7 @@ class Connections:
             raise ToolcellError("not_found", f"There is no connection {name!r}.")
         return stored.definition.base_url, await self.oauth.current(stored)
 
-    async def send(
-        self, stored: Stored, request: CheckedRequest, patience: float | None
-    ) -> Response:
+    async def send(self, stored: Stored, request: CheckedRequest) -> Response:
         """Add the credential, send, and redact the response. Only a read is ever sent twice."""
 
         async def send_with(credential: Credential) -> Response:
@@ -186,7 +184,6 @@ class Connections:
                 allow_private=stored.definition.allow_private,
                 has_secret=bool(credential.secrets),
                 repeatable=not request.writes,
-                patience=patience,
             )
 
         credential = await self.oauth.current(stored)

@@ -28,7 +28,6 @@ class RequestHead(msgspec.Struct, forbid_unknown_fields=True):
     method: Annotated[str, msgspec.Meta(max_length=20)]
     path: Annotated[str, msgspec.Meta(max_length=16_000)]  # after the base URL, with the query
     headers: Annotated[dict[str, str], msgspec.Meta(max_length=100)]
-    timeout: Annotated[float, msgspec.Meta(gt=0)] | None = None
 
 
 @dataclass(slots=True)

@@ -95,11 +95,10 @@ class Transport:
         allow_private: bool,
         has_secret: bool,
         repeatable: bool,
-        patience: float | None = None,
     ) -> Response:
         """Raises NoResponse, or a ToolcellError for a refused address or a response too large."""
         headers = {**headers, "host": url.netloc.decode(), "accept-encoding": "gzip"}
-        timeouts = {"connect": _CONNECT_SECONDS, "read": patience and min(patience, 86_400)}
+        timeouts = {"connect": _CONNECT_SECONDS}
         extensions = {"sni_hostname": url.raw_host.decode(), "timeout": timeouts}
         pool, sent = self._pool(url, repeatable), False
         try:

@@ -1,5 +1,6 @@
 """What code is told in place of the response to a write that is only planned."""
 
+import re
 from typing import Any, Final
 
 from toolcell import jsontext
@@ -12,7 +13,15 @@ _SUCCESS: Final = {"ok": True, "success": True}
 def for_request(status: int = 200, body: Any = _SUCCESS) -> tuple[dict[str, Any], bytes]:
     content = b"" if status == 204 else jsontext.dumps(body)
     headers = [["content-type", "application/json"], ["content-length", str(len(content))]]
-    return {"status": status, "headers": headers, "write": True}, content
+    return {"status": status, "headers": headers}, content
+
+
+def for_aws(request_body: bytes) -> tuple[dict[str, Any], bytes]:
+    """AWS's SDKs read XML from S3, and from an API that takes an `Action`, under that name."""
+    action = re.match(rb"Action=(\w{1,100})", request_body)
+    name = action[1] if action else b""
+    content = b"<%bResponse><%bResult/></%bResponse>" % (name, name, name)
+    return {"status": 200, "headers": [["content-type", "text/xml"]]}, content
 
 
 def for_tool(output_schema: dict[str, Any]) -> bytes:

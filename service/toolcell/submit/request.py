@@ -70,7 +70,7 @@ class Submission(Request):
     derived_from: list[Id] = Field(default_factory=list, max_length=100)
     """Ids that the source is based on."""
     connections: list[Name] = Field(default_factory=list, max_length=20)
-    """APIs that it calls with requests or httpx."""
+    """APIs that it calls with any HTTP library or SDK."""
     uses: Annotated[list[ToolName] | None, NOT_FOR_AGENTS] = Field(
         default=None, max_length=MAX_USES
     )

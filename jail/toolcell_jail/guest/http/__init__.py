@@ -15,6 +15,7 @@ RESPONSE head: "status" and "headers" (pairs), or "error", "timed_out" and "sent
 """
 
 import functools
+import sys
 from typing import Any
 
 from toolcell_jail.guest import patching
@@ -26,17 +27,17 @@ from toolcell_jail.guest.http.carrier import CARRIER
 def carry(connections: dict[str, str], channel: JobChannel) -> None:
     """For one job. No thread starts and no socket is made until the tool connects."""
     CARRIER.begin(connections, channel)
-    _install()
+    install()
 
 
 @functools.cache
-def _install() -> None:
+def install() -> None:
     patching.apply(
         {
             "socket": sockets.patch,
             "ssl": tls.patch,
             "uvloop": _use_standard_loop,
-            "aiohttp.resolver": _use_standard_resolver,
+            "aiohttp.connector": _use_standard_resolver,
         }
     )
 
@@ -50,5 +51,5 @@ def _use_standard_loop(uvloop: Any) -> None:
     uvloop.Loop = asyncio.SelectorEventLoop
 
 
-def _use_standard_resolver(resolver: Any) -> None:
-    resolver.DefaultResolver = resolver.ThreadedResolver
+def _use_standard_resolver(connector: Any) -> None:
+    connector.DefaultResolver = sys.modules["aiohttp.resolver"].ThreadedResolver

@@ -15,9 +15,12 @@ if TYPE_CHECKING:
 
 
 class Carrier:
+    destinations = Destinations({})
+    server: Server | None = None
+
     def begin(self, connections: dict[str, str], channel: JobChannel) -> None:
         self.destinations = Destinations(connections)
-        self.server: Server | None = None
+        self.server = None
         self._channel = channel
         self._pid = os.getpid()
         self._starting = allocate_lock()

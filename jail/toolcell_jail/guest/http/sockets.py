@@ -93,6 +93,11 @@ def _patch_connecting(socket: Any) -> None:
     def getsockname(self: Any) -> Any:
         return ("127.0.0.1", 0) if CARRIER.peer_of(self.fileno()) else plain.getsockname(self)
 
+    def setsockopt(self: Any, level: int, *option: Any) -> None:
+        if level != socket.IPPROTO_TCP:  # the warden ignores those, but asking it takes time
+            plain.setsockopt(self, level, *option)
+
+    kind.setsockopt = setsockopt
     kind.__init__, kind.getpeername, kind.getsockname = __init__, getpeername, getsockname
     kind.connect, kind.connect_ex = connecting(plain.connect, None), connecting(plain.connect_ex, 0)
 

@@ -16,7 +16,7 @@ MAX_IMPORTS: Final = 200
 # Many tools have one of these in common, so it gets a snapshot of its own. The first that fits.
 COMMON: Final = ("pandas", "numpy", "pydantic")
 FOR_COMPILES: Final = ("pydantic", "toolcell_jail.guest.compiling")
-FOR_CONNECTIONS: Final = ("toolcell_jail.guest.http.server",)
+FOR_CONNECTIONS: Final = ("toolcell_jail.guest.http.preloaded",)
 STANDARD_HTTP: Final = frozenset({"http", "urllib"})
 
 _STATEMENT: Final = re.compile(
