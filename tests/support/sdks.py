@@ -39,8 +39,13 @@ def sdk_server(tmp_path_factory, localhost_certificate):
         policy={"dependencies": {"allowed": [pin.partition("==")[0] for pin in PINS]}},
         env=os.environ | {"SSL_CERT_FILE": str(folder / "trusted.pem")},
     )
-    yield started
-    started.stop()
+    try:
+        builder = started.user("agent")
+        builder.timeout = 280  # this submit builds the environment, which yields to all other work
+        builder.add(f"{DEPENDENCIES}def build(): pass")
+        yield started
+    finally:
+        started.stop()
 
 
 def add_tool(author, source, **fields):

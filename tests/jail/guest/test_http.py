@@ -24,6 +24,18 @@ def test_blocking_and_asyncio_sockets_reach_the_service(jail):
     assert said == ["POST /a?q=1 hello", "GET /b "]
 
 
+def test_a_socket_may_be_wrapped_in_tls_before_it_connects(jail):
+    body = r"""
+        import socket, ssl
+        context = ssl.create_default_context()
+        sock = context.wrap_socket(socket.socket(), server_hostname="localhost")
+        sock.connect(("localhost", 8443))
+        sock.sendall(b"GET /v1/a HTTP/1.0\r\n\r\n")
+        return sock.makefile().read().splitlines()[-1]
+    """
+    assert jail.value(body, hooks=Echo(), connections=CONNECTIONS) == "GET /a "
+
+
 def test_a_request_that_is_not_http_names_its_fault(jail):
     body = r"""
         import socket

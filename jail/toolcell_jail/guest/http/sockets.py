@@ -81,6 +81,8 @@ def _patch_connecting(socket: Any) -> None:
                 spares[key] = os.dup(self.fileno())
             CARRIER.connect(self.fileno(), origin)
             os.set_blocking(self.fileno(), self.gettimeout() is None)
+            if getattr(self, "_sslobj", None):  # it was wrapped in TLS first, so with the real one
+                self._sslobj = self.context._wrap_socket(self, False, self.server_hostname)
             return success
 
         return connect
