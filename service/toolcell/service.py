@@ -97,7 +97,7 @@ class Service:
         self.search = Search(database)
         self.definitions = Definitions(database, self.catalog)
         self.slots = Slots(record)
-        self.review = Review(record)
+        self.review = Review(record, jail.drop_snapshots)
         self.dependencies = DependencyApprovals(record, policy, jail, trusted.environments)
         self.gate = Gate(record, policy, self.liveness, self.keys)
         self.rules = Rules(record, base_url_for_rule)

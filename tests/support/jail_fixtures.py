@@ -1,5 +1,6 @@
 """Fixtures for tests that use a real jail directly, under each launcher."""
 
+import os
 import select
 import socket
 import tempfile
@@ -9,6 +10,8 @@ import pytest
 
 from support.jails import opened
 
+# Each test runs on a first call under one launcher, and on a hot tool under the other.
+HOT = os.environ.get("TOOLCELL_TEST_HOT", "bubblewrap")
 SMALL_LIMITS = {
     "memory_mb": 128,
     "processes": 16,
@@ -28,20 +31,21 @@ def launcher(request):
 
 @pytest.fixture(scope="session")
 def jail(launcher, tmp_path_factory):
-    with opened(launcher, tmp_path_factory.mktemp("data")) as jail:
+    with opened(launcher, tmp_path_factory.mktemp("data"), launcher == HOT) as jail:
         yield jail
 
 
 @pytest.fixture(scope="session")
 def small_jail(launcher, tmp_path_factory):
-    with opened(launcher, tmp_path_factory.mktemp("data"), limits=SMALL_LIMITS) as jail:
+    data = tmp_path_factory.mktemp("data")
+    with opened(launcher, data, launcher == HOT, limits=SMALL_LIMITS) as jail:
         yield jail
 
 
 @pytest.fixture(scope="session")
 def library_jail(tmp_path_factory):
     """Under bubblewrap a tool can import what is installed beside the tests."""
-    with opened("bubblewrap", tmp_path_factory.mktemp("data")) as jail:
+    with opened("bubblewrap", tmp_path_factory.mktemp("data"), HOT == "bubblewrap") as jail:
         yield jail
 
 

@@ -5,6 +5,7 @@ import json
 import textwrap
 import threading
 from contextlib import contextmanager
+from dataclasses import replace
 
 from toolcell import jsontext
 from toolcell.policy import make_policy
@@ -13,6 +14,8 @@ from toolcell.runners.job import Job, JobFile, Program
 
 # Every tool below gets these lines, so that it can make a raw syscall in one.
 PRELUDE = "import ctypes, os, sys, time\nlibc = ctypes.CDLL(None, use_errno=True)\n"
+# Ends a tool in a hot jail, so that it can be called beforehand and do nothing.
+IDLE = "def tool(idle=False, *, work=tool): return None if idle else work()\n"
 
 
 class Hooks:
@@ -52,8 +55,12 @@ def at_import(body):
 
 
 class Jail:
-    def __init__(self, loop, pool):
-        self.loop, self.pool = loop, pool
+    """In a hot one, every tool has a snapshot, and `call` finds its process rewound twice."""
+
+    def __init__(self, loop, pool, hot=False):
+        self.loop, self.pool, self.hot = loop, pool, hot
+        if hot:
+            pool.preparer.hot = 0
         self._plan = None
         self._plan = self.plan("def tool(): ...")
 
@@ -78,7 +85,13 @@ class Jail:
         return self.begin(job).result()
 
     def call(self, body, **options):
-        return self.run(self.job(as_function(body), **options))
+        if not self.hot:
+            return self.run(self.job(as_function(body), **options))
+        job = self.job(as_function(body) + IDLE, **options)
+        for _ in range(2):
+            idle = replace(job, arguments=b'{"idle": true}', inputs={}, timeout_ms=60_000)
+            assert self.run(idle).result == b"null"
+        return self.run(job)
 
     def value(self, body, **options):
         outcome = self.call(body, **options)
@@ -87,7 +100,7 @@ class Jail:
 
 
 @contextmanager
-def opened(launcher, data_dir, **policy):
+def opened(launcher, data_dir, hot=False, **policy):
     loop = asyncio.new_event_loop()
     thread = threading.Thread(target=loop.run_forever, daemon=True)
     thread.start()
@@ -98,7 +111,7 @@ def opened(launcher, data_dir, **policy):
     try:
         pool = wait(open_jail(make_policy(**policy), launcher, data_dir))
         try:
-            yield Jail(loop, pool)
+            yield Jail(loop, pool, hot)
         finally:
             wait(pool.close())
     finally:

@@ -63,9 +63,7 @@ class CallMonitor:
     def run(self, start: dict[str, Any], job: bytes) -> bool:
         """Run the job and reply. Returns whether the cell may serve another."""
         abort: CallAborted | None = None
-        self._files.make_placeholders(start["files"], start.get("folder") or [])
-        if start.get("folder") is not None:
-            self._folder = {}
+        self._lay_out(start)
         self._relay.send(job)
         self._fork.start()
         self._cell.forks.request_fork()
@@ -80,6 +78,12 @@ class CallMonitor:
             self._clean_up()
         self._cell.broken |= self._processes.lost_held  # whose pid might be given to another
         return not retire
+
+    def _lay_out(self, start: dict[str, Any]) -> None:
+        self._files.make_placeholders(start["files"], start["folder"] or [])
+        if start["folder"] is not None:
+            self._folder = {}
+        os.fchmod(self._fork.logs, 0o600)  # so that /dev/stdout can be opened
 
     def _is_over(self) -> bool:
         return bool(self._relay.final)
@@ -241,9 +245,6 @@ class CallMonitor:
     def _clean_up(self) -> None:
         self._processes.kill_and_wait(self._cell.own_pids())
         self._fork.close()
-        self._remove_files()
-
-    def _remove_files(self) -> None:
         self._files.close()
         if self._state.wrote or self._files.has_folders:
             for folder in scratch.in_use():

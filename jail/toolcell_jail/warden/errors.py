@@ -7,6 +7,10 @@ from toolcell_jail.protocol import Head
 MAX_TARGET = 500
 
 
+class Broken(Exception):
+    """The job cannot have the process that it asked for, and has not started."""
+
+
 class CallAborted(Exception):
     def __init__(self, code: str, message: str, **details: object) -> None:
         self.error: Head = {"code": code, "message": message, "details": details}

@@ -2,6 +2,7 @@
 
 import _socket
 import os
+import select
 import struct
 import sys
 from typing import Any
@@ -60,14 +61,17 @@ class Forks:
         self.spare.pid = self.spare.pid or self._receive_pid()
         return {1, self.zygote, self.spare.pid}
 
+    def are_alive(self) -> bool:
+        """Their sockets are readable only once the zygote or its waiting fork has died."""
+        assert self.spare
+        sockets = [self.control.fileno(), self.spare.channel]
+        return 0 not in self.cell_pids() and not select.select(sockets, [], [], 0)[0]
+
     def take(self) -> Fork:
         """The waiting fork, traced from now on. Every process of the last call must be gone."""
-        if 0 in self.cell_pids():
-            raise SystemExit("The zygote died.")
         fork, self.spare = self.spare, None
         assert fork
         kernel.seize(fork.pid)
-        os.fchmod(fork.logs, 0o600)  # so that /dev/stdout can be opened
         return fork
 
     def _receive_pid(self) -> int:

@@ -53,9 +53,9 @@ def seize(pid: int) -> None:
     _checked(_libc.ptrace(_SEIZE, pid, 0, _OPTIONS))
 
 
-def resume(tid: int, deliver: int = 0) -> None:
-    # It fails only if the thread was killed meanwhile.
-    _libc.ptrace(_SYSCALL if tid in stepped else _CONT, tid, 0, deliver)
+def resume(tid: int, deliver: int = 0) -> bool:
+    """False only if the thread was killed meanwhile."""
+    return not _libc.ptrace(_SYSCALL if tid in stepped else _CONT, tid, 0, deliver)
 
 
 def step(tid: int) -> None:

@@ -3,15 +3,15 @@
 import contextlib
 import os
 import resource
-import select
 from typing import Any, cast
 
 from toolcell_jail import layout, protocol
 from toolcell_jail.protocol import Channel
 from toolcell_jail.warden import kernel
 from toolcell_jail.warden.call import CellState
+from toolcell_jail.warden.errors import Broken
 from toolcell_jail.warden.forks import Forks
-from toolcell_jail.warden.snapshots.store import Broken, Store
+from toolcell_jail.warden.snapshots.store import Store
 
 
 def main() -> None:
@@ -56,26 +56,16 @@ def _set_up() -> tuple[CellState, Store]:
 
 
 def _serve(cell: CellState, store: Store) -> None:
-    try:
-        while store.run(_wait_for_start(cell, store), cell.from_service.receive_packed()[1]):
-            pass
-    except Broken:
-        cell.to_service.send(protocol.DECLINED, {})
-
-
-def _wait_for_start(cell: CellState, store: Store) -> dict[str, Any]:
-    service, forks = cell.from_service, cell.forks
-    assert forks.spare
-    forks.cell_pids()  # reads the zygote's last word
-    watched = [service.fd, forks.control.fileno(), forks.spare.channel]
-    while True:
-        while cell.to_drop:
-            store.drop(cell.to_drop.pop())
-        # The others are readable only if the zygote or its waiting fork has died.
-        if cell.broken or select.select(watched, [], [])[0] != [service.fd]:
-            raise Broken
-        kind, head, _ = service.receive()
+    sound = True
+    while sound:
+        kind, head, body = cell.from_service.receive()
         if kind == protocol.START:
-            return head
-        if kind == protocol.DROP:  # anything else was meant for a call that has ended
+            try:
+                sound = store.run(head, body)
+            except Broken:
+                cell.to_service.send(protocol.DECLINED, {})
+                return
+        elif kind == protocol.DROP:  # anything else was meant for a call that has ended
             cell.to_drop += cast(list[int], head["snapshots"])
+        while sound and cell.to_drop:
+            store.drop(cell.to_drop.pop())

@@ -30,7 +30,7 @@ class Processes:
         self.disturbed = False  # whether anything happened but a stop at a watched syscall
         self.lost_held = False
         self._held = held
-        self.on_step: Callable[[int], None] = kernel.resume  # see `kernel.stepped`
+        self.on_step: Callable[[int], object] = kernel.resume  # see `kernel.stepped`
 
     def attempts(self) -> Iterator[int]:
         """Deal with what has happened, and yield each thread that waits at a watched syscall."""

@@ -1,5 +1,6 @@
 """Reviewing code: reading and comparing versions; endorsing, quarantining and releasing them."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any, Literal
 
@@ -34,7 +35,9 @@ _IN_STATE = {
 class Review:
     """Versions are named by id here, so that an admin also reaches those private to a session."""
 
-    def __init__(self, record: RecordWriter) -> None:
+    def __init__(self, record: RecordWriter, on_quarantine: Callable[[str, str], None]) -> None:
+        """`on_quarantine` is given the workspace and the `Program.key`."""
+        self._on_quarantine = on_quarantine
         self._record = record
         self._database = record.database
 
@@ -99,7 +102,9 @@ class Review:
 
     def quarantine(self, caller: Caller, version_id: str, reason: str) -> Version:
         held = reason or f"Held by {caller.actor}."
-        return self._decide(caller, version_id, "quarantine", reason, quarantine_reason=held)
+        version = self._decide(caller, version_id, "quarantine", reason, quarantine_reason=held)
+        self._on_quarantine(caller.workspace, version.program.key)
+        return version
 
     def release(self, caller: Caller, version_id: str, reason: str = "") -> Version:
         return self._decide(

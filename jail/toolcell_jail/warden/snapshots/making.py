@@ -10,7 +10,7 @@ from toolcell_jail.warden.call import CallMonitor, CellState
 from toolcell_jail.warden.errors import CallAborted
 from toolcell_jail.warden.forks import Fork
 from toolcell_jail.warden.memory import Allowance
-from toolcell_jail.warden.snapshots import clocks, stopped
+from toolcell_jail.warden.snapshots import clocks
 from toolcell_jail.warden.snapshots.snapshot import Snapshot
 from toolcell_jail.warden.snapshots.stopped import Stopped, Unfit
 from toolcell_jail.warden.syscall import StoppedSyscall
@@ -101,8 +101,7 @@ class SnapshotMonitor(CallMonitor):
             try:
                 self.snapshot = self._hold()
             except (Unfit, OSError) as error:
-                stopped.end(self._fork.pid)
-                self._processes.living.discard(self._fork.pid)
+                self._processes.living.clear()  # one may have been waited for; /proc has the rest
                 abort = _refused(error)
             except CallAborted as error:
                 abort = error

@@ -8,6 +8,7 @@ import fcntl
 import select
 import struct
 import time
+from typing import Any
 
 from toolcell_jail.warden import kernel, marks
 from toolcell_jail.warden.call import CallMonitor, CellState
@@ -58,13 +59,31 @@ class RewindMonitor(CallMonitor):
         self._rewinder = rewinder
         self._spoiled = False
         self._at_last_mark = False
+        self._start: dict[str, Any] | None = None
         self.rewound = False
 
     def _is_at_last_mark(self, tid: int) -> bool:
         """For a thread that a filter has stopped. Any other syscall spoils the copy."""
         self._at_last_mark = not self._is_spoiled() and marks.read(tid) == marks.DONE
         self._spoiled = not self._at_last_mark
+        if self._spoiled:
+            self._lay_out_now()
         return self._at_last_mark
+
+    def _lay_out(self, start: dict[str, Any]) -> None:
+        """Put off, since no stateless syscall takes a path."""
+        self._start = start
+
+    def _lay_out_now(self) -> None:
+        if self._start:
+            start, self._start = self._start, None
+            super()._lay_out(start)
+
+    def _stop(self, abort: CallAborted | None) -> CallAborted | None:
+        if abort:
+            self._spoiled = True
+            self._lay_out_now()  # for the names of the tool's files
+        return super()._stop(abort)
 
     def _is_spoiled(self) -> bool:
         return self._spoiled or self._processes.disturbed
@@ -90,9 +109,7 @@ class RewindMonitor(CallMonitor):
                 self.rewound = True
             except (Unfit, OSError):
                 pass
-        if self.rewound:
-            self._remove_files()
-        else:
+        if not self.rewound:
             super()._clean_up()
 
     def _wait_for_last_mark(self) -> bool:

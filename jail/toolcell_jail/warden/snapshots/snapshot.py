@@ -6,6 +6,7 @@ import signal
 import struct
 
 from toolcell_jail.warden import forks, kernel, memory, zygote
+from toolcell_jail.warden.errors import Broken
 from toolcell_jail.warden.forks import Fork
 from toolcell_jail.warden.memory import Allowance
 from toolcell_jail.warden.snapshots import stopped
@@ -29,7 +30,8 @@ class Copy(Fork):
     snapshot: "Snapshot"
 
     def start(self) -> None:
-        kernel.resume(self.pid)
+        if not kernel.resume(self.pid):
+            raise Broken
 
     def close(self) -> None:
         super().close()

@@ -1,11 +1,11 @@
 """A cell's snapshots, and the copies that wait for a call. The service says which to keep."""
 
-import os
 import select
 from typing import Any, NamedTuple
 
 from toolcell_jail.warden import memory, seccomp
 from toolcell_jail.warden.call import CallMonitor, CellState
+from toolcell_jail.warden.errors import Broken
 from toolcell_jail.warden.forks import Fork
 from toolcell_jail.warden.snapshots import stopped
 from toolcell_jail.warden.snapshots.making import SnapshotMonitor
@@ -16,10 +16,6 @@ from toolcell_jail.warden.snapshots.stopped import Unfit
 MAX_WAITING = 8
 MAX_WRITTEN = 24 << 20  # by all waiting copies together; the warden holds as much again
 MAX_SPOILS = 8  # after n spoiled copies in a row, the next 2**n - 2 calls get plain ones
-
-
-class Broken(Exception):
-    """The job cannot have the process that it asked for, and has not started."""
 
 
 class Waiting(NamedTuple):
@@ -38,10 +34,12 @@ class Store:
 
     def run(self, start: dict[str, Any], job: bytes) -> bool:
         """Run a job in the process that it asks for. Returns whether the cell may serve another."""
-        cell, source = self._cell, start.get("from")
+        cell, source, owner = self._cell, start["from"], start["owner"]
+        if cell.broken or not (owner or cell.forks.are_alive()):
+            raise Broken
         if not source:
             return self._run_once(start, job, cell.forks.take(), cell.allowance)
-        snapshot, owner = self._snapshots[source], start.get("owner", "")
+        snapshot = self._snapshots[source]
         if owner and snapshot.pause and (source, owner) not in self._waiting:
             snapshot.pause, owner = snapshot.pause - 1, ""
         copy, rewinder = self._take(source, owner)
@@ -94,7 +92,6 @@ class Store:
         taken = self._waiting.pop((source, owner), None)
         taken = taken or self._new(self._snapshots[source], rewindable=bool(owner))
         self._cell.held.discard(taken.copy.pid)
-        os.fchmod(taken.copy.logs, 0o600)  # so that /dev/stdout can be opened
         return taken
 
     def _new(self, snapshot: Snapshot, rewindable: bool) -> Waiting:
@@ -114,7 +111,6 @@ class Store:
             return self._new(snapshot, rewindable=False)
 
     def _keep(self, key: tuple[int, str], waiting: Waiting) -> None:
-        os.fchmod(waiting.copy.logs, 0)  # or another call might open them through /proc
         self._waiting[key] = waiting
         self._cell.held.add(waiting.copy.pid)
         while len(self._waiting) > 1 and (

@@ -156,12 +156,10 @@ class _JobRun:
 
     async def follow(self) -> Outcome:
         process = self._process
-        self._stream.write(
-            self._start_frame()
-            + self._exchange.job_frame(
-                layout.TOOL, self._inputs, layout.SPILL, process.head, process.has_tool
-            )
+        job = self._exchange.job_frame(
+            layout.TOOL, self._inputs, layout.SPILL, process.head, process.has_tool
         )
+        self._stream.write(self._start_frame(job))
         with self._stream.time_limit.until(self._deadline + GRACE_SECONDS):
             while True:
                 kind, head, body = await self._stream.receive()
@@ -179,7 +177,7 @@ class _JobRun:
                 except (ToolcellError, BadFrame) as error:
                     self._stop(error)
 
-    def _start_frame(self) -> bytes:
+    def _start_frame(self, job_frame: bytes) -> bytes:
         job, program, process = self._job, self._job.program, self._process
         sizes = {path: file.size for path, file in self._files.items()}
         sizes[f"{layout.TOOL}/{program.name}.py"] = len(program.source)
@@ -194,7 +192,8 @@ class _JobRun:
         if process.head:
             start.update(keep_as=process.keep_as, libraries="modules" in process.head)
         head = jsontext.dumps(start)
-        return protocol.PREFIX.pack(protocol.START, len(head), 0) + head
+        prefix = protocol.PREFIX.pack(protocol.START, len(head), len(job_frame))
+        return b"".join((prefix, head, job_frame))
 
     async def _handle(self, kind: int, head: dict[str, Any], body: bytes) -> None:
         if self._stopped_by:

@@ -52,6 +52,7 @@ class JailRunner:
             "syscalls": read_toml(shipped("policies/syscalls.toml")),
             "probes": read_toml(shipped("policies/probes.toml"))["probe"],
         }
+        self._loop = asyncio.get_running_loop()
         self.preparer = Preparer(policy)
         self._pool: Pool[CellKey, Cell] = Pool(self._start, policy.pool.cells, policy.pool)
 
@@ -72,7 +73,9 @@ class JailRunner:
         raise ToolcellError("jail_unavailable", "Cells keep dying before they can run a call.")
 
     def drop_snapshots(self, workspace: str, program_key: str) -> None:
-        self.preparer.drop_version(version_key(workspace, program_key))
+        """From any thread."""
+        version = version_key(workspace, program_key)
+        self._loop.call_soon_threadsafe(self.preparer.drop_version, version)
 
     def stats(self) -> Stats:
         return self._pool.stats()

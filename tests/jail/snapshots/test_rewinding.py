@@ -1,0 +1,213 @@
+"""A rewound process is what it was at its birth, whatever the call did."""
+
+import json
+import platform
+import re
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, example, given, settings
+from hypothesis import strategies as st
+
+import support
+from support.jails import PRELUDE, opened
+from toolcell.runners.jail.cell import Cell
+from toolcell.runners.jail.launchers import base
+
+# Fills the upper vector registers, which no C code would clear, from its first argument.
+FILL_REGISTERS = {
+    # vmovq xmm15, rdi; vinsertf128 ymm15, ymm15, xmm15, 1; wrgsbase rdi; ret
+    "x86_64": "c461f96eff c4430518ff01 f3480faedf c3",
+    "aarch64": "1f0c084e c0035fd6",  # dup v31.2d, x0; ret
+}[platform.machine()]
+
+AT_LOAD = {
+    "nothing": "",
+    "memory that a fork wipes": "region[:] = b'w' * SIZE; libc.madvise(at(0), SIZE, 18)",
+    "memory that it has filled": "region[:] = b'f' * SIZE",
+    "huge pages": "libc.madvise(at(0), SIZE, 14); region[:] = b'h' * SIZE",
+    "memory that may be discarded": "region[:] = bytes(SIZE); libc.madvise(at(0), SIZE, 8)",
+    "a private mapping of a file": """
+fd = os.open(os.__file__, 0); libc.mmap(at(0), 8192, 3, 0x12, fd, 0); os.close(fd)""",
+    "a signal handler": "signal.signal(signal.SIGUSR1, lambda *_: left.append(1))",
+    # None of the rest can be in a snapshot.
+    "shared memory": "libc.mmap(at(0), SIZE, 3, 0x31, -1, 0)",
+    "a shared file": """
+fd = os.open('/dev/shm/f', os.O_RDWR | os.O_CREAT); os.ftruncate(fd, SIZE)
+libc.mmap(at(0), SIZE, 3, 0x11, fd, 0); os.close(fd); os.unlink('/dev/shm/f')""",
+    "a pipe": "os.pipe()",
+    "a thread": "_thread.start_new_thread(time.sleep, (99,))",
+    "a child": "os.fork() or time.sleep(99)",
+}
+# The first ones need no syscall that could spoil the process.
+STATELESS = {
+    "globals": "left.append(n); sys.left = n",
+    "the environment": "os.environ['LEFT'] = str(n)",
+    "a library's data": "libc.srand(n)",
+    "the heap": "left.extend([b'x' * (n * 40), [[] for _ in range(n // 9)]])",
+    "scattered pages": "for page in range(n % 7, SIZE // 4096, 7): region[page * 4096 + 9] = b'x'",
+    "one more page": "region[n * 61 % SIZE] = b'x'",
+    "the kernel's writes": "libc.getrandom(at(n * 61 % (SIZE - 64)), 64, 0)",
+    "vector registers": "fill_registers(n + 1)",
+    "the rounding mode": "libm.fesetround(0xC00 if X86 else 0xC00000)",
+    "the signal mask": "signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR2])",
+    "logs": "print('left', n)",
+    "a buffer of logs": "sys.stdout.buffer.write(b'left')",
+}
+SPOILING = {
+    "a descriptor": "os.dup2(0, 9)",
+    "a descriptor's flags": "os.set_blocking(0, False)",
+    "a mapping": "libc.mmap(None, 4096, 3, 0x22, -1, 0)",
+    "a mapping made read-only": "region[0] = b'x'; libc.mprotect(at(0), 4096, 1)",
+    "a dropped page": "libc.madvise(at(0), 4096, 4)",
+    "the stack": "libc.getrandom(ctypes.c_void_p(stack - (1 << 20)), 8, 0)",
+    "a handler": "signal.signal(signal.SIGUSR2, signal.SIG_IGN)",
+    "a timer": "signal.alarm(99)",
+    "a pending signal": "signal.pthread_sigmask(0, [signal.SIGHUP]); signal.raise_signal(1)",
+    "the umask": "os.umask(0o77)",
+    "the working directory": "os.chdir('/tmp')",
+    "a limit": "resource.setrlimit(resource.RLIMIT_NOFILE, (50, 50))",
+    "its priority": "os.nice(1)",
+    "its name": "libc.prctl(15, b'left')",
+    "a file": "os.mkdir(f'/tmp/left{len(left)}'); left.append(n)",
+    "a thread": "_thread.start_new_thread(time.sleep, (99,))",
+    "an unread response": "os.write(3, bytes([18, *[0] * 8])); select.select([3], [], [])",
+}
+ACTIONS = STATELESS | SPOILING
+
+TOOL = f"""{PRELUDE}import _thread, resource, select, signal, zlib
+SIZE, X86, left, libm = 4 << 20, {platform.machine() == "x86_64"}, [], ctypes.CDLL("libm.so.6")
+libc.mmap.restype = ctypes.c_void_p
+start = libc.mmap(None, 2 * SIZE, 7, 0x22, -1, 0)
+start += -start % (2 << 20)
+at = lambda offset: ctypes.c_void_p(start + offset)
+region = (ctypes.c_char * SIZE).from_address(start)
+code = bytes.fromhex({FILL_REGISTERS!r})
+ctypes.memmove(at(SIZE), code, len(code))
+fill_registers = ctypes.CFUNCTYPE(None, ctypes.c_long)(start + SIZE)
+stack = ctypes.c_size_t.in_dll(libc, "__libc_stack_end").value
+ACTIONS = {{name: compile(text, name, "exec") for name, text in {ACTIONS!r}.items()}}
+%s
+
+def in_memory():
+    return [left[:], hasattr(sys, "left"), os.getenv("LEFT"), libc.rand(), zlib.crc32(region),
+            libm.fegetround(), list(signal.pthread_sigmask(0, [])), select.select([3], [], [], 0)]
+
+def in_kernel():
+    return [os.umask(0), os.getcwd(), os.nice(0), os.listdir("/tmp"), os.get_blocking(0),
+            signal.alarm(0), resource.getrlimit(resource.RLIMIT_NOFILE), os.dup(0),
+            list(signal.sigpending()), os.path.exists("/proc/self/fd/9")]
+
+def tool(actions, thorough=False):
+    found = {{"pid": os.getpid(), "memory": in_memory(), "kernel": thorough and in_kernel()}}
+    for name, n in actions:
+        exec(ACTIONS[name], globals() | {{"n": n}})
+    return found
+"""
+
+
+class Hostile:
+    def __init__(self, jail):
+        self.jail, self.plan, self.number = jail, jail.plan("def tool(actions): ..."), 0
+
+    def load(self, at_load):
+        self.number += 1
+        self.source = f"{TOOL.replace('%s', AT_LOAD[at_load])}# {self.number}"
+
+    def call(self, actions=(), caller="w/a", **more):
+        arguments = json.dumps({"actions": actions, **more}).encode()
+        imports = ["ctypes", "resource", "select", "signal", "zlib"]
+        options = {"plan": self.plan, "imports": imports, "caller": caller}
+        outcome = self.jail.run(self.jail.job(self.source, arguments=arguments, **options))
+        assert outcome.error is None, (outcome.error, outcome.trace)
+        return json.loads(outcome.result) | {"logs": outcome.logs}
+
+
+@pytest.fixture
+def checked(launcher, tmp_path, monkeypatch):
+    """A hot jail whose warden compares every rewound copy, and a function that closes it."""
+    checker = (Path(support.__path__[0]) / "rewind_checker.py").read_text()
+    *flags, program = base.WARDEN_ARGUMENTS
+    program = program.replace("main()", f"exec({checker + 'check()'!r}, {{}}); main()")
+    monkeypatch.setattr(base, "WARDEN_ARGUMENTS", (*flags, program))
+    said = []
+
+    async def close(cell):
+        said.extend((await cell._destroy()).splitlines())
+
+    monkeypatch.setattr(Cell, "close", close)
+    return opened(launcher, tmp_path, hot=True, pool={"cells": 1}), said
+
+
+def some(names):
+    return st.lists(st.tuples(st.sampled_from(sorted(names)), st.integers(1, 60_000)), max_size=4)
+
+
+def test_a_rewound_process_equals_its_birth_byte_for_byte(checked):
+    opening, said = checked
+    with opening as jail:
+        tool = Hostile(jail)
+
+        @settings(max_examples=14, deadline=None, suppress_health_check=list(HealthCheck))
+        @given(
+            st.sampled_from(list(AT_LOAD)), st.lists(some(STATELESS) | some(ACTIONS), max_size=3)
+        )
+        @example("memory that a fork wipes", [[(name, 999)] for name in STATELESS])
+        @example("huge pages", [[("one more page", n)] for n in (5, 5, 40_000)])
+        def leaves_nothing(at_load, calls):
+            tool.load(at_load)
+            clean = tool.call(thorough=True, caller="w/other")
+            for actions in calls:
+                assert tool.call(actions)["memory"] == clean["memory"]
+            last = tool.call(thorough=True)
+            assert last | {"pid": 0} == clean | {"pid": 0}
+
+        leaves_nothing()
+    assert len(said) >= len(STATELESS)
+    assert [
+        line for line in said if not re.fullmatch(r"rewound: [1-9]\d* changed, left \[]", line)
+    ] == []
+
+
+@pytest.fixture(scope="module")
+def tool(launcher, tmp_path_factory):
+    with opened(launcher, tmp_path_factory.mktemp("data"), hot=True, pool={"cells": 1}) as jail:
+        yield Hostile(jail)
+
+
+def test_a_call_that_changes_only_memory_is_rewound(tool):
+    tool.load("nothing")
+    clean = tool.call()
+    for name in STATELESS:
+        tool.call([(name, 9000)])
+        assert tool.call() == clean, name  # with the same pid
+
+
+@pytest.mark.parametrize("action", SPOILING)
+def test_a_call_that_changes_the_kernel_s_state_is_not(tool, action):
+    tool.load("nothing")
+    pid = tool.call()["pid"]
+    assert tool.call([(action, 1)])["pid"] == pid
+    assert tool.call()["pid"] != pid
+
+
+@pytest.mark.parametrize("at_load", AT_LOAD)
+def test_nothing_made_at_load_time_carries_one_call_to_the_next(tool, at_load):
+    tool.load(at_load)
+    clean = tool.call()["memory"]
+    for caller in ("w/a", "w/b", "w/a"):
+        assert tool.call([("scattered pages", 0), ("globals", 1)], caller)["memory"] == clean
+
+
+def test_each_caller_has_a_process_of_its_own(tool):
+    tool.load("nothing")
+    pids = [tool.call(caller=caller)["pid"] for caller in ("w/a", "w/b", "v/a") * 2]
+    assert pids[:3] == pids[3:]
+    assert len(set(pids)) == 3
+
+
+def test_the_policy_can_give_every_call_a_new_process(tmp_path):
+    with opened("bubblewrap", tmp_path, hot=True, pool={"rewind": False}) as jail:
+        tool = Hostile(jail)
+        tool.load("nothing")
+        assert len({tool.call()["pid"] for _ in range(4)}) == 4

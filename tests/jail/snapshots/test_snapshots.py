@@ -1,0 +1,243 @@
+"""A tool cannot tell that it was loaded ahead, and a snapshot gives one call nothing of another."""
+
+import json
+import os
+import signal
+import textwrap
+
+import pytest
+
+from support.jails import PRELUDE, Hooks, job_file, opened, violation
+from support.processes import own_processes
+from support.server import eventually
+from toolcell.policy import MB
+from toolcell.runners.jail import preparer
+
+
+@pytest.fixture(scope="module")
+def hot(tmp_path_factory):
+    with opened("bubblewrap", tmp_path_factory.mktemp("data"), True, pool={"cells": 1}) as jail:
+        yield jail
+
+
+def source_of(top, result="X"):
+    return f"{PRELUDE}{textwrap.dedent(top)}\ndef tool(): return repr({result})\n"
+
+
+def answers(jail, source, times=4, **options):
+    outcomes = [jail.run(jail.job(source, **options)) for _ in range(times)]
+    assert [each.error for each in outcomes] == [None] * times, outcomes[-1].trace
+    return [json.loads(each.result) for each in outcomes]
+
+
+def held(jail):
+    return list(jail.pool.preparer.snapshots._shelves)
+
+
+def is_loaded(jail, source, **options):
+    key = jail.job(source, **options).program.key
+    return any(each.has_tool and each.key[1] == key for each in held(jail))
+
+
+# Each with its imports.
+FRESH = {
+    "random.random()": "random",
+    "random.Random().random()": "random",
+    "numpy.random.rand()": "numpy",
+    "numpy.random.default_rng().random()": "numpy",
+    "uuid.uuid4()": "uuid",
+    "secrets.token_hex()": "secrets",
+    "ssl.RAND_bytes(16)": "ssl",
+    "os.urandom(16)": "os",
+    "open('/dev/urandom', 'rb').read(16)": "os",
+    "tempfile.mktemp()": "tempfile",
+    "time.time()": "time",
+    "time.monotonic()": "time",
+    "time.perf_counter_ns()": "time",
+    "datetime.datetime.now()": "datetime",
+    "pandas.Timestamp.now()": "pandas",
+}
+
+
+@pytest.mark.parametrize("draw", FRESH)
+def test_entropy_and_clocks_differ_on_each_call(hot, draw):
+    imports = [FRESH[draw]]
+    in_call = source_of(f"import {imports[0]}", draw)
+    assert len(set(answers(hot, in_call, imports=imports))) == 4
+    assert is_loaded(hot, in_call, imports=imports)
+    at_top = source_of(f"import {imports[0]}\nX = {draw}")
+    assert len(set(answers(hot, at_top, imports=imports))) == 4
+
+
+@pytest.mark.parametrize("made", ["random.Random()", "numpy.random.default_rng()"])
+def test_a_generator_made_at_the_top_differs_on_each_call(hot, made):
+    source = source_of(f"import numpy, random\nG = {made}", "G.random()")
+    assert len(set(answers(hot, source, imports=["numpy", "random"]))) == 4
+
+
+@pytest.mark.parametrize("reading", ["libc.time(None)", "time.gmtime()"])
+def test_a_clock_in_seconds_is_seen_too(hot, reading):
+    source = source_of(f"X = {reading}")
+    answers(hot, source, 1)
+    assert not is_loaded(hot, source)
+
+
+def test_top_level_code_is_seen_under_each_launcher(jail):
+    assert len(set(answers(jail, source_of("X = time.time_ns()"), 6))) == 6
+    counter = source_of("import itertools; C = itertools.count()", "(next(C), os.getpid())")
+    assert len(set(answers(jail, counter, 8)[-3:])) == 1
+    assert is_loaded(jail, counter)
+
+
+@pytest.mark.parametrize("module", ["random", "numpy.random"])
+def test_a_seed_at_the_top_gives_every_call_the_same_draws(hot, module):
+    source = source_of(f"import {module}\n{module}.seed(7)", f"{module}.random()")
+    assert len(set(answers(hot, source, imports=[module.partition(".")[0]]))) == 1
+
+
+def test_what_loading_printed_and_read_belongs_to_every_call(hot):
+    source, files = source_of("X = open('a').read(); print('loaded')"), {"a": b"x", "b": b"y"}
+    for _ in range(3):
+        hooks = Hooks()
+        outcome = hot.run(hot.job(source, files=files, hooks=hooks))
+        assert (outcome.result, outcome.logs, set(hooks.reads)) == (b"\"'x'\"", "loaded\n", {"a"})
+    assert is_loaded(hot, source, files=files)
+
+
+@pytest.mark.parametrize(
+    "top", ["X = open('out', 'w').write('x')", "X = open('out', 'w'); X.write('x')"]
+)
+def test_a_file_written_at_the_top_is_written_on_every_call(hot, top):
+    plan = hot.plan(source_of(top))
+    for _ in range(3):
+        hooks = Hooks()
+        assert hot.run(hot.job(source_of(top), hooks=hooks, plan=plan)).error is None
+        assert hooks.kept == {"out": b"x"}
+
+
+def test_what_the_top_leaves_for_the_exit_is_done_on_every_call(hot):
+    source = source_of("import atexit; X = atexit.register(print, 'bye')")
+    plan = hot.plan(source)
+    assert [hot.run(hot.job(source, plan=plan)).logs for _ in range(3)] == ["bye\n"] * 3
+    assert is_loaded(hot, source, plan=plan)
+
+
+def test_the_top_sees_each_call_s_inputs(hot):
+    source = "import os; X = os.listdir('/inputs')\ndef tool(**files): return X"
+    for name in ("a", "b"):
+        job = hot.job(source, hooks=Hooks({"f": b""}), inputs={name: job_file("f", b"")})
+        assert json.loads(hot.run(job).result) == [name]
+
+
+def test_a_setting_made_before_an_import_reaches_the_library(hot):
+    top = "os.environ['MPLBACKEND'] = 'svg'\nimport matplotlib\nX = matplotlib.get_backend()"
+    assert answers(hot, source_of(top), 1, imports=["matplotlib"]) == ["'svg'"]
+
+
+def test_imports_inside_functions_are_done_ahead(hot):
+    source = "import sys\ndef tool(): return 'xml.dom.minidom' in sys.modules\n"
+    source += "def other():\n    from xml.dom import (\n  pulldom as p,\n  minidom)"
+    assert answers(hot, source, 1, imports=["xml"]) == [True]
+
+
+def test_an_import_that_is_never_made_is_not_held_against_the_tool(hot):
+    source = "def tool(): return 1\ndef unused(): import antigravity, no_such_module"
+    assert answers(hot, source, 2, imports=["antigravity", "no_such_module"]) == [1, 1]
+
+
+def test_an_attempt_made_only_while_a_snapshot_loads_is_seen(hot):
+    source = """
+import sys
+frame = sys._getframe()
+while frame := frame.f_back:
+    if frame.f_code.co_name == "_load_tool":
+        try: open("/etc/passwd")
+        except OSError: pass
+def tool(): return 1
+"""
+    assert violation(hot.run(hot.job(source))) == ("folder_escape", "/etc/passwd")
+
+
+# A hostile tool can end the watch on its loading, and ask to be held at once.
+HELD_AT_ONCE = """
+from toolcell_jail.warden import marks
+marks.make(marks.LOADED)
+{}
+X = 1
+"""
+SHARED_WITH_COPIES = {
+    "nothing": "",
+    "shared memory": "libc.mmap(None, 4096, 0, 0x21, -1, 0)",
+    "a descriptor": "os.pipe()",
+    "a socket": "import socket; a, b = socket.socketpair(); os.dup2(a.fileno(), 0); del a, b",
+    "a thread": "import _thread; _thread.start_new_thread(time.sleep, (99,))",
+    "a child": "os.fork() or time.sleep(99)",
+    "a timer": "libc.timer_create(0, None, ctypes.byref(ctypes.c_void_p()))",
+    "a file": "open('left', 'w').close()",
+    "a mapping of its file": "libc.mmap(None, 9, 1, 2, os.open(__file__, 0), 0); os.close(4)",
+    "a response": "os.write(3, bytes([18, *[0] * 8]))",
+}
+
+
+@pytest.mark.parametrize("thing", SHARED_WITH_COPIES)
+def test_a_process_that_holds_what_its_copies_would_share_is_not_kept(hot, thing):
+    source = source_of(HELD_AT_ONCE.format(SHARED_WITH_COPIES[thing]))
+    outcome = hot.run(hot.job(source))
+    assert outcome.result == b'"1"'
+    assert is_loaded(hot, source) == (thing == "nothing")
+
+
+def test_a_call_cannot_reach_the_processes_that_wait_beside_it(hot):
+    [pid] = set(answers(hot, source_of("", "os.getpid()")))
+    for attempt in (f"open('/proc/{pid}/mem')", f"open('/proc/{pid}/fd/1')", f"os.kill({pid}, 9)"):
+        answers(hot, source_of("", "os.getpid()"))
+        assert violation(hot.call(attempt))
+    [pid] = set(answers(hot, source_of("", "os.getpid()")))
+    assert hot.call("os.kill(0, 9)").error.details["signal"] == "SIGKILL"
+    assert answers(hot, source_of("", "os.getpid()"), 1) == [pid]
+
+
+def test_a_version_gets_a_snapshot_only_once_it_is_called_again(tmp_path, monkeypatch):
+    monkeypatch.setattr(preparer, "SLOW", 1e9)
+    with opened("bubblewrap", tmp_path, pool={"cells": 1}) as jail:
+        sources = [f"def tool(): return {n}" for n in range(preparer.RECENT + 1)]
+        for source in sources * 2:
+            answers(jail, source, 1)
+        answers(jail, sources[0], preparer.HOT)
+        assert not any(each.has_tool for each in held(jail))
+        answers(jail, sources[0], 1)
+        assert is_loaded(jail, sources[0])
+
+
+def test_snapshots_keep_within_their_memory(tmp_path):
+    before = own_processes()
+    with opened("bubblewrap", tmp_path, True, pool={"cells": 1, "snapshots_mb": 64}) as jail:
+        sources = [source_of(f"X = b'{n}' * (20 << 20)", "len(X)") for n in range(5)]
+        too_large = source_of("X = b'x' * (80 << 20)", "len(X)")
+        for source in (*sources, too_large):
+            answers(jail, source, 2)
+        assert [is_loaded(jail, each) for each in (*sources, too_large)] == [0, 0, 0, 1, 1, 0]
+        answers(jail, sources[-1], 1)
+        rollups = [each.read("smaps_rollup") for each in own_processes(but=before)]
+        used = sum(int(text.split("Pss_Anon:")[1].split()[0]) for text in rollups if text)
+        assert 40 * MB < used << 10 < (64 + 30) * MB
+
+
+def test_loading_counts_against_the_call_s_memory(tmp_path):
+    with opened("bubblewrap", tmp_path, True, limits={"memory_mb": 128}) as jail:
+        source = source_of("X = b'x' * (80 << 20)", "len(X + b'y')")
+        assert jail.run(jail.job(source)).error.details["limit"] == "memory_mb"
+        assert is_loaded(jail, source)
+
+
+@pytest.mark.parametrize("which", [-1, -3], ids=["copy", "snapshot"])  # -2 is the next fork
+def test_a_held_process_that_is_killed_is_replaced_silently(tmp_path, which):
+    before = own_processes()
+    with opened("bubblewrap", tmp_path, True, pool={"cells": 1}) as jail:
+        source = source_of("X = 1")
+        answers(jail, source)
+        victim = sorted(own_processes(but=before), key=lambda each: each.pid)[which]
+        eventually(lambda: ") t " in victim.read("stat"))
+        os.kill(victim.pid, signal.SIGKILL)
+        eventually(lambda: not victim.is_running)
+        assert answers(jail, source) == ["1"] * 4
