@@ -7,12 +7,15 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import psycopg
 from chart import draw
+from contenders import over_http
 from race import Timing, bare_echo, race
 from workloads import WORKLOADS
 
@@ -157,6 +160,34 @@ def many_tools() -> None:
         print(f"\na submit {submit:.1f} ms; one start of bubblewrap and Python {start:.1f} ms")
 
 
+def waiting_calls() -> None:
+    """The pool has to grow for them: the replica has made only a few calls, one at a time."""
+    source = "import time\ndef nap() -> int:\n    time.sleep(2)\n    return 2"
+    for kind, role in (("jailed", "agent"), ("trusted", "human")):
+        with service() as server, ThreadPoolExecutor(48) as threads:
+            callers, beside = [server.user("agent") for _ in range(3)], server.user("agent")
+            server.user(role).add(source, mode="read_only")
+            beside.add(STRING.source)
+            plain = partial(over_http(STRING, server.port, beside.token), STRING.case(0)[0])
+
+            def paced(plain: Callable[[], object] = plain) -> float:
+                time.sleep(0.01)
+                return seconds_of(plain)
+
+            for pool in ("that has to grow", "that has grown"):
+                idle, busy = [paced() for _ in range(100)], []
+                started = time.perf_counter()
+                naps = [threads.submit(caller.call, "nap") for caller in callers * 16]
+                while not all(nap.done() for nap in naps):
+                    busy.append(paced())
+                assert [nap.result().json()["result"] for nap in naps] == [2] * 48
+                print(
+                    f"\n48 {kind} calls that each wait 2 s, in a pool {pool}: "
+                    f"{time.perf_counter() - started:.1f} s; a plain call beside them "
+                    f"{statistics.median(busy) / statistics.median(idle):.1f}x idle"
+                )
+
+
 def large_arguments() -> None:
     shapes = {
         "rows": [{"id": n, "name": f"customer {n}", "score": n / 7} for n in range(80_000)],
@@ -235,6 +266,7 @@ PARTS = (
     docker,
     postgres,
     many_tools,
+    waiting_calls,
     large_arguments,
     large_file,
     memory,

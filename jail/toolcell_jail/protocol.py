@@ -50,6 +50,8 @@ CHUNK = 38  # part of a file; an empty one ends it, and after a FETCH has its "d
 END = 39  # from the warden; head: "error", "probes", "warnings", "logs_cut", "retire"; body: logs
 DECLINED = 40  # from the warden, in place of END: the cell is broken, and the job never started
 DROP = 41  # to the warden, at any time; head: "snapshots"
+USAGE = 42  # from the warden, when it changes during a call; head: "memory" (bytes), "asleep"
+SLOW_DOWN = 43  # to the warden: give the running job the lowest priority
 
 CHUNK_SIZE = 1 << 20
 # Keys and values, where an array or object counts as three. Each takes about 100 bytes once parsed.

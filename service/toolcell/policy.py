@@ -38,6 +38,7 @@ class Limits(Section, frozen=True):
 class PoolSection(Section, frozen=True):
     cells: ZeroOrMore
     workers: ZeroOrMore
+    memory_mb: ZeroOrMore
     idle_seconds: Positive
     snapshots_mb: ZeroOrMore
     rewind: bool

@@ -9,11 +9,22 @@ from toolcell.errors import ToolcellError
 from toolcell.policy import make_policy
 from toolcell.runners.fair_queue import FairQueue, Loan
 from toolcell.runners.pool import Pool
+from toolcell.runners.usage import Usage
 
 
 class Member:
     def __init__(self, kind):
         self.kind, self.reusable = kind, True
+        self.used, self.slowed, self.stopped_by = Usage(), False, None
+
+    def usage(self):
+        return self.used
+
+    def slow_down(self):
+        self.slowed = True
+
+    def stop(self, error):
+        self.stopped_by = error
 
     async def close(self):
         self.reusable = False

@@ -6,6 +6,7 @@ import time
 from typing import Any, cast
 
 from toolcell_jail import layout, outputs, protocol
+from toolcell_jail.activity import Activity
 from toolcell_jail.protocol import Channel, Head
 from toolcell_jail.warden import errors, last_line, memory, scratch
 from toolcell_jail.warden.errors import CallAborted, Violation
@@ -19,6 +20,9 @@ from toolcell_jail.warden.rules import dispatch
 from toolcell_jail.warden.rules.base import CallState
 
 MEASURE_EVERY = 0.02  # seconds
+MEASURE_EVERY_ASLEEP = 0.06
+MEMORY_STEP = 4 << 20  # a smaller change is not reported
+LOWEST_PRIORITY = 19
 
 
 class CellState:
@@ -58,6 +62,7 @@ class CallMonitor:
         for fd in (cell.from_service.fd, cell.events, fork.logs, fork.channel):
             self._poll.register(fd, select.POLLIN)
         self._channel_open = True
+        self._activity, self._memory, self._asleep = Activity(), 0, False
         self._folder: Head | None = None  # what a run did to its folder
 
     def run(self, start: dict[str, Any], job: bytes) -> bool:
@@ -105,7 +110,8 @@ class CallMonitor:
                 raise errors.timed_out(timeout_ms)
             if now >= next_measure:
                 self._measure()
-                next_measure = time.monotonic() + MEASURE_EVERY
+                pause = MEASURE_EVERY_ASLEEP if self._asleep else MEASURE_EVERY
+                next_measure = time.monotonic() + pause
             self._handle_events(min(deadline, next_measure) - now)
             now = time.monotonic()
 
@@ -155,15 +161,23 @@ class CallMonitor:
             self._relay.respond(frame)
         elif kind == protocol.DROP:
             self._cell.to_drop += cast(list[int], protocol.unpack(frame)[0]["snapshots"])
+        elif kind == protocol.SLOW_DOWN:
+            self._processes.lower_priority(self._processes.living, LOWEST_PRIORITY)
         else:
             raise CallAborted("cancelled", "The service stopped the call.")
 
     def _measure(self) -> None:
         self._processes.count_zombies()
         self._processes.limit_cpu_share()
-        self._state.memory.check(self._processes.living)
+        given = self._files.space()
+        used = given + self._state.memory.check(self._processes.living)
         if self._state.wrote:
-            scratch.check(self._cell.limits["scratch_mb"], self._files.space())
+            used += scratch.check(self._cell.limits["scratch_mb"], given)
+        used = max(used - used % MEMORY_STEP, 0)
+        asleep = self._activity.is_asleep(self._processes.living)
+        if (used, asleep) != (self._memory, self._asleep):
+            self._memory, self._asleep = used, asleep
+            self._cell.to_service.send(protocol.USAGE, {"memory": used, "asleep": asleep})
 
     def _judge_last_attempts(self, abort: CallAborted | None) -> CallAborted | None:
         """An attempt that was waiting to be seen still counts."""

@@ -53,7 +53,8 @@ class Memory:
         self._mapped += size + MAPPING_OVERHEAD
         self.check(set())
 
-    def check(self, tids: set[int]) -> None:
+    def check(self, tids: set[int]) -> int:
+        """Returns the bytes that count towards the limit."""
         room = (self._limit_mb << 20) - self._mapped
         if self.has_sockets:
             room -= _unix_sockets() * SOCKET_BUFFER
@@ -68,6 +69,7 @@ class Memory:
             used = sum(fields.get("Pss_Anon", 0) for fields in rollups)
         if max(0, used - self._baseline) > room:
             raise over_limit("memory_mb", f"{self._limit_mb} MB of memory")
+        return (self._limit_mb << 20) - room + max(0, used - self._baseline)
 
 
 def _fields(path: str) -> dict[str, int]:

@@ -6,8 +6,9 @@ import os
 import select
 import signal
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
+from toolcell_jail.activity import state_of
 from toolcell_jail.warden import kernel
 from toolcell_jail.warden.errors import CallAborted, over_limit
 
@@ -83,13 +84,17 @@ class Processes:
         """Lower the priority of many busy threads, which would starve other calls."""
         if len(self.living) <= _FULL_SHARES:
             return
-        busy = [tid for tid in self.living if _is_busy(tid)]
+        busy = [tid for tid in self.living if state_of(tid) == b"R"]
         if len(busy) > _FULL_SHARES:
             steps = math.ceil(math.log(len(busy) / _FULL_SHARES, _NICE_STEP))
             nice = os.getpriority(os.PRIO_PROCESS, 0) + steps
-            for tid in busy:
-                with contextlib.suppress(OSError):  # it is gone, or nicer already
-                    os.setpriority(os.PRIO_PROCESS, tid, nice)
+            self.lower_priority(busy, nice)
+
+    def lower_priority(self, tids: Iterable[int], nice: int) -> None:
+        self.disturbed = True
+        for tid in tids:
+            with contextlib.suppress(OSError):  # it is gone, or nicer already
+                os.setpriority(os.PRIO_PROCESS, tid, nice)
 
     def kill(self) -> None:
         _kill(self.living)
@@ -139,14 +144,6 @@ class Processes:
 
 def _listed() -> set[int]:
     return {int(name) for name in os.listdir("/proc") if name.isdigit()}
-
-
-def _is_busy(tid: int) -> bool:
-    try:
-        with open(f"/proc/{tid}/task/{tid}/stat", "rb", buffering=0) as stat:
-            return stat.read().rpartition(b") ")[2].startswith(b"R")
-    except OSError:
-        return False
 
 
 def _kill(pids: set[int]) -> None:

@@ -12,8 +12,8 @@ INODE_COST = 4096  # an empty file holds kernel memory too
 PAGE_SIZE = resource.getpagesize()
 
 
-def check(limit_mb: int, given: int) -> None:
-    """`given` is the space that the call's inputs and the tool's own files take."""
+def check(limit_mb: int, given: int) -> int:
+    """`given` is the space that the call's inputs and the tool's own files take. Returns the rest."""
     used = -given
     for folder in layout.SCRATCH:
         usage = os.statvfs(folder)
@@ -21,6 +21,7 @@ def check(limit_mb: int, given: int) -> None:
         used += (usage.f_files - usage.f_ffree - 1) * INODE_COST
     if used > limit_mb << 20:
         raise _full(limit_mb)
+    return used
 
 
 def in_use() -> list[str]:

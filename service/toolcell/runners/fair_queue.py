@@ -21,21 +21,27 @@ class FairQueue:
     """Who may run now. A caller is named WORKSPACE/ACTOR.
 
     A running job is never interrupted. So the last quarter of the places go only to callers who
-    hold none, and the last eighth only to workspaces that hold none.
+    hold none, and the last eighth only to workspaces that hold none. The same goes for the
+    `working` places, which are fewer, and which a job does not need while it is asleep.
     """
 
-    def __init__(self, limit: int, settings: policy.PoolSection) -> None:
-        self._limit = limit
+    def __init__(self, limit: int, settings: policy.PoolSection, working: int = 0) -> None:
+        self._limit, self._working_limit = limit, working or limit
         self._settings = settings
         self._held: dict[str, int] = {}  # by caller, and by workspace
         self._queues: dict[str, deque[asyncio.Future[bool]]] = {}
         self._lent: dict[str, list[Loans]] = {}  # by caller, oldest first
         self._freed = asyncio.Event()
-        self.busy = 0
+        self._asleep: dict[str, int] = {}  # by caller
+        self.busy = self.working = 0
+        self.short_of_memory = False  # then only callers who hold no place get one
 
     @property
     def waiting(self) -> int:
         return sum(map(len, self._queues.values()))
+
+    def places_of(self, caller: str) -> int:
+        return self._held.get(caller, 0)
 
     async def take(self, caller: str) -> None:
         if self._has_room_for(caller):
@@ -78,6 +84,15 @@ class FairQueue:
 
     def give_back(self, caller: str) -> None:
         self._count(caller, -1)
+        self.let_in()
+
+    def count_asleep(self, caller: str, change: int) -> None:
+        self.working -= change
+        if count := self._asleep.pop(caller, 0) + change:
+            self._asleep[caller] = count
+
+    def let_in(self) -> None:
+        """Start the jobs for which there is now room."""
         self._freed.set()
         while self._queues and (able := list(filter(self._has_room_for, self._queues))):
             neediest = min(able, key=self._places_held)
@@ -96,18 +111,35 @@ class FairQueue:
         return loans not in lent and (len(loans) == 1 or loans[: len(deepest)] == deepest)
 
     def _places_held(self, caller: str) -> tuple[int, int]:
-        return self._held.get(workspace_of(caller), 0), self._held.get(caller, 0)
+        return self.places_of(workspace_of(caller)), self.places_of(caller)
 
     def _has_room_for(self, caller: str) -> bool:
-        reserved = 0
+        if not self.busy:
+            return True
         if caller in self._held:
-            reserved = self._limit // 4
-        elif self.busy and workspace_of(caller) in self._held:
-            reserved = self._limit // 8
-        return self.busy < self._limit - reserved
+            return (
+                self.busy < _for_one_caller(self._limit)
+                and self.working < _for_one_caller(self._working_limit)
+                and not self.short_of_memory
+            )
+        places, working = self._limit, self._working_limit
+        if workspace_of(caller) in self._held:
+            places, working = _for_one_workspace(places), _for_one_workspace(working)
+        return self.busy < places and (self.working < working or self._fair_working() < working)
+
+    def _fair_working(self) -> int:
+        """Jobs that wake up can pass their caller's share. Those do not count against others."""
+        by_workspace = Counter[str]()
+        for holder, held in self._held.items():
+            if holder != (workspace := workspace_of(holder)):
+                working = held - self._asleep.get(holder, 0)
+                by_workspace[workspace] += min(working, _for_one_caller(self._working_limit))
+        most = _for_one_workspace(self._working_limit)
+        return sum(min(working, most) for working in by_workspace.values())
 
     def _count(self, caller: str, change: int) -> None:
         self.busy += change
+        self.working += change
         for holder in (caller, workspace_of(caller)):
             if count := self._held.pop(holder, 0) + change:
                 self._held[holder] = count
@@ -130,6 +162,14 @@ class FairQueue:
         if greediest == caller:
             raise _overloaded()
         self._answer(greediest, self._queues[greediest][-1], False)
+
+
+def _for_one_caller(places: int) -> int:
+    return places - places // 4
+
+
+def _for_one_workspace(places: int) -> int:
+    return places - places // 8
 
 
 def workspace_of(caller: str) -> str:

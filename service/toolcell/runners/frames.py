@@ -74,6 +74,16 @@ class FrameStream(asyncio.Protocol):
         del unread[:end]
         return kind, head, body
 
+    def peek(self, kind: int) -> dict[str, Any] | None:
+        """The head of the latest frame of this kind that has arrived and is not yet received."""
+        unread, at, found = self._unread, 0, None
+        while (head_at := at + PREFIX.size) <= len(unread):
+            its_kind, head_size, body_size = PREFIX.unpack_from(unread, at)
+            at = head_at + head_size + body_size
+            if its_kind == kind and at <= len(unread):
+                found = bytes(unread[head_at : head_at + head_size])
+        return _parse_head(found) if found else None
+
     def close(self) -> None:
         self._transport.abort()
 

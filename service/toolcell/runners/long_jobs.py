@@ -6,7 +6,7 @@ from typing import Final
 from toolcell import admission, policy
 from toolcell.runners.fair_queue import FairQueue
 from toolcell.runners.job import Job, Outcome, Runner
-from toolcell.runners.pool import CORES
+from toolcell.runners.sizing import size_of
 
 LONG_MS: Final = 300_000  # a job with a higher time limit is a long one
 
@@ -19,7 +19,7 @@ class LongJobs:
     ) -> None:
         self.traits = runner.traits
         self._runner = runner
-        self._queue = FairQueue(max((places or 4 * CORES) // 2, 1), settings)
+        self._queue = FairQueue(max(size_of(places, settings).places // 2, 1), settings)
         self._large = large
 
     async def run(self, job: Job) -> Outcome:

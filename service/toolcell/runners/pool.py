@@ -1,7 +1,6 @@
 """A bounded pool of cells or workers, shared fairly between callers."""
 
 import asyncio
-import os
 import time
 from collections import Counter
 from collections.abc import Awaitable, Callable, Hashable
@@ -11,14 +10,15 @@ from typing import Final, Generic, NamedTuple, Protocol, TypeVar
 from toolcell import policy
 from toolcell.errors import ToolcellError
 from toolcell.runners.fair_queue import FairQueue, Loans, workspace_of
+from toolcell.runners.sizing import CORES, size_of
+from toolcell.runners.usage import UsageWatch, Watched
 
-CORES: Final = os.cpu_count() or 1
 # With every core at work, a member will often come free much sooner than a new one could start.
 PATIENCE_SECONDS: Final = 0.05
 REMEMBERED: Final = 64  # programs, for each member
 
 
-class Member(Protocol):
+class Member(Watched, Protocol):
     @property
     def reusable(self) -> bool:
         """Whether it can take another job. Asked when it is given back and when it is taken."""
@@ -47,7 +47,7 @@ class _Want(Generic[KindT, MemberT]):
 
 
 class Pool(Generic[KindT, MemberT]):
-    """Grows on demand up to `limit` members (0: four for each core) and shrinks when idle.
+    """Grows on demand up to `limit` members (0: see `sizing`) and shrinks when idle.
 
     A job that has lent its place to an inner call keeps its member, which then does not count.
     """
@@ -56,9 +56,11 @@ class Pool(Generic[KindT, MemberT]):
         self, start: Callable[[KindT], Awaitable[MemberT]], limit: int, settings: policy.PoolSection
     ) -> None:
         self._start = start
-        self._limit = limit or 4 * CORES
+        size = size_of(limit, settings)
+        self._limit = size.places
         self._idle_seconds = settings.idle_seconds
-        self._queue = FairQueue(self._limit, settings)
+        self._queue = FairQueue(size.places, settings, size.working)
+        self._watch = UsageWatch(size, self._queue)
         self._idle: dict[MemberT, tuple[KindT, float]] = {}  # longest idle first
         self._lent: dict[MemberT, tuple[KindT, str]] = {}
         # Each member's last caller of each (workspace, program) that it has run, latest last.
@@ -96,6 +98,7 @@ class Pool(Generic[KindT, MemberT]):
             raise
         if borrowed:
             self._borrowers[member] = borrowed
+        self._watch.begin(member, caller, has_place=not borrowed)
         served = self._served.setdefault(member, {})
         if served.pop(work, None) is None and len(served) == REMEMBERED:
             del served[next(iter(served))]
@@ -105,7 +108,8 @@ class Pool(Generic[KindT, MemberT]):
     def release(self, member: MemberT) -> None:
         kind, caller = self._lent.pop(member)
         borrowed = self._borrowers.pop(member, ())
-        self._offer(member, kind)
+        self._watch.end(member)
+        self._offer(member, kind, kept=self._is_kept_for(caller))
         self._leave_place(caller, borrowed)
 
     async def close(self) -> None:
@@ -159,6 +163,7 @@ class Pool(Generic[KindT, MemberT]):
         want: _Want[KindT, MemberT] = _Want(kind, caller, loop.create_future())
         self._wants.append(want)
         at_work = [*self._starting.values(), *(k for k, _ in self._lent.values())].count(kind)
+        at_work -= self._queue.busy - self._queue.working
         timer = loop.call_later(PATIENCE_SECONDS, self._grow_for, want)
         if at_work <= CORES:
             self._grow_for(want)
@@ -201,11 +206,20 @@ class Pool(Generic[KindT, MemberT]):
             want.answer.set_exception(error)
         self._grow()
 
-    def _offer(self, member: MemberT, kind: KindT, new: bool = False) -> None:
+    def _is_kept_for(self, caller: str) -> bool:
+        """A light caller's member is not passed to heavy ones, who can have their own started."""
+        return (
+            bool(self._wants)
+            and len(self._lent) + len(self._idle) + len(self._wants) < self._limit
+            and self._queue.places_of(caller) == 1
+            and all(self._queue.places_of(want.caller) > 1 for want in self._wants)
+        )
+
+    def _offer(self, member: MemberT, kind: KindT, new: bool = False, kept: bool = False) -> None:
         # A new member is lent even if it is dead already, or the pool might start them for ever.
         if self._closed or not (new or member.reusable):
             self._discard(member)
-        elif want := self._first_want(kind):
+        elif not kept and (want := self._first_want(kind)):
             self._lent[member] = kind, want.caller
             want.answer.set_result(member)
         else:

@@ -16,11 +16,13 @@ from toolcell.runners.jail.launchers.base import Launched, Launcher
 from toolcell.runners.jail.requests import OpenRequests
 from toolcell.runners.jail.snapshots import Shelf, Snapshots
 from toolcell.runners.job import FolderUse, Job, JobFile, Outcome
+from toolcell.runners.usage import NO_USAGE, Usage
 from toolcell_jail import layout, protocol
 
 START_SECONDS: Final = 120  # for a busy machine
 GRACE_SECONDS: Final = 10  # how long past a job's time limit its warden may stay silent
 STOP: Final = protocol.pack(protocol.STOP, {})
+SLOW_DOWN: Final = protocol.pack(protocol.SLOW_DOWN, {})
 
 log = logging.getLogger(__name__)
 
@@ -56,6 +58,7 @@ class Cell:
         self._policy = policy
         self._snapshots = snapshots
         self._sound = True
+        self._run: _JobRun | None = None
         self._destroyed: asyncio.Future[str] | None = None
 
     @classmethod
@@ -99,7 +102,7 @@ class Cell:
 
     async def run(self, job: Job, cache: BytecodeCache, process: Process) -> Outcome:
         self._sound = False  # until the warden says how the job ended
-        run = _JobRun(job, self._stream, Exchange(job, self._policy, cache), process)
+        run = self._run = _JobRun(job, self._stream, Exchange(job, self._policy, cache), process)
         try:
             outcome = await run.follow()
         except (EOFError, ConnectionError, BadFrame, TimeoutError) as error:
@@ -109,9 +112,23 @@ class Cell:
                 raise NeverStarted from error
             return Outcome(error=_lost(job, error), finished=False)
         finally:
+            self._run = None
             await run.requests.close()
         self._sound = not run.retires_cell
         return outcome
+
+    def usage(self) -> Usage:
+        if latest := self._stream.peek(protocol.USAGE):  # a tool can keep the service from it
+            return Usage(**latest)
+        return self._run.usage if self._run else NO_USAGE
+
+    def slow_down(self) -> None:
+        if self._run:
+            self._stream.write(SLOW_DOWN)
+
+    def stop(self, error: ToolcellError) -> None:
+        if self._run:
+            self._run.stop(error)
 
     def _drop(self, snapshot: int) -> None:
         self._stream.write(protocol.pack(protocol.DROP, {"snapshots": [snapshot]}))
@@ -150,7 +167,8 @@ class _JobRun:
         self._deadline = asyncio.get_running_loop().time() + job.timeout_ms / 1000
         self._outputs: list[str] = []
         self._stopped_by: ToolcellError | None = None
-        self.requests = OpenRequests(stream, exchange.accept, self._stop)
+        self.requests = OpenRequests(stream, exchange.accept, self.stop)
+        self.usage = NO_USAGE
         self.heard = False
         self.retires_cell = False
 
@@ -170,12 +188,15 @@ class _JobRun:
                     return self._outcome(head, body)
                 if kind == protocol.DECLINED:
                     raise NeverStarted
+                if kind == protocol.USAGE:
+                    self.usage = Usage(**head)
+                    continue
                 if kind == protocol.OUTPUT:
                     self._stream.time_limit.lift()  # the tool is dead, and storing takes time
                 try:
                     await self._handle(kind, head, body)
                 except (ToolcellError, BadFrame) as error:
-                    self._stop(error)
+                    self.stop(error)
 
     def _start_frame(self, job_frame: bytes) -> bytes:
         job, program, process = self._job, self._job.program, self._process
@@ -231,7 +252,7 @@ class _JobRun:
             yield chunk
             await admission.take_turn()
 
-    def _stop(self, error: Exception) -> None:
+    def stop(self, error: Exception) -> None:
         if isinstance(error, BadFrame):
             error = garbled(error)
         elif not isinstance(error, ToolcellError):

@@ -4,9 +4,12 @@ import asyncio
 import logging
 import os
 import shutil
+import sys
 import tempfile
+import time
 from abc import ABC, abstractmethod
 from pathlib import Path
+from typing import Final
 
 from toolcell.errors import ToolcellError
 from toolcell.policy import KB, Policy
@@ -18,7 +21,10 @@ from toolcell.runners.job import Job, Outcome, Traits
 from toolcell.runners.pool import Pool
 from toolcell.runners.time_limit import TimeLimit
 from toolcell.runners.trusted.files import FileCopies, Links, chunks_of, find_outputs, is_link_to
+from toolcell.runners.usage import NO_USAGE, Usage
 from toolcell_jail.guest import LoadedToolCache
+
+_LOOK_SECONDS: Final = 0.02
 
 log = logging.getLogger(__name__)
 
@@ -49,6 +55,7 @@ class Worker(ABC):
         self.work: Path | None = None  # its working directory, if it has one of its own
         self.logs = Logs(policy)
         self.sound = True
+        self._usage, self._next_look = NO_USAGE, 0.0
         self._time_limit = TimeLimit()
         self._has_shut_down = False  # to finish what its last tool left open
         self._folders: dict[str, FileCopies] = {}  # by Program.key, least recently used first
@@ -66,7 +73,24 @@ class Worker(ABC):
     @abstractmethod
     async def receive(self) -> Frame: ...
 
+    @abstractmethod
+    def is_asleep(self) -> bool: ...
+
+    def usage(self) -> Usage:
+        """A trusted tool has no limit on memory, and is neither slowed nor stopped for others."""
+        if sys.platform == "linux" and (now := time.monotonic()) >= self._next_look:
+            self._usage = Usage(asleep=self.is_asleep())
+            self._next_look = now + _LOOK_SECONDS * (5 if self._usage.asleep else 1)
+        return self._usage
+
+    def slow_down(self) -> None:
+        return
+
+    def stop(self, error: ToolcellError) -> None:
+        return
+
     async def run(self, job: Job) -> Outcome:
+        self._usage, self._next_look = NO_USAGE, 0.0
         self.sound = False  # until the guest answers
         own = await self._tool_files(job)
         inputs, paths = await self._fetch_inputs(job) if job.inputs else (None, {})

@@ -21,6 +21,7 @@ from toolcell.runners.exchange import max_body
 from toolcell.runners.frames import Frame, FrameStream
 from toolcell.runners.job import Job, Outcome
 from toolcell.runners.trusted.base import TrustedRunner, Worker, remove, stopped
+from toolcell_jail.activity import Activity
 
 START_SECONDS: Final = 60
 DATABASE_VARIABLES: Final = frozenset(
@@ -66,6 +67,7 @@ class _Process(Worker):
         self.work.mkdir()
         self._group: list[subprocess.Popen[bytes]] = []  # the keeper, then the worker
         self._undo = contextlib.ExitStack()
+        self._activity = Activity()
         self._log_pipe = -1
         self._closing: asyncio.Future[None] | None = None
 
@@ -95,6 +97,9 @@ class _Process(Worker):
     @property
     def reusable(self) -> bool:
         return self.sound and self._stream.is_open
+
+    def is_asleep(self) -> bool:
+        return self._activity.is_asleep([self._group[-1].pid])
 
     def send(self, frame: bytes) -> None:
         self._stream.write(frame)

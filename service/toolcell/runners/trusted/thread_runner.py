@@ -14,7 +14,7 @@ from toolcell.policy import Policy
 from toolcell.runners.environments.disk_cache import Lease
 from toolcell.runners.frames import Frame
 from toolcell.runners.trusted.base import Logs, TrustedRunner, Worker, remove
-from toolcell_jail import guest, protocol
+from toolcell_jail import activity, guest, protocol
 from toolcell_jail.guest import library_defaults
 
 _STREAMS: Final = ("stdin", "stdout", "stderr")
@@ -87,8 +87,12 @@ class _Thread(Worker):
     def __init__(self, policy: Policy) -> None:
         super().__init__(policy)
         self._channel = _Channel()
+        self._activity = activity.Activity(activity.THREAD)
         self._thread = threading.Thread(target=self._serve, name="trusted tool", daemon=True)
         self._thread.start()
+
+    def is_asleep(self) -> bool:
+        return self._activity.is_asleep([self._thread.native_id or 0])
 
     def send(self, frame: bytes) -> None:
         self._channel.to_guest.put(frame)

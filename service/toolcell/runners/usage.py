@@ -1,0 +1,117 @@
+"""Watching what a pool's running jobs use, and holding them all together to the pool's size."""
+
+import asyncio
+from collections import Counter
+from contextvars import Context
+from dataclasses import dataclass
+from typing import Final, NamedTuple, Protocol
+
+from toolcell.errors import ToolcellError
+from toolcell.policy import MB
+from toolcell.runners.fair_queue import FairQueue, workspace_of
+from toolcell.runners.sizing import MEMBER_BYTES, Size
+
+EVERY_SECONDS: Final = 0.01
+
+
+class Usage(NamedTuple):
+    memory: int = 0  # bytes, files in memory included
+    asleep: bool = False
+
+
+NO_USAGE: Final = Usage()
+
+
+class Watched(Protocol):
+    def usage(self) -> Usage:
+        """Of the job that it runs. It may be a few tens of milliseconds old."""
+
+    def slow_down(self) -> None:
+        """Let every other job go first, for the rest of this one."""
+
+    def stop(self, error: ToolcellError) -> None:
+        """End the job with this error, if it is of a kind that can be stopped."""
+
+
+@dataclass(slots=True)
+class _Job:
+    caller: str
+    has_place: bool  # or else it runs in the place of the job that waits for it
+    looks: int = 0
+    memory: int = 0
+    asleep: bool = False
+    slowed: bool = False
+    stopped: bool = False
+
+
+class UsageWatch:
+    def __init__(self, size: Size, queue: FairQueue) -> None:
+        self._size, self._queue = size, queue
+        self._jobs: dict[Watched, _Job] = {}  # oldest first
+        self._timer: asyncio.TimerHandle | None = None
+
+    def begin(self, member: Watched, caller: str, has_place: bool) -> None:
+        self._jobs[member] = _Job(caller, has_place)
+        if self._timer is None:
+            self._look_later()
+
+    def end(self, member: Watched) -> None:
+        if (job := self._jobs.pop(member)).asleep:
+            self._queue.count_asleep(job.caller, -1)
+
+    def _look_later(self) -> None:
+        loop = asyncio.get_running_loop()
+        self._timer = loop.call_later(EVERY_SECONDS, self._look, context=Context())
+
+    def _look(self) -> None:
+        self._timer = None
+        if self._jobs:
+            self._look_later()
+        for member, job in self._jobs.items():
+            job.looks += 1
+            if job.looks > 1 and not job.stopped:  # most are over by then
+                job.memory, asleep = member.usage()
+                if job.has_place and asleep != job.asleep:
+                    job.asleep = asleep
+                    self._queue.count_asleep(job.caller, 1 if asleep else -1)
+        self._slow_the_excess()
+        used = sum(MEMBER_BYTES + job.memory for job in self._jobs.values())
+        self._queue.short_of_memory = used > self._size.memory * 3 // 4
+        while used > self._size.memory and (freed := self._stop_the_largest()):
+            used -= freed
+        self._queue.let_in()
+
+    def _slow_the_excess(self) -> None:
+        """Jobs that were let in while others slept may all wake up, and would starve the rest."""
+        if self._queue.working <= self._size.working:
+            return
+        working = Counter[str]()
+        for member, job in self._jobs.items():
+            if job.has_place and not (job.asleep or job.slowed):
+                working[job.caller] += 1
+                if working[job.caller] > self._size.working:
+                    job.slowed = True
+                    member.slow_down()
+
+    def _stop_the_largest(self) -> int:
+        """Of the greediest caller in the greediest workspace. Returns what that frees."""
+        holders = {member: job for member, job in self._jobs.items() if job.memory}
+        if len(holders) < 2:  # one alone has only its own limits
+            return 0
+        held = Counter[str]()
+        for job in holders.values():
+            held.update({job.caller: job.memory, workspace_of(job.caller): job.memory})
+
+        def greed(member: Watched) -> tuple[int, int, int]:
+            job = holders[member]
+            return held[workspace_of(job.caller)], held[job.caller], job.memory
+
+        job = holders[member := max(holders, key=greed)]
+        message = (
+            f"The running calls together passed the limit of {self._size.memory // MB} MB of "
+            "memory, and this caller's took the most. Make fewer such calls at once."
+        )
+        details = {"limit": "pool.memory_mb"}
+        member.stop(ToolcellError("resource_limit", message, details, retryable=True))
+        freed, job.memory, job.stopped = job.memory, 0, True
+        return freed
