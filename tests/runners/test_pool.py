@@ -6,9 +6,10 @@ import random
 import pytest
 
 from toolcell.errors import ToolcellError
-from toolcell.policy import make_policy
+from toolcell.policy import MB, make_policy
 from toolcell.runners.fair_queue import FairQueue, Loan
 from toolcell.runners.pool import Pool
+from toolcell.runners.sizing import CORES
 from toolcell.runners.usage import Usage
 
 
@@ -237,3 +238,43 @@ async def test_a_job_prefers_the_member_that_last_ran_its_program_for_its_caller
     assert await taken_by("w/c", "one") == 1  # the latest of its workspace to run that program
     assert await taken_by("w/c", "two") == 2
     assert await taken_by("w/c", "new") == 2  # the most recently used
+
+
+async def settled(tasks):
+    await asyncio.sleep(0.12)  # the pool's patience, and a few looks at its jobs
+    return [task.result() for task in tasks if task.done()]
+
+
+@in_a_loop
+async def test_only_jobs_that_sleep_make_room_for_more():
+    pool, share = make_pool(0, memory_mb=1 << 16), 3 * CORES
+    tasks = await waiting(pool, *["w/a"] * (2 * share + 1))
+    first = await settled(tasks)
+    assert len(first) == share
+    for member in first:
+        member.used = Usage(asleep=True)
+    both = await settled(tasks)
+    assert len(both) == 2 * share
+
+    for member in first:
+        member.used = Usage()
+    assert len(await settled(await waiting(pool, "w/b", "x/a"))) == 2  # others still get theirs
+    assert [member.slowed for member in both] == [False] * 4 * CORES + [True] * 2 * CORES
+    await pool.close()
+
+
+@in_a_loop
+async def test_past_the_pool_s_memory_the_greediest_caller_s_largest_job_is_stopped():
+    pool = make_pool(8, memory_mb=1000)
+    members = await settled(await waiting(pool, "w/honest", *["w/greedy"] * 3))
+    for member, megabytes in zip(members, (400, 200, 300, 200), strict=True):
+        member.used = Usage(megabytes * MB)
+    await settled([])
+    assert [bool(member.stopped_by) for member in members] == [False, False, True, False]
+    assert members[2].stopped_by.details == {"limit": "pool.memory_mb"}
+
+    more = await waiting(pool, "w/greedy", "w/new")  # it is still short of memory
+    assert await settled(more) == [more[1].result()]
+    pool.release(members[0])
+    assert len(await settled(more)) == 2
+    await pool.close()

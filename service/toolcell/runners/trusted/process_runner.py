@@ -21,6 +21,7 @@ from toolcell.runners.exchange import max_body
 from toolcell.runners.frames import Frame, FrameStream
 from toolcell.runners.job import Job, Outcome
 from toolcell.runners.trusted.base import TrustedRunner, Worker, remove, stopped
+from toolcell_jail import protocol
 from toolcell_jail.activity import Activity
 
 START_SECONDS: Final = 60
@@ -68,6 +69,7 @@ class _Process(Worker):
         self._group: list[subprocess.Popen[bytes]] = []  # the keeper, then the worker
         self._undo = contextlib.ExitStack()
         self._activity = Activity()
+        self._has_pydantic = False
         self._log_pipe = -1
         self._closing: asyncio.Future[None] | None = None
 
@@ -109,6 +111,8 @@ class _Process(Worker):
 
     async def exchange_frames(self, job: Job, folder: str, inputs: dict[str, str]) -> Outcome:
         try:
+            if not self._has_pydantic and _needs_pydantic(job):
+                await self._load_pydantic()
             outcome = await super().exchange_frames(job, folder, inputs)
         except (EOFError, OSError):
             await self.close()
@@ -128,6 +132,14 @@ class _Process(Worker):
             self._undo.close()
             self._closing = asyncio.ensure_future(self._reap())
         await asyncio.shield(self._closing)
+
+    async def _load_pydantic(self) -> None:
+        """Not on a tool's clock, nor when the worker starts, which it would make twice as slow."""
+        self._stream.write(protocol.pack(protocol.SETUP, {}))
+        async with asyncio.timeout(START_SECONDS):
+            while (await self._stream.receive())[0] != protocol.READY:
+                pass
+        self._has_pydantic = True
 
     async def _reap(self) -> None:
         for process in self._group:
@@ -156,6 +168,11 @@ class _Process(Worker):
         self.logs.add(data)
         if not data:
             self._close_log_pipe()
+
+
+def _needs_pydantic(job: Job) -> bool:
+    program = job.program
+    return job.do == "compile" or "pydantic" in program.imports or bool(program.plan["adapted"])
 
 
 def _environment() -> dict[str, str]:

@@ -21,7 +21,6 @@ def main(channel_fd: int, working_dir: str, environment: str, hidden: list[Path]
     sys.argv[:] = ["tool"]
     start_method.default_to_fork()
     library_defaults.install()
-    importlib.import_module("toolcell_jail.guest.compiling")  # now, not on a tool's clock
 
     # No child may hold the channel: its closing is how the service learns of a crash.
     os.set_inheritable(channel_fd, False)
@@ -35,7 +34,10 @@ def main(channel_fd: int, working_dir: str, environment: str, hidden: list[Path]
     with contextlib.suppress(EOFError):
         while True:
             kind, head, body = channel.receive()
-            if kind == protocol.JOB:  # and not a late answer to the last job's request
+            if kind == protocol.SETUP:
+                importlib.import_module("toolcell_jail.guest.compiling")
+                channel.send(protocol.READY, {})
+            elif kind == protocol.JOB:  # and not a late answer to the last job's request
                 os.chdir(working_dir)
                 _restore_streams(streams)
                 start_method.default_to_fork()  # the last tool may have set it

@@ -18,9 +18,11 @@ from typing import IO, Final
 
 import toolcell_jail
 from toolcell.errors import SetupError
-from toolcell.policy import Policy
+from toolcell.policy import MB, Policy
+from toolcell.runners import cgroups
 from toolcell.runners.environments.target import Platform
 from toolcell.runners.jail.launchers import base, bubblewrap_checks
+from toolcell.runners.sizing import size_of
 from toolcell_jail import layout
 
 # Host folders appear under these names, so that no message from a cell can carry a host path.
@@ -68,10 +70,15 @@ class BubblewrapLauncher:
 
     def __init__(self, policy: Policy, data_dir: Path | None = None) -> None:
         self._limits = policy.limits
+        self._pool_memory = size_of(0, policy.pool).memory + policy.pool.snapshots_mb * MB
+        self._cgroup: Path | None = None
         self._hidden = data_dir.resolve() if data_dir else None
         self._libraries = _site_packages()
 
     def prepare(self) -> Platform:
+        # Above the pool's own bound, which names its cause. One call alone may also pass that.
+        one_call = (self._limits.memory_mb + self._limits.scratch_mb + self._limits.file_mb) * MB
+        self._cgroup = cgroups.group_for_cells(max(self._pool_memory, one_call) * 9 // 8)
         for finding in bubblewrap_checks.bubblewrap_findings():
             if not finding.ok:
                 raise SetupError(f"{finding.detail} {finding.remedy}")
@@ -93,9 +100,12 @@ class BubblewrapLauncher:
     def launch(self, environment: Path | None) -> BubblewrapCell:
         ours, theirs = socket.socketpair()
         stderr = tempfile.TemporaryFile()  # noqa: SIM115 (the cell closes it)
-        with theirs, _supplied_files() as supplied:
+        # bubblewrap waits for this socket to close, and by then it is in its cgroup.
+        waits, lets_go = socket.socketpair()
+        with theirs, waits, lets_go, _supplied_files() as supplied:
             command = [
                 shutil.which("bwrap") or "bwrap",
+                *("--args", str(waits.fileno())),
                 *_walls(),
                 *self._read_only_mounts(environment),
                 *self._own_mounts(supplied),
@@ -108,11 +118,13 @@ class BubblewrapLauncher:
                 stdin=theirs.fileno(),
                 stdout=theirs.fileno(),
                 stderr=stderr,
-                pass_fds=tuple(supplied.values()),
+                pass_fds=(waits.fileno(), *supplied.values()),
                 env=base.variables(self.hash_seed),
                 cwd="/",
                 start_new_session=True,  # no terminal to write into, and one group to kill
             )
+            if self._cgroup:
+                cgroups.join(self._cgroup, process.pid)
         return BubblewrapCell(ours, process, stderr)
 
     def _read_only_mounts(self, environment: Path | None) -> Iterator[str]:
