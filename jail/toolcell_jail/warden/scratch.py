@@ -13,7 +13,7 @@ PAGE_SIZE = resource.getpagesize()
 
 
 def check(limit_mb: int, given: int) -> int:
-    """`given` is the space that the call's inputs and the tool's own files take. Returns the rest."""
+    """Returns the space used, less `given`: that of the inputs and the tool's own files."""
     used = -given
     for folder in layout.SCRATCH:
         usage = os.statvfs(folder)
