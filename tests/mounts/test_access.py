@@ -1,13 +1,14 @@
 """What a server is given, where it may be, and what becomes of its secrets."""
 
-import re
 import subprocess
 import sys
+import textwrap
 from pathlib import Path
 
 import pytest
 
 from support.mounted import CHOICES, SCRIPT, tools_of
+from support.samples import Listener
 from support.server import eventually, ok, refused
 from toolcell.mounts.access import Access
 
@@ -34,11 +35,8 @@ def test_a_program_gets_only_its_environment_and_not_the_data_folder(remote, ser
 def test_no_program_outlives_a_killed_service_and_none_starts_before_it_is_needed(
     remote, start_server
 ):
-    server = start_server(env=None, program=[sys.executable, "-X", "importtime", "-m", "toolcell"])
+    server = start_server()
     admin = server.user("admin")
-    ok(admin.get("/admin/mcp-servers"))
-    assert " toolcell.mounts.registry\n" in server.log.read_text()
-    assert not re.search(r"\| +mcp", server.log.read_text())  # the SDK is slow to import
     remote.mount(admin)
     pid = told(admin)["pid"]
     server.kill()
@@ -47,6 +45,25 @@ def test_no_program_outlives_a_killed_service_and_none_starts_before_it_is_neede
     server.start()
     assert len(remote.seen("initialize")) == 1
     assert told(admin)["pid"] != pid
+
+
+def test_a_service_with_no_mounted_server_does_not_import_the_sdk(tmp_path):
+    script = f"""
+        import asyncio, pathlib, sys
+        import toolcell.server
+        from toolcell.policy import make_policy
+        from toolcell.service import Settings, open_service
+
+        async def main():
+            settings = Settings(pathlib.Path({str(tmp_path)!r}), make_policy(), "bubblewrap")
+            async with open_service(settings) as service:
+                await service.mounts.links.tend()
+
+        asyncio.run(main())
+        print(sorted({{"mcp", "mcp_types", "httpx2", "toolcell.mounts"}} & set(sys.modules)))
+    """
+    printed = subprocess.check_output([sys.executable, "-c", textwrap.dedent(script)], text=True)
+    assert printed == "['toolcell.mounts']\n"
 
 
 @over_http
@@ -81,6 +98,15 @@ def test_a_connection_lends_its_credential_to_its_own_host_only(remote, admin):
     define(f"http://127.0.0.1:{remote.port}/v1")
     remote.mount(admin, connection="api")
     assert told(admin)["headers"]["authorization"] == "Bearer [redacted]"
+
+
+@over_http
+def test_a_redirect_is_followed_only_within_the_origin(remote, admin):
+    remote.mount(admin, url=f"http://127.0.0.1:{remote.port}/moved?/mcp")
+    ok(admin.call("crm_look"))
+    with Listener() as other:
+        moved = remote.put(admin, url=f"http://127.0.0.1:{remote.port}/moved?{other.url}")
+        assert "307" in refused(moved, "invalid_request")["message"] and not other.connections
 
 
 @over_http
@@ -137,6 +163,8 @@ def test_a_server_of_the_2026_revision_can_be_mounted(server, admin, agent):
         ({"url": "https://a.invalid/s/a1b2c3d4e5f6a7b8c9d0/mcp"}, {"a1b2c3d4e5f6a7b8c9d0"}),
         ({"env": {"GH": "ghp_a1b2c3d4e5f6a7b8c9d0"}}, {"ghp_a1b2c3d4e5f6a7b8c9d0"}),
         ({"env": {"HEADERS": '{"Authorization": "Bearer abcdefg"}'}}, {"abcdefg"}),
+        ({"env": {"API_KEY_PROD": "abcdef", "TOKEN_FILE": "/run/it"}}, {"abcdef"}),
+        ({"command": ["x", "--no-auth", "/srv/docs"], "env": {"PROJECT_KEY": "BACKEND"}}, set()),
         ({"env": {"PATH": "/usr/local/bin:/usr/bin", "REGION": "eu-central-1"}}, set()),
         ({"command": ["npx", "-y", "@scope/server-filesystem@2026.8.31", "/srv/docs"]}, set()),
     ],

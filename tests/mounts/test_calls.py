@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from support.console import Console
 from support.mounted import CHOICES, tool
 from support.server import eventually, ok, refused
 
@@ -54,6 +55,36 @@ def test_a_write_needs_a_static_target_and_is_sent_once(remote, admin, agent):
     assert not remote.seen("tools/call")
     assert ok(send()) == ok(send())
     assert [each["params"]["arguments"] for each in remote.seen("tools/call")] == [{"to": "ann"}]
+
+
+def test_a_loop_of_writes_takes_one_approval_or_a_rule(remote, admin, agent):
+    remote.mount(admin)
+    ok(admin.put("/admin/slots/crm_send.to", json={"allow": ["ann", "bob"]}))
+    script = "[tools.crm_send(to=name) for name in ('ann', 'bob')]"
+    asked = refused(agent.run(script, key="a"), "approval_required")["details"]["approval_id"]
+    assert len(ok(admin.get(f"/admin/approvals/{asked}"))["steps"]) == 2
+    assert not remote.seen("tools/call")
+    ok(admin.post(f"/admin/approvals/{asked}/approve"))
+    sent = ok(agent.post(f"/approvals/{asked}/resume"))["result"]
+    assert [json.loads(each)["to"] for each in sent] == ["ann", "bob"]
+    ok(admin.put("/admin/rules/notes", json={"tool": "crm_send", "per_hour": 5}))
+    ok(agent.run(script, key="b"))
+    assert len(remote.seen("tools/call")) == 4
+
+
+def test_a_mounted_version_is_like_any_other_to_the_rest_of_the_service(remote, admin, agent):
+    remote.mount(admin)
+    version = ok(admin.get("/tools/crm_look"))["tool"]["id"]
+    call = ok(agent.call("crm_look"))["call_id"]
+    agent.add("import tools\ndef wrap() -> str:\n    return tools.crm_look(value='x')")
+    assert json.loads(ok(agent.call("wrap"))["result"])["value"] == "x"
+    assert "Does it." in admin.get(f"/admin/versions/{version}/diff").text
+    refused(agent.get("/tools/crm_look/versions/1/source"), "forbidden")
+    tabs = [f"/versions/{version}{tab}" for tab in ("", "/changes", "/contract", "/run")]
+    console = Console(admin)
+    assert ok(admin.post("/admin/audit/verify", json={}))["problems"] == []
+    for path in (*tabs, f"/lineage/{call}", "/tools", "/overview", "/settings/usage"):
+        assert console.get(path).status_code == 200, path
 
 
 @each_transport

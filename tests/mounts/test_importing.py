@@ -22,6 +22,7 @@ ENTRY = '"crm": {"command": "npx", "args": ["-y", "crm"]}'
         f'{{"editor.tabSize": 2, "mcp": {{"servers": {{{ENTRY}}}}}}}',
         f'"mcpServers": {{{ENTRY}}}',
         f"{ENTRY},",
+        f"```json\r\n{{{ENTRY}}}\r\n```\r\n",
         '{"crm": {"type": "stdio", "command": "npx -y crm", "env": null}}',
         '{"crm": {"command": "cmd", "args": ["/c", "npx", "-y", "crm"], "autoApprove": ["x"]}}',
     ],
@@ -47,6 +48,8 @@ def test_references_are_filled_and_values_become_text():
     [
         ('{\n"a": {"command": "made-up-secret"\n"args": []}}', "not valid JSON near line 3"),
         ('{"mcpServers": {}}', "no servers"),
+        (" \n", "empty"),
+        ('{"a": {"url": "https://a.invalid", "headers": {"K": "é"}}}', "'K' is empty, or is not"),
         ("[" * 1000, "not valid JSON"),
         ('{"a": {"command": "${TOOLCELL_PASSPHRASE}"}}', "variable 'TOOLCELL_PASSPHRASE'"),
         ('{"a": {"command": "${PATH}"}}', "variable 'PATH'"),  # never one of the service's own

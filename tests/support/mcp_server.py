@@ -95,6 +95,11 @@ class Http(BaseHTTPRequestHandler):
         if self.headers.get("mcp-session-id", SESSION) != SESSION:
             self.send_error(404)
             return
+        if self.path.startswith("/moved?"):
+            self.send_response(307)
+            self.send_header("location", self.path.partition("?")[2])
+            self.end_headers()
+            return
         if given.get("do") == "status":
             self.send_error(int(given["value"]))
             return

@@ -20,7 +20,10 @@ HIDDEN: Final = "[redacted]"
 
 _SECRET_NAME: Final = re.compile(
     r"(?i)(key|token|secret|pass(word|wd|phrase)?|pwd|credentials?|auth(orization)?|cookie|dsn"
-    r"|sig(nature)?|(?<![a-z])pat)$"
+    r"|sig(nature)?|(?<![a-z])pat)$|secret|password|token(?![a-z])|api.?key"
+)
+_PLAIN_NAME: Final = re.compile(
+    r"(?i)^--no-|(project|sort|public).?key$|[_-](path|file|dir|url|name|type|mode|header)$"
 )
 _RANDOM: Final = re.compile(r"(?=[\w+=.-]*$).*?(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z0-9]{16}")
 _PASSWORD_IN_URL: Final = re.compile(r"://[^/:@\s]*:([^/\s]+)@")
@@ -43,7 +46,7 @@ class Access(BaseModel):
         """All that must not come back. A plain setting, such as a folder's path, may."""
         named = [*self.headers.items(), *self.env.items()]
         named += [("", word) for word in self.command or ()]
-        named += [pair for pair in pairwise(self.command or ()) if pair[0].startswith("-")]
+        named += [pair for pair in pairwise(self.command or ()) if _is_option(*pair)]
         if self.url:
             url = httpx.URL(self.url)
             named += [*url.params.multi_items(), *(("", step) for step in url.path.split("/"))]
@@ -60,12 +63,16 @@ class Access(BaseModel):
         return self.command and list(map(Redactor(self.secrets, HIDDEN).text, self.command))
 
 
+def _is_option(name: str, value: str) -> bool:
+    return name.startswith("-") and "=" not in name and not value.startswith("--")
+
+
 def _secrets_in(name: str, value: str) -> Iterator[str]:
     for password in _PASSWORD_IN_URL.findall(value):
         yield from (password, unquote(password))
     for key, text in [(name, value), *_ASSIGNMENT.findall(value)]:
         last_word = text.rpartition(" ")[2]  # without a scheme such as "Bearer"
-        if _SECRET_NAME.search(key):
+        if _SECRET_NAME.search(key) and not _PLAIN_NAME.search(key):
             yield text
             yield last_word if text.count(" ") == 1 else text
         elif _RANDOM.match(last_word[:200]):

@@ -72,12 +72,15 @@ def entries_in(text: str) -> dict[str, Any]:
     """The servers of a whole file, or of the piece of one that a README shows, by name."""
     import pyjson5
 
-    text = text.removeprefix("\ufeff").strip()
+    text = re.sub(r"(?m)^ *```\w*[ \r]*$", "", text.removeprefix("\ufeff")).rstrip()
+    if not text:
+        raise ToolcellError("invalid_request", "The file is empty.")
+    whole = f"{{{text}\n}}" if text.lstrip().startswith('"') else text
     try:
-        document = pyjson5.decode(f"{{{text}\n}}" if text.startswith('"') else text, maxdepth=100)
+        document = pyjson5.decode(whole, maxdepth=100)
     except pyjson5.Json5Exception as error:  # whose own message may quote a secret
         near = re.search(r"near (\d+)", error.message or "")
-        line = f" near line {text.count(chr(10), 0, int(near[1]) - 1) + 1}" if near else ""
+        line = f" near line {whole.count(chr(10), 0, int(near[1]) - 1) + 1}" if near else ""
         raise ToolcellError("invalid_request", f"The file is not valid JSON{line}.") from None
     match document:
         case {"mcpServers": dict(found)} | {"servers": dict(found)} if found:
@@ -113,7 +116,12 @@ def server_from(entry: Any, variables: Mapping[str, str], allow_private: bool) -
 
     if not entry.get("command"):
         url = next(filled(key) for key in _ADDRESSES if entry.get(key))
-        fields = {"url": url, "headers": filled("headers"), "allow_private": allow_private}
+        headers = filled("headers")
+        for name, value in headers.items() if isinstance(headers, dict) else ():
+            if not re.fullmatch("[ -~]+", str(value).strip()):
+                message = f"The header {name[:100]!r} is empty, or is not printable ASCII."
+                raise ToolcellError("invalid_request", message)
+        fields = {"url": url, "headers": headers, "allow_private": allow_private}
         return NewServer.parse(fields, "server")
     command, arguments, env = filled("command"), filled("args") or [], filled("env") or {}
     if not (isinstance(arguments, list) and isinstance(env, dict)):

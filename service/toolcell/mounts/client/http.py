@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
+from functools import lru_cache
 from typing import Any, Final
 
 import anyio
@@ -106,8 +107,7 @@ class HttpWire(Wire, httpx2.AsyncBaseTransport):
         extensions = {**request.extensions, "sni_hostname": request.url.raw_host.decode()}
         was_sent = attempt is not None and attempt.sent
         for address in list(self._addresses):
-            # An address that was checked, so that no second DNS answer can differ.
-            at = url.copy_with(host=address)
+            at = _pinned(url, address)
             pinned = httpx2.Request(
                 request.method, at, headers=headers, stream=request.stream, extensions=extensions
             )
@@ -136,6 +136,12 @@ class HttpWire(Wire, httpx2.AsyncBaseTransport):
             raise httpx2.ConnectError(self.trouble)
         self.redactor = Redactor([*self.access.secrets, *credential.secrets], HIDDEN)
         return credential
+
+
+@lru_cache(maxsize=64)
+def _pinned(url: httpx2.URL, address: str) -> httpx2.URL:
+    """With an address that was checked, so that no second DNS answer can differ."""
+    return url.copy_with(host=address)
 
 
 @contextmanager
