@@ -1,17 +1,20 @@
 """One approval covers all of a call's writes, and a job that stops says what it has sent."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
 from sqlalchemy import func, select
 
+from support.cli import Shell
 from support.mock_api import MockApi, as_json
 from support.plans import NOTES, approve, connect, finish
 from support.samples import sender, sent
 from support.server import eventually, ok, refused
 from toolcell.audit.retention import Retention
 from toolcell.audit.writer import RecordWriter
+from toolcell.client import Client
 from toolcell.store import tables
 from toolcell.store.blob_writer import BlobWriter
 from toolcell.store.database import Database
@@ -221,3 +224,19 @@ def test_limits_and_retention(start_server):
         Retention(record, Keys(database), blobs, days=1).drop_before(now_ms() + 1)
         shown = admin.get(f"/admin/approvals/{approval['id']}")
         assert "private" not in shown.text and states(admin, approval) == ["succeeded"]
+
+
+def test_the_client_waits_for_each_approval_and_the_cli_shows_it(api, agent, approver, tmp_path):
+    code = api.preamble + "n = post(n=0).json()['reply']\npost(n=n), post(n=n + 1)\nn"
+    url = str(agent.base_url)
+    with Client(url, agent.token) as caller, Client(url, approver.token) as person:
+        with ThreadPoolExecutor() as pool:
+            reply = pool.submit(caller.run, code, wait=60)
+            for size in (1, 2):
+                [asked] = eventually(person.pending_approvals)
+                assert asked.step_count == len(person.approve(asked).steps) == size
+        assert reply.result().result == 1
+    shell = Shell(tmp_path, TOOLCELL_URL=url, TOOLCELL_TOKEN=approver.token)
+    shown, _ = shell.run("approvals", asked.id, "--as", "approver")
+    assert "already sent (succeeded): POST /notes" in shown
+    assert "step 2 of 2: request to helpdesk (write, sent, succeeded, 201)" in shown

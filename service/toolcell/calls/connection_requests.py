@@ -121,9 +121,8 @@ class ConnectionRequests:
         logged = await self._replayed(request)
         logged = logged or await effects.send_request(step, _digest(request), send)
         if logged is None:
-            assert effects.plan is not None
             self._call.labels = labels.join(self._call.labels, labels.FLUID)
-            if (logged := await effects.plan.log.example(step.effect)) is None:
+            if (logged := await effects.example(step)) is None:
                 logged = Logged(*_stand_in(granted, request), labels.FLUID)
         if unusable := logged.head.get("unusable"):
             raise ToolcellError(unusable["code"], unusable["message"], unusable["details"])

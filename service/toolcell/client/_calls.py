@@ -1,6 +1,7 @@
 """Calling a tool, running one-off code, and resuming either."""
 
 import secrets
+import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -113,7 +114,20 @@ class CallOperations(ApprovalOperations, BackgroundOperations):
     async def resume(
         self, approval_id: str, *, wait: float = 0, on_progress: OnProgress | None = None
     ) -> Reply:
-        """Run the call behind an approval, or replay its reply if it has run."""
+        """Run the call behind an approval, or replay its reply if it has run.
+
+        A call may go on to ask for another approval. `wait` covers them all.
+        """
+        deadline = time.monotonic() + wait
+        while True:
+            try:
+                return await self._resume(approval_id, deadline - time.monotonic(), on_progress)
+            except ApprovalRequired as asked:
+                if asked.approval_id == approval_id or time.monotonic() >= deadline:
+                    raise
+                approval_id = asked.approval_id
+
+    async def _resume(self, approval_id: str, wait: float, on_progress: OnProgress | None) -> Reply:
         path = route("/approvals/{}/resume", approval_id)
         try:
             if wait > 0:

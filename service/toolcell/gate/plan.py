@@ -30,6 +30,7 @@ class Plan:
         self.approval_id: str = rows.approval.id if rows.approval else ""  # that it runs under
         self.new_steps: list[Step] = []  # for the next approval
         self.sent_before = len(found.sent_digests)  # by earlier passes
+        self.sent_now = 0  # by this one
         self._gate, self._limits = gate, gate.policy.approvals
         self._approved: dict[str, deque[ApprovedStep]] = defaultdict(deque)
         for step in found.approved:

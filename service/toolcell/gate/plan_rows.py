@@ -10,13 +10,12 @@ from typing import Any, Final
 
 from sqlalchemy import Connection, Row, select, update
 
-from toolcell import jsontext
 from toolcell.audit.retention import keep_inputs
 from toolcell.audit.writer import Entry, EntryKind, Transaction
 from toolcell.errors import ToolcellError
-from toolcell.gate import fluid_targets, replay_log, rules, steps
+from toolcell.gate import replay_log, rules, steps
+from toolcell.gate.asking import approval_required, new_approval
 from toolcell.gate.gate import (
-    REQUEST_CHANGED,
     Gate,
     by_key,
     in_progress,
@@ -32,7 +31,6 @@ from toolcell.store import tables
 from toolcell.store.database import upsert
 from toolcell.store.ids import new_id, now_ms
 from toolcell.store.tables import approvals
-from toolcell.tools.contract import MODES
 
 _GRACE_MS: Final = 120_000  # for starting a cell and recording the end, beyond queue and timeout
 
@@ -73,7 +71,7 @@ class PlanRows:
                 return Found()
             is_for_this = self._is_for_this_action(connection, row)
             if is_for_this and self._gate.state_of(connection, row) == "pending":
-                raise self._required(connection, row)
+                raise approval_required(connection, row)
         with self._record.transaction(synced=False) as transaction:
             state = self._gate.correct(transaction, row)
             if state == "approved" and is_for_this:
@@ -182,7 +180,7 @@ class PlanRows:
                 (asked.state, asked.call_digest) != ("pending", action.digest)
             ):
                 raise in_progress(asked.id)  # a repeat asked first, and has got further
-            error = self._required(connection, asked, earlier)
+            error = approval_required(connection, asked, earlier)
         self.approval, self.held = None, False
         return error
 
@@ -297,45 +295,8 @@ class PlanRows:
         transaction.add(self._entry("approval", earlier, state="replaced"))
 
     def _new_approval(self, new: Sequence[Step]) -> dict[str, Any]:
-        action, keyed, now = self._action, self._action.keyed, now_ms()
-        everything = [action.digest, *(step.digest for step in new)]
-        return {
-            "id": new_id("apr"),
-            "plan_id": self.plan_id,
-            "workspace": keyed.caller.workspace,
-            "actor": keyed.caller.actor,
-            "key": keyed.key,
-            "tool": action.version.name,
-            "version_id": action.version.id,
-            "mode": max(action.mode, *(step.mode for step in new), key=MODES.index),
-            "state": "pending",
-            "request_digest": keyed.digest,
-            "call_digest": action.digest,
-            "action_digest": jsontext.digest(jsontext.dumps(everything)),
-            "step_count": len(new),
-            "created_at": now,
-            "expires_at": now + self._gate.policy.approvals.expire_seconds * 1000,
-            "request": keyed.request,
-            "arguments": action.arguments,
-        }
-
-    def _required(
-        self, connection: Connection, row: Row[Any], replaced: Row[Any] | None = None
-    ) -> ToolcellError:
-        writes = f" of {row.step_count} writes" if row.step_count > 1 else ""
-        error = ToolcellError(
-            "approval_required",
-            f"This {row.mode} call waits for approval{writes}. Once it is approved, send the same "
-            "request with the same key, or resume it by the approval's id.",
-            {"approval_id": row.id, "steps": row.step_count},
-        )
-        if fluid := steps.fluid_targets(connection, row.id):
-            error.details["fluid_targets"] = fluid_targets.for_caller(fluid)
-            error.message += " It has targets that the approver must endorse: see `fluid_targets`."
-        if replaced and not (replaced.decided_by or "").startswith("rule:"):
-            error.details["replaces"] = replaced.id
-            error.message += f" {REQUEST_CHANGED}"
-        return steps.with_sent(error, steps.sent(connection, row.plan_id))
+        seconds = self._gate.policy.approvals.expire_seconds
+        return new_approval(self._action, self.plan_id, new, seconds)
 
     def _entry(self, kind: EntryKind, approval: Row[Any], **detail: Any) -> Entry:
         caller, version = self._action.keyed.caller, self._action.version

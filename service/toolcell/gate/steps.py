@@ -122,6 +122,7 @@ def with_sent(
 ) -> ToolcellError:
     """Or the caller might ask for the same writes again under a new key."""
     if not (known := sum(each["outcome"] != "unknown" for each in left)):
+        error.details |= {"sent": left} if left else {}
         return error
     message = (
         f"{error.message} {known} approved {'write has' if known == 1 else 'writes have'} "

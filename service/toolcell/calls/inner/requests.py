@@ -134,7 +134,7 @@ class InnerRequests:
         if (
             outer.effects.planning and inner.entry.outcome == "approval_required"
         ):  # it was only planned
-            return await self._stand_in(version)
+            return await self._stand_in(inner)
         # Jailed code that may write runs again in each pass, and its own requests are replayed.
         if plan and not (inner.effects.plan or inner.effects.own or is_after_stand_in):
             plan.note_read(request, response)
@@ -173,12 +173,12 @@ class InnerRequests:
         await self._files.add_replayed([*head.get("files", {}).values(), *held])
         return head, logged.body
 
-    async def _stand_in(self, version: Version) -> Message:
-        assert self._outer.effects.plan is not None
-        if example := await self._outer.effects.plan.log.example(version.name):
+    async def _stand_in(self, inner: Call) -> Message:
+        own = inner.effects.own
+        if own and (example := await inner.effects.example(own.step)):
             self._outer.labels = labels.join(self._outer.labels, example.labels)
             return {}, example.body
-        schema = version.contract.output_schema
+        schema = inner.version.contract.output_schema
         return {}, await cpu_limit.inline_or_thread(stand_ins.for_tool, schema)
 
     async def _find(self, name: str) -> Version:

@@ -1,11 +1,4 @@
-"""Effects: the writes that leave toolcell. Only this module decides whether one happened.
-
-    proposed ── claimed ── in_doubt ── answered
-        │          └── given_back ──┘ (only if it is certain that nothing left)
-        └── planned (the code gets a stand-in, and the call will ask for an approval)
-
-An effect is in doubt from just before its dispatch until the other side answers. So whatever cuts
-a dispatch short (a timeout, a crash, a fault in this code) leaves an unknown outcome.
+"""The effects of a call: the writes that it and its inner calls make.
 
 However deep the inner call that makes it, an effect is a step of the outermost call's plan: it is
 approved under that call's key, and that call's reply is the one that repeats get. Effects leave one
@@ -14,42 +7,31 @@ at a time, so at most one is ever in doubt.
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field, replace
-from typing import Any, Final, Literal, TypeVar
+from typing import Any, Final
 
 from sqlalchemy import Connection
 
+from toolcell.calls.effects.effect import Effect, Send
 from toolcell.connections.transport import NoResponse
 from toolcell.errors import ToolcellError
 from toolcell.gate.gate import Gate, outcome_unknown
 from toolcell.gate.plan import Plan
-from toolcell.gate.plan_rows import ApprovedStep
 from toolcell.gate.repeats import Repeats
 from toolcell.gate.replay_log import Logged, request_digest
 from toolcell.gate.steps import with_sent
 from toolcell.gate.types import Action, Step
 from toolcell.models import EncodedReply
 from toolcell.provenance import labels
-from toolcell.runners.job import NEVER_STARTED, Outcome, Traits
+from toolcell.runners.job import Outcome, Traits
 from toolcell.schema import cpu_limit
 from toolcell.tools.contract import MODES, Mode
 from toolcell.tools.version import Version
 
-T = TypeVar("T")
-State = Literal["proposed", "planned", "claimed", "given_back", "in_doubt", "answered"]
-
-_GRACE_SECONDS: Final = 3  # for a request that is on its way when its code is stopped
 # A stand-in can make code fail in these ways. After any other failure nothing is asked for.
 _TRIPS: Final = ("execution_failed", "invalid_output", "timeout", "forbidden", "resource_limit")
 _PLAN_LIMITS: Final = ("steps", "plan_mb", "inner_calls")
-
-
-@dataclass(slots=True)
-class Effect:
-    step: Step
-    state: State = "proposed"
-    approved: ApprovedStep | None = None
 
 
 @dataclass(slots=True)
@@ -59,7 +41,6 @@ class _Shared:
     plan: Plan | None = None
     one_at_a_time: asyncio.Lock = field(default_factory=asyncio.Lock)
     current: Effect | None = None  # the latest; it has that lock until it has ended
-    sent: int = 0  # in this pass
     ended_by: ToolcellError | None = None
 
 
@@ -123,14 +104,22 @@ class Effects:
         """Whether this pass has met a write that is not approved, so that its output is void."""
         return bool(self._shared.plan and self._shared.plan.new_steps)
 
+    async def example(self, step: Step) -> Logged | None:
+        """The real response to a write like this one, which makes the best stand-in."""
+        assert self._shared.plan is not None
+        return await self._shared.plan.log.example(self._kind_of(step))
+
+    def _kind_of(self, step: Step) -> str:
+        """With the calls above it, so that no code is shown a response that other code got."""
+        return " ".join([*self._names, step.effect])
+
     def repeats(self) -> Repeats | None:
         """For jailed code that later passes will run again, and not replay."""
         plan = self._shared.plan
-        follows_a_write = self.planning or self._shared.sent or (plan and plan.log.replayed_writes)
-        named = self.scope or not self._outer
-        return (
-            Repeats(plan, self.scope) if plan and named and (self.plan or follows_a_write) else None
-        )
+        if plan is None or (self._outer and not self.scope):
+            return None
+        follows_a_write = plan.new_steps or plan.sent_now or plan.log.replayed_writes
+        return Repeats(plan, self.scope) if self.may_write or follows_a_write else None
 
     def scope_of_inner(self, request: str) -> str:
         """Names an inner call alike in every pass."""
@@ -143,17 +132,9 @@ class Effects:
         """The call as a whole is the write. For an inner call, `end_inner` must follow."""
         self.own = effect = await self._take_turn(step)
         try:
-            if not await self._judge(effect):
+            if not await effect.claim():
                 raise await self.wait_for_approver()
-            effect.state = "in_doubt" if traits.acts_at_once else "claimed"
-            try:
-                outcome = await run()
-            except ToolcellError as error:
-                if error.code in NEVER_STARTED or not traits.acts_at_once:
-                    await self._give_back(effect)
-                raise
-            if outcome.finished or not traits.acts_at_once:
-                effect.state = "answered"
+            await effect.run_tool(run, traits)
         except ToolcellError as error:
             if effect.state in ("proposed", "given_back"):
                 self.end(error)
@@ -163,9 +144,9 @@ class Effects:
         """For jailed code with fluid targets that no write shows: a step that sends nothing."""
         effect = await self._take_turn(step)
         try:
-            if await self._judge(effect):
+            if await effect.claim():
                 nothing = Logged({"unusable": True}, b"", labels.FLUID)  # as a stand-in
-                await self._to_its_end(self._note_answer(effect, step.digest, nothing))
+                await effect.keep_answer(step.digest, nothing)
             return effect.state == "answered"
         except ToolcellError as error:
             self.end(error)
@@ -185,20 +166,15 @@ class Effects:
         assert self.own is not None
         try:
             if self.own.state == "answered":
-                await self._to_its_end(self._note_answer(self.own, request, response))
+                await self.own.keep_answer(request, response)
         finally:
             self._end_turn(self.own)
 
-    async def send_request(
-        self, step: Step, request: str, send: Callable[[str], Awaitable[Logged]]
-    ) -> Logged | None:
-        """A request through a connection is the write. None if it is only planned.
-
-        `send` takes the Idempotency-Key to pass on, and `request` is what the log knows it by.
-        """
+    async def send_request(self, step: Step, request: str, send: Send) -> Logged | None:
+        """A request through a connection is the write. None if it is only planned."""
         effect = await self._take_turn(step)
         try:
-            return await self._to_its_end(self._send(effect, request, send))
+            return await effect.send_request(request, send)
         except ToolcellError as error:
             self.end(error)
             raise
@@ -247,10 +223,10 @@ class Effects:
     @property
     def claimed(self) -> bool:
         """Whether any write has left, in this pass or an earlier one."""
-        shared = self._shared
+        plan = self._shared.plan
         if self._outer:
             return bool(self.own and self.own.state in ("in_doubt", "answered"))
-        return bool(shared.sent or (shared.plan and shared.plan.sent_before))
+        return bool(plan and (plan.sent_now or plan.sent_before))
 
     @property
     def under_way(self) -> bool:
@@ -270,13 +246,11 @@ class Effects:
         never_left = current is not None and current.state == "given_back"
         cut_short = error.code == "timeout" and plan.has_unused_steps
         may_pass = error.retryable or error.code == "quota_exceeded" or never_left or cut_short
-        self._resumable = not self._in_doubt and (
-            not self._shared.sent or (may_pass and not self.own)
-        )
-        if self.own or not self.claimed:
+        self._resumable = not self._in_doubt and (not plan.sent_now or (may_pass and not self.own))
+        if not self.claimed or (self.own and not self._in_doubt):
             return error
         left = await asyncio.to_thread(plan.rows.sent)
-        told = with_sent(error, left, resumable=self._resumable and bool(self._shared.sent))
+        told = with_sent(error, left, resumable=self._resumable and bool(plan.sent_now))
         told.retryable |= self._resumable and error.retryable
         return told
 
@@ -310,7 +284,8 @@ class Effects:
         if shared.ended_by:
             shared.one_at_a_time.release()
             raise shared.ended_by
-        shared.current = Effect(step)
+        assert shared.plan is not None
+        shared.current = Effect(shared.plan, step, self._call_id, self._kind_of(step))
         return shared.current
 
     def _fluid_from_the_top(self) -> list[dict[str, Any]]:
@@ -323,61 +298,3 @@ class Effects:
         elif effect.state == "proposed":
             self.end(ToolcellError("cancelled", "A write was stopped before it left."))
         self._shared.one_at_a_time.release()
-
-    async def _judge(self, effect: Effect) -> bool:
-        assert self._shared.plan is not None
-        effect.approved = await self._shared.plan.judge(effect.step, self._call_id)
-        effect.state = "claimed" if effect.approved else "planned"
-        self._shared.sent += bool(effect.approved)
-        return bool(effect.approved)
-
-    async def _send(
-        self, effect: Effect, request: str, send: Callable[[str], Awaitable[Logged]]
-    ) -> Logged | None:
-        if not await self._judge(effect):
-            return None
-        assert effect.approved is not None and effect.approved.key is not None
-        effect.state = "in_doubt"
-        try:
-            response = await send(effect.approved.key)
-        except NoResponse as error:
-            if not error.sent:
-                await self._give_back(effect)
-            raise
-        except ToolcellError as error:
-            if "status" in error.details:  # a response came, but cannot be used
-                head = {"status": error.details["status"], "unusable": error.to_json()}
-                await self._note_answer(effect, request, Logged(head, b"", labels.FLUID))
-            else:
-                await self._give_back(effect)
-            raise
-        await self._note_answer(effect, request, response)
-        return response
-
-    async def _note_answer(self, effect: Effect, request: str, response: Logged) -> None:
-        assert self._shared.plan is not None and effect.approved is not None
-        effect.state = "in_doubt"  # until the answer is stored
-        status = response.head.get("status")
-        failed = "error" in response.head or (status or 0) >= 400
-        if not (failed or "unusable" in response.head):
-            response = replace(response, effect=effect.step.effect)
-        await self._shared.plan.note_answer(effect.approved, request, response, failed, status)
-        effect.state = "answered"
-
-    async def _give_back(self, effect: Effect) -> None:
-        assert self._shared.plan is not None and effect.approved is not None
-        await asyncio.to_thread(self._shared.plan.rows.give_back, effect.approved)
-        effect.state = "given_back"
-        self._shared.sent -= 1
-
-    async def _to_its_end(self, work: Coroutine[Any, Any, T]) -> T:
-        """Code that is stopped, as by its timeout, does not take its write down with it at once."""
-        task = asyncio.ensure_future(work)
-        try:
-            return await asyncio.shield(task)
-        except asyncio.CancelledError:
-            while not (await asyncio.wait([task], timeout=_GRACE_SECONDS))[0]:
-                if self._in_doubt:
-                    task.cancel()
-            await asyncio.gather(task, return_exceptions=True)
-            raise
