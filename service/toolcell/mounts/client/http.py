@@ -39,6 +39,8 @@ class HttpWire(Wire, httpx2.AsyncBaseTransport):
         self._url = access.url or ""
         self._connections, self._workspace = connections, workspace
         self._addresses: list[str] = []
+        # Parsing a URL is slow, and nearly every request has the same one.
+        self._parsed, self._pinned = lru_cache(4)(httpx.URL), lru_cache(4)(_pinned)
 
     @asynccontextmanager
     async def connect(self) -> AsyncIterator[tuple[Any, Any]]:
@@ -72,7 +74,7 @@ class HttpWire(Wire, httpx2.AsyncBaseTransport):
         attempt = None if is_notice else current.get()
         headers = request.headers.copy()
         credential, body = await self._credential(), await request.aread()
-        url, added = credential.added_to(request.method, httpx.URL(str(request.url)), {}, body)
+        url, added = credential.added_to(request.method, self._parsed(str(request.url)), {}, body)
         headers.update({**self.access.headers, **added, "accept-encoding": "identity"})
         self.has_session_id = MCP_SESSION_ID in headers
         with _until_over(attempt):
@@ -80,7 +82,7 @@ class HttpWire(Wire, httpx2.AsyncBaseTransport):
                 await self.pace(_COST_OF_A_STREAM)
             # Only these are waited for by nothing that has a deadline.
             async with asyncio.timeout(5 if is_notice or request.method == "DELETE" else None):
-                response = await self._send(request, httpx2.URL(str(url)), headers, attempt)
+                response = await self._send(request, str(url), headers, attempt)
         status = response.status_code
         if request.method == "POST" and not is_notice:
             self.trouble = f"it answered with HTTP status {status}" if status > 200 else ""
@@ -100,14 +102,14 @@ class HttpWire(Wire, httpx2.AsyncBaseTransport):
     async def _send(
         self,
         request: httpx2.Request,
-        url: httpx2.URL,
+        url: str,
         headers: httpx2.Headers,
         attempt: Attempt | None,
     ) -> httpx2.Response:
         extensions = {**request.extensions, "sni_hostname": request.url.raw_host.decode()}
         was_sent = attempt is not None and attempt.sent
         for address in list(self._addresses):
-            at = _pinned(url, address)
+            at = self._pinned(url, address)
             pinned = httpx2.Request(
                 request.method, at, headers=headers, stream=request.stream, extensions=extensions
             )
@@ -138,10 +140,9 @@ class HttpWire(Wire, httpx2.AsyncBaseTransport):
         return credential
 
 
-@lru_cache(maxsize=64)
-def _pinned(url: httpx2.URL, address: str) -> httpx2.URL:
+def _pinned(url: str, address: str) -> httpx2.URL:
     """With an address that was checked, so that no second DNS answer can differ."""
-    return url.copy_with(host=address)
+    return httpx2.URL(url).copy_with(host=address)
 
 
 @contextmanager
