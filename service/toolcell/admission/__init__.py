@@ -30,10 +30,14 @@ __all__ = ["COPIES", "Admission", "Ticket", "memory_to_parse"]
 T = TypeVar("T")
 
 
-async def take_turn() -> None:
-    """Pause between two pieces of long work, for as long as the caller is over its share."""
+async def take_turn(*, just_started: bool = False) -> None:
+    """Pause between two pieces of long work, for as long as the caller is over its share.
+
+    It always lets other tasks run, unless this one has `just_started`, and so they just have.
+    """
     ticket = current.get()
-    await asyncio.sleep(ticket.lane.rest() if ticket else 0)
+    if (seconds := ticket.lane.rest() if ticket else 0) or not just_started:
+        await asyncio.sleep(seconds)
 
 
 def _competing() -> Ticket | None:

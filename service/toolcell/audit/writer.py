@@ -24,7 +24,7 @@ COLUMNS: Final = tuple(tables.entries.columns.keys())
 _DETAIL: Final = COLUMNS.index("detail")
 _INSERT_ENTRY: Final = str(insert(tables.entries).compile(dialect=sqlite.dialect()))
 _INSERT_EDGE: Final = str(insert(tables.edges).compile(dialect=sqlite.dialect()))
-_SMALL_PAYLOAD: Final = 256 << 10  # a larger one would hold up the event loop
+SMALL_PAYLOAD: Final = 256 << 10  # a larger one would hold up the event loop
 _ROW_BYTES: Final = 512  # about what an entry's other columns and its indexes take
 
 RowBeside = tuple[Table, dict[str, Any]]  # a whole row; it is inserted unless its key is taken
@@ -98,7 +98,7 @@ class RecordWriter:
         self.quotas = Quotas(database, (policy or make_policy()).quotas)
         self.observers: list[Callable[[Entry], None]] = []  # told after the commit, on any thread
         self._head, self._disconnects = _new_chain(), database.disconnects
-        self._waiting: list[tuple[Entry, asyncio.Future[None]]] = []
+        self._waiting: list[tuple[Sequence[Entry], asyncio.Future[None]]] = []
         self._writer: asyncio.Task[None] | None = None
 
     @contextmanager
@@ -127,16 +127,20 @@ class RecordWriter:
         """Commit one entry. Entries that arrive together share a transaction."""
         size = entry.payload_size
         self.quotas.check_disk(size)
-        if size > _SMALL_PAYLOAD:  # alone, so that its own caller is charged for it
+        if size > SMALL_PAYLOAD:  # alone, so that its own caller is charged for it
             await asyncio.shield(self._append_large(entry))
-            return
-        if self._append_directly(entry):
-            return
+        elif committed := self.start_appending((entry,)):
+            await asyncio.shield(committed)
+
+    def start_appending(self, entries: Sequence[Entry]) -> asyncio.Future[None] | None:
+        """For small entries. None if they have been committed already."""
+        if self._append_directly(entries):
+            return None
         committed = asyncio.get_running_loop().create_future()
-        self._waiting.append((entry, committed))
+        self._waiting.append((entries, committed))
         if self._writer is None:
             self._writer = asyncio.create_task(self._write_waiting(), context=Context())
-        await asyncio.shield(committed)
+        return committed
 
     async def _append_large(self, entry: Entry) -> None:
         await admission.in_thread(self._write, [entry], 0)
@@ -145,19 +149,19 @@ class RecordWriter:
             None, copy_context().run, self.database.after_bulk, entry.payload_size
         )
 
-    def _append_directly(self, entry: Entry) -> bool:
+    def _append_directly(self, entries: Sequence[Entry]) -> bool:
         direct, lock = self.database.direct, self.database.write_lock
         if direct is None or not lock.acquire(blocking=False):
             return False
         try:
-            rows, edges, head = self._link((entry,))
-            if edges or entry.rows_beside:
+            rows, edges, head = self._link(entries)
+            if edges or len(entries) > 1 or entries[0].rows_beside:
                 with direct:
                     direct.execute("BEGIN IMMEDIATE")
                     direct.executemany(_INSERT_EDGE, edges)
-                    for table, row in entry.rows_beside:
+                    for table, row in (each for entry in entries for each in entry.rows_beside):
                         direct.execute(_insert_unless_taken(table), row)
-                    direct.execute(_INSERT_ENTRY, rows[0])
+                    direct.executemany(_INSERT_ENTRY, rows)
             else:
                 direct.execute(_INSERT_ENTRY, rows[0])
             self._head = head
@@ -165,7 +169,7 @@ class RecordWriter:
             return False
         finally:
             lock.release()
-        self._tell((entry,), rows)
+        self._tell(entries, rows)
         return True
 
     def _write(self, entries: list[Entry], bulk: int) -> None:
@@ -176,7 +180,7 @@ class RecordWriter:
         while self._waiting:
             batch, self._waiting = self._waiting, []
             try:
-                entries = [entry for entry, _ in batch]
+                entries = [entry for some, _ in batch for entry in some]
                 await asyncio.to_thread(self._write, entries, sum(e.payload_size for e in entries))
             except Exception as error:
                 for _, committed in batch:

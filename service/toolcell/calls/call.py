@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any, NamedTuple
 
 from toolcell import admission, jsontext
+from toolcell.audit.batch import EntryBatch
 from toolcell.audit.writer import Entry
 from toolcell.caller import Caller
 from toolcell.calls.effects import Effects
@@ -57,6 +58,7 @@ class Call:
         self.outer = outer  # the call whose code made this one
         self.depth: int = outer.depth + 1 if outer else 0
         self.inner_calls = 0  # at any depth; only the outermost call counts them
+        self.inner_entries: EntryBatch | None = None  # committed by the time that its code ends
         self.loan: Loan | None = None  # its place in the pool, if it makes inner calls
         self._loans: Loans = (*outer._loans, outer.loan) if outer and outer.loan else ()
         self.slots = SlotValues()

@@ -34,6 +34,8 @@ class Executor:
             if inner:
                 call.on_inner_request = None  # or a cycle would keep the call in memory
                 await inner.close()
+            if call.inner_entries:
+                await call.inner_entries.commit()
         error = outcome.error
         if call.run and outcome.folder.listed:
             call.labels = labels.join(call.labels, *await call.run.labels_of_names())

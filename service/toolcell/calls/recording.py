@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable
 from typing import Any
 
+from toolcell.audit.batch import EntryBatch
 from toolcell.audit.reader import entry_rows
 from toolcell.audit.writer import RecordWriter
 from toolcell.calls import dataset_results, replies
@@ -87,7 +88,11 @@ class Recorder:
         may_be_given_up = bool(approval_id) or call.detached
         run = call.run if call.run and not error and call.run.changes_folder(call.outcome) else None
         if not (outputs or violation or may_be_given_up or run):
-            await self._record.append(entry)
+            if (outer := call.outer) and not outer.effects.plan:  # so no write can follow it
+                outer.inner_entries = outer.inner_entries or EntryBatch(self._record)
+                await outer.inner_entries.add(entry)
+            else:
+                await self._record.append(entry)
             return make_reply()
 
         def commit() -> EncodedReply:

@@ -70,7 +70,9 @@ class InnerRequests:
 
     async def answer(self, head: dict[str, Any], body: bytes) -> Message:
         try:
-            wanted = msgspec.convert(head, CallTool | Offer | Put | Get)
+            # msgspec works a union out anew each time.
+            shape: Any = CallTool if head["inner"] == "call" else Offer | Put | Get
+            wanted: CallTool | Offer | Put | Get = msgspec.convert(head, shape)
         except msgspec.ValidationError as error:
             raise BadFrame(f"an inner call's head is malformed: {error}") from error
         if self._outer.sent.dry_run:
@@ -112,7 +114,7 @@ class InnerRequests:
         # Even a refusal of its arguments quotes the names that its author chose.
         outer.labels = labels.join(outer.labels, version.code_labels)
         inner = pipeline.new_call(outer, version)
-        await admission.hold(admission.memory_to_parse(body))
+        await admission.hold_to_parse(body)
         given = await cpu_limit.inline_or_thread(arguments.by_name, inner, body)
         if wanted.files is None:
             if not wanted.as_json and datasets.needs_json(inner, wanted.datasets):

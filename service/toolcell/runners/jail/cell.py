@@ -219,7 +219,8 @@ class _JobRun:
     async def _handle(self, kind: int, head: dict[str, Any], body: bytes) -> None:
         if self._stopped_by:
             return
-        if kind != protocol.RESULT or self._exchange.outcome:  # a tool can send frames without end
+        # A tool can send frames without end. A request takes its turn in its own task.
+        if kind != protocol.REQUEST and (kind != protocol.RESULT or self._exchange.outcome):
             await admission.take_turn()
         if kind == protocol.FETCH:
             await self._send_file(self._files.get(head["path"]))
@@ -227,8 +228,7 @@ class _JobRun:
             self._outputs.append(head["path"])
             await self._job.hooks.keep(head["path"], self._receive_file())
         elif kind == protocol.REQUEST:
-            if not self._stopped_by:  # which another request may have done by now
-                self.requests.start(head, body)
+            self.requests.start(head, body)
         elif kind != protocol.CHUNK:  # which is the rest of a file that `keep` did not want
             await self._exchange.accept(kind, head, body)
 

@@ -90,6 +90,7 @@ class OpenRequests:
     async def _respond(self, waiter: Waiter, head: dict[str, Any], body: bytes) -> None:
         current_waiter.set(waiter)
         try:
+            await admission.take_turn(just_started=True)
             await admission.hold(admission.COPIES * len(body), patient=True)
             self._stream.write(await self._answer(protocol.REQUEST, head, body))
             with suppress(ConnectionError):  # the next `receive` says so
