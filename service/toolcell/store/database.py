@@ -28,7 +28,6 @@ log = logging.getLogger("toolcell")
 
 LOCK_SECONDS: Final = 10
 _FOLD_BYTES: Final = 4 << 20  # calls wait for a checkpoint, so each must be short
-_MISSING: Any = object()
 
 
 class Database:
@@ -119,11 +118,12 @@ class Database:
 
     async def cached(self, key: Hashable, load: Callable[[Connection], T]) -> T:
         """`query`, remembered until a transaction calls `invalidate`. Errors are not."""
-        found: T = self._cache.values.get(key, _MISSING)
-        if found is _MISSING:
+        try:
+            return self._cache.values[key]  # type: ignore[no-any-return]
+        except KeyError:
             drops = self._cache.drops
-            found = await self.query(load)
-            self._cache.put(key, found, drops)
+        found = await self.query(load)
+        self._cache.put(key, found, drops)
         return found
 
     def fold_log(self) -> None:

@@ -7,6 +7,7 @@ much, so that opening more of them gains little and one of them cannot lock out 
 import threading
 from collections import Counter
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any, Final, Literal, NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, Select, delete, func, select
@@ -54,10 +55,11 @@ class Use(NamedTuple):
     limit: int
 
 
-def accounts(workspace: str, actor: str) -> list[Account]:
+@lru_cache(maxsize=1024)
+def accounts(workspace: str, actor: str) -> tuple[Account, ...]:
     """Those that an actor's use counts in. They are always locked in this order."""
     host = actor.partition("@")[2]
-    return [Account(workspace, name) for name in (actor, host and f"sessions@{host}") if name]
+    return tuple(Account(workspace, name) for name in (actor, host and f"sessions@{host}") if name)
 
 
 class Quotas:

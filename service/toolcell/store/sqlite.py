@@ -45,6 +45,8 @@ def direct_connection(file: Path) -> sqlite3.Connection:
 def _configure(connection: sqlite3.Connection) -> None:
     connection.execute("PRAGMA wal_autocheckpoint=0")  # see `checkpoint`
     connection.execute("PRAGMA journal_size_limit=33554432")
+    # In pages. After a spill, a commit reads the log back to compute its checksums again.
+    connection.execute("PRAGMA cache_spill=4000")
     connection.execute("PRAGMA fullfsync=ON")  # on macOS, a plain fsync stops at the drive's cache
 
 
