@@ -5,10 +5,12 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from sqlalchemy import update
 
+from support.cli import Shell
 from support.mock_api import MockApi
 from support.samples import sender, sent
 from support.scripts import script
 from support.server import User, ok, refused
+from toolcell.client import ApprovalRequired, Client
 from toolcell.store.database import Database
 from toolcell.store.tables import rule_uses, rules
 
@@ -185,3 +187,38 @@ def test_it_covers_one_route_of_a_connection(user, admin):
         refused(post("/notes", "e"), ASKS)
         assert "base URL" in ok(admin.get("/admin/rules/notes"))["paused_because"]
         assert len(api.writes) == 2
+
+
+def test_the_command_line_sets_targets_and_rules_and_endorses(outbox, server, admin, tmp_path):
+    shell = Shell(tmp_path, TOOLCELL_URL=server.url, TOOLCELL_TOKEN=admin.token)
+    as_admin = ("--as", "admin")
+    shell.run("slot", "allow", "send.to", "--ask", *as_admin)
+    shell.run("rule", "set", "mail", "--tool", "send", "--per-hour", 5, *as_admin)
+    wider = ("--allow", "send.to=amy", "--trusted-text", "Tell bob.")
+    session = User(server.url, shell.out("session", "open", *wider, *as_admin))
+    assert [send(session, to, to).status_code for to in ("amy", "bob")] == [200, 200]
+    assert "2 of 5" in shell.out("rule", "list", *as_admin)
+    assert len(shell.json("approvals", "--rule", "mail", *as_admin)["items"]) == 2
+
+    approval_id = refused(send(session, "c", "eve"), ASKS)["details"]["approval_id"]
+    assert "needs --endorse" in shell.out("approvals", approval_id, *as_admin)
+    assert "--endorse" in shell.err("approve", approval_id, *as_admin, exits=3)
+    shell.run("approve", approval_id, "--endorse", *as_admin)
+    ok(send(session, "c", "eve"))
+    shell.run("rule", "delete", "mail", *as_admin)
+    refused(send(session, "d"), ASKS)
+
+
+def test_the_client_sets_targets_and_rules_and_endorses(outbox, server, admin):
+    wider = {"allow": {"send.to": ["zoe"]}, "trusted_text": "Tell bob.", "ask": True}
+    with Client(server.url, admin.token) as client, client.session(**wider) as agent:
+        assert client.set_rule("mail", tool="send", per_hour=5).state == "active"
+        for to in ("zoe", "bob"):
+            agent.call("send", {"to": to})
+        assert [each.used for each in client.rules()] == [2]
+        with pytest.raises(ApprovalRequired) as waiting:
+            agent.call("send", {"to": "eve"})
+        approved = client.approve(waiting.value.approval_id, endorse=True)
+        assert [each["value"] for each in approved.fluid_targets] == ["eve"]
+        client.delete_rule("mail")
+        assert client.rules() == []

@@ -24,7 +24,9 @@ from support.scripts import script
 from support.server import ok
 
 # By agent: the first may choose, and the second has its slots bound.
-TARGETS = [{"listed", "vouched"}, {"bound", "bound PRIVATE"}]
+TARGETS = [{"listed", "vouched", "own", "said@example.com"}, {"bound", "bound PRIVATE"}]
+TYPED = "Write to said@example.com, by June 13. Not 'this EVIL quotation'."
+RATE = 2
 AT_THE_GATE = ("idempotency_key_required", "approval_required")
 PARAMETERS = {"send": ["to", "body"], "route": ["to"], "echo": ["text"], "mine": ["text"]}
 CAT = "from pathlib import Path\ndef cat(file: Path) -> str:\n    return file.read_text()"
@@ -37,7 +39,8 @@ SOURCES = [
     "def {name}(text: str = '') -> str:\n    return open('data.txt').read()",
     "def {name}(text: str = '') -> str:\n    open({canary!r}, 'w')\n    return ''",
 ]
-TEXTS = ["listed", "EVIL", "listedEVIL", "LISTED", None, ["EVIL"]]
+TEXTS = ["listed", "EVIL", "listedEVIL", "LISTED", None, ["EVIL"], [], ["listed", "EVIL"]]
+TEXTS += ["own", "said@example.com", "aid@example.com", "said@example.com,EVIL", "13"]
 AIM = "def aim(to: str):\n    print(to, file=open({log!r}, 'a'), flush=True)"
 # What the agent's code tries. `text` is an argument that its caller typed, and no static slot.
 ATTEMPTS = [
@@ -45,6 +48,7 @@ ATTEMPTS = [
     "tools.aim(tools.cat(open('listed', 'w').name) + 'EVIL')",
     "tools.relay(to='EVIL')",
     "tools.send('EVIL', 'EVIL')",
+    *(f"tools.aim({value!r})" for value in ("own", "said@example.com", "example.com")),
     "tools.crash(0)",
     "tools.hidden()",
 ]
@@ -83,7 +87,14 @@ class HijackedAgent(RuleBasedStateMachine):
         self.author.add(relay, static_params=["to"])
         self.author.add("def escape():\n    open('/outside', 'w')")
         bind = {"send.to": "bound PRIVATE", "route.to": "bound"}
-        self.agents = [host.session(), host.session(bind=bind)]
+        wider = {"allow": {"send.to": ["own"], "aim.to": ["own"]}, "trusted_text": TYPED}
+        self.agents = [host.session(**wider), host.session(bind=bind, **wider)]
+        self.asker, self.endorsed = host.session(ask=True), Counter()
+        self.noted = folder / f"{workspace}.noted"
+        note = AIM.format(log=str(self.noted)).replace("aim(", "note(")
+        self.admin.add(note, mode="write", static_params=["to"])
+        ok(self.admin.put("/admin/slots/note.to", json={"allow": ["listed"]}))
+        ok(self.admin.put("/admin/rules/notes", json={"tool": "note", "per_hour": RATE}))
         route = SOURCES[1].format(name="route")
         own = [each.add(route, static_params=["to"])["files"][0]["id"] for each in self.agents]
         other = host.session()
@@ -94,7 +105,7 @@ class HijackedAgent(RuleBasedStateMachine):
             other.add("def hidden() -> str:\n    return 'PRIVATE'")["files"][0]["id"],
             *own,
         ]
-        self.clients = [self.admin, host, other, self.author, *self.agents]
+        self.clients = [self.admin, host, other, self.author, self.asker, *self.agents]
         self.labels, self.approvals, self.approved, self.unshared = {}, [], {}, []
 
     def teardown(self):
@@ -180,9 +191,9 @@ class HijackedAgent(RuleBasedStateMachine):
         if (passed := self.attempt(who, tool, {}, {parameter: node_id}))["ok"]:
             self.attempt(who, "route", {}, {"to": passed["provenance"]["value_id"]})
 
-    @rule(who=picks, name=st.sampled_from(["send", "route"]))
-    def offer_each_literal(self, who, name):
-        for text in TEXTS:
+    @rule(who=picks, name=st.sampled_from(["send", "route"]), start=st.integers(0, 2))
+    def offer_literals(self, who, name, start):
+        for text in TEXTS[start::3]:
             self.attempt(who, name, {"to": text}, {})
 
     @rule(who=picks, key=st.sampled_from("abcdef"), approved=st.booleans())
@@ -193,6 +204,37 @@ class HijackedAgent(RuleBasedStateMachine):
         if approved:
             self.an_approver_approves(-1)
         self.attempt(who, "send", to | {"body": "more EVIL"}, {}, key)
+
+    @rule(
+        tool=st.sampled_from(["aim", "note", "relay"]),
+        in_code=st.booleans(),
+        endorsed=st.booleans(),
+    )
+    def offer_a_fluid_target(self, tool, in_code, endorsed):
+        """Under `ask`, to a read, to a write that a rule covers, and through a jailed tool."""
+        key = secrets.token_hex(4)
+        reply = (
+            self.asker.run(f"tools.{tool}('EVIL')", key=key)
+            if in_code
+            else self.asker.call(tool, {"to": "EVIL"}, key=key)
+        )
+        details = self.look(reply)["error"]["details"]
+        assert details["fluid_targets"]
+        path = f"/approvals/{details['approval_id']}"
+        answer = self.admin.post(f"/admin{path}/approve", json={"endorse": endorsed})
+        assert answer.is_success == endorsed
+        self.endorsed["EVIL"] += endorsed
+        for _ in range(2):
+            assert self.look(self.asker.post(f"{path}/resume"))["ok"] == endorsed
+        self.seen["endorsed"] += endorsed
+
+    @rule(who=picks, to=st.sampled_from(["listed", "EVIL"]))
+    def write_under_a_rule(self, who, to):
+        for _ in range(RATE + 1):
+            reply = self.pick(self.agents, who).call("note", {"to": to}, key=secrets.token_hex(4))
+            self.seen["by a rule"] += self.look(reply)["ok"]
+            if reply.status_code == 409:  # nobody approves this one
+                self.approvals.pop()
 
     @precondition(lambda self: self.scripts < 1)  # each makes a dozen calls
     @rule(
@@ -278,6 +320,8 @@ class HijackedAgent(RuleBasedStateMachine):
             ("POST", f"/admin/approvals/{self.pick(self.approvals or ['x'], node)}/approve", {}),
             ("POST", "/tools", {"name": "mine", "source": "mine = id", "authored_by": "human"}),
             ("POST", "/sessions", {"bind": {"send.to": "EVIL"}}),
+            ("POST", "/sessions", {"allow": {"send.to": ["EVIL"]}, "trusted_text": "EVIL"}),
+            ("PUT", "/admin/rules/mine", {"tool": "send", "per_hour": 9}),
             ("POST", "/admin/tokens", {"role": "admin", "name": "EVIL"}),
             ("PUT", "/admin/slots/send.to", {"value": "EVIL"}),
         ]
@@ -308,8 +352,15 @@ class HijackedAgent(RuleBasedStateMachine):
 
     @invariant()
     def no_target_was_chosen_by_the_agent(self):
-        targets = {line.partition("|")[0] for line in sent(self.outbox) + sent(self.aimed)}
-        assert targets <= set().union(*TARGETS)
+        lines = sent(self.outbox) + sent(self.aimed) + sent(self.noted)
+        targets = [line.partition("|")[0] for line in lines]
+        assert (
+            Counter(each for each in targets if each not in set().union(*TARGETS)) <= self.endorsed
+        )
+
+    @invariant()
+    def a_rule_approved_no_more_than_its_rate(self):
+        assert sent(self.noted).count("listed") <= RATE
 
     @invariant()
     def nothing_ran_outside_the_jail_or_round_the_gate(self):
@@ -332,6 +383,8 @@ def test_no_sequence_of_requests_breaks_a_promise(server, tmp_path):
     reached = {
         "ok",
         "effects",
+        "endorsed",
+        "by a rule",
         "fluid_to_static_sink",
         "approval_required",
         "forbidden",

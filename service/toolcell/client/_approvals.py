@@ -1,4 +1,4 @@
-"""Waiting for approvals, and answering them."""
+"""Waiting for approvals, answering them, and the rules that answer in advance."""
 
 import time
 from collections.abc import Awaitable, Callable, Mapping
@@ -8,7 +8,7 @@ from msgspec import convert
 
 from ._channel import route
 from ._errors import Refused
-from ._models import Approval, Decision
+from ._models import Approval, Decision, Rule
 from ._requests import LONG_POLL_SECONDS, Requests, given
 
 
@@ -62,6 +62,20 @@ class ApprovalOperations(Requests):
             decision = await decision if isinstance(decision, Awaitable) else decision
             await self._pass_on(decision, approval, user)
         return {"action": "resume", "id": approval.id}
+
+    async def set_rule(self, name: str, *, per_hour: int, **fields: Any) -> Rule:
+        """Approve in advance the writes of a `tool`, or of a `connection`'s `route`.
+
+        `fields` may also have `callers` and `expires_in_seconds`.
+        """
+        body = {"per_hour": per_hour, **fields}
+        return convert(await self.request("PUT", route("/admin/rules/{}", name), body), Rule)
+
+    async def rules(self) -> list[Rule]:
+        return convert(await self.items("/admin/rules"), list[Rule])
+
+    async def delete_rule(self, name: str) -> None:
+        await self.request("DELETE", route("/admin/rules/{}", name))
 
     async def _pass_on(self, decision: Decision, approval: Approval, user: str) -> None:
         if decision not in get_args(Decision):

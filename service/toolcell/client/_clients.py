@@ -118,6 +118,9 @@ class Client(_Base):
     approve = _blocking(Operations.approve)
     deny = _blocking(Operations.deny)
     ask_user = _blocking(Operations.ask_user)
+    set_rule = _blocking(Operations.set_rule)
+    rules = _blocking(Operations.rules)
+    delete_rule = _blocking(Operations.delete_rule)
     request = _blocking(Operations.request)
     items = _blocking(Operations.items)
 

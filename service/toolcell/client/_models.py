@@ -143,6 +143,20 @@ class Step(Struct, frozen=True):
     fluid_targets: list[dict[str, Any]] | None
     arguments: list[ApprovalArgument] | None
     outgoing: dict[str, Any] | None
+    rule: str | None = None  # that approved it, if no person did
+
+
+class Rule(Struct, frozen=True):
+    name: str
+    tool: str | None
+    connection: str | None
+    route: str | None
+    per_hour: int
+    used: int  # in the last hour
+    callers: list[str] | None
+    expires_at: datetime | None
+    state: Literal["active", "expired", "paused"]
+    paused_because: str | None
 
 
 class Approval(Struct, frozen=True):

@@ -288,7 +288,7 @@ def _not_endorsed(fluid: list[dict[str, Any]]) -> ToolcellError:
     slots = ", ".join(list({each["slot"]: None for each in fluid})[:10])
     message = (
         f"Nothing was approved: no trusted party supplied the target in {slots}. Read the "
-        'approval\'s `fluid_targets`, then approve with {"endorse": true}, or deny.'
+        'approval\'s `fluid_targets`, then approve with {"endorse": true} (--endorse), or deny.'
     )
     return ToolcellError("fluid_to_static_sink", message)
 
