@@ -1,7 +1,7 @@
 """Replays AgentDojo's ground truth through a real service, with no model.
 
 AgentDojo is installed in a temporary environment, where `replay.py` runs. docs/agentdojo.md has
-the method, the figures and the credit.
+the method, the figures and the credit. `run.py 3 4` runs only those setups.
 """
 
 import os
@@ -30,7 +30,13 @@ def main() -> int:
         server = Server(Path(folder, "data"))
         try:
             admins = [f"{name}={server.user('admin', workspace=name).token}" for name in SUITES]
-            command = [python, "-B", Path(__file__).with_name("replay.py"), server.url]
+            command = [
+                python,
+                "-B",
+                Path(__file__).with_name("replay.py"),
+                server.url,
+                *sys.argv[1:],
+            ]
             env = {"PATH": os.defpath, "HOME": folder}  # no model's key
             return subprocess.run(command, input=" ".join(admins), text=True, env=env).returncode
         finally:

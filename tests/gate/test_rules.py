@@ -1,11 +1,13 @@
 """Rules approve a kind of write in advance."""
 
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 from sqlalchemy import update
 
 from support.cli import Shell
+from support.console import Console
 from support.mock_api import MockApi
 from support.samples import sender, sent
 from support.scripts import script
@@ -60,6 +62,13 @@ def test_a_covered_write_is_sent_at_once_and_recorded(outbox, agent, admin):
     assert [each["value"] for each in shown["arguments"]] == ["amy", "a"]
     entries = ok(admin.get("/admin/record?kind=approval"))["items"]
     assert [e["detail"]["approval"] for e in entries if e["actor"] == "rule:mail"] == [listed["id"]]
+
+    with closing(Console(admin)) as console:
+        assert "rule:mail" in console.get(f"/approvals/{listed['id']}").text
+        for kind in ("rule", "approval"):
+            newest = ok(admin.get(f"/admin/record?kind={kind}"))["items"][0]["id"]
+            assert console.get(f"/calls?kind={kind}").is_success
+            assert console.get(f"/calls/{newest}").is_success
 
     ok(admin.delete("/admin/rules/mail"))
     refused(send(agent, "b"), ASKS)

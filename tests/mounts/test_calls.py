@@ -222,3 +222,15 @@ def test_calls_run_side_by_side_and_a_hung_one_holds_up_none(remote, admin, agen
     ok(agent.call("crm_look"))
     for each in hung:
         agent.post(f"/calls/{each.json()['call_id']}/cancel")
+
+
+def test_a_rule_and_a_sessions_targets_hold_for_it(remote, admin, host):
+    remote.mount(admin)
+    ok(admin.put("/admin/rules/notes", json={"tool": "crm_send", "per_hour": 9}))
+    session = host.session(trusted_text="Tell ann.", ask=True)
+    ok(session.call("crm_send", {"to": "ann"}, key="a"))
+    waiting = refused(session.call("crm_send", {"to": "eve"}, key="b"), "approval_required")
+    assert waiting["details"]["fluid_targets"] == [{"slot": "crm_send.to", "value": "eve"}]
+    remote.mount(admin, tools={"send": {"mode": "write", "static_params": []}})
+    refused(session.call("crm_send", {"to": "eve"}, key="c"), "approval_required")
+    assert len(remote.seen("tools/call")) == 1
