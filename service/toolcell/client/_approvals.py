@@ -63,7 +63,7 @@ class ApprovalOperations(Requests):
             await self._pass_on(decision, approval, user)
         return {"action": "resume", "id": approval.id}
 
-    async def set_rule(self, name: str, *, per_hour: int, **fields: Any) -> Rule:
+    async def set_rule(self, /, name: str, *, per_hour: int, **fields: Any) -> Rule:
         """Approve in advance the writes of a `tool`, or of a `connection`'s `route`.
 
         `fields` may also have `callers` and `expires_in_seconds`.
