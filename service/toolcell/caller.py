@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Final, Literal, get_args
+from typing import Any, Final, Literal, NamedTuple, get_args
 
 from toolcell import jsontext
 from toolcell.errors import ToolcellError
@@ -29,6 +29,14 @@ RIGHTS: Final[Mapping[Role, frozenset[Right]]] = {
     "admin": frozenset(get_args(Right)),
 }
 DEFAULT_WORKSPACE: Final = "default"
+TOOL_OR_PREFIX: Final = r"^[a-z][a-z0-9_]{0,63}\*?$"
+
+
+class Coverage(NamedTuple):
+    """The writes that a limited approver may see and answer."""
+
+    tools: tuple[str, ...]  # one that ends in * stands for every name that starts so
+    connections: tuple[str, ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,6 +55,7 @@ class Caller:
     allow: Mapping[str, list[Any]] = field(default_factory=dict)
     trusted_text: str = ""
     ask: bool = False
+    coverage: Coverage | None = None  # None unless it is a limited approver
 
     @property
     def footprint(self) -> int:

@@ -218,6 +218,12 @@ def test_a_host_token_can_be_given_its_sessions_approvals(shell):
     assert shell.json("token", "request", *options)["answers_approvals"] is True
 
 
+def test_an_approver_token_can_be_limited(shell):
+    limits = ["--tool", "pay", "--tool", "mail_*", "--connection", "crm"]
+    shell.run("token", "request", "--role", "approver", "--name", "desk", *limits, "--as", "admin")
+    assert "pay, mail_*, crm" in shell.out("token", "list", "--as", "admin")
+
+
 def test_token_create_prints_only_the_token(server, bare, workspace):
     options = ["--data", server.data, "--workspace", workspace, "--name", "me"]
     out, err = bare.run("token", "create", *options, "--role", "admin")

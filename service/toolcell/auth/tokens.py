@@ -3,15 +3,15 @@
 import hashlib
 import secrets
 from datetime import datetime
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, StringConstraints, model_validator
 from sqlalchemy import Connection, Row, or_, select, update
 
 from toolcell import jsontext
 from toolcell.audit.writer import Entry, EntryKind, RecordWriter
 from toolcell.auth.sessions import NewSession, for_the_record
-from toolcell.caller import RIGHTS, Caller, Role
+from toolcell.caller import RIGHTS, TOOL_OR_PREFIX, Caller, Coverage, Role
 from toolcell.errors import ToolcellError
 from toolcell.models import Name, Page, Request, View, page_of
 from toolcell.policy import Policy
@@ -32,9 +32,17 @@ class NewToken(Request):
     expires_in_seconds: int | None = Field(default=None, gt=0, le=10 * 365 * 86_400)
     answers_approvals: bool = False
     """Lets a host see and answer the approvals of its own sessions."""
+    tools: list[Annotated[str, StringConstraints(pattern=TOOL_OR_PREFIX)]] | None = Field(
+        default=None, min_length=1, max_length=200
+    )
+    """Limits an approver to calls of these tools, and to `connections`. A name may end in `*`."""
+    connections: list[Name] | None = Field(default=None, min_length=1, max_length=200)
+    """Limits an approver to requests through these connections, and to `tools`."""
 
     @model_validator(mode="after")
-    def _only_a_host_answers(self) -> Self:
+    def _fits_its_role(self) -> Self:
+        if (self.tools or self.connections) and self.role != "approver":
+            raise ValueError("only an approver token can be limited to tools or connections")
         if self.answers_approvals and self.role != "host":
             raise ValueError("only a host token can be given its own sessions' approvals to answer")
         return self
@@ -50,6 +58,10 @@ class TokenView(View):
     revoked_at: datetime | None = None
     last_used_at: datetime | None = None
     answers_approvals: bool = False
+    tools: list[str] | None = None
+    connections: list[str] | None = None
+    person: str | None = None
+    """Set if this stands for someone who came by single sign-on. It then has no secret."""
 
 
 class IssuedToken(TokenView):
@@ -79,8 +91,11 @@ class Tokens:
         caller.require("administer")
         seconds = new.expires_in_seconds
         expires_at = seconds and now_ms() + seconds * 1000
-        token_id, answers = token_id or new_id("tok"), new.answers_approvals
-        issued = self._issue(caller, token_id, new.role, new.name, expires_at, answers)
+        terms = new.model_dump(
+            exclude={"role", "name", "expires_in_seconds"}, exclude_defaults=True
+        )
+        token_id = token_id or new_id("tok")
+        issued = self._issue(caller, token_id, new.role, new.name, expires_at, terms)
         if "submit trusted tools" in RIGHTS[new.role]:
             issued.warnings.append(SHELL_WARNING)
         return issued
@@ -101,10 +116,10 @@ class Tokens:
             "bind": new.bind,
             "targets": new.targets or None,
         }
-        return self._issue(caller, new_id("ses"), "agent", caller.actor, expires_at, **session)
+        return self._issue(caller, new_id("ses"), "agent", caller.actor, expires_at, {}, **session)
 
     def revoke(self, caller: Caller, token_id: str) -> None:
-        """End a token and the sessions that it opened."""
+        """End a token and the sessions that it opened, or all that a person holds here."""
         caller.require("administer")
         self.end_session(caller, token_id)
 
@@ -118,6 +133,8 @@ class Tokens:
             if row.opened_by is None or row.name != caller.actor:
                 caller.require("administer")
             ended = or_(tokens.c.id == token_id, tokens.c.opened_by == token_id)
+            if row.person:
+                ended = (tokens.c.person == row.person) & (tokens.c.workspace == row.workspace)
             live = tokens.c.revoked_at.is_(None)
             connection.execute(update(tokens).where(ended, live).values(revoked_at=now_ms()))
             if row.opened_by is None:
@@ -165,7 +182,7 @@ class Tokens:
         role: Role,
         name: str,
         expires_at: int | None,
-        answers_approvals: bool = False,
+        terms: dict[str, Any],
         **session: Any,
     ) -> IssuedToken:
         token = f"tc_{secrets.token_urlsafe(32)}"
@@ -176,6 +193,7 @@ class Tokens:
             "name": name,
             "created_at": now_ms(),
             "expires_at": expires_at,
+            **terms,
         }
         detail: dict[str, Any] = {
             "token": row["id"],
@@ -183,9 +201,8 @@ class Tokens:
             "name": name,
             "binds": [*session.get("bind", ())],
             **for_the_record(session.get("targets") or {}),
+            **terms,
         }
-        if answers_approvals:
-            row["answers_approvals"] = detail["answers_approvals"] = True
         with self._record.transaction() as transaction:
             stored = row | session | {"secret_digest": secret_digest(token)}
             if not upsert(transaction.connection, tokens, stored):
@@ -241,4 +258,5 @@ def _caller(row: Row[Any]) -> Caller:
     if row.answers_approvals:
         rights |= {"answer its sessions' approvals"}
     own = (row.workspace, row.role, actor, rights, row.id, session, row.bind or {}, row.expires_at)
-    return Caller(*own, **row.targets or {})
+    limits = Coverage(tuple(row.tools or ()), tuple(row.connections or ()))
+    return Caller(*own, **row.targets or {}, coverage=limits if any(limits) else None)

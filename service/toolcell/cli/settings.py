@@ -24,6 +24,14 @@ ExpiresIn = Annotated[int | None, Option("--expires-in", metavar="SECONDS", help
 AnswersApprovals = Annotated[
     bool, Option("--answers-approvals", help="Let a host answer its own sessions' approvals.")
 ]
+Tools = Annotated[
+    list[str] | None,
+    Option("--tool", help="Limit an approver to this tool, or to PREFIX*. Repeat it for more."),
+]
+Connections = Annotated[
+    list[str] | None,
+    Option("--connection", help="Limit an approver to this connection. Repeat it for more."),
+]
 
 DEPENDENCY_COLUMNS: Final[dict[str, output.Column]] = {
     "dependency": "name",
@@ -40,6 +48,8 @@ def create_token(
     workspace: Annotated[str, Option(help="Tokens and tools belong to one.")] = "default",
     expires_in: ExpiresIn = None,
     answers_approvals: AnswersApprovals = False,
+    tools: Tools = None,
+    connections: Connections = None,
     data: Data = None,
     database: DatabaseUrl = None,
     as_json: Json = False,
@@ -60,6 +70,8 @@ def create_token(
             name=name,
             expires_in_seconds=expires_in,
             answers_approvals=answers_approvals,
+            tools=tools,
+            connections=connections,
         ).model_dump(mode="json")
     where = "at that --database" if database else f"in {home.absolute()}"
     advice = (
@@ -80,10 +92,12 @@ def request_token(
     name: NameOption,
     expires_in: ExpiresIn = None,
     answers_approvals: AnswersApprovals = False,
+    tools: Tools = None,
+    connections: Connections = None,
 ) -> None:
     """Make a token through the API, in your own workspace, and print it."""
     body = {"role": role, "name": name, "expires_in_seconds": expires_in}
-    body |= {"answers_approvals": answers_approvals}
+    body |= {"answers_approvals": answers_approvals, "tools": tools, "connections": connections}
     _show_token(remote.send("POST", "/admin/tokens", body), remote.as_json)
 
 
@@ -94,6 +108,9 @@ def list_tokens(remote: Remote, limit: Limit = 1000) -> None:
         "id": "id",
         "role": lambda each: each["role"] + ", answers approvals" * each["answers_approvals"],
         "name": "name",
+        "limited to": lambda each: ", ".join(
+            [*(each["tools"] or ()), *(each["connections"] or ())]
+        ),
         "created": lambda each: output.when(each["created_at"]),
         "expires": lambda each: output.when(each["expires_at"]),
         "revoked": lambda each: output.when(each["revoked_at"]),

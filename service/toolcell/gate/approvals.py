@@ -23,6 +23,7 @@ from toolcell.caller import Caller
 from toolcell.enums import ApprovalState
 from toolcell.errors import ToolcellError
 from toolcell.gate import details, steps
+from toolcell.gate.coverage import covered_by
 from toolcell.gate.gate import Gate, move
 from toolcell.gate.types import KeyedRequest
 from toolcell.gate.views import ApprovalStatus, ApprovalView
@@ -78,6 +79,8 @@ class Approvals:
         query = _WITH_CODE.where(approvals.c.workspace == caller.workspace)
         if "answer approvals" not in caller.rights:
             query = query.where(_asked_by_sessions_of(caller))
+        if caller.coverage:
+            query = query.where(covered_by(caller.coverage))
         if session:
             query = query.where(
                 approvals.c.actor.startswith(f"session:{session}@", autoescape=True)
@@ -257,6 +260,8 @@ def _find(connection: Connection, caller: Caller, approval_id: str, *large: str)
     query = _WITH_CODE.add_columns(*(approvals.c[name] for name in large)).where(
         approvals.c.id == approval_id, approvals.c.workspace == caller.workspace
     )
+    if caller.coverage:
+        query = query.where(covered_by(caller.coverage))
     row = connection.execute(query).first()
     if row is None or not ("answer approvals" in caller.rights or caller.oversees(row.actor)):
         raise ToolcellError("not_found", f"There is no approval {approval_id!r}.")

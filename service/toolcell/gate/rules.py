@@ -18,7 +18,7 @@ from toolcell.tools.catalog import version_by_id
 from toolcell.tools.version import Version, live_tools
 
 _HOUR_MS: Final = 3_600_000
-_CALLER: Final = r"^(agent|host|human|admin|sessions_of):[\w.:@-]{1,100}$"
+_CALLER: Final = r"^(agent|host|human|admin|sessions_of):[\w.:@~-]{1,100}$"
 
 # From a workspace, a connection and one of its write routes to its base URL. It raises if no rule
 # may name that route.

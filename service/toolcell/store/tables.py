@@ -77,6 +77,10 @@ tokens = Table(
     optional("opened_by"),  # for a session, the host's token
     optional("bind", Json),
     optional("targets", Json),  # a session's `allow`, `trusted_text` and `ask`
+    optional("tools", Json),  # an approver with either is limited to these
+    optional("connections", Json),
+    optional("person"),  # for someone who came by single sign-on, a digest of issuer and subject
+    Index("tokens_by_person", "person"),
     Index("tokens_by_secret", "secret_digest", unique=True),
     Index("tokens_by_opener", "opened_by"),
 )
@@ -87,6 +91,7 @@ sign_ins = Table(
     metadata,
     key("secret_digest"),
     required("token_id"),
+    optional("groups", Json),  # a person's, as far as the policy named them
     required("expires_at", BigInteger),
 )
 

@@ -35,7 +35,11 @@ def tokens_page(request: PageRequest, issued: IssuedToken | None = None) -> Resp
 
 @pages.post("/settings/tokens", back=tokens_page)
 def create_token(request: PageRequest) -> Response:
-    fields = {name: typed for name in NewToken.model_fields if (typed := request.field(name))}
+    fields: dict[str, object] = {
+        name: typed.replace(",", " ").split() if name in ("tools", "connections") else typed
+        for name in NewToken.model_fields
+        if (typed := request.field(name))
+    }
     if not re.fullmatch(r"tok_[0-9a-f]{34}", token_id := request.field("token_id")):
         raise ToolcellError("invalid_request", "That form is out of date. Send it again.")
     issued = request.service.tokens.create(

@@ -12,6 +12,14 @@ def upgrade() -> None:
     _add_plans()
     _let_hosts_answer_approvals()
     _add_targets_and_rules()
+    _add_people_and_limited_approvers()
+
+
+def _add_people_and_limited_approvers() -> None:
+    for name in ("tools", "connections", "person"):
+        op.add_column("tokens", sa.Column(name, sa.Text()))
+    op.create_index("tokens_by_person", "tokens", ["person"])
+    op.add_column("sign_ins", sa.Column("groups", sa.Text()))
 
 
 def _add_mounted_servers() -> None:
