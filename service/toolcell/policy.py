@@ -1,8 +1,9 @@
 """The typed policy: `policies/default.toml`, overlaid with the operator's own file."""
 
+import re
 import tomllib
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import msgspec
 
@@ -10,6 +11,11 @@ from toolcell.errors import SetupError
 
 Positive = Annotated[int, msgspec.Meta(gt=0)]
 ZeroOrMore = Annotated[int, msgspec.Meta(ge=0)]
+_LOOPBACK = r"http://(localhost|127\.0\.0\.1|\[::1\])(:\d+)?"
+SecureUrl = Annotated[str, msgspec.Meta(pattern=rf"^(https://\S+|{_LOOPBACK}(/\S*)?)\Z")]
+_Name = Annotated[str, msgspec.Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}\Z")]
+_ToolOrPrefix = Annotated[str, msgspec.Meta(pattern=r"^[a-z][a-z0-9_]{0,63}\*?\Z")]
+_Scope = Annotated[str, msgspec.Meta(pattern=r"^[!#-\[\]-~]+\Z")]
 KB, MB = 1 << 10, 1 << 20
 LONGEST_CALL_MS = 3_600_000
 
@@ -103,6 +109,52 @@ class Dependencies(Section, frozen=True):
         return self.unused_days * 86_400
 
 
+class Group(Section, frozen=True):
+    name: Annotated[str, msgspec.Meta(min_length=1)]
+    role: Literal["agent", "approver", "admin"]
+    workspace: _Name = "default"
+    # Never empty, which could be read as either none or all.
+    tools: Annotated[tuple[_ToolOrPrefix, ...], msgspec.Meta(min_length=1)] | None = None
+    connections: Annotated[tuple[_Name, ...], msgspec.Meta(min_length=1)] | None = None
+
+    def __post_init__(self) -> None:
+        if (self.tools or self.connections) and self.role != "approver":
+            raise ValueError("Only an approver can be limited to tools or connections")
+
+
+class SignOnSection(Section, frozen=True):
+    issuer: str
+    client_id: str
+    url: str
+    groups_claim: str
+    groups: tuple[Group, ...]
+    mcp_audience: str
+    mcp_scopes: tuple[_Scope, ...]
+
+    def __post_init__(self) -> None:
+        needed = (self.issuer, self.client_id, self.url, self.groups)
+        if not any(needed):
+            return
+        if not all(needed):
+            raise ValueError("Sign-on needs all of `issuer`, `client_id`, `url` and `groups`")
+        for name, path in (("issuer", r"(/[^\s?#]*)?"), ("url", "/?")):
+            if not re.fullmatch(
+                rf"(https://[\w.:\[\]-]+|{_LOOPBACK}){path}", getattr(self, name), re.A
+            ):
+                ending = "with no path" if name == "url" else "with no query"
+                raise ValueError(f"`{name}` must be an https:// address, or on loopback, {ending}")
+        if self.mcp_audience == self.client_id:
+            raise ValueError("`mcp_audience` must not be `client_id`, the audience of ID tokens")
+
+    @property
+    def origin(self) -> str:
+        return self.url.removesuffix("/").lower()
+
+    @property
+    def mcp_url(self) -> str:
+        return f"{self.origin}/mcp"
+
+
 class Policy(Section, frozen=True):
     limits: Limits
     pool: PoolSection
@@ -112,6 +164,7 @@ class Policy(Section, frozen=True):
     trusted: Trusted
     approvals: ApprovalsSection
     sessions: Sessions
+    sign_on: SignOnSection
     record: RecordSection
     connections: ConnectionsSection
     dependencies: Dependencies

@@ -9,6 +9,7 @@ import sys
 from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
 from types import FrameType
+from typing import TYPE_CHECKING
 
 import uvicorn
 import uvloop
@@ -23,6 +24,9 @@ from toolcell.mcp.endpoint import serve_mcp
 from toolcell.policy import Policy
 from toolcell.service import Service, Settings, open_service
 from toolcell.telemetry import JsonLog, Traces
+
+if TYPE_CHECKING:
+    from toolcell.auth.sign_on import SignOn
 
 OnReady = Callable[[Service, str], None]
 
@@ -46,6 +50,7 @@ async def _serve(settings: Settings, host: str, port: int, on_ready: OnReady, lo
         service = await stack.enter_async_context(open_service(settings))
         service.record.observers += [log.observe, traces.observe] if traces else [log.observe]
         app = make_api(service, traces)
+        app.state.sign_on = await _start_sign_on(service, stack)
         mount_console(app, service)
         await stack.enter_async_context(serve_mcp(app, service))
 
@@ -62,6 +67,16 @@ async def _serve(settings: Settings, host: str, port: int, on_ready: OnReady, lo
         await server.serve([listener])
 
 
+async def _start_sign_on(service: Service, stack: AsyncExitStack) -> "SignOn | None":
+    if not service.policy.sign_on.issuer:
+        return None
+    from toolcell.auth.people import People
+    from toolcell.auth.sign_on import SignOn
+
+    sign_on = SignOn(service.policy.sign_on, People(service.record, service.tokens))
+    return await stack.enter_async_context(sign_on.running())
+
+
 class _DrainingServer(uvicorn.Server):
     def __init__(self, config: uvicorn.Config, service: Service) -> None:
         super().__init__(config)
@@ -75,7 +90,7 @@ class _DrainingServer(uvicorn.Server):
 def _http_server(app: FastAPI, policy: Policy) -> uvicorn.Server:
     longest_call = policy.pool.queue_seconds + policy.limits.max_timeout_ms // 1000
     config = uvicorn.Config(
-        Admitting(app, app.state.service),
+        Admitting(app, app.state.service, app.state.sign_on),
         http=TimeoutProtocol,
         lifespan="off",
         ws="none",

@@ -89,7 +89,7 @@ class Service:
         self.blob_writer = BlobWriter(database, self.liveness, record.quotas)
         self.entries = Entries(database, version_column)
         self.tokens = Tokens(record, policy)
-        self.sign_ins = SignIns(record, self.tokens)
+        self.sign_ins = SignIns(record, self.tokens, policy.sign_on)
         self.call_stats = CallStats(database)
         self.files = Files(record, policy, self.blob_writer)
         self.values = Values(record)

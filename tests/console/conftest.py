@@ -1,29 +1,13 @@
-import shutil
-
 import pytest
-from playwright.sync_api import sync_playwright
 
-# The first has no windows of its own to draw, and so needs much less processor time.
-PROGRAMS = ["chromium-headless-shell", "chromium", "chromium-browser"]
-
-# Without these, Chromium calls home in the background.
-QUIET = [
-    "--disable-gpu",
-    "--disable-quic",
-    "--no-first-run",
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-]
+from support.browser import chromium
 
 
 # For one module at a time: while Playwright runs, it holds this thread's event loop.
 @pytest.fixture(scope="module")
 def browser():
-    chromium = next(filter(None, map(shutil.which, PROGRAMS)), None)
-    assert chromium, "The console's tests need Chromium on the PATH."
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=QUIET)
+    with chromium() as started:
+        yield started
 
 
 @pytest.fixture

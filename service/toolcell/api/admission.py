@@ -2,7 +2,7 @@
 
 import asyncio
 from contextlib import suppress
-from typing import Final
+from typing import TYPE_CHECKING, Final
 from urllib.parse import parse_qsl
 
 from starlette.requests import HTTPConnection
@@ -19,11 +19,15 @@ from toolcell.errors import ToolcellError
 from toolcell.policy import KB
 from toolcell.service import Service
 
+if TYPE_CHECKING:
+    from toolcell.auth.sign_on import SignOn
+
 PIECE: Final = 256 * KB
 _SMALL_REPLY: Final = 64 * KB  # as much as the HTTP server buffers without making the sender wait
 _PROBES: Final = ("/healthz", "/readyz")
 _PROBE_WAIT_SECONDS: Final = 0.25
 _CONSOLE: Final = "/console"
+_MCP: Final = "/mcp"
 _SIGN_IN_BYTES: Final = 200  # a form that holds only a token
 _LARGE_BODY_WEIGHT: Final = 10  # the HTTP server reads ahead, even while the request waits
 
@@ -31,9 +35,10 @@ _LARGE_BODY_WEIGHT: Final = 10  # the HTTP server reads ahead, even while the re
 class Admitting:
     """Leaves in `scope["token_holder"]` the caller, or the error that says why there is none."""
 
-    def __init__(self, app: ASGIApp, service: Service) -> None:
+    def __init__(self, app: ASGIApp, service: Service, sign_on: "SignOn | None" = None) -> None:
         self._app = app
         self._service = service
+        self._sign_on = sign_on
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         current.set(None)  # a connection's next request can inherit the context of its last
@@ -41,6 +46,8 @@ class Admitting:
             return await self._probe(scope, receive, send)
         headers = scope["first_headers"] = dict(reversed(scope["headers"]))
         caller = await self._identify(scope)
+        if caller is None and self._sign_on and scope["path"].startswith((_MCP, "/.well-known/")):
+            return await self._probe(scope, receive, send)  # how an MCP client finds the provider
         if caller is None and scope["path"].startswith(_CONSOLE):
             if scope["method"] == "GET":  # the sign-in page, its assets, or the way there
                 return await self._probe(scope, receive, send)
@@ -61,12 +68,17 @@ class Admitting:
             if scheme.lower() != "bearer" or not token.strip():
                 message = "Send the header `Authorization: Bearer TOKEN`."
                 raise ToolcellError("unauthorized", message)
-            scope["token_holder"] = caller = await self._service.tokens.authenticate(token.strip())
+            if self._sign_on and scope["path"] == _MCP and not token.lstrip().startswith("tc_"):
+                workspace = HTTPConnection(scope).query_params.get("workspace", "")
+                caller = await self._sign_on.agent(token.strip(), workspace)
+            else:
+                caller = await self._service.tokens.authenticate(token.strip())
+            scope["token_holder"] = caller
         except ToolcellError as error:
             scope["token_holder"] = error
             if secret := HTTPConnection(scope).cookies.get(SIGN_IN_COOKIE):
                 with suppress(ToolcellError):
-                    caller = await self._service.sign_ins.caller(secret)
+                    caller = (await self._service.sign_ins.find(secret)).caller
         return caller
 
     async def _signing_in(self, scope: Scope, receive: Receive) -> tuple[Caller | None, Receive]:

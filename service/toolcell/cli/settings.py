@@ -96,7 +96,7 @@ def request_token(
     connections: Connections = None,
 ) -> None:
     """Make a token through the API, in your own workspace, and print it."""
-    body = {"role": role, "name": name, "expires_in_seconds": expires_in}
+    body: dict[str, object] = {"role": role, "name": name, "expires_in_seconds": expires_in}
     body |= {"answers_approvals": answers_approvals, "tools": tools, "connections": connections}
     _show_token(remote.send("POST", "/admin/tokens", body), remote.as_json)
 

@@ -31,6 +31,7 @@ class PageRequest:
     http: Request
     service: Service
     signed_in: Caller | None = None
+    other_workspaces: tuple[str, ...] = ()
     form: dict[str, str] = field(default_factory=dict)
     problem: ToolcellError | None = None  # why the form was refused, when its page is shown again
 
@@ -126,9 +127,11 @@ class PageRequest:
             self.set_cookie(response, _NOTICE_COOKIE, sealed, 30)
         return response
 
-    def set_cookie(self, response: Response, name: str, value: str, seconds: int) -> None:
+    def set_cookie(
+        self, response: Response, name: str, value: str, seconds: int, secure: bool = False
+    ) -> None:
         # Lax, since a link in an alert and the way back from an OAuth provider must both work.
-        secure = self.origin.startswith("https:")
+        secure = secure or self.origin.startswith("https:")
         response.set_cookie(
             name, value, seconds, path=ROOT, secure=secure, httponly=True, samesite="lax"
         )

@@ -55,8 +55,10 @@ class Pages:
     def __init__(self) -> None:
         self.endpoints: list[_Endpoint] = []
 
-    def get(self, path: str, *, right: Right | None = "administer") -> Callable[[H], H]:
-        return lambda handler: self._add(handler, "GET", path, right, None)
+    def get(
+        self, path: str, *, back: Handler | None = None, right: Right | None = "administer"
+    ) -> Callable[[H], H]:
+        return lambda handler: self._add(handler, "GET", path, right, back)
 
     def post(
         self, path: str, *, back: Handler | None = None, right: Right | None = "administer"
@@ -114,7 +116,8 @@ async def _answer(request: PageRequest, endpoint: _Endpoint) -> Response:
 
 async def _admit(request: PageRequest, endpoint: _Endpoint) -> None:
     if endpoint.right:
-        request.signed_in = await request.service.sign_ins.caller(request.secret)
+        found = await request.service.sign_ins.find(request.secret)
+        request.signed_in, request.other_workspaces = found
         request.signed_in.require(endpoint.right)
     if endpoint.method == "POST":
         limit = (

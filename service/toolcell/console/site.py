@@ -15,6 +15,7 @@ from toolcell.console.pages import (
     proposals,
     running,
     settings,
+    sign_in,
     tools,
 )
 from toolcell.console.rendering import ROOT
@@ -35,6 +36,7 @@ MODULES = (
     connections,
     proposals,
     mounts,
+    sign_in,
     frame,
 )
 

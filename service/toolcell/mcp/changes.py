@@ -10,6 +10,7 @@ from toolcell import admission
 from toolcell.caller import Caller
 from toolcell.errors import ToolcellError
 from toolcell.service import Service
+from toolcell.store.ids import now_ms
 
 _POLL_SECONDS: Final = 0.25
 _KEEP_ALIVE_SECONDS: Final = 15
@@ -53,6 +54,8 @@ class Changes:
                     yield listing != before
                     await wake.wait()
                     wake.clear()
+                    if caller.expires_at and caller.expires_at <= now_ms():
+                        return  # an access token ends sooner than its person's row
                     async with admission.heavy_turn():  # one change can wake a thousand watchers
                         await self._service.tokens.recheck(caller.token_id)
                         before, listing = listing, await self._service.definitions.listing(caller)

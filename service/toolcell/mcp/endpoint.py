@@ -13,6 +13,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from toolcell.api.routing import caller_of
 from toolcell.errors import ToolcellError
+from toolcell.mcp import oauth
 from toolcell.service import Service
 
 # Over plain HTTP, any other name could be a foreign site's, pointed at us by DNS rebinding.
@@ -23,6 +24,8 @@ _CANNOT_BE_REBOUND = re.compile(r"https://.+|http://(localhost|[\d.]+|\[[\da-f:.
 async def serve_mcp(app: FastAPI, service: Service) -> AsyncIterator[None]:
     endpoint = _Endpoint(app, service)
     app.router.routes.insert(0, Route("/mcp", endpoint, include_in_schema=False))
+    if service.policy.sign_on.issuer:
+        app.router.routes.append(oauth.metadata_route(service.policy.sign_on))
     try:
         yield
     finally:
@@ -40,13 +43,19 @@ class _Endpoint:
         request = Request(scope)
         if "origin" in request.headers and not _is_own_origin(request):
             raise ToolcellError("forbidden", "A page of another origin may not use MCP.")
-        scope["caller"] = caller_of(request).as_agent()
+        try:
+            scope["caller"] = caller_of(request).as_agent()
+        except ToolcellError as error:
+            sign_on = self._service.policy.sign_on
+            if error.status != 401 or not sign_on.issuer:
+                raise
+            return await oauth.challenge(sign_on, request, error)(scope, receive, send)
         # On no request, so that its first caller is not charged for loading the SDK.
         self._running = self._running or asyncio.create_task(self._run(), context=Context())
         await self._ready.wait()
         if self._transport is None:
             raise RuntimeError("MCP did not start.") from self._running.exception()
-        await self._transport(scope, receive, send)
+        return await self._transport(scope, receive, send)
 
     async def _run(self) -> None:
         try:

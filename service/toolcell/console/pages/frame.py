@@ -1,12 +1,10 @@
-"""What surrounds the other pages: signing in and out, the assets, and unknown addresses."""
+"""What surrounds the other pages: the assets, and unknown addresses."""
 
-import asyncio
 import mimetypes
 
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
-from toolcell.auth.sign_ins import LIFETIME_SECONDS, SIGN_IN_COOKIE
 from toolcell.console.rendering import ASSETS, ROOT
 from toolcell.console.request import PageRequest
 from toolcell.console.routing import Pages
@@ -17,30 +15,6 @@ pages = Pages()
 
 async def to_inbox(request: Request) -> Response:
     return RedirectResponse(f"{ROOT}/")
-
-
-@pages.get("/sign-in", right=None)
-def sign_in_page(request: PageRequest) -> Response:
-    return request.render("sign_in.html")
-
-
-@pages.post("/sign-in", back=sign_in_page, right=None)
-async def sign_in(request: PageRequest) -> Response:
-    caller = await request.service.tokens.authenticate(request.field("token"))
-    secret = await asyncio.to_thread(request.service.sign_ins.open, caller)
-    wanted = request.query("next")
-    # It is put after ROOT, so it cannot name another site.
-    response = request.redirect(wanted if wanted.startswith("/") and ".." not in wanted else "/")
-    request.set_cookie(response, SIGN_IN_COOKIE, secret, LIFETIME_SECONDS)
-    return response
-
-
-@pages.post("/sign-out", right="answer approvals")
-def sign_out(request: PageRequest) -> Response:
-    request.service.sign_ins.close(request.secret)
-    response = request.redirect("/sign-in", "You are signed out.")
-    request.set_cookie(response, SIGN_IN_COOKIE, "", 0)
-    return response
 
 
 @pages.get("/static/{subject}", right=None)
