@@ -288,11 +288,13 @@ def test_only_the_provider_s_token_for_this_resource_is_taken(provider, admin):
     refused(over_mcp(provider, good_token, "?workspace=lab"), "forbidden")
 
 
-def test_an_access_token_is_not_passed_on(provider, admin):
+def test_a_person_s_agent_is_granted_a_connection_and_its_token_is_not_passed_on(provider, admin):
     token = provider.token()
+    actor = actor_of(provider, admin, token)
+    ok(admin.put("/admin/rules/own", json={"tool": "mail_send", "per_hour": 1, "callers": [actor]}))
     with MockApi() as api:
-        api.connect(admin)
-        api.add_tool(admin, "requests.get(API + '/notes')", authored_by="agent")
-        assert '"ok":true' in over_mcp(provider, token, name="use", arguments={}).text
+        api.connect(admin, grant={"agent": actor})
+        run = {"action": "run", "code": f"import requests\nrequests.get('{api.url}/notes').ok"}
+        assert '"ok":true' in over_mcp(provider, token, arguments=run).text
     [seen] = api.seen
     assert seen.headers["authorization"] == f"Bearer {TOKEN}" and token not in str(seen)

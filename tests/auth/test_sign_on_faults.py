@@ -7,7 +7,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from time import monotonic
+from time import monotonic, time
 
 import httpx
 import pytest
@@ -77,6 +77,18 @@ def test_a_new_key_works_and_a_withdrawn_one_stops(server, provider):
     provider.start()
     eventually(lambda: ping(server, provider.token()).is_success)
     refused(ping(server, old), "unauthorized")
+
+
+def test_a_stream_of_changes_ends_with_its_access_token(server, provider):
+    expiring = provider.token(exp=int(time()) - 27)  # 30 seconds are allowed for the clocks
+    with (
+        User(server.url, expiring) as user,
+        user.stream("GET", "/mcp", headers={"Accept": "text/event-stream"}) as stream,
+    ):
+        assert stream.status_code == 200
+        eventually(lambda: ping(server, expiring).status_code == 401)
+        server.user("agent", workspace="acme").add("def late() -> None: ...")
+        assert b"list_changed" not in stream.read()
 
 
 def test_a_flood_of_bad_tokens_spares_the_provider_and_other_callers(server, provider, agent):

@@ -181,7 +181,7 @@ class NewConnection(ConnectionSpec):
     """Leave it out to keep the stored credential."""
 
 
-_OWNER: Final = re.compile(r"(agent|human|admin):[\w.:@-]+")
+_OWNER: Final = re.compile(r"(agent|human|admin):[\w.:@~-]+")
 
 
 class NewGrant(Request):
@@ -189,7 +189,7 @@ class NewGrant(Request):
     """The workspace's tool of this name. Never a session's private tool."""
     owner: Annotated[str, StringConstraints(max_length=100)] | None = None
     """Whose tool that must be, such as `agent:triage`. Needed if the tool does not exist yet."""
-    agent: Annotated[str, StringConstraints(pattern=r"^[\w.:@-]{1,100}$")] | None = None
+    agent: Annotated[str, StringConstraints(pattern=r"^[\w.:@~-]{1,100}$")] | None = None
     """Every tool that the agent of this name owns, and its runs."""
     sessions_of: Name | None = None
     """The private tools and the runs of every session that the host of this name opens."""
