@@ -1,22 +1,57 @@
-"""Do real work with popular libraries over HTTP, and fail on a violation or a wrong answer.
+"""Do real work with popular libraries over HTTP, and time repeated calls against a plain tool's.
+
+It fails on a violation or a wrong answer, in a first call or a later one.
 
 Run: PYTHONPATH=tests .venv/bin/python benchmarks/libraries.py [LIBRARY ...]
 The service installs each library from the package index, which takes minutes.
 """
 
 import argparse
+import statistics
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 from support.library_tools import WORK, as_tool, try_library
 from support.server import Server, User, ok
 
+WARM_UP, TIMED = 6, 15  # calls
+PLAIN = "def plain(): return 1"
+LARGE_TABLE = """
+SQUARES = {f"n{n}": n * n for n in range(500_000)}
+
+def work():
+    return SQUARES["n4711"]
+"""
+
+
+def time_against_plain(agent: User, answer: object) -> tuple[float, float]:
+    """The median seconds of `work`, and of a plain tool that takes turns with it."""
+    agent.add(PLAIN)
+    seconds: dict[str, list[float]] = {"work": [], "plain": []}
+    for _ in range(WARM_UP + TIMED):
+        # The first plain call waits for the cell to clean up, so that counts as the library's.
+        for name, calls in (("work", ("work", "plain")), ("plain", ("plain",))):
+            started = time.perf_counter()
+            results = [ok(agent.call(each))["result"] for each in calls]
+            seconds[name].append(time.perf_counter() - started)
+            if name == "work" and results[0] != answer:
+                raise SystemExit(f"A repeated call gave {results[0]!r}, not {answer!r}.")
+    both, plain = (statistics.median(each[WARM_UP:]) for each in seconds.values())
+    return both - plain, plain
+
+
+def row(name: str, agent: User, answer: object) -> float:
+    work, plain = time_against_plain(agent, answer)
+    print(f"{name:16} right {work * 1000:8.1f} ms {work / plain:7.1f} plain calls", flush=True)
+    return work / plain
+
 
 def repeats_its_draws(agent: User) -> bool:
-    """sympy has a random generator of its own, which a fork inherits from the zygote."""
+    """sympy has a random generator of its own, which a copy inherits from its snapshot."""
     agent.add(as_tool("import sympy\nreturn sympy.randprime(10**15, 10**16)"))
-    return len({ok(agent.call("work"))["result"] for _ in range(3)}) < 3
+    return len({ok(agent.call("work"))["result"] for _ in range(WARM_UP)}) < WARM_UP
 
 
 def main() -> int:
@@ -25,7 +60,7 @@ def main() -> int:
     parser.add_argument("--data", type=Path, help="a data folder to keep, with its environments")
     parser.add_argument("--jail", default="bubblewrap", choices=["bubblewrap", "docker"])
     options = parser.parse_args()
-    failures = 0
+    failures, costs = 0, []
     with tempfile.TemporaryDirectory() as scratch:
         server = Server(options.data or Path(scratch, "data"), jail=options.jail)
         try:
@@ -33,13 +68,20 @@ def main() -> int:
                 agent = server.user("agent", workspace=f"{library}-{server.process.pid}")
                 agent.timeout = 900
                 fault = try_library(agent, library)
+                if not fault:
+                    costs.append(row(library, agent, WORK[library][1]))
                 if library == "sympy" and not fault and repeats_its_draws(agent):
                     fault = "two calls drew the same random number"
                 failures += bool(fault)
-                print(f"{library:16} {fault or 'right'}", flush=True)
+                if fault:
+                    print(f"{library:16} {fault}", flush=True)
+            agent = server.user("agent", workspace=f"table-{server.process.pid}")
+            agent.add(LARGE_TABLE)
+            costs.append(row("a large table", agent, 4711**2))
         finally:
             server.stop()
     print(f"{len(options.libraries) - failures} of {len(options.libraries)} right")
+    print(f"The median tool costs {statistics.median(costs):.1f} plain calls.")
     return 1 if failures else 0
 
 

@@ -5,6 +5,7 @@ import importlib
 import json
 import sys
 from collections.abc import Set
+from contextlib import suppress
 from typing import Any
 
 from toolcell_jail import layout, protocol
@@ -16,7 +17,16 @@ _ALWAYS = (
     *("__future__", "bisect", "collections", "copy", "datetime", "functools", "heapq", "itertools"),
     *("json", "math", "operator", "re", "string", "textwrap", "typing", "unicodedata"),
 )
-_ON_FIRST_USE = {"numpy": "numpy.random", "matplotlib.pyplot": "matplotlib.backends.backend_agg"}
+# What a module imports only once it is used, and nearly every user needs. A snapshot could learn
+# this from calls, but one call could then leave a message for the next.
+_ON_FIRST_USE = {
+    "markdown": ("importlib.metadata",),
+    "matplotlib.pyplot": ("matplotlib.backends.backend_agg",),
+    "numpy": ("numpy.random",),
+    "pandas": ("pandas.io.formats.csvs", "pandas.io.formats.string"),
+    "PIL.Image": ("PIL.JpegImagePlugin", "PIL.PngImagePlugin"),
+    "zipfile": ("encodings.cp437",),
+}
 _NOWHERE = f"{layout.TOOL}/nowhere"
 _ROUNDS = 10  # enough for the interpreter to specialize the code, which writes to it
 
@@ -78,8 +88,8 @@ def warm_zygote() -> None:
 
 def warm_libraries(new: Set[str]) -> None:
     """Run a fixed workload over these modules, so that a call finds their first use done."""
-    for name, companion in _ON_FIRST_USE.items():
-        if name in new:
+    for companion in (each for name, more in _ON_FIRST_USE.items() if name in new for each in more):
+        with suppress(ModuleNotFoundError):
             importlib.import_module(companion)
     gc.collect()
     gc.freeze()

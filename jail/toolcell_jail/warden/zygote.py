@@ -156,4 +156,5 @@ def _do_job(channel: Channel) -> None:
 
 
 # Python takes its stack of frames from the kernel in pieces of 16 KB, unless a frame needs more.
-_do_job.__code__ = _do_job.__code__.replace(co_stacksize=17_000)
+# This one leaves room for a call's frames, since asking the kernel would spoil a copy.
+_serve.__code__ = _serve.__code__.replace(co_stacksize=17_000)

@@ -2,14 +2,15 @@
 
 import json
 import os
+import re
 import signal
 import textwrap
 
 import pytest
 
 from support.jails import PRELUDE, Hooks, job_file, opened, violation
-from support.processes import own_processes
-from support.server import eventually
+from support.processes import Process, own_processes
+from support.server import eventually, ok
 from toolcell.policy import MB
 from toolcell.runners.jail import preparer
 
@@ -93,6 +94,18 @@ def test_top_level_code_is_seen_under_each_launcher(jail):
 def test_a_seed_at_the_top_gives_every_call_the_same_draws(hot, module):
     source = source_of(f"import {module}\n{module}.seed(7)", f"{module}.random()")
     assert len(set(answers(hot, source, imports=[module.partition(".")[0]]))) == 1
+
+
+def test_a_library_s_own_generator_is_seeded_again(hot):
+    source = source_of("import hypothesis.internal.conjecture.engine as e", "e._random.random()")
+    assert len(set(answers(hot, source, imports=["hypothesis"]))) == 4
+    assert is_loaded(hot, source, imports=["hypothesis"])
+
+
+def test_an_import_that_cannot_be_kept_does_not_cost_the_others(hot):
+    source = "import sys\ndef tool(): return 'csv' in sys.modules\n"
+    source += "def unused(): import csv, unittest.__main__"
+    assert answers(hot, source, 1, imports=["csv", "unittest"]) == [True]
 
 
 def test_what_loading_printed_and_read_belongs_to_every_call(hot):
@@ -241,3 +254,18 @@ def test_a_held_process_that_is_killed_is_replaced_silently(tmp_path, which):
         os.kill(victim.pid, signal.SIGKILL)
         eventually(lambda: not victim.is_running)
         assert answers(jail, source) == ["1"] * 4
+
+
+def test_a_quarantine_drops_the_snapshot(server, agent, admin):
+    version = agent.add("import os\nX = b'x' * (90 << 20)\ndef big(): return os.getpid()")
+    eventually(lambda: len({ok(agent.call("big"))["result"] for _ in range(3)}) == 1)
+
+    def holders():
+        statuses = (each.read("status") for each in Process.of(server.process.pid).descendants())
+        stopped = (text for text in statuses if "tracing stop" in text)
+        sizes = (int(size) for text in stopped for size in re.findall(r"RssAnon:\s*(\d+)", text))
+        return [size for size in sizes if size > 90 << 10]
+
+    before = len(holders())
+    ok(admin.post(f"/admin/versions/{version['id']}/quarantine"))
+    eventually(lambda: len(holders()) <= before - 2)

@@ -7,7 +7,7 @@ from toolcell_jail import layout, protocol
 from toolcell_jail.protocol import Head
 from toolcell_jail.warden import kernel, marks, memory, scratch
 from toolcell_jail.warden.call import CallMonitor, CellState
-from toolcell_jail.warden.errors import CallAborted
+from toolcell_jail.warden.errors import CallAborted, printable
 from toolcell_jail.warden.forks import Fork
 from toolcell_jail.warden.memory import Allowance
 from toolcell_jail.warden.snapshots import clocks
@@ -84,7 +84,7 @@ class SnapshotMonitor(CallMonitor):
             path = entered.text(entered.arguments[position])
             start = entered.integer(0) if position else kernel.AT_FDCWD
             if path and f"{entered.resolve(path, start)}/".startswith(DIFFERS_BY_CALL):
-                raise Unfit(f"it looks at {path}")
+                raise Unfit(f"it looks at {printable(path)}")
         elif name == "clock_gettime":
             # Python reads this one for every lock. The guest sees whether the tool itself does.
             if entered.integer(0) != time.CLOCK_MONOTONIC:
@@ -117,6 +117,8 @@ class SnapshotMonitor(CallMonitor):
             raise Unfit("it has a thread or a child")
         if state.sent_message or state.quotas.holds_timers or state.memory.has_sockets:
             raise Unfit("it has used a timer or a socket")
+        if os.getpriority(os.PRIO_PROCESS, pid) != os.getpriority(os.PRIO_PROCESS, 0):
+            raise Unfit("its priority has been lowered")
         if os.readlink(f"/proc/{pid}/cwd") not in layout.SCRATCH:
             raise Unfit("it has changed its working directory")
         # Libraries keep caches at home, and do without them. The scratch space is wiped next.
@@ -145,4 +147,4 @@ def _wrote_only_at_home() -> bool:
 
 
 def _refused(reason: Exception) -> CallAborted:
-    return CallAborted("execution_failed", f"No snapshot was kept, since {reason}.")
+    return CallAborted("execution_failed", f"Each call must do this itself, since {reason}.")

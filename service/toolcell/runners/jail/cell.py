@@ -123,7 +123,7 @@ class Cell:
         return self._run.usage if self._run else NO_USAGE
 
     def slow_down(self) -> None:
-        if self._run:
+        if self._run and not self._run.process.keep_as:  # or every copy would be slow
             self._stream.write(SLOW_DOWN)
 
     def stop(self, error: ToolcellError) -> None:
@@ -153,7 +153,7 @@ class _JobRun:
     """One job's frames to and from a cell."""
 
     def __init__(self, job: Job, stream: FrameStream, exchange: Exchange, process: Process) -> None:
-        self._process = process
+        self.process = process
         self._job = job
         self._stream = stream
         self._exchange = exchange
@@ -173,7 +173,7 @@ class _JobRun:
         self.retires_cell = False
 
     async def follow(self) -> Outcome:
-        process = self._process
+        process = self.process
         job = self._exchange.job_frame(
             layout.TOOL, self._inputs, layout.SPILL, process.head, process.has_tool
         )
@@ -199,7 +199,7 @@ class _JobRun:
                     self.stop(error)
 
     def _start_frame(self, job_frame: bytes) -> bytes:
-        job, program, process = self._job, self._job.program, self._process
+        job, program, process = self._job, self._job.program, self.process
         sizes = {path: file.size for path, file in self._files.items()}
         sizes[f"{layout.TOOL}/{program.name}.py"] = len(program.source)
         start: dict[str, Any] = {

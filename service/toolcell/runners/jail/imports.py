@@ -43,6 +43,11 @@ def stages(job: Job) -> tuple[Imports, ...]:
     return (*found, found[-1] + FOR_CONNECTIONS) if may_connect else found
 
 
+def by_package(names: Imports) -> list[Imports]:
+    packages = dict.fromkeys(map(_package, names))
+    return [tuple(name for name in names if _package(name) == each) for each in packages]
+
+
 def _stages(job: Job) -> tuple[Imports, ...]:
     program = job.program
     packages = [name for name in program.imports if name != INNER_MODULE or not program.calls_tools]

@@ -18,6 +18,7 @@ from toolcell.runners.exchange import BytecodeCache
 from toolcell.runners.fair_queue import workspace_of
 from toolcell.runners.jail import imports
 from toolcell.runners.jail.cell import Cell, NeverStarted, Process
+from toolcell.runners.jail.imports import Imports
 from toolcell.runners.jail.snapshots import Snapshot, Snapshots
 from toolcell.runners.job import Hooks, Job, JobFile, Outcome, Program
 
@@ -28,6 +29,7 @@ SLOW: Final = 0.01
 RECENT: Final = 128
 IMPORT_MS: Final = 30_000  # for one snapshot of libraries; it is not on the tool's clock
 RETRY_SECONDS: Final = 600  # after a snapshot was refused
+MAX_TRIED_ALONE: Final = 8
 NOTHING: Final = Program("snapshot", "", b"")
 
 log = logging.getLogger(__name__)
@@ -89,21 +91,35 @@ class Preparer:
         if not all(map(snapshot.has, stages[0])):  # so that other jobs can share the common one
             snapshot = shelf.zygote
         for stage in stages:
-            missing = tuple(name for name in stage if not snapshot.has(name))
-            if not missing:
-                continue
-            child = snapshot.child(snapshot.imports.union(missing), missing)
-            trial = Job("call", NOTHING, _LoadingHooks(job.hooks), IMPORT_MS)
-            head = {"snapshot": "libraries", "modules": missing}
-            reason = job.program.requirements, job.hidden_modules, child.key
-            outcome = await self._make(cell, child, trial, head, reason)
-            if not cell.reusable:  # the tool may never make that import, so it is not to blame
-                raise NeverStarted
-            if not (outcome and self.snapshots.holds(child)):
-                break
-            child.modules = _modules_in(outcome.result)
-            snapshot = child
+            if job.program.key not in self._refused:
+                snapshot = await self._extend(cell, job, snapshot, stage)
         return snapshot
+
+    async def _extend(self, cell: Cell, job: Job, parent: Snapshot, names: Imports) -> Snapshot:
+        """A snapshot that has done these imports too, or as many of them as it can."""
+        missing = tuple(name for name in names if not parent.has(name))
+        if not missing:
+            return parent
+        child = parent.child(parent.imports.union(missing), missing)
+        if found := cell.shelf.by_key.get(child.key):
+            return found
+        trial = Job("call", NOTHING, _LoadingHooks(job.hooks), IMPORT_MS)
+        head = {"snapshot": "libraries", "modules": missing}
+        reason = job.program.requirements, job.hidden_modules, child.key
+        outcome = await self._make(cell, child, trial, head, reason)
+        if not cell.reusable:  # the tool may never make that import, so it is not to blame
+            raise NeverStarted
+        if outcome and self.snapshots.holds(child):
+            child.modules = _modules_in(outcome.result)
+            return child
+        if outcome and outcome.error and outcome.error.code == "timeout":
+            self._refused[job.program.key] = True  # so that it waits that long only once
+        # One library that starts a thread should not cost the tool its others.
+        groups = imports.by_package(missing)
+        for group in groups if 1 < len(groups) <= MAX_TRIED_ALONE else ():
+            if job.program.key not in self._refused:
+                parent = await self._extend(cell, job, parent, group)
+        return parent
 
     async def _with_version(
         self, cell: Cell, job: Job, parent: Snapshot, version: Hashable
@@ -143,7 +159,8 @@ class Preparer:
         outcome = await cell.run(trial, self._bytecode if trial.program.key else {}, process)
         child.size = process.size
         if outcome.error or not (child.size and self.snapshots.fits(child)):
-            log.debug("No snapshot of %s: %s", reason, outcome.error or "it is too large")
+            what = ", ".join(head.get("modules", ())) or trial.program.name
+            log.info("No snapshot of %.200s: %.200s", what, outcome.error or "It is too large.")
             self._refused[reason] = True
         elif cell.reusable and self.snapshots.holds(parent):
             loading = Outcome(logs=outcome.logs, logs_cut=outcome.logs_cut, probes=outcome.probes)
