@@ -19,7 +19,7 @@ MAX_HEAD = 1 << 20
 # (name -> base URL), "max_result", "tools" (whether `import tools` is for inner calls),
 # "datasets" (those in the arguments), "max_memory" (for reading them), "spill" (see `Encoder`).
 # A job that makes a snapshot has "snapshot": "libraries" (import its "modules"), "tool" (load it),
-# or "room" (only make room for calls). A call in a copy that has loaded its tool has no code.
+# or "room" (only make room, perhaps "for_run"). A copy that has loaded its tool is sent no code.
 # JOB body: the code, then the arguments as a JSON object.
 JOB = 1
 RESPONSE = 2  # answers a REQUEST, in any order; its head repeats the "id"

@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any
 
-from toolcell_jail import protocol, start_method
+from toolcell_jail import layout, protocol, start_method
 from toolcell_jail.guest import calling, failures, jobs, warmup
 from toolcell_jail.guest.channel import Channel, JobChannel
 from toolcell_jail.guest.ending import shutdown
@@ -45,6 +45,8 @@ def prepare(head: dict[str, Any], body: bytes, channel: Channel, watched: Watch)
             result = _import_libraries(head["modules"])
         elif head["snapshot"] == "tool":
             _load_tool(head, body, job_channel, watched)
+        elif head["for_run"]:
+            os.chdir(layout.FOLDER)
         if any(signal.getitimer(timer)[0] for timer in _TIMERS):
             raise Unrepeatable("it has set a timer")
     except BaseException as error:

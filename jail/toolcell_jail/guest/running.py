@@ -36,7 +36,8 @@ def run(head: dict[str, Any], body: bytes, channel: JobChannel) -> tuple[bytes, 
     if head["plan"]["variables"]:
         scope.update(_variables(head, arguments))
     if "warm_up" not in head:
-        os.chdir(layout.FOLDER)
+        if os.getcwd() != layout.FOLDER:  # a copy that may be rewound is there already
+            os.chdir(layout.FOLDER)
         os.environ["COLUMNS"] = _COLUMNS
         pictures.begin_run(layout.FOLDER)
         sys.meta_path.append(_FolderFinder)

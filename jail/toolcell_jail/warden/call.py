@@ -7,10 +7,11 @@ from typing import Any, cast
 
 from toolcell_jail import layout, outputs, protocol
 from toolcell_jail.activity import Activity
-from toolcell_jail.protocol import Channel, Head
-from toolcell_jail.warden import errors, last_line, memory, scratch
+from toolcell_jail.protocol import Head
+from toolcell_jail.warden import errors, last_line, scratch
+from toolcell_jail.warden.cell_state import CellState
 from toolcell_jail.warden.errors import CallAborted, Violation
-from toolcell_jail.warden.forks import Fork, Forks
+from toolcell_jail.warden.forks import Fork
 from toolcell_jail.warden.given_files import GivenFiles
 from toolcell_jail.warden.memory import Allowance, Memory
 from toolcell_jail.warden.probes import Probes
@@ -23,27 +24,6 @@ MEASURE_EVERY = 0.02  # seconds
 MEASURE_EVERY_ASLEEP = 0.06
 MEMORY_STEP = 4 << 20  # a smaller change is not reported
 LOWEST_PRIORITY = 19
-
-
-class CellState:
-    """What lasts from one call to the next."""
-
-    def __init__(self, setup: dict[str, Any], forks: Forks, events: int) -> None:
-        self.from_service, self.to_service = Channel(0), Channel(1)
-        self.limits: dict[str, int] = setup["limits"]
-        self.probes: list[dict[str, Any]] = setup["probes"]
-        self.forks = forks
-        self.events = events
-        self.allowance = memory.above(forks.zygote, self.limits["memory_mb"])
-        groups = setup["syscalls"]["repeatable"]
-        self.repeatable = {name for group in groups for name in group["names"]}
-        self.held: set[int] = set()  # snapshots, and copies that wait for a call
-        self.broken = False
-        self.to_drop: list[int] = []  # snapshots that the service gave up during a call
-
-    def own_pids(self) -> set[int]:
-        """The processes that belong to the cell and not to a call."""
-        return self.forks.cell_pids() | self.held
 
 
 class CallMonitor:

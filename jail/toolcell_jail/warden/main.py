@@ -8,7 +8,7 @@ from typing import Any, cast
 from toolcell_jail import layout, protocol
 from toolcell_jail.protocol import Channel
 from toolcell_jail.warden import kernel
-from toolcell_jail.warden.call import CellState
+from toolcell_jail.warden.cell_state import CellState
 from toolcell_jail.warden.errors import Broken
 from toolcell_jail.warden.forks import Forks
 from toolcell_jail.warden.snapshots.store import Store

@@ -269,3 +269,14 @@ def test_a_quarantine_drops_the_snapshot(server, agent, admin):
     before = len(holders())
     ok(admin.post(f"/admin/versions/{version['id']}/quarantine"))
     eventually(lambda: len(holders()) <= before - 2)
+
+
+def test_a_run_that_is_repeated_is_rewound_and_still_sees_its_folder(agent):
+    def run(code):
+        return ok(agent.post("/run", json={"code": code}))["result"]
+
+    code = "import os\nos.getpid(), os.getcwd()"
+    eventually(lambda: run(code) == run(code) == run(code))
+    for number in range(6):
+        run(f"open('n', 'w').write('{number}')")
+        assert run("open('n').read()") == str(number)

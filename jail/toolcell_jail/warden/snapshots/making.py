@@ -6,7 +6,8 @@ import time
 from toolcell_jail import layout, protocol
 from toolcell_jail.protocol import Head
 from toolcell_jail.warden import kernel, marks, memory, scratch
-from toolcell_jail.warden.call import CallMonitor, CellState
+from toolcell_jail.warden.call import CallMonitor
+from toolcell_jail.warden.cell_state import CellState
 from toolcell_jail.warden.errors import CallAborted, printable
 from toolcell_jail.warden.forks import Fork
 from toolcell_jail.warden.memory import Allowance

@@ -11,7 +11,8 @@ import time
 from typing import Any
 
 from toolcell_jail.warden import kernel, marks
-from toolcell_jail.warden.call import CallMonitor, CellState
+from toolcell_jail.warden.call import CallMonitor
+from toolcell_jail.warden.cell_state import CellState
 from toolcell_jail.warden.errors import CallAborted
 from toolcell_jail.warden.rules import dispatch
 from toolcell_jail.warden.snapshots import registers

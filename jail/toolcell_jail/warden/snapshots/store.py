@@ -4,7 +4,8 @@ import select
 from typing import Any, NamedTuple
 
 from toolcell_jail.warden import memory, seccomp
-from toolcell_jail.warden.call import CallMonitor, CellState
+from toolcell_jail.warden.call import CallMonitor
+from toolcell_jail.warden.cell_state import CellState
 from toolcell_jail.warden.errors import Broken
 from toolcell_jail.warden.forks import Fork
 from toolcell_jail.warden.snapshots import stopped

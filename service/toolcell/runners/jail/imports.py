@@ -17,6 +17,7 @@ MAX_IMPORTS: Final = 200
 COMMON: Final = ("pandas", "numpy", "pydantic")
 FOR_COMPILES: Final = ("pydantic", "toolcell_jail.guest.compiling")
 FOR_CONNECTIONS: Final = ("toolcell_jail.guest.http.preloaded",)
+FOR_REPEATS: Final = ("toolcell_jail.guest.repeatable",)
 STANDARD_HTTP: Final = frozenset({"http", "urllib"})
 
 _STATEMENT: Final = re.compile(
@@ -40,7 +41,8 @@ def stages(job: Job) -> tuple[Imports, ...]:
         found = _known[key] = _stages(job)
     # A tool with a connection may never use it, unless it has something to speak HTTP with.
     may_connect = job.connections and (found[1] or STANDARD_HTTP & set(job.program.imports))
-    return (*found, found[-1] + FOR_CONNECTIONS) if may_connect else found
+    more = (FOR_CONNECTIONS if may_connect else ()) + (FOR_REPEATS if job.repeat else ())
+    return (*found, found[-1] + more) if more else found
 
 
 def by_package(names: Imports) -> list[Imports]:

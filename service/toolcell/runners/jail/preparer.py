@@ -49,7 +49,7 @@ class Preparer:
     async def run(self, cell: Cell, job: Job, plainly: bool = False) -> Outcome:
         """With `plainly`, the job gets a fork of the zygote."""
         version = version_key(job.caller, job.program.key)
-        is_call = job.do == "call" and job.folder is None  # a run has no loading to keep
+        is_call = job.do == "call"
         snapshot = cell.shelf.by_key.get(version) if is_call and not plainly else None
         is_hot = snapshot is not None
         if snapshot is None and (plainly or not self._enabled):
@@ -125,8 +125,9 @@ class Preparer:
         self, cell: Cell, job: Job, parent: Snapshot, version: Hashable
     ) -> Snapshot | Outcome:
         """An outcome is that of a tool whose loading was a violation."""
-        # These are put in place for one call, before the tool loads.
-        if not (job.connections or job.program.calls_tools):
+        is_run = job.folder is not None  # which has no loading to keep
+        # These two are put in place for one call, before the tool loads.
+        if not (job.connections or job.program.calls_tools or is_run):
             child, hooks = parent.child(version), _LoadingHooks(job.hooks)
             # A new job, so that nothing of the call can reach the snapshot.
             trial = Job("call", job.program, hooks, job.timeout_ms)
@@ -140,7 +141,8 @@ class Preparer:
         if self._rewinds and cell.reusable:  # then each call loads the tool, and is rewound
             child = parent.child(version)
             trial = Job("call", NOTHING, _LoadingHooks(job.hooks), IMPORT_MS)
-            await self._make(cell, child, trial, {"snapshot": "room"}, (version, "room"))
+            head = {"snapshot": "room", "for_run": is_run}
+            await self._make(cell, child, trial, head, (version, "room"))
             if self.snapshots.holds(child):
                 return child
         if not cell.reusable:

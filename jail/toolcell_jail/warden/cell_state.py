@@ -1,0 +1,26 @@
+"""What the warden keeps from one call to the next."""
+
+from typing import Any
+
+from toolcell_jail.protocol import Channel
+from toolcell_jail.warden import memory
+from toolcell_jail.warden.forks import Forks
+
+
+class CellState:
+    def __init__(self, setup: dict[str, Any], forks: Forks, events: int) -> None:
+        self.from_service, self.to_service = Channel(0), Channel(1)
+        self.limits: dict[str, int] = setup["limits"]
+        self.probes: list[dict[str, Any]] = setup["probes"]
+        self.forks = forks
+        self.events = events
+        self.allowance = memory.above(forks.zygote, self.limits["memory_mb"])
+        groups = setup["syscalls"]["repeatable"]
+        self.repeatable = {name for group in groups for name in group["names"]}
+        self.held: set[int] = set()  # snapshots, and copies that wait for a call
+        self.broken = False
+        self.to_drop: list[int] = []  # snapshots that the service gave up during a call
+
+    def own_pids(self) -> set[int]:
+        """The processes that belong to the cell and not to a call."""
+        return self.forks.cell_pids() | self.held
