@@ -75,6 +75,11 @@ class Pool(Generic[KindT, MemberT]):
     def stats(self) -> Stats:
         return Stats(len(self._idle) + len(self._lent), self._queue.busy, self._queue.waiting)
 
+    @property
+    def is_catching_up(self) -> bool:
+        """Whether it is starting more members than there are cores."""
+        return len(self._starting) > CORES
+
     async def acquire(
         self, kind: KindT, caller: str, loans: Loans = (), program: str = ""
     ) -> MemberT:

@@ -64,8 +64,10 @@ class JailRunner:
         for attempt in range(MAX_DEAD_CELLS):
             cell = await self._pool.acquire(key, job.caller, job.loans, job.program.key)
             try:
-                # In case it is a snapshot of the job's own that keeps breaking them.
-                return await self.preparer.run(cell, job, plainly=attempt >= PLAINLY_AFTER)
+                # A snapshot of the job's own may be what keeps breaking them. And in a burst, a new
+                # cell's first snapshot would only hold up the jobs that have no cell yet.
+                in_burst = self._pool.is_catching_up and not cell.shelf.by_key
+                return await self.preparer.run(cell, job, attempt >= PLAINLY_AFTER or in_burst)
             except NeverStarted:
                 continue
             finally:

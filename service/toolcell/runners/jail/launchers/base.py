@@ -14,8 +14,9 @@ HOSTNAME: Final = "toolcell"
 # Not `-I`, which would ignore PYTHONHASHSEED too.
 WARDEN_ARGUMENTS: Final = (
     *("-s", "-P", "-S", "-B", "-X", "utf8", "-c"),
-    f"import sys; sys.path.append({layout.PACKAGE_PARENT!r}); "
-    "from toolcell_jail.warden.main import main; main()",
+    # Imports make no garbage, and collections would take a tenth of a cell's start.
+    f"import gc, sys; gc.disable(); sys.path.append({layout.PACKAGE_PARENT!r}); "
+    "from toolcell_jail.warden.main import main; gc.freeze(); gc.enable(); main()",
 )
 
 VARIABLES: Final = {
