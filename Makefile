@@ -6,7 +6,7 @@ INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python \
 # are left out, and so is any file that does not compile.
 COMPILE := $(BIN)/python -m compileall -qq -j0 -x 'site-packages/.*/tests/'
 
-.PHONY: run test lint bench soak pins
+.PHONY: run test lint bench soak pods pins
 
 run: .venv/.has-data ## Install what the service needs, then start it
 	@.ci/system-packages run
@@ -30,6 +30,10 @@ bench: .venv/.has-dev .venv/.has-bench ## Time calls beside their peers
 soak: .venv/.has-dev
 	@.ci/system-packages run
 	PYTHONPATH=tests $(BIN)/python benchmarks/soak.py $(ARGS)
+
+pods: .venv/.has-dev ## As root: run the Helm chart's pods on a cluster in namespaces of its own
+	@.ci/system-packages pods
+	PATH="$(CURDIR)/.venv/programs/bin:$$PATH" PYTHONPATH=tests $(BIN)/python tests/deploy/pods.py
 
 pins: $(BIN)/uv ## Move the pinned versions to the newest that pyproject.toml allows
 	$(BIN)/uv pip compile --quiet --upgrade --universal --python-version 3.11 --all-extras \
