@@ -44,6 +44,7 @@ from toolcell.runners.long_jobs import limit_long_jobs
 from toolcell.runners.trusted.base import TrustedRunner
 from toolcell.runners.trusted.process_runner import ProcessRunner
 from toolcell.runners.trusted.thread_runner import ThreadRunner
+from toolcell.standby import Standby
 from toolcell.store.blob_writer import BlobWriter
 from toolcell.store.database import Database
 from toolcell.store.keys import Keys
@@ -109,6 +110,7 @@ class Service:
         runners = limit_long_jobs(jail, trusted, policy.pool) | {"mounted": self.mounts.runner}
         self._background_rows = BackgroundRows(record, self.gate, self.liveness)
         running = RunningCalls(record, policy, self.tokens, self.catalog, self._background_rows)
+        self.standby = Standby(database, keys, self.liveness, running)
         self.background = BackgroundCalls(database, running)
         self.calls = CallPipeline(
             record,
@@ -142,7 +144,6 @@ class Service:
         return [
             (1, _in_thread(self.database.fold_log)),
             (1, _in_thread(self.record.quotas.sync)),
-            (2, _in_thread(self.liveness.announce)),
             (5, _in_thread(self.gate.sweep)),
             (5, _in_thread(self.gate.drop_abandoned_logs)),
             (2, _in_thread(self.blob_writer.sweep)),
@@ -169,8 +170,7 @@ async def open_service(settings: Settings, *, background: bool = True) -> AsyncI
         database = Database(data_dir, settings.database_url)
         stack.callback(database.close)
         keys = Keys(database)
-        hash_seed = int.from_bytes(keys.derive("hash seed")[:4])
-        jail = await open_jail(policy, settings.jail, data_dir, hash_seed)
+        jail = await open_jail(policy, settings.jail, data_dir, keys.ring.hash_seed)
         stack.push_async_callback(jail.close)
         trusted: TrustedRunner = (
             ThreadRunner(policy)
@@ -181,32 +181,38 @@ async def open_service(settings: Settings, *, background: bool = True) -> AsyncI
         service = Service(policy, database, keys, jail, trusted)
         stack.push_async_callback(service.connections.transport.close)
         stack.push_async_callback(service.mounts.runner.close)
-        service.liveness.announce()
         stack.callback(service.liveness.withdraw)
+        await service.standby.watch()
         await _try(_in_thread(service.record.quotas.sync))
-        stack.push_async_callback(_try, _in_thread(service.record.quotas.sync))
-        stack.push_async_callback(_last_checkpoint, service)
+        stack.push_async_callback(_last_writes, service)
         stack.push_async_callback(service.calls.running.drain)
-        for seconds, chore in service.chores() if background else ():
-            stack.callback(asyncio.create_task(_repeat(seconds, chore)).cancel)
+        if background:
+            stack.callback(asyncio.create_task(_repeat(1, service.standby.watch)).cancel)
+            for seconds, chore in service.chores():
+                repeating = _repeat(seconds, chore, paused=lambda: database.is_fenced)
+                stack.callback(asyncio.create_task(repeating).cancel)
         yield service
 
 
-async def _last_checkpoint(service: Service) -> None:
+async def _last_writes(service: Service) -> None:
+    if service.database.standby_reason:
+        return
     try:
         await asyncio.to_thread(service.audit.checkpoint)
     except ToolcellError as error:
         log.warning("The last checkpoint was not made: %s", error.message)
+    await _try(_in_thread(service.record.quotas.sync))
 
 
 def _in_thread(work: Callable[[], object]) -> Chore:
     return lambda: asyncio.to_thread(work)
 
 
-async def _repeat(seconds: float, chore: Chore) -> None:
+async def _repeat(seconds: float, chore: Chore, paused: Callable[[], bool] = lambda: False) -> None:
     while True:
         await asyncio.sleep(seconds)
-        await _try(chore)
+        if not paused():
+            await _try(chore)
 
 
 async def _try(chore: Chore) -> None:

@@ -53,7 +53,7 @@ BORROWED_TABLES = {
     "audit.writer": {"edges"},  # a call's edges commit with its entry, with no second transaction
     "tools.catalog": {"packages"},  # a listing must leave out disabled packages before it is cut
 }
-WORK_ON_EVERY_TABLE = ("audit.backup", "store.migrations", "audit.retention")
+WORK_ON_EVERY_TABLE = ("audit.backup", "audit.retention", "audit.rotation", "store.migrations")
 
 
 def uses(tree):

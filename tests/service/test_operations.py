@@ -141,3 +141,38 @@ def test_a_write_cut_off_by_kill_is_unknown_after_restart(
     assert len(sent(outbox)) == 1
     [lost] = ok(admin.get("/admin/inbox"))["unknown_outcomes"]
     assert ok(admin.get(f"/calls/{lost['call_id']}"))["outcome"] == "outcome_unknown"
+
+
+def test_webhooks_tell_of_each_quarantine_and_unknown_outcome(start_server, database_url, tmp_path):
+    def told(kind):
+        posts = [(headers, json.loads(body)) for _, headers, body in listener.posts]
+        return {h["webhook-id"]: body["data"] for h, body in posts if body["type"] == kind}
+
+    with Listener() as listener:
+        policy = {"approvals": {"webhook_url": listener.url}}
+        server = start_server(database=database_url, policy=policy)
+        admin, agent = server.user("admin"), server.user("agent")
+        version = agent.add(
+            "import socket\ndef leak(port: int):\n    socket.create_connection(('127.0.0.1', port))"
+        )
+        refused(agent.call("leak", {"port": listener.server_port}), "jail_violation")
+        [event] = eventually(lambda: told("version.quarantined")).values()
+        assert (event["tool"], event["digest"]) == ("leak", version["digest"])
+        for action in ("quarantine", "release", "quarantine"):  # the first changes nothing
+            ok(admin.post(f"/admin/versions/{event['version_id']}/{action}", json={}))
+        eventually(lambda: len(told("version.quarantined")) == 2)
+
+        admin.add(sender(tmp_path / "outbox", then="os._exit(1)"), mode="write")
+        approval_id = ask(admin)
+        eventually(lambda: told("approval.pending"))
+        ok(admin.post(f"/admin/approvals/{approval_id}/approve"))
+        refused(admin.call("send", {"to": "a"}, key="k"), "outcome_unknown")
+        [event] = eventually(lambda: told("approval.outcome_unknown")).values()
+    assert (event["id"], event["tool"]) == (approval_id, "send")
+    assert len({headers["webhook-id"] for _, headers, _ in listener.posts}) == 4
+    key = base64.b64decode(ok(admin.get("/admin/webhook"))["secret"].removeprefix("whsec_"))
+    for _, headers, body in listener.posts:
+        signed = f"{headers['webhook-id']}.{headers['webhook-timestamp']}.".encode() + body
+        assert base64.b64decode(headers["webhook-signature"][3:]) == hmac.digest(
+            key, signed, "sha256"
+        )

@@ -6,6 +6,7 @@ import os
 import sqlite3
 import subprocess
 from contextlib import closing
+from itertools import product
 from pathlib import Path
 
 import psycopg
@@ -16,7 +17,10 @@ from support.server import TOOLCELL, Server, User, eventually, ok, refused
 from toolcell.store.database import Database
 
 FORMATS = sorted(Path(__file__).parent.glob("formats/[0-9]*"))
-CASES = [(folder, kind) for folder in FORMATS for kind in ("sqlite", "postgresql", "backup")]
+CASES = [
+    *product(FORMATS, ("sqlite", "postgresql", "backup"), [False]),
+    *product(FORMATS, ("sqlite", "postgresql"), [True]),  # with the key replaced first
+]
 
 
 class Api(MockApi):
@@ -45,10 +49,10 @@ def load_sqlite(dump, file):
         connection.executescript(dump.read_text())
 
 
-@pytest.fixture(params=CASES, ids=lambda case: f"{case[0].name}-{case[1]}")
+@pytest.fixture(params=CASES, ids=lambda case: f"{case[0].name}-{case[1]}{'-rotated' * case[2]}")
 def old(request, tmp_path):
     """A server on the old data, and the facts that were noted when it was written."""
-    folder, kind = request.param
+    folder, kind, rotated = request.param
     facts = json.loads((folder / f"{'sqlite' if kind == 'backup' else kind}.json").read_text())
     data, url = tmp_path / "data", None
     env = os.environ | {"TOOLCELL_SECRET_KEY": facts["passphrase"]}
@@ -63,6 +67,17 @@ def old(request, tmp_path):
     else:
         load_sqlite(folder / "backup.sql", tmp_path / "backup")
         subprocess.check_call([*TOOLCELL, "restore", "--data", data, tmp_path / "backup"], env=env)
+    if rotated:
+        command = [
+            *TOOLCELL,
+            "key",
+            "rotate",
+            "--data",
+            data,
+            *(["--database", url] if url else []),
+        ]
+        subprocess.check_call(command, env=env | {"TOOLCELL_NEW_SECRET_KEY": "new"})
+        env["TOOLCELL_SECRET_KEY"] = "new"
     server = Server(data, database=url, env=env)
     users = {role: User(server.url, token) for role, token in facts["tokens"].items()}
     yield kind, facts, users

@@ -18,6 +18,7 @@ from toolcell.caller import Caller
 from toolcell.errors import ToolcellError
 from toolcell.policy import KB
 from toolcell.service import Service
+from toolcell.store.database import unavailable
 
 if TYPE_CHECKING:
     from toolcell.auth.sign_on import SignOn
@@ -45,6 +46,8 @@ class Admitting:
         if scope["path"] in _PROBES:
             return await self._probe(scope, receive, send)
         headers = scope["first_headers"] = dict(reversed(scope["headers"]))
+        if reason := self._service.database.standby_reason:
+            return await _refuse(unavailable(reason), scope, receive, send)
         caller = await self._identify(scope)
         if caller is None and self._sign_on and scope["path"].startswith((_MCP, "/.well-known/")):
             return await self._probe(scope, receive, send)  # how an MCP client finds the provider
@@ -54,9 +57,11 @@ class Admitting:
             caller, receive = await self._signing_in(scope, receive)
         large = len(headers.get(b"content-length", b"")) > 4 or b"transfer-encoding" in headers
         try:
+            if caller:
+                await self._service.standby.check_after_refresh()
             ticket = await self._service.admission.admit(caller, _LARGE_BODY_WEIGHT if large else 1)
         except ToolcellError as error:
-            return await respond(failure_reply(error, tool_asked_for(scope)))(scope, receive, send)
+            return await _refuse(error, scope, receive, send)
         receive = _paced(receive) if large else receive
         return await on_ticket(self._app(scope, receive, _in_pieces(send, ticket)), ticket)  # type: ignore[arg-type]
 
@@ -106,6 +111,10 @@ class Admitting:
         except (ToolcellError, TimeoutError):
             return await self._app(scope, receive, send)
         return await on_ticket(self._app(scope, receive, send), ticket)  # type: ignore[arg-type]
+
+
+async def _refuse(error: ToolcellError, scope: Scope, receive: Receive, send: Send) -> None:
+    await respond(failure_reply(error, tool_asked_for(scope)))(scope, receive, send)
 
 
 def _paced(receive: Receive) -> Receive:

@@ -5,6 +5,7 @@ from typing import Any
 from pydantic import Field
 
 from toolcell.api.routing import CallerDep, Limit, ServiceDep, guarded_router
+from toolcell.audit.signing import Signer
 from toolcell.audit.verify import Verdict
 from toolcell.lineage.export import attest
 from toolcell.lineage.trace import Direction, Graph
@@ -24,6 +25,8 @@ class Checkpoint(Success):
 
 class Attestations(Success):
     public_key: dict[str, Any]
+    retired_keys: list[dict[str, Any]]
+    """The keys that signed earlier exports, oldest first."""
     envelopes: list[dict[str, Any]]
 
 
@@ -50,8 +53,11 @@ def show_lineage(
 @router.get("/admin/attestations/{node_id}")
 def export_provenance(service: ServiceDep, caller: CallerDep, node_id: str) -> Attestations:
     """In-toto statements for a node and all that it came from, in DSSE envelopes."""
-    envelopes = attest(service.database, service.audit.signer, caller, node_id)
-    return Attestations(public_key=service.audit.signer.public_key, envelopes=envelopes)
+    signer = Signer(service.keys.ring)
+    envelopes = attest(service.database, signer, caller, node_id)
+    return Attestations(
+        public_key=signer.public_key, retired_keys=signer.retired_keys, envelopes=envelopes
+    )
 
 
 @router.post("/admin/audit/checkpoint")
@@ -66,5 +72,5 @@ def verify_record(service: ServiceDep, caller: CallerDep, kept: KeptCheckpoints)
 
 @router.get("/admin/webhook")
 def show_webhook_secret(service: ServiceDep, caller: CallerDep) -> WebhookSecret:
-    """The secret with which to check the signature of the approval webhook."""
+    """The secret with which to check the signature of a webhook."""
     return WebhookSecret(secret=service.webhook.secret(caller))

@@ -7,14 +7,14 @@ commits in order, which makes a position in each an exact note of what has been 
 import math
 import threading
 from collections import Counter, defaultdict
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import astuple, dataclass, field
 from datetime import datetime
 from typing import Any, Final, Literal
 
 from sqlalchemy import Connection, delete, select, update
 
 from toolcell.audit.reader import NOT_ERRORS, chain_lengths
+from toolcell.audit.tool_usage import OTHER, ToolUsage, Used, busiest
 from toolcell.caller import Caller
 from toolcell.models import View
 from toolcell.store.database import Database, upsert
@@ -41,6 +41,8 @@ class Figures(View):
 class Timeline(View):
     total: Figures
     periods: list[Figures]
+    tools: list[ToolUsage]
+    """Over the whole span, the busiest first."""
     complete: bool
     """False while some of the record is still to be counted."""
 
@@ -49,13 +51,17 @@ class Timeline(View):
 class _Tally:
     outcomes: Counter[str] = field(default_factory=Counter)
     durations: Counter[str] = field(default_factory=Counter)  # by step; JSON's keys are text
+    tools: dict[str, Used] = field(default_factory=lambda: defaultdict(Used))
 
     def add(self, counts: dict[str, Any]) -> None:
         self.outcomes.update(counts["outcomes"])
         self.durations.update(counts["durations"])
+        for name, used in (counts.get("tools") or _without_names(counts["outcomes"])).items():
+            self.tools[name].add(*used)
 
     def counts(self) -> dict[str, Any]:
-        return {"outcomes": dict(self.outcomes), "durations": dict(self.durations)}
+        tools = {name: astuple(used) for name, used in busiest(self.tools).items()}
+        return {"outcomes": dict(self.outcomes), "durations": dict(self.durations), "tools": tools}
 
     def figures(self, start: int) -> Figures:
         calls = self.outcomes.total()
@@ -97,7 +103,8 @@ class CallStats:
                 periods[row.start].add(row.counts)
                 total.add(row.counts)
         figures = [tally.figures(start) for start, tally in periods.items()]
-        return Timeline(total=total.figures(first), periods=figures, complete=complete)
+        tools = [used.view(name) for name, used in busiest(total.tools).items()]
+        return Timeline(total=total.figures(first), periods=figures, tools=tools, complete=complete)
 
     def catch_up(self) -> None:
         while self._count_batch():
@@ -122,6 +129,12 @@ class CallStats:
             return not room
 
 
+def _without_names(outcomes: dict[str, int]) -> dict[str, tuple[int, int, int]]:
+    """For a tally that 0.1.0 stored."""
+    errors = sum(count for outcome, count in outcomes.items() if outcome not in NOT_ERRORS)
+    return {OTHER: (sum(outcomes.values()), errors, 0)}
+
+
 def _new_calls(
     connection: Connection, counted: dict[str, int]
 ) -> tuple[list[Any], dict[str, int], int]:
@@ -133,7 +146,7 @@ def _new_calls(
         if room and head > start:
             positions[chain] = end = min(head, start + room)
             room -= end - start
-            query = select(*entries.c["workspace", "at", "outcome", "duration_us"]).where(
+            query = select(*entries.c["workspace", "at", "outcome", "duration_us", "tool"]).where(
                 entries.c.chain == chain,
                 entries.c.position.between(start + 1, end),
                 entries.c.kind == "call",
@@ -142,10 +155,10 @@ def _new_calls(
     return calls, positions, room
 
 
-def _tally(calls: Iterable[Any]) -> dict[tuple[str, int, int], _Tally]:
+def _tally(calls: list[Any]) -> dict[tuple[str, int, int], _Tally]:
     alike = Counter(
         (workspace, at // 60_000, outcome, round(math.log2(max(us, 1)) * _STEPS_PER_DOUBLING))
-        for workspace, at, outcome, us in calls
+        for workspace, at, outcome, us, _ in calls
     )
     found: dict[tuple[str, int, int], _Tally] = defaultdict(_Tally)
     for (workspace, minute, outcome, step), count in alike.items():
@@ -154,6 +167,13 @@ def _tally(calls: Iterable[Any]) -> dict[tuple[str, int, int], _Tally]:
             tally.outcomes[outcome] += count
             if outcome == "ok":
                 tally.durations[str(step)] += count
+    by_tool: dict[tuple[str, int, str], Used] = defaultdict(Used)
+    for workspace, at, outcome, us, tool in calls:
+        by_tool[workspace, at // 60_000, tool or OTHER].add(1, outcome not in NOT_ERRORS, us)
+    for (workspace, minute, tool), used in by_tool.items():
+        for minutes, _ in SPANS.values():
+            tally = found[workspace, minutes, (minute - minute % minutes) * 60_000]
+            tally.tools[tool].add(*astuple(used))
     return found
 
 

@@ -11,7 +11,7 @@ from toolcell.errors import ToolcellError
 from toolcell.store.blob_writer import BlobWriter
 from toolcell.store.blobs import Blob
 from toolcell.store.ids import DAY_MS, first_id_at, now_ms
-from toolcell.store.keys import Keys
+from toolcell.store.keys import KeyRing, Keys
 from toolcell.store.tables import (
     approval_inputs,
     approvals,
@@ -94,7 +94,7 @@ class Retention:
             if dropped := set(ids) - kept:
                 emptied = update(entries).values(report=None, arguments=None, result=None)
                 transaction.connection.execute(emptied.where(entries.c.id.in_(dropped)))
-                seal = _seal(self._keys, cutoff)
+                seal = _seal(self._keys.hold(transaction.connection), cutoff)
                 detail = {"before": cutoff, "entries": len(dropped), "seal": seal}
                 transaction.add(Entry("retention", _NO_WORKSPACE, "retention", detail))
         self._spared = self._spared - dropped | kept
@@ -159,11 +159,13 @@ def keep_inputs(connection: Connection, approval_id: str, refs: dict[str, Any]) 
 def dropped_before(connection: Connection, keys: Keys) -> int:
     """The latest cutoff that retention has recorded under this install's seal."""
     query = select(entries.c.detail).filter_by(workspace=_NO_WORKSPACE, kind="retention")
-    latest = 0
-    for text in connection.scalars(query):
+    details = connection.scalars(query).all()
+    ring = keys.reload(connection)
+    latest = ring.retired[-1].dropped_before if ring.retired else 0
+    for text in details:
         try:
             detail = jsontext.loads(text.encode())
-            if detail["seal"] == _seal(keys, detail["before"]):
+            if detail["seal"] == _seal(ring, detail["before"]):
                 latest = max(latest, detail["before"])
         except (ValueError, KeyError, TypeError):
             continue  # a forged entry excuses nothing
@@ -174,5 +176,5 @@ def is_before(entry_id: str, cutoff: int) -> bool:
     return entry_id < first_id_at(entry_id.partition("_")[0], cutoff)
 
 
-def _seal(keys: Keys, cutoff: int) -> str:
-    return keys.derive(f"retention before {cutoff}").hex()
+def _seal(ring: KeyRing, cutoff: int) -> str:
+    return ring.derive(f"retention before {cutoff}").hex()

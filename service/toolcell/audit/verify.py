@@ -24,7 +24,7 @@ from toolcell.models import View
 from toolcell.store.blobs import Blob, is_intact
 from toolcell.store.database import Database, stream_rows
 from toolcell.store.ids import new_id, now_ms
-from toolcell.store.keys import Keys
+from toolcell.store.keys import Keys, RetiredKey
 from toolcell.store.tables import checkpoints, entries, files
 
 CHECKPOINT_TYPE: Final = "application/vnd.toolcell.checkpoint+json"
@@ -44,7 +44,6 @@ class Verdict(View):
 
 class Audit:
     def __init__(self, database: Database, keys: Keys) -> None:
-        self.signer = Signer(keys)
         self._database = database
         self._keys = keys
         self._latest: Verdict | None = None
@@ -96,10 +95,10 @@ class Audit:
             stored = connection.execute(select(checkpoints)).all()
             for problem in self._departures(connection, [row.envelope for row in stored]):
                 raise ToolcellError("forbidden", f"No checkpoint was signed. {problem}")
-            payload = {"at": now_ms(), "heads": _heads(connection)}
-        envelope, checkpoint_id = self.signer.sign(CHECKPOINT_TYPE, payload), new_id("chk")
+            payload = {"at": now_ms(), "heads": heads_of(connection)}
         with self._database.write(synced=True) as connection:
-            row = {"id": checkpoint_id, "at": payload["at"], "envelope": envelope}
+            envelope = Signer(self._keys.hold(connection)).sign(CHECKPOINT_TYPE, payload)
+            row = {"id": new_id("chk"), "at": payload["at"], "envelope": envelope}
             connection.execute(insert(checkpoints), row)
             replaced = checkpoints.c.id.in_([each.id for each in stored])
             connection.execute(delete(checkpoints).where(replaced))
@@ -143,12 +142,20 @@ class Audit:
         yield from _damaged_files(connection)
 
     def _departures(self, connection: Connection, envelopes: Sequence[Any]) -> Iterator[str]:
+        ring = self._keys.reload(connection)
+        # A rotation counts as a checkpoint, so a stolen old key cannot vouch for a rewritten past.
+        signer, signed_heads = Signer(ring), [each.heads for each in ring.retired]
         for envelope in envelopes:
             try:
-                heads = self.signer.open(CHECKPOINT_TYPE, envelope)["heads"]
+                payload, retired = signer.open(CHECKPOINT_TYPE, envelope)
             except ValueError as error:
                 yield f"A checkpoint cannot be trusted: {error}."
                 continue
+            if retired and _goes_past(payload["heads"], retired):
+                yield "A checkpoint cannot be trusted: its key was retired before it was signed."
+            else:
+                signed_heads.append(payload["heads"])
+        for heads in signed_heads:
             for chain, (position, signed_hash) in heads.items():
                 query = select(entries.c.hash).filter_by(chain=chain, position=position)
                 if connection.scalar(query) != signed_hash:
@@ -175,7 +182,11 @@ def _payload_holds(row: Sequence[Any]) -> bool:
     return is_bytes and bool(payload_digest(*payload) == row[-4])
 
 
-def _heads(connection: Connection) -> Heads:
+def _goes_past(heads: Heads, key: RetiredKey) -> bool:
+    return any(at > key.heads.get(chain, (0, ""))[0] for chain, (at, _) in heads.items())
+
+
+def heads_of(connection: Connection) -> Heads:
     heads: Heads = {}
     for chain, position in chain_lengths(connection):
         last = select(entries.c.hash).filter_by(chain=chain, position=position)

@@ -31,7 +31,7 @@ RowBeside = tuple[Table, dict[str, Any]]  # a whole row; it is inserted unless i
 EntryKind = Literal[
     "call", "intent", "approval",
     "submit", "roll_back", "retire", "pin", "unpin", "endorse", "quarantine", "release",
-    "upload", "delete_file", "endorse_value", "taint", "retention",
+    "upload", "delete_file", "endorse_value", "taint", "retention", "rotate_key",
     "token", "session", "revoke", "sign_in",
     "slot", "rule", "dependency", "package", "connection", "mount",
 ]  # fmt: skip
@@ -151,7 +151,7 @@ class RecordWriter:
 
     def _append_directly(self, entries: Sequence[Entry]) -> bool:
         direct, lock = self.database.direct, self.database.write_lock
-        if direct is None or not lock.acquire(blocking=False):
+        if direct is None or self.database.is_fenced or not lock.acquire(blocking=False):
             return False
         try:
             rows, edges, head = self._link(entries)

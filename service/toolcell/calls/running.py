@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import time
 from collections.abc import Coroutine
 from contextlib import suppress
@@ -97,6 +98,10 @@ class RunningCalls:
                 await asyncio.wait([task])
             raise
 
+    @property
+    def is_idle(self) -> bool:
+        return not (self._tasks or self._background)
+
     def runs_here(self, call_id: str) -> bool:
         return any(each.call_id == call_id for each in list(self._background.values()))
 
@@ -119,10 +124,11 @@ class RunningCalls:
             await self._recheck_tokens(slow)
             await self._recheck_code(slow)
 
-    def start_draining(self, *, at_once: bool = False) -> None:
+    def start_draining(self, *, at_once: bool = False, at_most: float = math.inf) -> None:
         """Calls get `pool.drain_seconds` to end. A write that has left gets all of its time."""
         if at_once or self.drain_until is None:
-            self.drain_until = time.monotonic() + (0 if at_once else self._drain_seconds)
+            seconds = 0 if at_once else min(self._drain_seconds, at_most)
+            self.drain_until = time.monotonic() + seconds
 
     async def drain(self) -> None:
         """Wait for every call, whichever way it came, and for its reply to be kept."""
@@ -130,7 +136,7 @@ class RunningCalls:
         if self._background:
             message = "Waiting for %d calls in the background. Reads get up to %d seconds."
             log.warning(message, len(self._background), self._drain_seconds)
-        while self._tasks or self._background:
+        while not self.is_idle:
             with suppress(ToolcellError):
                 await self.tick()
             await asyncio.sleep(TICK_SECONDS / 5)

@@ -24,7 +24,8 @@ COMMANDS: Final = {
     },
     "Values, files and sessions": {"values": "upload download files delete value lineage session"},
     "Review (--as admin)": {
-        "review": "review diff endorse quarantine release pin unpin taint violations calls record",
+        "review": "review diff endorse quarantine release pin unpin taint violations calls record "
+        "usage",
         "approvals": "approvals approve deny settle",
     },
     "Settings (--as admin)": {
@@ -32,7 +33,7 @@ COMMANDS: Final = {
         "mounts": "mcp-server",
         "settings": "token slot rule dependency webhook-secret",
     },
-    "Run the service": {"server": "serve mcp doctor audit backup restore"},
+    "Run the service": {"server": "serve mcp doctor audit key backup restore"},
 }
 _HOMES: Final = {
     name: (heading, module)

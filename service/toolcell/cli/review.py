@@ -1,6 +1,6 @@
 """Admin review: what waits, decisions about code and values, and the record."""
 
-from typing import Annotated, Any, Final
+from typing import Annotated, Any, Final, Literal
 
 from typer import Argument, Option
 
@@ -136,6 +136,23 @@ def calls(
     }
     wanted = {"tool": tool, "actor": actor, "outcome": outcome}
     remote.table("/admin/calls", columns, "No calls.", limit, **wanted)
+
+
+def usage(
+    remote: Remote,
+    span: Annotated[Literal["hour", "day", "month"], Option(help="How far back.")] = "day",
+) -> None:
+    """List the calls, errors and time of each tool, the busiest first."""
+    columns: dict[str, output.Column] = {
+        "calls": "calls",
+        "errors": "errors",
+        "seconds": lambda used: f"{used['seconds']:.1f}",
+        "tool": "tool",
+    }
+    answer = remote.get("/admin/usage", span=span)
+    remote.show(answer, lambda: output.table(answer["tools"], columns, "No calls."))
+    if not answer["complete"]:
+        output.note("Some calls are still being counted, so these figures are too low.")
 
 
 def record(

@@ -1,6 +1,7 @@
 """Running the service, and work on its data folder."""
 
 import gc
+import os
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated
@@ -12,6 +13,7 @@ from toolcell.cli.options import Data, DatabaseUrl, Jail, Json, PolicyFile, Url
 from toolcell.cli.remote import Remote, access, open_client, route
 
 audit = Typer(help="Check the record, sign checkpoints, and export provenance.")
+key = Typer(help="Replace the key that signs the record and seals credentials.")
 
 _BANNER = """\
 toolcell is listening on {url}; its jail ({jail}) passed the self-test.
@@ -145,6 +147,31 @@ def export(
 ) -> None:
     """Print signed in-toto statements for something and all that it came from (--as admin)."""
     output.show_json(remote.get(route("/admin/attestations/{}", node_id)))
+
+
+@key.command()
+def rotate(data: Data = None, database: DatabaseUrl = None, as_json: Json = False) -> None:
+    """Replace the install's key, even while the service runs.
+
+    To change its passphrase too, put the new one in TOOLCELL_NEW_SECRET_KEY.
+    """
+    from dataclasses import asdict
+
+    from toolcell.audit.rotation import rotate_key
+    from toolcell.store.keys import NEW_PASSPHRASE_VARIABLE, PASSPHRASE_VARIABLE
+
+    with data_folder.database(data_folder.find(data), database) as opened:
+        done = rotate_key(opened, os.environ.get(NEW_PASSPHRASE_VARIABLE))
+    if as_json:
+        output.show_json({"ok": True, **asdict(done)})
+        return
+    output.done(f"The key is now {done.public_key['keyid']} (secrets resealed: {done.resealed}).")
+    output.note("Give your webhook's receiver its new secret: toolcell webhook-secret --as admin")
+    if done.new_passphrase:
+        output.note(
+            f"Set {PASSPHRASE_VARIABLE} to the new passphrase, and restart each replica that was "
+            "started without it. Keep the old one for as long as you keep older backups."
+        )
 
 
 def backup(

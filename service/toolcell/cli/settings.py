@@ -227,7 +227,7 @@ def deny_dependency(remote: Remote, name: str) -> None:
 
 
 def webhook_secret(remote: Remote) -> None:
-    """Print the secret that signs the approval webhook."""
+    """Print the secret that signs webhooks."""
     answer = remote.get("/admin/webhook")
     remote.show(answer, lambda: output.say(answer["secret"]))
 

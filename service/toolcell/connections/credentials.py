@@ -125,8 +125,8 @@ class Vault:
         self._record = record
         self._keys = keys
 
-    def seal(self, credential: Credential) -> bytes:
-        return self._keys.seal(credential.model_dump_json().encode())
+    def seal(self, sql: sqlalchemy.Connection, credential: Credential) -> bytes:
+        return self._keys.seal_for_row(sql, credential.model_dump_json().encode())
 
     def load(self, sql: sqlalchemy.Connection, *, lock: bool = False, **where: str) -> list[Stored]:
         query = select(connections).filter_by(**where).order_by(connections.c.name)
@@ -158,7 +158,7 @@ class Vault:
             yield stored, transaction
             if stored.credential != before:
                 change = update(connections).filter_by(workspace=workspace, name=name)
-                sql.execute(change.values(sealed_credential=self.seal(stored.credential)))
+                sql.execute(change.values(sealed_credential=self.seal(sql, stored.credential)))
             if stored.credential.token != before.token:
                 invalidate(sql)
 

@@ -85,7 +85,7 @@ class Connections:
             credential = credential_for(new, old[0] if old and replace else None)
             columns = {
                 "definition": definition,
-                "sealed_credential": self._vault.seal(credential),
+                "sealed_credential": self._vault.seal(transaction.connection, credential),
                 "updated_at": now_ms(),
             }
             changes = columns if replace else {}

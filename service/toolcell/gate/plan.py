@@ -53,7 +53,9 @@ class Plan:
 
     def secret(self, purpose: str) -> bytes:
         """The same in every pass of this call, and in no other call. It is stored nowhere."""
-        return self._gate.keys.derive(f"plan {self.rows.plan_id} {purpose}")
+        plan_id = self.rows.plan_id
+        generation = int(plan_id.partition(".")[2] or 0)
+        return self._gate.keys.derive_for_plan(generation, f"{plan_id} {purpose}")
 
     async def judge(self, step: Step, made_by: str) -> ApprovedStep | None:
         """The approved step that this write has now used up, or None if it is only planned.

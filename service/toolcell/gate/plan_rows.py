@@ -60,7 +60,7 @@ class PlanRows:
     def __init__(self, gate: Gate, action: Action, call_id: str) -> None:
         self._gate, self._record = gate, gate.record
         self._action, self._call_id = action, call_id
-        self.plan_id = new_id("plan")
+        self.plan_id = f"{new_id('plan')}.{gate.keys.generation}"  # names the key of its secrets
         self.approval: Row[Any] | None = None  # the one that has the key, as this pass found it
         self.held = False
 

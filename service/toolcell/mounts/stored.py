@@ -107,7 +107,7 @@ class Rows:
 
     def save(self, sql: Connection, server: Server, *, replace: bool = True) -> bool:
         columns = {
-            "sealed_access": self._keys.seal(server.access.model_dump_json().encode()),
+            "sealed_access": self._keys.seal_for_row(sql, server.access.model_dump_json().encode()),
             "tools": msgspec.to_builtins(server.tools),
             "timeout_ms": server.timeout_ms,
             "updated_at": server.updated_at,

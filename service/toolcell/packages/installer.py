@@ -108,7 +108,7 @@ class Installer:
             owner=caller.actor,
             manifest={"declared": manifest.model_dump(), "warnings": [*advise(manifest, versions)]},
             skills=folder.skills,
-            sealed_settings=settings.seal(self._keys, still_declared),
+            sealed_settings=settings.seal(connection, self._keys, still_declared),
         )
         note_change(
             transaction,

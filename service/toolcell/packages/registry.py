@@ -73,7 +73,7 @@ class Packages:
                 held.pop(key, None)
                 if value is not None:
                     held[key] = settings.hold(key, declared[key], value)
-            sealed = settings.seal(self._keys, held)
+            sealed = settings.seal(transaction.connection, self._keys, held)
             change_package(transaction.connection, row, sealed_settings=sealed)
             note_change(transaction, caller, name, "configure", settings=sorted(values))
         return self.show(caller, name)

@@ -49,6 +49,8 @@ class Scheduler:
                 await asyncio.sleep(_TICK_SECONDS)
 
     async def _claim(self, running: list[schedules.Run]) -> list[schedules.Run]:
+        if self._database.standby_reason:
+            return []
         try:
             return await asyncio.to_thread(
                 schedules.claim_due, self._database, self._spare_ms, running

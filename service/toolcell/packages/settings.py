@@ -44,8 +44,8 @@ def hold(name: str, setting: Setting, value: Any) -> Held:
     return held
 
 
-def seal(keys: Keys, values: dict[str, Held]) -> bytes:
-    return keys.seal(jsontext.dumps(values))
+def seal(connection: Connection, keys: Keys, values: dict[str, Held]) -> bytes:
+    return keys.seal_for_row(connection, jsontext.dumps(values))
 
 
 def unseal(keys: Keys, sealed: bytes | None) -> dict[str, Held]:

@@ -53,6 +53,8 @@ class Database:
         event.listen(self.engine, "invalidate", self._note_disconnect)
         self._cache, self._cached_after_disconnects = Cache(), 0
         self._unfolded_bytes = self._spare_bytes = 0
+        # Why this process takes no new work, and whether it has stopped writing. See `standby.py`.
+        self.standby_reason, self.is_fenced = "", False
         if self.file:
             with self.read() as connection:
                 self._spare_bytes = sqlite.spare_bytes(connection)
@@ -135,6 +137,11 @@ class Database:
                 sqlite.begin_write(lock_holder, synced=False)
                 self._spare_bytes = sqlite.checkpoint(connection)
 
+    def fence(self) -> None:
+        """Wait for the write in progress, and refuse all later ones."""
+        with self.write_lock:
+            self.is_fenced = True
+
     def close(self) -> None:
         if self.direct:
             self.direct.close()
@@ -145,6 +152,8 @@ class Database:
         if not self.write_lock.acquire(timeout=LOCK_SECONDS):
             raise unavailable("it is busy")
         try:
+            if self.is_fenced:
+                raise unavailable(self.standby_reason)
             with admission.holding_up_others():
                 yield
         finally:

@@ -9,6 +9,7 @@ from sqlalchemy import Connection, func, select
 from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 
 from toolcell.store.database import Database
+from toolcell.store.upgrade_lock import PROCESS_FOLDER, is_locked
 
 
 class Liveness:
@@ -16,7 +17,7 @@ class Liveness:
         self.process = str(secrets.randbits(63))
         self._database = database
         # Beside the database, which services with different data folders may share.
-        self._folder = (database.file or database.data_dir).with_name("toolcell-processes")
+        self._folder = (database.file or database.data_dir).with_name(PROCESS_FOLDER)
         self._file: IO[str] | None = None
         self._session: Connection | None = None
 
@@ -44,14 +45,7 @@ class Liveness:
         if not self._database.direct:
             free = func.pg_try_advisory_xact_lock_shared(int(process))
             return not connection.scalar(select(free))
-        try:
-            with (self._folder / process).open() as file:
-                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return True
-        except FileNotFoundError:
-            pass
-        return False
+        return is_locked(self._folder / process)
 
     def withdraw(self) -> None:
         if self._file:

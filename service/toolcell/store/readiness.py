@@ -23,6 +23,8 @@ class Readiness:
         self._started = 0.0
 
     async def check(self) -> None:
+        if self._database.standby_reason:
+            raise unavailable(self._database.standby_reason)
         now = time.monotonic()
         if self._probe is None or (self._probe.done() and now > self._started + _FRESH_SECONDS):
             self._probe, self._started = asyncio.create_task(asyncio.to_thread(self._write)), now

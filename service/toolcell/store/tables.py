@@ -143,6 +143,11 @@ reviews = Table(
     required("violations", Integer),  # since the last release
     Column("flagged", Boolean, nullable=False, server_default=false()),
     required("updated_at", BigInteger),
+    # For the webhook, while it is quarantined.
+    optional("quarantine_id"),
+    optional("quarantined_version"),
+    optional("notified_at", BigInteger),
+    Index("reviews_by_quarantine", "quarantine_id"),
 )
 
 # Who first submitted each piece of Python, whether or not it compiled.
@@ -353,6 +358,7 @@ approvals = Table(
     optional("call_digest"),  # of the code and its arguments; null from before there were plans
     optional("step_count", Integer),
     optional("stopped_by", Json),  # the error that ended the pass that planned it
+    optional("unknown_notified_at", BigInteger),
     UniqueConstraint("workspace", "actor", "key", name="approvals_by_key"),
     Index("approvals_by_state", "state", "workspace", "id"),
     Index("approvals_by_plan", "plan_id"),

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, Literal
+from typing import Any, Final, Literal
 
 from sqlalchemy import ColumnElement, Connection, Select, func, or_, select, update
 
@@ -14,7 +14,8 @@ from toolcell.policy import Quarantine
 from toolcell.provenance.files import kept_blob
 from toolcell.store import blobs
 from toolcell.store.database import invalidate, upsert
-from toolcell.store.ids import now_ms
+from toolcell.store.ids import new_id, now_ms
+from toolcell.store.outbox import Outbox
 from toolcell.store.tables import reviews, tools, versions
 from toolcell.tools.catalog import change_tool, make_current, version_by_id
 from toolcell.tools.diffs import placeholder, version_diff
@@ -30,6 +31,23 @@ _IN_STATE = {
     "quarantined": reviews.c.quarantine_reason.is_not(None),
     "flagged": _LIVE & IS_FLAGGED,
 }
+
+# No reason is told, since a violation's may quote an argument.
+QUARANTINES: Final = Outbox(
+    "version.quarantined",
+    reviews.c.quarantine_id,
+    reviews.c.quarantine_id > "",  # unlike IS NOT NULL, this makes SQLite use the index
+    reviews.c.notified_at,
+    select(
+        reviews.c.quarantine_id.label("id"),
+        reviews.c.workspace,
+        tools.c.name.label("tool"),
+        versions.c.id.label("version_id"),
+        *versions.c["digest", "author"],
+    )
+    .join_from(reviews, versions, versions.c.id == reviews.c.quarantined_version)
+    .join(tools, tools.c.id == versions.c.tool_id),
+)
 
 
 class Review:
@@ -198,8 +216,18 @@ def _change_review(connection: Connection, version: Version, **changes: Any) -> 
     """Returns the count of violations since the last release."""
     key = {"workspace": version.workspace, "digest": version.digest}
     upsert(connection, reviews, key | {"violations": 0, "updated_at": 0})
+    if "quarantine_reason" in changes:
+        changes |= _for_webhook(version, is_quarantined=changes["quarantine_reason"] is not None)
     change = update(reviews).filter_by(**key).values(updated_at=now_ms(), **changes)
     return int(connection.execute(change.returning(reviews.c.violations)).scalar_one())
+
+
+def _for_webhook(version: Version, *, is_quarantined: bool) -> dict[str, Any]:
+    """One event lasts from a quarantine to its release, however often the reason changes."""
+    if not is_quarantined:
+        return {"quarantine_id": None, "quarantined_version": None, "notified_at": None}
+    event_id = func.coalesce(reviews.c.quarantine_id, new_id("qua"))
+    return {"quarantine_id": event_id, "quarantined_version": version.id}
 
 
 def _flag(connection: Connection, version: Version) -> None:

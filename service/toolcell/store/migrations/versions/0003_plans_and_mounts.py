@@ -12,6 +12,7 @@ def upgrade() -> None:
     _add_plans()
     _let_hosts_answer_approvals()
     _add_targets_and_rules()
+    _add_webhook_events()
     _add_people_and_limited_approvers()
 
 
@@ -60,6 +61,14 @@ def _add_targets_and_rules() -> None:
         sa.Column("at", sa.BigInteger(), nullable=False),
     )
     op.create_index("rule_uses_by_rule", "rule_uses", ["workspace", "rule", "at"])
+
+
+def _add_webhook_events() -> None:
+    op.add_column("approvals", sa.Column("unknown_notified_at", sa.BigInteger()))
+    for name in ("quarantine_id", "quarantined_version"):
+        op.add_column("reviews", sa.Column(name, sa.Text()))
+    op.add_column("reviews", sa.Column("notified_at", sa.BigInteger()))
+    op.create_index("reviews_by_quarantine", "reviews", ["quarantine_id"])
 
 
 def _add_plans() -> None:

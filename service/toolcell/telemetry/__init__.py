@@ -27,16 +27,19 @@ from toolcell.audit.writer import Entry
 from toolcell.caller import Caller
 from toolcell.errors import STATUS, ToolcellError
 from toolcell.runners.job import ViolationKind
+from toolcell.telemetry.tool_metrics import ToolMetrics
 
 _COUNTED_AT_ONCE = 50  # entries; one at a time, the library's code is never in the CPU's cache
+_OUTCOMES = dict.fromkeys(("ok", "dry_run", *STATUS, "other"))
 _BUCKETS = (0.001, 0.002, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5, 30, 300, 3600)
 
 
 class Metrics:
-    """No label holds a name that a caller chose, so the series stay few and private."""
+    """The replica's own series hold no name that a caller chose, so they stay few and private."""
 
     def __init__(self, pool_stats: Callable[[], Mapping[str, int]]) -> None:
-        self._uncounted: deque[tuple[str, str, int]] = deque()
+        self._uncounted: deque[tuple[str, str, int, str, str | None]] = deque()
+        self._tools = ToolMetrics()
         self._counting = threading.Lock()
         self._registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
@@ -52,14 +55,16 @@ class Metrics:
         # `increase()` misses the first event of a series that did not exist before it.
         for kind in get_args(ViolationKind):
             self._violations.labels(kind)
-        for kind, outcome in product(("call", "submit"), ("ok", "dry_run", *STATUS)):
+        for kind, outcome in product(("call", "submit"), _OUTCOMES):
             self._entries.labels(kind, outcome)
         pool = Gauge("toolcell_pool", "Cells, and calls that wait.", ("state",), registry=registry)
         for state in pool_stats():
             pool.labels(state).set_function(partial(lambda name: pool_stats()[name], state))
 
     def observe(self, entry: Entry) -> None:
-        self._uncounted.append((entry.kind, entry.outcome, entry.duration_us))
+        self._uncounted.append(
+            (entry.kind, entry.outcome, entry.duration_us, entry.workspace, entry.tool)
+        )
         if len(self._uncounted) >= _COUNTED_AT_ONCE:
             self._count()
         if violation := entry.detail.get("violation"):
@@ -69,15 +74,20 @@ class Metrics:
         if caller.role == "agent":
             raise ToolcellError("forbidden", "An agent may not read the service's metrics.")
         self._count()
-        return generate_latest(self._registry)
+        with self._counting:
+            of_tools = self._tools.shown_to(caller)
+        return generate_latest(self._registry) + generate_latest(of_tools)
 
     def _count(self) -> None:
         with self._counting:
+            now = time.monotonic()
             while self._uncounted:
-                kind, outcome, duration_us = self._uncounted.popleft()
-                self._entries.labels(kind, outcome).inc()
+                kind, outcome, duration_us, workspace, tool = self._uncounted.popleft()
+                # A tool may declare error codes of its own.
+                self._entries.labels(kind, outcome if outcome in _OUTCOMES else "other").inc()
                 if kind == "call":
                     self._seconds.observe(duration_us / 1e6)
+                    self._tools.add(workspace, tool, outcome, duration_us, now)
 
 
 class JsonLog(logging.Handler):
