@@ -1,6 +1,5 @@
 """Becomes a stdio server, once it has shut itself out of the data folder."""
 
-import ctypes
 import json
 import os
 import signal
@@ -9,16 +8,11 @@ from pathlib import Path
 
 from toolcell.runners.trusted.keep_out import keep_out_of
 
-_PR_CAPBSET_DROP, _CAP_SYS_ADMIN, _CAP_PERFMON = 24, 21, 38
-
 
 def main() -> None:
     job = json.loads(os.environ["TOOLCELL_LAUNCH"])
     if sys.platform == "linux":
         keep_out_of([Path(each) for each in job["hidden"]], Path(job["home"]), "")
-        # With either, root could read the service's environment in /proc, Landlock or not.
-        for capability in (_CAP_SYS_ADMIN, _CAP_PERFMON):
-            ctypes.CDLL(None).prctl(_PR_CAPBSET_DROP, *map(ctypes.c_ulong, (capability, 0, 0, 0)))
     # Where Landlock alone hides the folder, the usual temporary folder may take no new files.
     env = {key: os.environ[key] for key in ["TMPDIR"] if key in os.environ} | job["env"]
     for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):

@@ -1,4 +1,5 @@
 import os
+import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -96,6 +97,12 @@ def test_a_worker_has_the_host_but_not_the_data_folder_or_credentials(start_serv
     assert ok(human.call("read", {"path": str(tmp_path / "canary")}))["result"] == "alive"
     for route in ("", f"/proc/{server.process.pid}/root"):
         refused(human.call("read", {"path": f"{route}{server.data}/canary"}), "execution_failed")
+
+    human.add("import subprocess\ndef cat(path: str) -> int: return subprocess.call(['cat', path])")
+    with subprocess.Popen(["/bin/cat"], stdin=subprocess.PIPE, env={"CANARY": "1"}) as neighbour:
+        environment = {"path": f"/proc/{neighbour.pid}/environ"}
+        refused(human.call("read", environment), "execution_failed")
+        assert ok(human.call("cat", environment))["result"] == 1
 
 
 def test_no_worker_or_child_outlives_a_killed_service(start_server):

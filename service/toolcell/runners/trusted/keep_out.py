@@ -1,4 +1,4 @@
-"""Keeping an unjailed process out of the data folder.
+"""Keeping an unjailed process out of the data folder, and of the service's environment.
 
 This guards against mistakes, such as opening a path that an agent chose. It is no jail: the
 process has the rest of the host.
@@ -12,6 +12,7 @@ from toolcell_jail import landlock
 
 _CLONE_NEWNS, _CLONE_NEWUSER = 0x20000, 0x10000000
 _MS_RDONLY, _MS_REMOUNT, _MS_BIND, _MS_REC, _MS_SLAVE = 1, 1 << 5, 1 << 12, 1 << 14, 1 << 19
+_CAP_SYS_ADMIN, _CAP_PERFMON, _CAPABILITY_VERSION_3, _PR_CAPBSET_DROP = 21, 38, 0x20080522, 24
 
 
 def keep_out_of(hidden: list[Path], home: Path, environment: str) -> str:
@@ -21,6 +22,7 @@ def keep_out_of(hidden: list[Path], home: Path, environment: str) -> str:
     if own_mounts and environment:
         environment = _mount_read_only(libc, environment, home / "environment")
     covered = own_mounts and all(_mount_over(libc, path) for path in hidden)
+    _drop_capabilities(libc)
     if not landlock.abi():
         return environment
     if covered:
@@ -38,6 +40,21 @@ def keep_out_of(hidden: list[Path], home: Path, environment: str) -> str:
     landlock.restrict({**rights, "/": landlock.READ_DIR, str(home): landlock.EVERYTHING})
     os.environ["TMPDIR"] = str(home)
     return environment
+
+
+def _drop_capabilities(libc: ctypes.CDLL) -> None:
+    """With either, root could read the service's environment in /proc, Landlock or not."""
+    header = (ctypes.c_uint32 * 2)(_CAPABILITY_VERSION_3, 0)
+    held = (ctypes.c_uint32 * 3 * 2)()  # effective, permitted and inheritable, 32 at a time
+    if libc.capget(header, held):
+        raise OSError("capabilities cannot be read")
+    for capability in (_CAP_SYS_ADMIN, _CAP_PERFMON):
+        # So that no program regains it. Only root may ask, and only root would regain it.
+        libc.prctl(_PR_CAPBSET_DROP, *map(ctypes.c_ulong, (capability, 0, 0, 0)))
+        word, bit = divmod(capability, 32)
+        held[word][:] = [each & ~(1 << bit) for each in held[word]]
+    if libc.capset(header, held):
+        raise OSError("capabilities cannot be dropped")
 
 
 def _entries(folder: Path) -> list[Path]:
