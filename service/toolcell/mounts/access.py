@@ -25,6 +25,17 @@ _SECRET_NAME: Final = re.compile(
 _PLAIN_NAME: Final = re.compile(
     r"(?i)^--no-|(project|sort|public).?key$|[_-](path|file|dir|url|name|type|mode|header)$"
 )
+_SETTING: Final = re.compile(
+    r"(?i)(path|home|dir|directory|file|folder|root|host|region|zone|name|user|email|type|mode|env"
+    r"|level|lang|locale|tz|version|model|project|bucket|database|schema|profile|namespace|domain"
+    r"|option|agent|(?<![a-z])(id|db|org|team|repo|lc_[a-z]+))s?$"
+)
+# A path, a URL, an address, a number or words. Whatever else a variable holds may be a password.
+_PLAIN_VALUE: Final = re.compile(
+    r"(?s)[/~.{\[].*|[\w+]+://.*|([\w.+-]+@)?([a-z0-9-]+\.)+[a-z]{2,12}(:\d+)?|[\d.:, -]{,15}"
+    r"|(localhost|[\d.]+):\d+|(?:(?:[^\W\d_][^\W\dA-Z_]{,15}|[A-Z]{1,16})(?:[ ,./_-]++|$))++"
+)
+_URL: Final = re.compile(r"https?://[^/?#\s]*([^\s]*)")
 _RANDOM: Final = re.compile(r"(?=[\w+=.-]*$).*?(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z0-9]{16}")
 _PASSWORD_IN_URL: Final = re.compile(r"://[^/:@\s]*:([^/\s]+)@")
 _ASSIGNMENT: Final = re.compile(r"""(?<![\w-])([\w-]+)["']?[=:] ?["']?(?:Bearer )?([^\s&;"']+)""")
@@ -45,12 +56,12 @@ class Access(BaseModel):
     def secrets(self) -> tuple[str, ...]:
         """All that must not come back. A plain setting, such as a folder's path, may."""
         named = [*self.headers.items(), *self.env.items()]
-        named += [("", word) for word in self.command or ()]
+        found = [value for name, value in named if _may_be_a_password(name, value)]
+        named += [("", word) for word in (*(self.command or ()), self.url or "")]
         named += [pair for pair in pairwise(self.command or ()) if _is_option(*pair)]
         if self.url:
-            url = httpx.URL(self.url)
-            named += [*url.params.multi_items(), *(("", step) for step in url.path.split("/"))]
-        found = [secret for pair in named for secret in _secrets_in(*pair)]
+            named += httpx.URL(self.url).params.multi_items()
+        found += [secret for pair in named for secret in _secrets_in(*pair)]
         long_enough = (each for each in found if len(each) >= _SHORTEST)
         return tuple(dict.fromkeys([*Credential(auth=self.auth).secrets, *long_enough]))
 
@@ -67,7 +78,14 @@ def _is_option(name: str, value: str) -> bool:
     return name.startswith("-") and "=" not in name and not value.startswith("--")
 
 
+def _may_be_a_password(name: str, value: str) -> bool:
+    is_setting = _SETTING.search(name) or _PLAIN_NAME.search(name)
+    return not (is_setting or _PLAIN_VALUE.fullmatch(value))
+
+
 def _secrets_in(name: str, value: str) -> Iterator[str]:
+    for path in _URL.findall(value):  # a webhook's key is part of its path
+        yield from (step for step in re.split("[/?&=]", unquote(path)) if _RANDOM.match(step[:200]))
     for password in _PASSWORD_IN_URL.findall(value):
         yield from (password, unquote(password))
     for key, text in [(name, value), *_ASSIGNMENT.findall(value)]:
