@@ -119,6 +119,20 @@ def test_a_broken_chunked_body_is_refused(body):
         admit(RequestHead("aws", "PUT", "/b/k", headers), body, DEFINITION)
 
 
+@pytest.mark.parametrize("key", ["a/%2e%2e/b", "a//b", "a%5Cb", "a%00"])
+def test_a_key_that_could_leave_its_folder_is_refused(key):
+    with pytest.raises(ToolcellError, match="a path may have no"):
+        admit(RequestHead("aws", "PUT", f"/b/{key}", {}), b"", DEFINITION, s3=True)
+
+
+@pytest.mark.parametrize("header", ["Range", "Content-Encoding", "X-Amz-Meta-A"])
+def test_only_s3_takes_the_headers_of_an_object(header):
+    head = RequestHead("aws", "PUT", "/b/k", {header: "a"})
+    assert admit(head, b"", DEFINITION, s3=True).headers[header.lower()] == "a"
+    with pytest.raises(ToolcellError, match=header.lower()):
+        admit(head, b"", DEFINITION)
+
+
 def test_a_checksum_goes_with_the_body_that_it_described():
     headers = [(b"x-amz-crc32", b"1")]
     assert headers[0] in Response(200, headers, b"plain").redacted(("secret",)).headers

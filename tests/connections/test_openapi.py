@@ -28,7 +28,7 @@ def test_a_document_becomes_reads_writes_and_targets():
         "DELETE /tickets/{ticket}": ["ticket"],
         "GET /tickets/{ticket}/close": ["ticket"],
         "POST /tickets/{ticket}/replies": ["ticket", "to", "cc?", "options.replyTo?"],
-        "POST /tickets/{ticket}/files": [],
+        "POST /tickets/{ticket}/files": ["ticket", "to?"],
         "POST /orders/{order_id}/refund": ["order_id"],
         "PUT /users/{user}": ["user"],
         "PUT /users/me": [],
@@ -39,8 +39,15 @@ def test_a_document_becomes_reads_writes_and_targets():
     assert (sample.status, sample.body) == (201, {"id": 7, "sent": True})
     assert writes["PUT /users/{user}"].allow == {"user": ["me"]}
     assert definition.summaries["GET /tickets"] == "List tickets (status?)"
-    for subject in ("GET /auth/token", "other.yaml#/Refund", "POST /tickets/{ticket}/files"):
+    for subject in ("GET /auth/token", "other.yaml#/Refund"):
         assert any(subject in note for note in proposal.notes)
+
+
+def test_a_raw_upload_is_said_to_have_no_targets():
+    upload = "{post: {requestBody: {content: {image/png: {}}}}}"
+    proposal = proposal_for(HEAD + "paths: {'/users/{user}/photo': " + upload + "}")
+    assert proposal.definition.writes[0].targets == []
+    assert any("POST /users/{user}/photo" in note for note in proposal.notes)
 
 
 def test_json_and_yaml_give_the_same_however_they_were_saved():

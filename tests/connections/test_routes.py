@@ -30,6 +30,7 @@ WRITES = {
     "PUT /bucket/{key+}": ["key"],
     "POST /tickets/{ticket}/close": [],
     "POST /tickets": [],
+    "POST /mail": ["to"],
 }
 DEFINITION = ConnectionSpec.model_validate(
     {
@@ -168,6 +169,41 @@ def test_the_target_of_an_upload_is_its_path():
     for path, body in (("/bucket/evil", b"\x89PNG"), ("/bucket/a", b' {"key": "evil"}')):
         with pytest.raises(ToolcellError, match="was not sent"):
             targets(path, body)
+
+
+def multipart_targets(*parts):
+    body = "".join(f"--edge\r\nContent-Disposition: form-data; {each}\r\n" for each in parts)
+    headers = {"Content-Type": "multipart/form-data; boundary=edge"}
+    head = RequestHead("api", "POST", "/mail", headers)
+    request = admit(head, f"{body}--edge--".encode("latin-1"), DEFINITION)
+    return check_targets(request, operator(), SLOTS)[0]
+
+
+TO = 'name="to"\r\n\r\na'
+
+
+def test_the_targets_of_a_multipart_form_are_found():
+    file = 'name="file"; filename="a b.png"\r\nContent-Type: image/png\r\n\r\n\x89PNG\r\n'
+    assert multipart_targets(file, TO) == {"to": ["a"]}
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        'name="TO[]"\r\n\r\nevil',
+        'name="to"; filename="a"\r\n\r\nevil',
+        "name=to\r\n\r\nevil",
+        'name="%74o"\r\n\r\nevil',
+        'name="x"; name="to"\r\n\r\nevil',
+        'name="x"; filename="; name=to;"\r\n\r\nevil',
+        'name="x"\r\nContent-Disposition: form-data; name="to"\r\n\r\nevil',
+        'name="to"\r\nContent-Transfer-Encoding: base64\r\n\r\na',
+        'name="x"\r\n\r\n\n--edge\nContent-Disposition: form-data; name="to"\n\nevil',
+    ],
+)
+def test_no_part_of_a_multipart_form_hides_a_target(other):
+    with pytest.raises(ToolcellError, match=r"was not sent|broken multipart"):
+        multipart_targets(TO, other)
 
 
 def test_a_request_is_compared_with_few_of_many_routes():

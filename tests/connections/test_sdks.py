@@ -100,6 +100,27 @@ def test_boto3_with_s3(api, moto, admin, write):
     assert all("Credential=AKIAEXAMPLE/" in each["HTTP_AUTHORIZATION"] for each in seen)
 
 
+def test_s3_keeps_any_key_and_any_bytes(api, moto, admin, write):
+    url, _ = moto
+    keys = ["why?#;.gz", "at=10%3A00/a.json"]
+    objects = {"route": "PUT /files/{key+}", "targets": ["key"], "allow": {"key": keys}}
+    connect_aws(api, admin, url, "s3", writes=[*routes("PUT /files"), objects])
+    source = f"""
+        import boto3, gzip
+        def use(url: str):
+            s3 = boto3.Session("x", "x").client("s3", endpoint_url=url)
+            packed, plain = (dict(Bucket="files", Key=key) for key in {keys})
+            s3.create_bucket(Bucket="files")
+            body = gzip.compress(b"hello", mtime=0)
+            s3.put_object(**packed, Body=body, ContentEncoding="gzip", Metadata=dict(by="me"))
+            s3.put_object(**plain, Body=b'{{"key": 1, "_method": 2}}', ContentType="text/json")
+            got, part = s3.get_object(**packed), s3.get_object(**plain, Range="bytes=2-4")
+            same = got["Body"].read() == body
+            return same, got["ContentEncoding"], got["Metadata"], part["Body"].read().decode()
+    """
+    assert write(source, url) == [True, "gzip", {"by": "me"}, "key"]
+
+
 @pytest.mark.parametrize(
     ("service", "thing", "name", "reads"),
     [

@@ -36,7 +36,10 @@ paths:
               example: {id: 7, sent: true}
   /tickets/{ticket}/files:
     post:
-      requestBody: {content: {multipart/form-data: {}}}
+      requestBody:
+        content:
+          multipart/form-data:
+            schema: {properties: {to: {type: string}, url: {type: string, format: binary}}}
   /orders/{order.id}/refund:
     post:
       requestBody: {$ref: "other.yaml#/Refund"}

@@ -8,6 +8,7 @@ from typing import Any
 from toolcell import jsontext
 from toolcell.calls.call import Call, Message
 from toolcell.calls.impatience import WriteRetries, read_while_wanted
+from toolcell.connections.aws import is_s3
 from toolcell.connections.definition import AwsSigV4, Offer
 from toolcell.connections.for_rules import route_for_rule
 from toolcell.connections.registry import Connections, Granted
@@ -58,7 +59,8 @@ class ConnectionRequests:
         grants = await self._connections.granted(self._call.version)  # one may have been revoked
         if (granted := grants.get(wanted.connection)) is None:
             raise ToolcellError("grant_required", "The tool asked for a connection it never named.")
-        rules = granted.stored.definition, granted.stored.credential.headers
+        credential = granted.stored.credential
+        rules = granted.stored.definition, credential.headers, is_s3(credential.auth)
         request = await cpu_limit.inline_or_thread(admit, wanted, body, *rules)
         if request.writes:
             await self._check_write(granted, request)
@@ -183,7 +185,7 @@ def _stand_in(granted: Granted, request: CheckedRequest) -> Message:
     sample = request.writes[0][0].sample
     is_aws = isinstance(granted.stored.credential.auth, AwsSigV4)
     if is_aws and sample is None and "x-amz-target" not in request.headers:
-        return stand_ins.for_aws(request.body)
+        return stand_ins.for_aws(request.headers, request.body)
     return stand_ins.for_request(**dict(sample or ()))
 
 

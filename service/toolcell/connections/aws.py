@@ -23,6 +23,19 @@ _FORMAT: Final = ("x-amzn-query-mode", "smithy-protocol")
 _CHUNK: Final = re.compile(rb"([0-9a-fA-F]{1,8})(?:;chunk-signature=\w{1,200})?\r\n")
 _MOST_CHUNKS: Final = 10_000
 _S3: Final = ("s3", "s3-outposts", "s3-object-lambda")
+# Which part of an object to read, and what is stored beside it.
+_OF_AN_OBJECT: Final = re.compile(
+    r"range|content-(encoding|disposition)|x-amz-(meta-[\w.-]+|mp-object-size|storage-class)"
+)
+
+
+def is_s3(auth: object) -> bool:
+    return isinstance(auth, AwsSigV4) and auth.service in _S3
+
+
+def object_headers(headers: Collection[str]) -> list[str]:
+    """Those that S3 needs. It never echoes a credential in an object, so a range cuts up none."""
+    return list(filter(_OF_AN_OBJECT.fullmatch, headers))
 
 
 def unsigned(
@@ -38,8 +51,10 @@ def unsigned(
         return headers, body, []
     if "x-amz-target" in headers and (query or "json" not in headers.get("content-type", "")):
         raise ValueError("beside X-Amz-Target, a query or a form could name another action")
-    if headers.get("content-encoding") == "aws-chunked":
+    *codings, last = map(str.strip, headers.get("content-encoding", "").split(","))
+    if last == "aws-chunked":
         del headers["content-encoding"]
+        headers |= {"content-encoding": ",".join(codings)} if codings else {}
         body, checksums = _unchunked(body)
         headers |= checksums
     dropped = {*_SIGNATURE, *_CHUNKING}.difference(listed)
@@ -91,7 +106,7 @@ def signed(
     query = "&".join(map("".join, pairs))
     url = url.copy_with(raw_path=(f"{path}?{query}" if query else path).encode())
 
-    names = sorted(sent.keys() - {"user-agent"})  # which proxies rewrite
+    names = sorted(sent.keys() - {"user-agent", "accept-encoding"})  # which proxies rewrite
     request = [
         method,
         path if auth.service in _S3 else quote(path),  # all but S3 encode it twice

@@ -62,7 +62,7 @@ def headers_to_send(
         dropped = name in credential or _REPLACED.fullmatch(name) or _TELEMETRY.fullmatch(name)
         if dropped and name not in listed:
             continue
-        if is_reserved(name):
+        if is_reserved(name) and name not in listed:  # an admin can list none, but S3 needs two
             raise ValueError(f"a tool may not set the header {name[:100]}")
         if name not in listed and not _ORDINARY.fullmatch(name):
             raise ValueError(

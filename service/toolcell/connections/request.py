@@ -15,6 +15,7 @@ from toolcell.connections.definition import ConnectionSpec
 from toolcell.connections.headers import headers_to_send
 from toolcell.connections.matching import Routes, Writes
 from toolcell.connections.routes import segments_of
+from toolcell.connections.transport import AS_STORED
 from toolcell.errors import ToolcellError
 from toolcell.tools.targets import FluidTarget
 
@@ -39,6 +40,7 @@ class CheckedRequest:
     url: httpx.URL
     headers: dict[str, str]
     body: bytes
+    s3: bool = False  # whose bodies are objects, with no fields that could steer a request
     route: str = ""
     writes: Writes = field(default_factory=list)
     targets: dict[str, list[Any]] = field(default_factory=dict)
@@ -67,33 +69,37 @@ def admit(
     body: bytes,
     definition: ConnectionSpec,
     credential: Collection[str] = (),
+    s3: bool = False,
 ) -> CheckedRequest:
     """Raises `forbidden` unless the connection has a route for the request.
 
-    `credential` names the headers that the service will add.
+    `credential` names the headers that the service will add, and `s3` says that it signs for S3.
 
     A large request blocks, so async code calls this through `cpu_limit.inline_or_thread`.
     """
     try:
-        url, segments = _locate(head.path, definition.base_url)
+        url, segments = _locate(head.path, definition.base_url, s3)
         routes = Routes(definition, segments)
         given, body, harmless = aws.unsigned(head.headers, url.query, body, definition.headers)
         listed = [*definition.headers, *routes.headers, *harmless]
+        listed += aws.object_headers(given) if s3 else ()
         headers = headers_to_send(given, url, listed, credential)
-        request = CheckedRequest(head.connection, head.method, url, headers, body)
-        request.route, request.writes = routes.classify(head.method, url, headers, body)
+        headers |= AS_STORED if s3 else {}
+        request = CheckedRequest(head.connection, head.method, url, headers, body, s3)
+        with_fields = b"" if s3 and head.method == "PUT" else body
+        request.route, request.writes = routes.classify(head.method, url, headers, with_fields)
     except (ValueError, httpx.InvalidURL) as error:
         line = f"{head.method} {head.path.partition('?')[0][:200]}"
         message = f"The connection {head.connection!r} refuses {line!r}: {error}."
         raise ToolcellError("forbidden", message, {"connection": head.connection}) from error
-    request.body = _with_steady_boundary(headers, body)
+    request.body = body if s3 else _with_steady_boundary(headers, body)
     return request
 
 
-def _locate(path: str, base_url: str) -> tuple[httpx.URL, tuple[str, ...]]:
+def _locate(path: str, base_url: str, s3: bool) -> tuple[httpx.URL, tuple[str, ...]]:
     if not re.fullmatch(r'[!-"$-~]*', path):
         raise ValueError("spaces, # and characters beyond ASCII must be percent-encoded")
-    segments = segments_of(path.partition("?")[0])
+    segments = segments_of(path.partition("?")[0], s3=s3)
     return httpx.URL(base_url + path), segments
 
 

@@ -17,12 +17,14 @@ Segments = tuple[str, ...]
 
 # What a server or a proxy might take for structure once it has decoded a segment.
 _STRUCTURE: Final = re.compile(r"[/\\;?#\x00-\x1f\x7f]|%[0-9a-fA-FuU]{2}|^[. ]*$")
+# S3 decodes a key once, and a proxy that read it otherwise would break the signature.
+_STRUCTURE_IN_S3: Final = re.compile(r"[/\\\x00-\x1f\x7f]|^[. ]*$")
 _WILDCARD: Final = re.compile(r"(\*|\{[\w-]+/?\})")
 _REST: Final = re.compile(r"\*\*|\{([\w-]+)\+\}")
 _CONDITION: Final = re.compile(r" +([A-Za-z][\w-]*[=:]) ?([\w.:/@*|-]*)$")
 
 
-def segments_of(path: str) -> Segments:
+def segments_of(path: str, *, s3: bool = False) -> Segments:
     """The decoded segments of a path. Raises ValueError if it could be read in two ways.
 
     A segment may hold a slash, from `%2F`. Only a route that says so will match it.
@@ -34,7 +36,8 @@ def segments_of(path: str) -> Segments:
     parts = path[1:].removesuffix("/").split("/")
     segments = tuple(unquote(part, errors="strict") for part in parts)
     pieces = (piece for each in segments for piece in each.split("/"))
-    if any(_STRUCTURE.search(unicodedata.normalize("NFKC", piece)) for piece in pieces):
+    structure = _STRUCTURE_IN_S3 if s3 else _STRUCTURE
+    if any(structure.search(unicodedata.normalize("NFKC", piece)) for piece in pieces):
         raise ValueError(
             "a path may have no empty or dot segment, no double encoding, and no control "
             "character, backslash, semicolon or encoded ? or #"

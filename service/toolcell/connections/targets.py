@@ -22,6 +22,13 @@ from toolcell.tools.targets import FluidTarget, SlotValues, Target, key_of
 _UTF8: Final = r"(; ?charset=utf-8)?"
 _JSON: Final = re.compile(r"application/(([\w.-]+\+)?json|x-amz-json-1\.[01])" + _UTF8, re.I)
 _FORM: Final = re.compile(r"application/x-www-form-urlencoded" + _UTF8, re.I)
+_MULTIPART: Final = re.compile(r"multipart/form-data; ?boundary=([\w-]{1,70})", re.I | re.A)
+_PART_HEADERS: Final = rb"(?:\r\ncontent-(?:type|length): [\w./+-]+(?:; ?charset=utf-8)?){0,2}"
+_PART: Final = re.compile(
+    rb'%b\r\ncontent-disposition: form-data; name="([\w.\[\] -]{1,200})"'
+    rb'(?:; filename="(?![^"]*name\*?=)[^"\\\r\n]*")?%b\r\n\r\n' % (_PART_HEADERS, _PART_HEADERS),
+    re.I,
+)
 # No quotes, braces or semicolons, so that a form cannot also be read as JSON or split elsewhere.
 _PLAIN_FORM: Final = re.compile(rb"[\w.~%+*=&,:/@!$'()\[\]-]*")
 _OBJECT: Final = re.compile(rb"[\s\0\xbb\xbf\xef\xfe\xff]*\{")  # JSON, in any encoding
@@ -115,7 +122,7 @@ def _is_upload(request: CheckedRequest, beyond_path: set[Steps]) -> bool:
     """Whether it PUTs a file at the place that its path names, so that its body steers nothing."""
     kind = request.headers.get("content-type", "")
     has_fields = re.search("json|form|multipart|xml", kind, re.I) or _OBJECT.match(request.body)
-    return request.method == "PUT" and not beyond_path and not has_fields
+    return not beyond_path and (request.s3 or (request.method == "PUT" and not has_fields))
 
 
 def _body(request: CheckedRequest, wanted: list[Steps]) -> Iterable[_Field]:
@@ -124,6 +131,8 @@ def _body(request: CheckedRequest, wanted: list[Steps]) -> Iterable[_Field]:
         return ()
     if _FORM.fullmatch(kind):
         return _form(body)
+    if multipart := _MULTIPART.fullmatch(kind):
+        return _texts(_parts(body, multipart[1].encode(), wanted))
     if not _JSON.fullmatch(kind):
         raise ValueError("its body is neither JSON nor a form, in UTF-8")
     jsontext.loads(body)  # strict, and bounded in depth, but blind to repeated keys
@@ -132,6 +141,20 @@ def _body(request: CheckedRequest, wanted: list[Steps]) -> Iterable[_Field]:
     if len(fields) > _MOST_FIELDS:
         raise ValueError(f"its body has more than {_MOST_FIELDS} fields in and beside its targets")
     return fields
+
+
+def _parts(body: bytes, boundary: bytes, wanted: list[Steps]) -> Iterator[tuple[str, str]]:
+    """Only as libraries write a multipart form, since parsers differ over all else."""
+    first, *parts = (b"\r\n" + body).split(b"\r\n--" + boundary, _MOST_FIELDS)
+    is_closed = parts and parts.pop() in (b"--", b"--\r\n")
+    if first or not is_closed or body.count(boundary) != len(parts) + 1:
+        raise ValueError("its multipart body is broken, or has too many parts")
+    for part in parts:
+        if not (head := _PART.match(part)):
+            raise ValueError("a part of its body has an unusual name or header")
+        name = head[1].decode()
+        matters = any(overlap(each, target) for each in spellings_of(name) for target in wanted)
+        yield name, part[head.end() :].decode() if matters else ""
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

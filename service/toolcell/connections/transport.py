@@ -24,6 +24,9 @@ from toolcell.redaction import Redactor
 
 Resolver = Callable[[str], Awaitable[list[str]]]
 
+# With this header, the content encoding of a success belongs to a stored file, and is not undone.
+AS_STORED: Final = {"accept-encoding": "identity"}
+
 _COPIES: Final = 3  # of a response, on its way to a cell
 _CONNECT_SECONDS: Final = 4  # for each of a host's addresses
 _HOLDS_IPV4: Final = (ip_network("::ffff:0:0/96"), ip_network("64:ff9b::/96"))
@@ -33,7 +36,7 @@ _METADATA: Final = frozenset(map(ip_address, ("fd00:ec2::254", "100.100.100.200"
 # A cookie is a credential too. The rest describe a message that the tool does not get.
 _WITHHELD: Final = (
     *(b"set-cookie", b"set-cookie2", b"authorization", b"authentication-info"),
-    *(b"connection", b"keep-alive", b"content-encoding", b"transfer-encoding"),
+    *(b"connection", b"keep-alive", b"transfer-encoding"),
 )
 # SDKs test the body against these, so they go once it is decompressed or redacted.
 _CHECKSUMS: Final = (b"x-amz-crc32", b"x-amz-checksum-", b"content-md5", b"x-goog-hash")
@@ -53,18 +56,19 @@ class Response:
     status: int
     headers: list[tuple[bytes, bytes]]
     body: bytes
+    as_stored: bool = False
 
     def redacted(self, secrets: tuple[str, ...]) -> "Response":
         """Without any echo of a credential, which APIs give in errors and debug routes."""
         redact = Redactor(secrets, "[redacted]").data
         body = redact(self.body)
-        changed = body != self.body or any(
-            k.lower() == b"content-encoding" for k, _ in self.headers
-        )
+        is_encoded = any(name.lower() == b"content-encoding" for name, _ in self.headers)
+        changed = body != self.body or (is_encoded and not self.as_stored)
         headers = [
             (name, redact(value))
             for name, value in self.headers
             if name.lower() not in _WITHHELD
+            and (self.as_stored or name.lower() != b"content-encoding")
             and not any(secret.lower().encode() in name.lower() for secret in secrets)
             and not (changed and name.lower().startswith(_CHECKSUMS))
             and not (body and name.lower() == b"content-length")
@@ -97,7 +101,8 @@ class Transport:
         repeatable: bool,
     ) -> Response:
         """Raises NoResponse, or a ToolcellError for a refused address or a response too large."""
-        headers = {**headers, "host": url.netloc.decode(), "accept-encoding": "gzip"}
+        as_stored = AS_STORED.items() <= headers.items()
+        headers = {"accept-encoding": "gzip", **headers, "host": url.netloc.decode()}
         timeouts = {"connect": _CONNECT_SECONDS}
         extensions = {"sni_hostname": url.raw_host.decode(), "timeout": timeouts}
         pool, sent = self._pool(url, repeatable), False
@@ -111,9 +116,8 @@ class Transport:
                     )
                     sent = True
                     try:
-                        return await self._read(
-                            await pool.handle_async_request(request), repeatable
-                        )
+                        response = await pool.handle_async_request(request)
+                        return await self._read(response, repeatable, as_stored)
                     except (httpx.ConnectError, httpx.ConnectTimeout):
                         sent = False
         except (TimeoutError, httpx.TimeoutException):
@@ -156,7 +160,7 @@ class Transport:
     def _tls(self) -> ssl.SSLContext:
         return httpx.create_ssl_context()
 
-    async def _read(self, response: httpx.Response, repeatable: bool) -> Response:
+    async def _read(self, response: httpx.Response, repeatable: bool, as_stored: bool) -> Response:
         limit, body = self.limits.body_mb * MB, bytearray()
 
         async def make_room(size: int) -> None:
@@ -172,14 +176,15 @@ class Transport:
         finally:
             await response.aclose()
         coding = response.headers.get("content-encoding", "").lower()
-        if 0 < len(body) <= limit and coding not in ("", "identity"):
+        as_stored = as_stored and response.is_success
+        if 0 < len(body) <= limit and coding not in ("", "identity") and not as_stored:
             body[:] = await asyncio.to_thread(_decompress, bytes(body), coding, limit + 1)
             await make_room(len(body))
         if len(body) > limit:
             message = f"The response is larger than the limit of {self.limits.body_mb} MB."
             details = {"limit": "body_mb", "status": response.status_code}
             raise ToolcellError("resource_limit", message, details)
-        return Response(response.status_code, response.headers.raw, bytes(body))
+        return Response(response.status_code, response.headers.raw, bytes(body), as_stored)
 
 
 def refuse_address(text: str, *, allow_private: bool, exposes_secret: bool) -> str | None:

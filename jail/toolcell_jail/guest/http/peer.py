@@ -134,8 +134,9 @@ def _request(head: h11.Request, body: bytes) -> Request:
     for raw_name, raw_value in head.headers:
         name, value = raw_name.decode(), raw_value.decode("latin-1")
         headers[name] = f"{headers[name]}, {value}" if name in headers else value
-    # The service must read a body to check it. What a PUT stores would change, so that is refused.
-    if headers.get("content-encoding", "").lower() in ("gzip", "deflate") and head.method != b"PUT":
+    # The service must read a body to check it. What a PUT stores would change, so that stays.
+    is_packed = body and headers.get("content-encoding", "").lower() in ("gzip", "deflate")
+    if is_packed and head.method != b"PUT":
         del headers["content-encoding"]
         body = zlib.decompress(body, _GZIP_OR_DEFLATE)
     return Request(head.method.decode(), head.target.decode("latin-1"), headers, body)

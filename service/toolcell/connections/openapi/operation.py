@@ -18,6 +18,7 @@ _PLACE: Final = (
     "account|assignee|bucket|channel|customer|destination|email|group|host|member|owner|payee|phone"
     "|queue|recipient|repo|repository|reviewer|target|team|topic|user|username"
 )
+_NO_TARGETS: Final = ("boolean", "file")
 _TARGET: Final = re.compile(
     rf"(reply )?to|b?cc|iban|(.+ )?({_PLACE})s?( ids?| address(es)?| number| arn)?"
     r"|((.+ )?(callback|webhook|redirect|return|notify) )?ur[il]s?"
@@ -165,7 +166,7 @@ class Operation:
                 if not _NAME.fullmatch(name) or member.get("readOnly") is True:
                     continue
                 shapes = [each for each, _ in self._shapes(member)]
-                if any(each.get("type") == "boolean" for each in shapes):
+                if any(e.get("type") in _NO_TARGETS or e.get("format") == "binary" for e in shapes):
                     continue
                 needed = required and certain and name in sequence(shape.get("required"))
                 is_object = any("properties" in s or s.get("type") == "object" for s in shapes)
@@ -200,4 +201,4 @@ class Operation:
 
 
 def _is_checkable(kind: Any) -> bool:
-    return bool(re.search(r"json|x-www-form-urlencoded|^\*/\*", text(kind)))
+    return bool(re.search(r"json|x-www-form-urlencoded|form-data|^\*/\*", text(kind)))
