@@ -16,7 +16,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any
 
 from toolcell_jail import layout, protocol, start_method
-from toolcell_jail.guest import calling, failures, jobs, warmup
+from toolcell_jail.guest import calling, failures, generators, jobs, warmup
 from toolcell_jail.guest.channel import Channel, JobChannel
 from toolcell_jail.guest.ending import shutdown
 
@@ -29,8 +29,6 @@ _UNREPEATABLE = (
 _TIMERS = (signal.ITIMER_REAL, signal.ITIMER_VIRTUAL, signal.ITIMER_PROF)
 
 Watch = Callable[[], AbstractContextManager[None]]  # has the warden look at every syscall
-
-_generators: list[Any] = []  # of random numbers, that libraries have seeded from the system
 
 
 class Unrepeatable(Exception):
@@ -59,21 +57,21 @@ def prepare(head: dict[str, Any], body: bytes, channel: Channel, watched: Watch)
 
 def reseed() -> None:
     """Give a copy random numbers of its own. `random` and OpenSSL see to theirs."""
-    for generator in _generators:
+    for generator in generators.in_snapshot.values():
         generator.seed()
 
 
 def _import_libraries(modules: list[str]) -> bytes:
     """Each is "a.b" for `import a.b`, or "a:b" for `from a import b`. Returns `loaded_modules`."""
     before = set(sys.modules)
-    with _noting_generators():
+    with generators.noting():
         for each in modules:
             module, _, name = each.partition(":")
             with suppress(ModuleNotFoundError):  # the tool gets the error from its own import
                 __import__(module, fromlist=[name] if name else [])
         warmup.warm_libraries(sys.modules.keys() - before)
     if "numpy.random" in sys.modules.keys() - before:
-        _generators.append(sys.modules["numpy.random"])
+        generators.in_snapshot["numpy.random"] = sys.modules["numpy.random"]
     if "multiprocessing" in sys.modules:
         start_method.default_to_fork()
     if threading := sys.modules.get("threading"):
@@ -94,24 +92,6 @@ def loaded_modules(without: set[str]) -> dict[str, bool]:
     }
 
 
-@contextmanager
-def _noting_generators() -> Iterator[None]:
-    """Such as sympy's and Faker's, which a fork would leave as they are."""
-    random: Any = importlib.import_module("random")
-    seed, unseeded = random.Random.seed, {}
-
-    def note_and_seed(self: Any, a: Any = None, version: int = 2) -> None:
-        unseeded[id(self)] = self if a is None else None
-        seed(self, a, version)
-
-    random.Random.seed = note_and_seed
-    try:
-        yield
-    finally:
-        random.Random.seed = seed
-    _generators.extend(each for each in unseeded.values() if each is not None)
-
-
 def _load_tool(head: dict[str, Any], body: bytes, channel: JobChannel, watched: Watch) -> None:
     exit_functions = atexit._ncallbacks()
     code = jobs.code_of(head, body[: head["code_size"]], channel)
@@ -128,10 +108,10 @@ def _load_tool(head: dict[str, Any], body: bytes, channel: JobChannel, watched: 
 
 
 def _generator_states() -> list[Any]:
-    generators = (*_generators, *filter(None, [sys.modules.get("random")]))
+    seeded = (*generators.in_snapshot.values(), *filter(None, [sys.modules.get("random")]))
     return [
         each.getstate() if hasattr(each, "getstate") else repr(_numpy_state(each))
-        for each in generators
+        for each in seeded
     ]
 
 

@@ -12,13 +12,14 @@ from typing import Any
 
 from toolcell_jail import protocol
 from toolcell_jail.guest.channel import JobChannel
-from toolcell_jail.guest.repeatable import clock, entropy, places
+from toolcell_jail.guest.repeatable import clock, entropy, places, stamps
 
 
 def install(given: dict[str, Any], channel: JobChannel) -> None:
     places.follow_threads_and_tasks()
     entropy.install(bytes.fromhex(given["seed"]))
     readings = clock.install(given["clock"])
+    stamps.install(readings.real_time)
     post, collect, answer = channel.post, channel.collect, channel.answer
 
     def post_with_readings(head: protocol.Head, body: bytes = b"") -> int:

@@ -1,6 +1,7 @@
 """A clock that repeats the readings of earlier passes, and then runs on from the last of them.
 
-The first pass sees the real time. `time.monotonic` is left alone, since timeouts rest on it.
+The first pass sees the real time. `monotonic` and `perf_counter` repeat only for the tool's own
+code: libraries' timeouts rest on them, so those see a steady clock that starts at about the same time.
 """
 
 import time
@@ -14,7 +15,7 @@ from toolcell_jail.guest.repeatable import native, places
 
 _MOST_AT_ONE_PLACE = 2000  # a loop that only waits would use up all the rest
 _MOST_OF_LIBRARIES = protocol.MAX_CLOCK_READINGS * 3 // 4
-_COUNTER = "counter "  # before the places of `perf_counter`
+_COUNTER = "counter "  # before the places of `monotonic` and `perf_counter`, one clock on Linux
 
 
 class Readings:
@@ -25,16 +26,22 @@ class Readings:
         self._counts = {place: len(each) for place, each in earlier.items()}
         self._total = sum(self._counts.values())
         self._new: deque[tuple[str, int]] = deque()
-        self._real = {"": native.copy_of(time.time_ns), _COUNTER: time.monotonic_ns}
+        self._real = {"": native.copy_of(time.time_ns), _COUNTER: native.copy_of(time.monotonic_ns)}
         self._ahead = dict.fromkeys(self._real, 0)
-        if times := [each[0] for place, each in earlier.items() if not place.startswith(_COUNTER)]:
-            self._ahead[""] = min(times) - self._real[""]()
+        for clock, real in self._real.items():
+            places_of_it = (each for each in earlier if each.startswith(_COUNTER) == bool(clock))
+            if firsts := [earlier[place][0] for place in places_of_it]:
+                self._ahead[clock] = min(firsts) - real()
+        self._steady_ahead = self._ahead[_COUNTER]
         self.skips_sleep = False
+
+    def real_time(self) -> float:
+        return float(self._real[""]() / 1e9)
 
     def read(self, clock: str = "") -> int:
         real: int = self._real[clock]()
         if clock and not places.is_own_code():
-            return real
+            return real + self._steady_ahead
         place = clock + places.here()
         try:
             reading = self._unused[place].popleft()
@@ -87,8 +94,9 @@ def install(earlier: dict[str, list[int]]) -> Readings:
 
     native.redirect(time.time, seconds)
     native.redirect(time.time_ns, lambda: read())
-    native.redirect(time.perf_counter, lambda: read(_COUNTER) / 1e9)
-    native.redirect(time.perf_counter_ns, lambda: read(_COUNTER))
+    for counter in ("monotonic", "perf_counter"):
+        native.redirect(getattr(time, counter), lambda: read(_COUNTER) / 1e9)
+        native.redirect(getattr(time, f"{counter}_ns"), lambda: read(_COUNTER))
     native.redirect(time.sleep, sleep)
     for builtin in (time.gmtime, time.localtime, time.ctime):
         _default_to(builtin, 0, seconds)

@@ -5,7 +5,7 @@ import os
 from typing import Any
 
 from toolcell_jail.guest import patching
-from toolcell_jail.guest.repeatable import native, places
+from toolcell_jail.guest.repeatable import native, places, shared_generators
 
 _MULTICAST = 1 << 40  # marks a made-up node in a uuid1
 
@@ -14,7 +14,7 @@ def install(seed: bytes) -> None:
     def derive(name: str, size: int) -> bytes:
         from hashlib import shake_256
 
-        return shake_256(seed + name.encode()).digest(size)
+        return shake_256(seed + f"{places.process()} {name}".encode()).digest(size)
 
     def number(name: str, size: int) -> int:
         return int.from_bytes(derive(name, size))
@@ -25,14 +25,9 @@ def install(seed: bytes) -> None:
         return derive(places.next_turn("bytes"), size)
 
     def patch_random(random: Any) -> None:
-        seed_with = random.Random.seed
-
-        def seed(self: Any, a: Any = None, version: int = 2) -> None:
-            seed_with(self, urandom(32) if a is None else a, version)
-
-        random.Random.seed = seed
-        random.seed = random._inst.seed
-        random.seed(derive("random", 32))
+        shared_generators.install(
+            random, lambda name: derive(f"generator {name}", 32), lambda: urandom(32)
+        )
 
     def patch_uuid(uuid: Any) -> None:
         # Given a node and a clock sequence, it reads the time in Python.

@@ -45,7 +45,8 @@ def redirect(builtin: Any, function: Callable[..., Any]) -> None:
     method.function = ctypes.cast(_api.PyObject_Call, ctypes.c_void_p)
     method.flags = _VARARGS_AND_KEYWORDS
     # A module, so that the built-in keeps its name and can still be pickled.
-    target = type("module", (ModuleType,), {"__call__": staticmethod(function)})(builtin.__module__)
+    kind = type("module", (ModuleType,), {"__call__": staticmethod(function)})
+    target = kind(builtin.__module__ or "")
     for kept in (method, target):
         _api.Py_IncRef(kept)
     fields.method, fields.self, fields.vectorcall = ctypes.addressof(method), id(target), None

@@ -21,20 +21,37 @@ _DEPTH = 16
 _NOT_THE_CODE = (os.path.dirname(toolcell_jail.__file__), "<string>")
 _OWN_CODE = (f"{layout.TOOL}/", f"{layout.FOLDER}/")
 
-_strand = ContextVar("strand", default="")  # the thread or task, named after where it was started
+
+class Strand:
+    """A thread or task, named after where it was started."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.generators: dict[bytes, Any] = {}  # its own, by the seed of the shared one
+
+
+MAIN = Strand("")
+strand = ContextVar("strand", default=MAIN)
 _turns: dict[str, "itertools.count[int]"] = {}
 _process = {"name": "", "next": ""}
+_waiting: list[Callable[[], None]] = []  # for a second strand
+_has_strands = False
 
 
 def here() -> str:
     """A short name for the current stack, in the current thread or task."""
-    frames: list[Any] = [_process["name"], _strand.get()]
+    frames: list[Any] = [_process["name"], strand.get().name]
     frame: FrameType | None = sys._getframe(1)
     while frame and len(frames) < 2 * _DEPTH:
         if not (file := frame.f_code.co_filename).startswith(_NOT_THE_CODE):
             frames += file, frame.f_lasti
         frame = frame.f_back
     return blake2s(ascii(frames).encode(), digest_size=8).hexdigest()
+
+
+def process() -> str:
+    """Empty, except in a fork."""
+    return _process["name"]
 
 
 def next_turn(kind: str) -> str:
@@ -49,6 +66,24 @@ def is_own_code() -> bool:
     while frame and frame.f_code.co_filename.startswith(_NOT_THE_CODE):
         frame = frame.f_back
     return frame is not None and frame.f_code.co_filename.startswith(_OWN_CODE)
+
+
+def is_in_an_import() -> bool:
+    """Whether a library's top-level code is running."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame and frame.f_code.co_name != "<module>":
+        if frame.f_code.co_filename.startswith(_OWN_CODE):
+            return False
+        frame = frame.f_back
+    return frame is not None and not frame.f_code.co_filename.startswith(_NOT_THE_CODE + _OWN_CODE)
+
+
+def before_a_second_strand(prepare: Callable[[], None]) -> None:
+    """Or now, if there has been one."""
+    if _has_strands:
+        prepare()
+    else:
+        _waiting.append(prepare)
 
 
 def follow_threads_and_tasks() -> None:
@@ -66,14 +101,17 @@ def follow_threads_and_tasks() -> None:
 
 
 def _in_new_strand(function: Callable[..., Any]) -> Callable[..., Any]:
-    name = next_turn("strand")
+    global _has_strands
+    name, _has_strands = next_turn("strand"), True
+    while _waiting:
+        _waiting.pop()()
 
     def run(*arguments: Any, **named: Any) -> Any:
-        token = _strand.set(name)
+        token = strand.set(Strand(name))
         try:
             return function(*arguments, **named)
         finally:
-            _strand.reset(token)
+            strand.reset(token)
 
     return run
 
