@@ -5,22 +5,21 @@ approved under that call's key, and that call's reply is the one that repeats ge
 at a time, so at most one is ever in doubt.
 """
 
-import asyncio
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field, replace
-from typing import Any, Final
+from dataclasses import replace
+from typing import Any
 
 from sqlalchemy import Connection
 
 from toolcell.calls.effects.effect import Effect, Send
+from toolcell.calls.effects.shared import Shared
 from toolcell.connections.transport import NoResponse
 from toolcell.errors import ToolcellError
-from toolcell.gate.gate import Gate, outcome_unknown
+from toolcell.gate.gate import Gate
 from toolcell.gate.plan import Plan
 from toolcell.gate.repeats import Repeats
 from toolcell.gate.replay_log import Logged, request_digest
-from toolcell.gate.steps import with_sent
 from toolcell.gate.types import Action, Step
 from toolcell.models import EncodedReply
 from toolcell.provenance import labels
@@ -28,20 +27,6 @@ from toolcell.runners.job import Outcome, Traits
 from toolcell.schema import cpu_limit
 from toolcell.tools.contract import MODES, Mode
 from toolcell.tools.version import Version
-
-# A stand-in can make code fail in these ways. After any other failure nothing is asked for.
-_TRIPS: Final = ("execution_failed", "invalid_output", "timeout", "forbidden", "resource_limit")
-_PLAN_LIMITS: Final = ("steps", "plan_mb", "inner_calls")
-
-
-@dataclass(slots=True)
-class _Shared:
-    """What a call and its inner calls have in common."""
-
-    plan: Plan | None = None
-    one_at_a_time: asyncio.Lock = field(default_factory=asyncio.Lock)
-    current: Effect | None = None  # the latest; it has that lock until it has ended
-    ended_by: ToolcellError | None = None
 
 
 def key_required(what: str) -> ToolcellError:
@@ -54,12 +39,11 @@ class Effects:
 
     def __init__(self, gate: Gate, call_id: str, outer: "Effects | None" = None) -> None:
         self._gate, self._call_id, self._outer = gate, call_id, outer
-        self._shared: _Shared = outer._shared if outer else _Shared()
+        self._shared: Shared = outer._shared if outer else Shared()
         self._mode: Mode = "read_only"
         self._names: list[str] = []  # of the tools from the outermost call down to this one
         self._inner_call: dict[str, Any] = {}  # as an approver is shown it
         self._arguments: list[dict[str, Any]] | None = None
-        self._resumable = False
         self.fluid: list[dict[str, Any]] = []  # in its slots; each step beneath it shows them
         self._inner_counts: dict[str, int] = defaultdict(int)
         self.scope = ""  # which run of jailed code this is, among those of the outermost call
@@ -152,7 +136,7 @@ class Effects:
             self.end(error)
             raise
         finally:
-            self._end_turn(effect)
+            self._shared.end_turn(effect)
 
     async def wait_for_approver(self) -> ToolcellError:
         """How a call ends that is itself a step, and was only planned."""
@@ -168,7 +152,7 @@ class Effects:
             if self.own.state == "answered":
                 await self.own.keep_answer(request, response)
         finally:
-            self._end_turn(self.own)
+            self._shared.end_turn(self.own)
 
     async def send_request(self, step: Step, request: str, send: Send) -> Logged | None:
         """A request through a connection is the write. None if it is only planned."""
@@ -184,25 +168,16 @@ class Effects:
                 self.end(ToolcellError("execution_failed", message, retryable=True))
             raise
         finally:
-            self._end_turn(effect)
+            self._shared.end_turn(effect)
 
     async def conclude(self, outcome: Outcome) -> None:
         """Once the outermost call's code has ended. If it planned any writes, ask for them."""
-        plan, error = self._shared.plan, outcome.error
-        if self._outer or plan is None:
-            return
-        if self._in_doubt and not error:
-            raise outcome_unknown(plan.approval_id)
-        if not plan.new_steps:
-            return
-        outcome.logs, outcome.warnings = "", []  # they may tell of writes that were never sent
-        if error and (error.code not in _TRIPS or error.details.get("limit") in _PLAN_LIMITS):
-            raise error
-        raise await plan.ask(error.message if error else None)
+        if not self._outer:
+            await self._shared.conclude(outcome)
 
     def end(self, error: ToolcellError) -> None:
         """End the outermost call with this error, whatever any code on the way up catches."""
-        self._shared.ended_by = self._shared.ended_by or error
+        self._shared.end(error)
 
     def check_not_ended(self) -> None:
         if error := self._shared.ended_by:
@@ -223,10 +198,9 @@ class Effects:
     @property
     def claimed(self) -> bool:
         """Whether any write has left, in this pass or an earlier one."""
-        plan = self._shared.plan
         if self._outer:
             return bool(self.own and self.own.state in ("in_doubt", "answered"))
-        return bool(plan and (plan.sent_now or plan.sent_before))
+        return self._shared.any_has_left
 
     @property
     def under_way(self) -> bool:
@@ -237,64 +211,26 @@ class Effects:
 
     async def explain(self, error: ToolcellError) -> ToolcellError:
         """A failure, with what its caller must know about the writes before it."""
-        plan = self._shared.plan
-        if plan and self._in_doubt and (self.own or not self._outer):
-            error = outcome_unknown(plan.approval_id)
-        if self._outer or plan is None or plan.rows.approval is None:
-            return error
-        current = self._shared.current
-        never_left = current is not None and current.state == "given_back"
-        cut_short = error.code == "timeout" and plan.has_unused_steps
-        may_pass = error.retryable or error.code == "quota_exceeded" or never_left or cut_short
-        self._resumable = not self._in_doubt and (not plan.sent_now or (may_pass and not self.own))
-        if not self.claimed or (self.own and not self._in_doubt):
-            return error
-        left = await asyncio.to_thread(plan.rows.sent)
-        told = with_sent(error, left, resumable=self._resumable and bool(plan.sent_now))
-        told.retryable |= self._resumable and error.retryable
-        return told
+        if not self._outer:
+            return await self._shared.explain(error, self.own)
+        return self._shared.unknown() if self.own and self._shared.in_doubt else error
 
     def finish(self, connection: Connection, reply: EncodedReply) -> None:
         """In the transaction that records the call."""
-        plan, own = self._shared.plan, self.own
-        if self._outer or plan is None or plan.rows.approval is None:
-            return None
-        if self._resumable:
-            return plan.rows.release(connection)
-        if own and own.approved and not self._in_doubt:
-            plan.rows.mark_sent(connection, own.approved, reply.status >= 400, None)
-        return plan.rows.finish(connection, None if self._in_doubt else reply)
-
-    @property
-    def _in_doubt(self) -> bool:
-        return self._shared.current is not None and self._shared.current.state == "in_doubt"
+        if not self._outer:
+            self._shared.finish(connection, reply, self.own)
 
     async def _take_turn(self, step: Step) -> Effect:
         """Code must not carry on as if a write had failed when it cannot be made at all."""
         assert self.may_write or self.fluid
-        shared = self._shared
-        if shared.plan is None:
+        if self._shared.plan is None:
             self.end(key_required("This code reaches a write"))
         outgoing = (step.outgoing or {}) | self._inner_call
         mode = max(step.mode, self._mode, key=MODES.index)
         step = replace(step, mode=mode, arguments=self._arguments, outgoing=outgoing or None)
         step.fluid_targets = [*self._fluid_from_the_top(), *step.fluid_targets]
         await cpu_limit.inline_or_thread(lambda: step.measured)
-        await shared.one_at_a_time.acquire()
-        if shared.ended_by:
-            shared.one_at_a_time.release()
-            raise shared.ended_by
-        assert shared.plan is not None
-        shared.current = Effect(shared.plan, step, self._call_id, self._kind_of(step))
-        return shared.current
+        return await self._shared.take_turn(step, self._call_id, self._kind_of(step))
 
     def _fluid_from_the_top(self) -> list[dict[str, Any]]:
         return [*self._outer._fluid_from_the_top(), *self.fluid] if self._outer else self.fluid
-
-    def _end_turn(self, effect: Effect) -> None:
-        if effect.state == "in_doubt":
-            assert self._shared.plan is not None
-            self._shared.ended_by = outcome_unknown(self._shared.plan.approval_id)
-        elif effect.state == "proposed":
-            self.end(ToolcellError("cancelled", "A write was stopped before it left."))
-        self._shared.one_at_a_time.release()
