@@ -83,6 +83,7 @@ def test_a_write_that_needs_a_response_takes_a_second_approval(api, run, agent, 
     asked = run(code)
     [told] = refused(asked, "approval_required")["details"]["sent"]
     assert (told["path"], told["data"], told["response_status"]) == ("/v1/notes", '{"n": 0}', 201)
+    assert "differs" not in asked.json()["error"]["details"]
     second = approve(approver, asked)
     assert [each["approval_id"] for each in second["sent_before"]] == [first["id"]]
     ok(agent.post(f"/approvals/{first['id']}/resume"))  # the old id leads to the new one
@@ -121,6 +122,14 @@ def test_a_step_that_the_code_no_longer_makes_is_dropped(api, agent, approver):
     _, [approval] = finish(api, agent, approver, code)
     assert numbers(api) == [0, 2]
     assert states(approver, approval) == ["succeeded", "dropped", "succeeded"]
+
+
+def test_a_write_that_differs_in_every_pass_is_explained(api, run, approver):
+    code = "post(n=open('/dev/urandom', 'rb').read(8).hex())"
+    approve(approver, run(code))
+    error = refused(run(code), "approval_required")
+    assert error["details"]["differs"] and "take that value out" in error["message"]
+    assert api.writes == []
 
 
 def test_a_replayed_inner_call_keeps_its_files_and_labels(api, run, agent, admin, approver):
@@ -205,9 +214,10 @@ def test_limits_and_retention(start_server):
 
         # Reads that do not fit in the log are made again.
         api.routes["/v1/large"] = lambda seen: as_json(200, "x" * 600_000)
-        reads = "requests.get(API + '/small')\nrequests.get(API + '/large')\n"
-        _, [approval] = finish(api, agent, admin, reads + "post(n='private').ok")
-        assert [each.target[4:] for each in api.seen] == ["small", "large", "large", "notes"]
+        reads = "requests.get(API + '/large')\nrequests.get(API + '/small')\n"
+        write = "import time\npost(n='private', at=time.time()).ok"
+        _, [approval] = finish(api, agent, admin, reads + write)
+        assert [each.target[4:] for each in api.seen] == ["large", "small", "large", "notes"]
 
         def logged():
             with database.read() as connection:

@@ -14,12 +14,12 @@ import datetime as dt, email.utils, os, random, secrets, tempfile, time, uuid
 from time import time as imported
 import numpy, pandas
 draws = [
-    time.time(), time.time_ns(), imported(), time.perf_counter(), time.monotonic(), dt.datetime.now(),
+    time.time(), time.time_ns(), imported(), time.perf_counter(), dt.datetime.now(),
     dt.datetime.utcnow(), dt.datetime.today(), dt.datetime.now(dt.UTC), pandas.Timestamp.now(),
     pandas.Timestamp.now("UTC"), pandas.Timestamp("now"), uuid.uuid1(), uuid.uuid4(),
     os.urandom(8), secrets.token_hex(), random.random(), random.Random().random(),
     random.SystemRandom().random(), numpy.random.rand(), numpy.random.default_rng().random(),
-    tempfile.mkdtemp(), email.utils.make_msgid(domain="example.invalid"),
+    tempfile.mkdtemp(), time.monotonic(), email.utils.make_msgid(domain="example.invalid"),
 ]
 coarse = [time.gmtime(), time.ctime(), time.strftime("%c"), email.utils.formatdate()]
 post(draws=[*map(str, draws)], coarse=str(coarse), tags=[*{f"tag{n}" for n in range(20)}])

@@ -5,7 +5,6 @@ Whatever is refused here is done in each call instead, so a tool cannot tell tha
 
 import atexit
 import gc
-import importlib
 import json
 import os
 import signal

@@ -8,7 +8,6 @@ from sqlalchemy import Connection, Row
 from toolcell import jsontext
 from toolcell.errors import ToolcellError
 from toolcell.gate import fluid_targets, steps
-from toolcell.gate.gate import REQUEST_CHANGED
 from toolcell.gate.types import Action, Step
 from toolcell.store.ids import new_id, now_ms
 from toolcell.tools.contract import MODES
@@ -51,7 +50,27 @@ def approval_required(
     if fluid := steps.fluid_targets(connection, row.id):
         error.details["fluid_targets"] = fluid_targets.for_caller(fluid)
         error.message += " It has targets that the approver must endorse: see `fluid_targets`."
+    sent = steps.sent(connection, row.plan_id)
     if replaced and not (replaced.decided_by or "").startswith("rule:"):
         error.details["replaces"] = replaced.id
-        error.message += f" {REQUEST_CHANGED}"
-    return steps.with_sent(error, steps.sent(connection, row.plan_id))
+        used = any(each["approval_id"] == replaced.id for each in sent)
+        if replaced.call_digest == row.call_digest and not used:
+            error.details["differs"] = True
+        error.message += why_replaced(error.details)
+    return steps.with_sent(error, sent)
+
+
+def why_replaced(details: dict[str, Any]) -> str:
+    """To add to the message of an `approval_required`. Empty if it replaces none."""
+    if "differs" in details:
+        return (
+            " It replaces an approval of which nothing was sent, since the code's next write was "
+            "not one of those shown. If that write holds a value that is new each time the code "
+            "runs, no approval will fit it: take that value out, and make a new call."
+        )
+    if "replaces" in details:
+        return (
+            " It replaces an earlier approval, since the code has changed or makes other writes "
+            "than were shown."
+        )
+    return ""

@@ -24,10 +24,6 @@ from toolcell.store.tables import approvals
 
 _LARGE: Final = ("request", "arguments", "outgoing", "reply")  # the gate needs only their digests
 _FACTS: Final = select(*(column for column in approvals.c if column.name not in _LARGE))
-REQUEST_CHANGED: Final = (
-    "It replaces an earlier approval, since the code has changed or makes other writes than were "
-    "shown."
-)
 
 
 class Gate:

@@ -12,14 +12,17 @@ from typing import Any, Final
 from toolcell import admission, jsontext
 from toolcell.admission.lanes import current
 from toolcell.errors import ToolcellError
+from toolcell.gate.earlier_passes import ApprovedStep, Found
 from toolcell.gate.gate import Gate
-from toolcell.gate.plan_rows import ApprovedStep, Found, PlanRows
+from toolcell.gate.plan_rows import PlanRows
 from toolcell.gate.replay_log import Logged, ReplayLog
 from toolcell.gate.steps import identity
 from toolcell.gate.types import Action, Step
 from toolcell.policy import MB
 
-_READS_SHARE: Final = 4  # reads may fill a quarter of a plan's bytes
+# Of a plan's bytes, how many the log may hold when it takes one more read, or more clock readings.
+_READS_SHARE: Final = 1 / 4
+_READINGS_SHARE: Final = 1 / 2
 
 
 class Plan:
@@ -38,7 +41,7 @@ class Plan:
         self._made = Counter(found.sent_digests)  # sent or planned, by digest
         self._endorsed = found.endorsed
         self._steps_size = 0
-        self._logs_reads = True
+        self._not_logged: set[str] = set()  # requests
         self._ticket = current.get()  # the whole call's, which outlasts each request
 
     @classmethod
@@ -95,10 +98,15 @@ class Plan:
 
     def note_read(self, request: str, response: Logged) -> None:
         """A call that only reads must not fail for its log, so what does not fit is read anew."""
-        room = self._limits.plan_mb * MB // _READS_SHARE - self.log.size
-        self._logs_reads &= response.size <= room and self._take_memory(response.size)
-        if self._logs_reads:
+        if request not in self._not_logged and self._has_room(response, _READS_SHARE):
             self.log.add(request, response)
+        else:  # nor any later response to it, which the next pass would get out of turn
+            self._not_logged.add(request)
+
+    def note_readings(self, request: str, readings: Logged) -> None:
+        """They have room beyond that of reads, since a clock cannot be read anew."""
+        if self._has_room(readings, _READINGS_SHARE):
+            self.log.add_readings(request, readings)
 
     async def ask(self, stopped_by: str | None = None) -> ToolcellError:
         """Ask for an approval of the new steps. Returns the caller's `approval_required`."""
@@ -118,6 +126,10 @@ class Plan:
             raise _too_large("steps", f"{limits.steps:,} writes")
         if self.log.size + self._steps_size + step.measured.size > limits.plan_mb * MB:
             raise _too_large("plan_mb", f"{limits.plan_mb} MB for its writes and their responses")
+
+    def _has_room(self, new: Logged, share: float) -> bool:
+        room = self._limits.plan_mb * MB * share - self.log.size
+        return (size := new.size) <= room and self._take_memory(size)
 
     def _take_memory(self, size: int) -> bool:
         return self._ticket is None or self._ticket.take(2 * size)

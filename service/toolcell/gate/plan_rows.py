@@ -4,17 +4,17 @@ One pass at a time holds an approval, which is `running` meanwhile. Every claim 
 does, so a pass that was taken for dead, or whose approval was denied, sends nothing more.
 """
 
-from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
 from typing import Any, Final
 
-from sqlalchemy import Connection, Row, select, update
+from sqlalchemy import Connection, Row, update
 
 from toolcell.audit.retention import keep_inputs
 from toolcell.audit.writer import Entry, EntryKind, Transaction
 from toolcell.errors import ToolcellError
-from toolcell.gate import replay_log, rules, steps
+from toolcell.gate import earlier_passes, replay_log, rules, steps
 from toolcell.gate.asking import approval_required, new_approval
+from toolcell.gate.earlier_passes import ApprovedStep, Found
 from toolcell.gate.gate import (
     Gate,
     by_key,
@@ -25,9 +25,8 @@ from toolcell.gate.gate import (
     spent,
 )
 from toolcell.gate.replay_log import Logged
-from toolcell.gate.types import Action, Step, measure_write
+from toolcell.gate.types import Action, Step
 from toolcell.models import EncodedReply
-from toolcell.store import tables
 from toolcell.store.database import upsert
 from toolcell.store.ids import new_id, now_ms
 from toolcell.store.tables import approvals
@@ -35,23 +34,6 @@ from toolcell.store.tables import approvals
 _GRACE_MS: Final = 120_000  # for starting a cell and recording the end, beyond queue and timeout
 
 NewLog = Sequence[tuple[str, Logged]]
-
-
-@dataclass(frozen=True, slots=True)
-class ApprovedStep:
-    number: int
-    digest: str
-    key: str | None
-
-
-@dataclass(slots=True)
-class Found:
-    """What earlier passes have left."""
-
-    approved: list[ApprovedStep] = field(default_factory=list)  # and not used yet
-    sent_digests: list[str] = field(default_factory=list)
-    endorsed: set[Hashable] = field(default_factory=set)  # the fluid targets of sent steps
-    log_index: Sequence[Row[Any]] = ()
 
 
 class PlanRows:
@@ -69,7 +51,7 @@ class PlanRows:
         with self._record.database.read() as connection:
             if (row := by_key(connection, self._action.keyed)) is None:
                 return Found()
-            is_for_this = self._is_for_this_action(connection, row)
+            is_for_this = earlier_passes.is_for(connection, row, self._action)
             if is_for_this and self._gate.state_of(connection, row) == "pending":
                 raise approval_required(connection, row)
         with self._record.transaction(synced=False) as transaction:
@@ -81,7 +63,7 @@ class PlanRows:
             if now is None or now.id != row.id or state not in ("pending", "approved"):
                 raise in_progress(row.id)  # a repeat has got further since `recall`
             self.approval, self.plan_id = now, now.plan_id
-            return self._find(connection, now)
+            return earlier_passes.find(connection, now, held=self.held)
 
     def approve_by_rule(self, step: Step) -> ApprovedStep | None:
         """If a rule covers it, add it to the approval that this pass holds, or to a new one."""
@@ -96,9 +78,8 @@ class PlanRows:
                 return None
         size = step.measured.size + (0 if self.held else action.stored_size)
         self._record.quotas.check_disk(size)
-        with self._record.transaction(
-            synced=False, bulk=size
-        ) as transaction:  # its claim is synced
+        # The claim that follows is synced.
+        with self._record.transaction(synced=False, bulk=size) as transaction:
             connection = transaction.connection
             if (rule := rules.use(connection, maker, step.kind)) is None:
                 return None
@@ -203,12 +184,6 @@ class PlanRows:
         with self._record.database.read() as connection:
             return steps.sent(connection, self.plan_id)
 
-    def _is_for_this_action(self, connection: Connection, row: Row[Any]) -> bool:
-        if row.call_digest is not None:
-            return bool(row.call_digest == self._action.digest)
-        outgoing = connection.scalar(select(approvals.c.outgoing).filter_by(id=row.id))
-        return bool(row.action_digest == self._action.digest_before_plans(outgoing))
-
     def _add_place(self, connection: Connection) -> Row[Any]:
         """Count one more step in the approval that this pass holds."""
         assert self.approval is not None
@@ -244,27 +219,6 @@ class PlanRows:
         if not move(connection, row.id, "approved", "running", **self._holder()):
             raise in_progress(row.id)
         self.held = True
-
-    def _find(self, connection: Connection, approval: Row[Any]) -> Found:
-        found, table = Found(log_index=replay_log.index_of(connection, self.plan_id)), tables.steps
-        query = select(*table.c["approval_id", "number", "digest", "key", "state", "fluid_targets"])
-        query = query.filter_by(plan_id=self.plan_id).order_by(table.c.number)
-        for row in connection.execute(query).all():
-            if row.state != "unsent":
-                found.sent_digests.append(row.digest)
-                found.endorsed.update(map(steps.identity, row.fluid_targets or ()))
-            elif self.held and row.approval_id == approval.id:
-                step = ApprovedStep(row.number, row.digest, row.key)
-                found.approved.append(step if row.digest else self._from_before_plans(connection))
-        return found
-
-    def _from_before_plans(self, connection: Connection) -> ApprovedStep:
-        assert self.approval is not None
-        query = select(*approvals.c["id", "call_digest", "arguments", "outgoing"])
-        approval = connection.execute(query.filter_by(id=self.approval.id)).one()
-        [step] = steps.of_approval(connection, approval)
-        key = (step["outgoing"] or {}).get("headers", {}).pop("idempotency-key", None)
-        return ApprovedStep(1, measure_write(step["arguments"], step["outgoing"]).digest, key)
 
     def _lock_held(self, connection: Connection) -> None:
         assert self.approval is not None

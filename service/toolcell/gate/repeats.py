@@ -49,7 +49,7 @@ class Repeats:
             raise BadFrame("its clock readings are malformed") from error
         self._count += sum(map(len, readings.values()))
         if self._count <= MAX_CLOCK_READINGS:
-            self._plan.note_read(self._request, Logged(readings, b"", so_far))
+            self._plan.note_readings(self._request, Logged(readings, b"", so_far))
 
     @property
     def writes_not_sent(self) -> int:

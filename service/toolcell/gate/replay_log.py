@@ -98,7 +98,8 @@ class ReplayLog:
         self._latest: dict[str, Logged] = {}  # the same, of this pass
         self.size = sum(row.size for row in index)
         self.replayed_writes = 0
-        self.unsaved: list[tuple[str, Logged]] = []
+        self._unsaved: list[tuple[str, Logged]] = []
+        self._readings: dict[str, Logged] = {}  # unsaved too
         for row in index:
             self._unused[row.request].append(row)
             if row.effect:
@@ -117,13 +118,23 @@ class ReplayLog:
         return self._latest.get(effect)
 
     def add(self, request: str, response: Logged) -> None:
-        self.unsaved.append((request, response))
+        self._unsaved.append((request, response))
         self.size += response.size
         if response.effect:
             self._latest[response.effect] = response
 
+    def add_readings(self, request: str, new: Logged) -> None:
+        """They are saved together, since each row costs the next pass a query."""
+        self.size += new.size
+        if earlier := self._readings.get(request):
+            for place, readings in new.head.items():
+                earlier.head.setdefault(place, []).extend(readings)
+            new = Logged(earlier.head, b"", labels.join(earlier.labels, new.labels))
+        self._readings[request] = new
+
     def take_unsaved(self) -> list[tuple[str, Logged]]:
-        taken, self.unsaved = self.unsaved, []
+        taken = [*self._unsaved, *self._readings.items()]
+        self._unsaved, self._readings = [], {}
         return taken
 
     async def _load(self, indexed: Row[Any]) -> Logged:

@@ -10,7 +10,7 @@ from toolcell import jsontext
 from toolcell.connections.definition import Offer
 from toolcell.discovery.definitions import MANAGEMENT_TOOL
 from toolcell.errors import ToolcellError
-from toolcell.gate.gate import REQUEST_CHANGED
+from toolcell.gate.asking import why_replaced
 from toolcell.gate.steps import HOW_TO_GO_ON
 from toolcell.models import EncodedReply
 from toolcell.provenance import labels
@@ -145,7 +145,6 @@ def _advised(status: int, failure: dict[str, Any]) -> ModelReply:
     failure["state"] = "pending"
     if "approval_id" in error["details"]:  # a submit that waits for a dependency has none
         failure["approval_id"] = error["details"]["approval_id"]
-        changed = f" {REQUEST_CHANGED}" if "replaces" in error["details"] else ""
         earlier = " The writes in `sent` have already been made." if sent else ""
-        error["message"] = _HOW_TO_RESUME + changed + earlier
+        error["message"] = _HOW_TO_RESUME + why_replaced(error["details"]) + earlier
     return ModelReply(202, failure)

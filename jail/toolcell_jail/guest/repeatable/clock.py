@@ -1,7 +1,7 @@
 """A clock that repeats the readings of earlier passes, and then runs on from the last of them.
 
 The first pass sees the real time. `monotonic` and `perf_counter` repeat only for the tool's own
-code: libraries' timeouts rest on them, so those see a steady clock that starts at about the same time.
+code: libraries' timeouts rest on them, so those see a steady clock that starts alike.
 """
 
 import time

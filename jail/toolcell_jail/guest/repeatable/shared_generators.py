@@ -1,7 +1,7 @@
 """Generators that the code leaves unseeded, such as that of `random.random`, or Faker's.
 
-Each is seeded from the call's bytes. Threads and tasks take turns differently in every pass, so each
-draws from a generator of its own, until the code seeds the shared one or handles its state.
+Each is seeded from the call's bytes. Threads and tasks take turns differently in every pass, so
+each draws from a generator of its own, until the code seeds the shared one or handles its state.
 """
 
 import _random

@@ -15,8 +15,8 @@ from typing import Any, Final, Literal, TypeVar
 
 from toolcell.connections.transport import NoResponse
 from toolcell.errors import ToolcellError
+from toolcell.gate.earlier_passes import ApprovedStep
 from toolcell.gate.plan import Plan
-from toolcell.gate.plan_rows import ApprovedStep
 from toolcell.gate.replay_log import Logged
 from toolcell.gate.types import Step
 from toolcell.provenance import labels
