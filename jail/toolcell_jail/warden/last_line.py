@@ -14,7 +14,7 @@ import time
 from collections.abc import Collection
 
 from toolcell_jail import layout
-from toolcell_jail.warden import kernel
+from toolcell_jail.warden import kernel, seccomp
 
 SIGNAL = signal.SIGSYS
 PATIENCE = 0.25  # seconds, in all
@@ -47,9 +47,17 @@ def _dump(tid: int, logs: int, deadline: float) -> str:
         flags = os.WEXITED | os.WSTOPPED | os.WNOHANG | os.WNOWAIT | kernel.WAIT_ALL
         if report := os.waitid(os.P_PID, tid, flags):
             event, number = divmod(report.si_status, 256)
-            done = report.si_code != os.CLD_TRAPPED or event == kernel.EVENT_SECCOMP
+            done = report.si_code != os.CLD_TRAPPED or _is_at_attempt(tid, event)
             if not done:
                 kernel.resume(tid, 0 if event else number)
         if select.select([logs], [], [], 0 if report else 0.001)[0]:
             text += os.read(logs, MAX_DUMP)
     return text.decode(errors="replace")
+
+
+def _is_at_attempt(tid: int, event: int) -> bool:
+    """A copy that may be rewound also stops at syscalls that are allowed."""
+    if event != kernel.EVENT_SECCOMP:
+        return False
+    kernel.stopped_syscall(tid)
+    return kernel.filter_data() != seccomp.ONLY_SPOILS
