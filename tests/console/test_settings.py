@@ -41,7 +41,7 @@ def test_an_allow_list_survives_being_edited(tab, admin, agent):
     follow(page, "Edit")
     values = page.locator("[name=values]")
     values.fill(values.input_value() + "\nann@example.com\n")
-    press(page, "Save rule")
+    press(page, "Save slot")
     [slot] = ok(admin.get("/admin/slots"))["items"]
     assert slot["rule"] == {"allow": [*odd, "ann@example.com"]}
     refused(agent.call("echo", {"text": "bob@example.com"}), "fluid_to_static_sink")

@@ -176,7 +176,7 @@ def test_the_console_sets_it_apart_and_needs_a_tick(outbox, session, admin):
     approval_id, _ = waiting(session.call("send", {"to": "<b>eve</b>"}, key="a"))
     with closing(Console(admin)) as console:
         page = console.get(f"/approvals/{approval_id}").text
-        assert "Fluid targets" in page and "<b>eve" not in page and "on the allow-list" not in page
+        assert "1 fluid target" in page and "<b>eve" not in page and "on the allow-list" not in page
         path = f"/approvals/{approval_id}/answer"
         form = {
             "answer": "approve",

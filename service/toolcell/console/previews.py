@@ -55,9 +55,9 @@ async def previews_of(request: PageRequest, files: Iterable[File]) -> dict[str, 
         try:
             start = b""
             async for data in request.service.files.contents(file):
-                start = data[:_START_BYTES]
+                start = data
                 break
-            found[file.id] = _preview(file, start)
+            found[file.id] = preview_of(file.path, file.size, start)
         except ToolcellError as error:
             found[file.id] = Preview(problem=error.message)
     return found
@@ -65,18 +65,22 @@ async def previews_of(request: PageRequest, files: Iterable[File]) -> dict[str, 
 
 async def download(request: PageRequest, file: File) -> Response:
     await request.service.files.check(file)  # while a refusal can still be sent
-    headers = as_download(file.path) | _INERT | {"Content-Length": str(file.size)}
-    kind = _PICTURES.get(_suffix(file), "application/octet-stream")
-    return StreamingResponse(request.service.files.contents(file), 200, headers, kind)
+    headers = _headers(file.path) | {"Content-Length": str(file.size)}
+    return StreamingResponse(request.service.files.contents(file), 200, headers)
 
 
-def _preview(file: File, start: bytes) -> Preview:
-    preview = Preview(is_picture=_suffix(file) in _PICTURES and file.size <= _LARGEST_PICTURE)
+def download_bytes(path: str, contents: bytes) -> Response:
+    return Response(contents, 200, _headers(path))
+
+
+def preview_of(path: str, size: int, start: bytes) -> Preview:
+    start = start[:_START_BYTES]
+    preview = Preview(is_picture=_suffix(path) in _PICTURES and size <= _LARGEST_PICTURE)
     if b"\0" in start:
         return preview
     preview.text = start.decode("utf-8-sig", errors="replace")
-    preview.is_cut = len(start) < file.size
-    if delimiter := _DELIMITERS.get(_suffix(file)):
+    preview.is_cut = len(start) < size
+    if delimiter := _DELIMITERS.get(_suffix(path)):
         with suppress(csv.Error):
             rows = list(csv.reader(io.StringIO(preview.text, newline=""), delimiter=delimiter))
             if 1 < max(map(len, rows), default=0) <= _COLUMNS:
@@ -85,5 +89,10 @@ def _preview(file: File, start: bytes) -> Preview:
     return preview
 
 
-def _suffix(file: File) -> str:
-    return PurePosixPath(file.path).suffix.lower()
+def _headers(path: str) -> dict[str, str]:
+    kind = _PICTURES.get(_suffix(path), "application/octet-stream")
+    return as_download(path) | _INERT | {"Content-Type": kind}
+
+
+def _suffix(path: str) -> str:
+    return PurePosixPath(path).suffix.lower()

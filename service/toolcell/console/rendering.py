@@ -23,9 +23,9 @@ _ATTEMPTS: Final = {
     "syscall": "Tried a forbidden system call",
 }
 _TONES: Final = {
-    "good": ("ok", "approved", "succeeded", "allowed"),
-    "plain": ("dry_run", "expired", "cancelled", "running", "read_only"),
-    "waiting": ("approval_required", "pending", "write"),
+    "good": ("ok", "approved", "succeeded", "allowed", "active"),
+    "plain": ("dry_run", "expired", "cancelled", "running", "read_only", "dropped", "unsent"),
+    "waiting": ("approval_required", "pending", "write", "sending", "paused"),
 }
 
 
@@ -54,7 +54,7 @@ def _duration(ms: float | None) -> str:
     return f"{ms:.1f} ms" if ms < 10 else f"{ms:.0f} ms"
 
 
-def _size(count: int) -> str:
+def size_in_words(count: int) -> str:
     for unit, length in (("GB", 1 << 30), ("MB", 1 << 20), ("kB", 1 << 10)):
         if count >= length:
             return f"{count / length:.1f} {unit}"
@@ -91,7 +91,7 @@ templates.filters |= {
     "marked": marked,
     "marked_prose": marked_prose,
     "segment": lambda text: quote(text, safe=""),
-    "size": _size,
+    "size": size_in_words,
     "thousands": "{:,}".format,
     "tone": lambda word: next((tone for tone, words in _TONES.items() if word in words), "bad"),
     "utc": lambda at: f"{_moment(at):%Y-%m-%d %H:%M:%S} UTC",

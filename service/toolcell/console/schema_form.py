@@ -11,12 +11,14 @@ from toolcell.schema.tree import Subschema, alternatives, parameters_of
 _MOST_CHOICES: Final = 200
 _MOST_MEMBERS: Final = 30  # a larger or deeper object is typed as JSON
 
+Control = Literal["text", "number", "choice", "lines", "json"]
+
 
 @dataclass(frozen=True, slots=True)
 class Field:
     key: str  # in the form; the name itself could hold anything
     name: str
-    control: Literal["text", "number", "choice", "json"]
+    control: Control
     type: str
     required: bool
     description: str
@@ -45,6 +47,8 @@ def values_of(fields: list[Field], request: PageRequest) -> dict[str, Any]:
         elif field.control == "text":
             if typed or field.required:
                 values[field.name] = typed
+        elif field.control == "lines" and typed.strip() and not typed.lstrip().startswith("["):
+            values[field.name] = request.lines(field.key)
         elif typed.strip():
             values[field.name] = request.json_field(field.key, f"`{field.name}`")
     return values
@@ -58,14 +62,16 @@ def _field(key: str, name: str, part: Subschema, required: bool, *, nested: bool
     listed = [True, False] if kind == "boolean" else schema.get("enum")
     fits = isinstance(listed, list) and len(listed) <= _MOST_CHOICES
     choices = [as_editable(each) for each in listed] if listed and fits else []
-    control: Literal["text", "number", "choice", "json"] = "json"
+    control: Control = "json"
     if choices:
         control = "choice"
     elif kind == "string":
         control = "text"
     elif kind in ("integer", "number"):
         control = "number"
-    default = as_editable(schema["default"]) if "default" in schema else ""
+    elif kind == "array" and isinstance(items := schema.get("items"), dict):
+        control = "lines" if items.get("type") == "string" else "json"
+    default = as_editable(schema["default"]) if schema.get("default") is not None else ""
     description = str(schema.get("description", ""))
     members = []
     if kind == "object" and len(options) == 1 and not nested:
@@ -75,6 +81,5 @@ def _field(key: str, name: str, part: Subschema, required: bool, *, nested: bool
                 _field(f"{key}-{each.encode().hex()}", each, inner, each in needed, nested=True)
                 for each, inner in parts.items()
             ]
-    return Field(
-        key, name, control, annotation(part), required, description, default, choices, members
-    )
+    shown = annotation(part) if required else annotation(part).removesuffix(" | None")
+    return Field(key, name, control, shown, required, description, default, choices, members)

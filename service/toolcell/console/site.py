@@ -3,6 +3,7 @@
 from fastapi import FastAPI
 
 from toolcell.console.pages import (
+    approval,
     approvals,
     calls,
     connections,
@@ -13,6 +14,7 @@ from toolcell.console.pages import (
     overview,
     packages,
     proposals,
+    rules,
     running,
     settings,
     sign_in,
@@ -25,6 +27,7 @@ from toolcell.service import Service
 # `frame` is last: it answers for whatever the others do not.
 MODULES = (
     approvals,
+    approval,
     overview,
     tools,
     running,
@@ -32,6 +35,7 @@ MODULES = (
     files,
     lineage,
     settings,
+    rules,
     packages,
     connections,
     proposals,

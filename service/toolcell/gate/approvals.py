@@ -25,6 +25,7 @@ from toolcell.errors import ToolcellError
 from toolcell.gate import details, steps
 from toolcell.gate.coverage import covered_by
 from toolcell.gate.gate import Gate, move
+from toolcell.gate.sent_files import files_of
 from toolcell.gate.types import KeyedRequest
 from toolcell.gate.views import ApprovalStatus, ApprovalView
 from toolcell.models import Page, page_of
@@ -133,7 +134,7 @@ class Approvals:
             row = _find(connection, caller, approval_id, "arguments", "outgoing")
             lists = [row.arguments, *(e["arguments"] for e in steps.of_approval(connection, row))]
             given = [argument for each in lists for argument in each or ()]
-            found = (details.files_of(connection, row, each) for each in given)
+            found = files_of(connection, row, given)
             return {file.id: file for files in found for file in files}
 
     async def wait(self, caller: Caller, approval_id: str, seconds: float = 0) -> ApprovalStatus:

@@ -1,40 +1,31 @@
 """What an approver needs besides an approval's row: its steps, its files, and the tool now."""
 
-import re
-from typing import Any, Final
+from typing import Any
 
 from sqlalchemy import Connection, Row
 
 from toolcell.enums import ApprovalState
 from toolcell.gate import fluid_targets, steps
+from toolcell.gate.sent_files import files_of
 from toolcell.provenance import graph
-from toolcell.provenance.files import File, current_files, file_with_digest
 from toolcell.tools.catalog import version_by_id
 from toolcell.tools.version import RUN, Version
-
-_DIGEST: Final = re.compile(r"sha256:[0-9a-f]{64}")
-
-
-def files_of(connection: Connection, approval: Row[Any], argument: dict[str, Any]) -> list[File]:
-    origins = [each["origin"] for each in argument.get("members") or [argument]]
-    ids = [origin for origin in origins if origin.startswith("file_")]
-    by_id = {file.id: file for file in current_files(connection, "id", ids)} if ids else {}
-    # An inner call names its files by digest, since they get new ids when it resumes.
-    digests = _DIGEST.findall(origins[0]) if origins[0].startswith("the code of ") else []
-    asker = approval.workspace, approval.actor
-    found = [*map(by_id.get, ids), *(file_with_digest(connection, *asker, d) for d in digests)]
-    return [file for file in found if file]
 
 
 def plan_of(connection: Connection, approval: Row[Any], state: ApprovalState) -> dict[str, Any]:
     """The fields of its view that say what it permits."""
     marks = graph.Marks(connection, approval.workspace)
     shown = [steps.as_shown(each, state) for each in steps.of_approval(connection, approval)]
-    own = _arguments_now(connection, approval, approval.arguments, marks)
+    own = approval.arguments
+    lists = [own, *(step["arguments"] for step in shown)]
+    given = [argument for each in lists for argument in each or ()]
+    for argument, files in zip(given, files_of(connection, approval, given), strict=True):
+        argument["files"] = [file.view() for file in files]
+        _add_marks(argument, marks)
     code = _code(connection, approval) if any(e["arguments"] is not None for e in shown) else None
     for step in shown:
-        given = _arguments_now(connection, approval, step["arguments"], marks)
-        step["arguments"] = own if step["tool"] and not step["outgoing"] else given
+        if step["tool"] and not step["outgoing"]:
+            step["arguments"] = own
     earlier = [
         e for e in steps.sent(connection, approval.plan_id) if e["approval_id"] < approval.id
     ]
@@ -55,20 +46,12 @@ def _code(connection: Connection, approval: Row[Any]) -> str:
     return version_by_id(connection, approval.workspace, approval.version_id).source.decode()
 
 
-def _arguments_now(
-    connection: Connection,
-    approval: Row[Any],
-    arguments: list[dict[str, Any]] | None,
-    marks: graph.Marks,
-) -> list[dict[str, Any]] | None:
-    """With their files, and with `fluid` on whatever has been marked since."""
-    for argument in arguments or ():
-        argument["files"] = [file.view() for file in files_of(connection, approval, argument)]
-        for each in (argument, *(argument.get("members") or ())):
-            if each["origin"].startswith(("val_", "file_")):
-                each["labels"] = marks.shown(each["origin"], each["labels"])
-                argument["labels"] = sorted({*argument["labels"], *each["labels"]})
-    return arguments
+def _add_marks(argument: dict[str, Any], marks: graph.Marks) -> None:
+    """Put `fluid` on whatever has been marked since."""
+    for each in (argument, *(argument.get("members") or ())):
+        if each["origin"].startswith(("val_", "file_")):
+            each["labels"] = marks.shown(each["origin"], each["labels"])
+            argument["labels"] = sorted({*argument["labels"], *each["labels"]})
 
 
 def warnings_about(version: Version) -> list[str]:

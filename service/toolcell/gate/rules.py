@@ -52,7 +52,7 @@ class NewRule(Request):
     callers: list[Annotated[str, StringConstraints(pattern=_CALLER)]] | None = Field(
         default=None, min_length=1, max_length=100
     )
-    """Such as `agent:triage`, or `sessions_of:app` for a host's sessions. Null for everyone."""
+    """Such as `agent:triage`, or `sessions_of:app` for a host's sessions. Or else everyone."""
     expires_in_seconds: int | None = Field(default=None, gt=0, le=10 * 365 * 86_400)
 
     @model_validator(mode="after")

@@ -162,14 +162,12 @@ def newest_copies(connection: Connection, caller: Caller, digest: str) -> list[F
     return current_files(connection, "id", [each for each in ids if each])
 
 
-def file_with_digest(
-    connection: Connection, workspace: str, actor: str, digest: str
-) -> File | None:
-    """The newest that still has these contents, among those of `actor` and of its code."""
-    newest = select(files.c.id).filter_by(workspace=workspace, digest=digest)
-    newest = newest.where(files.c.author.endswith(actor, autoescape=True))
-    newest = newest.where(files.c.blob_id.is_not(None)).order_by(*_NEWEST_FIRST).limit(1)
-    return next(iter(current_files(connection, "id", connection.scalars(newest).all())), None)
+def files_with_digests(connection: Connection, workspace: str, digests: list[str]) -> list[File]:
+    """Those that still have these contents: for each name and author, the newest."""
+    newest = select(func.max(files.c.id)).filter_by(workspace=workspace)
+    newest = newest.where(files.c.digest.in_(digests), files.c.blob_id.is_not(None))
+    newest = newest.group_by(*files.c["digest", "path", "author"])
+    return current_files(connection, "id", connection.scalars(newest).all())
 
 
 def kept_blob(file: File) -> blobs.Blob:

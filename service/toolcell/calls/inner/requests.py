@@ -166,6 +166,8 @@ class InnerRequests:
     async def _replayed(self, inner: Call, logged: Logged) -> Message:
         assert logged.node_id is not None
         self._outer.draw_on(logged.node_id, logged.labels)
+        call_id = "call_" + logged.node_id.partition("_")[2]  # of its value, or of itself
+        self._outer.entry.detail.setdefault("replayed_calls", []).append(call_id)
         head = logged.head
         if "error" in head:
             return self._failure(head["error"])

@@ -1,29 +1,26 @@
 """The inbox, and answering what waits in it."""
 
-import asyncio
+from collections import Counter
 from threading import Lock
-from typing import Any, Final, get_args
+from typing import Final, get_args
 
 from cachetools import LRUCache, cached
 from starlette.responses import JSONResponse, Response
 
-from toolcell import jsontext
-from toolcell.console.pages.reader import read_whole
-from toolcell.console.previews import download, previews_of
+from toolcell.console.pages.approval import approval_page, next_pending
+from toolcell.console.plan.groups import effect_of
 from toolcell.console.request import PageRequest
 from toolcell.console.routing import Pages
-from toolcell.console.text import Excerpt, as_editable, decoded
+from toolcell.console.text import Excerpt
 from toolcell.enums import ApprovalState
 from toolcell.errors import ToolcellError
-from toolcell.gate.views import ApprovalStatus, ApprovalView
+from toolcell.gate.views import ApprovalStatus
 from toolcell.inbox import inbox
 from toolcell.tools.review import ReviewState
-from toolcell.tools.version import RUN
 
 pages = Pages()
 
 _SHOWN: Final = 10  # of each kind, in the inbox
-_ROOM: Final = 120_000  # characters for all the arguments of one approval
 _STATES: Final[tuple[ApprovalState | None, ...]] = (None, *get_args(ApprovalState))
 _COUNTED: Final[tuple[ReviewState, ...]] = ("quarantined", "flagged", "unreviewed")
 
@@ -63,76 +60,36 @@ def approvals_page(request: PageRequest) -> Response:
         50,
         containing=request.query("q")[:200],
         oldest_first=state == "pending",
+        rule=request.query("rule")[:200],
     )
     return request.render(
         "approvals.html", page=page, state=state, targets=_targets(request, page.items)
     )
 
 
-@pages.get("/approvals/{subject}", right="answer approvals")
-async def approval_page(request: PageRequest) -> Response:
-    service, caller = request.service, request.caller
-    files = await asyncio.to_thread(service.approvals.files, caller, request.subject)
-    previews = await previews_of(request, files.values())
-
-    def render() -> Response:
-        approval = service.approvals.show(caller, request.subject)
-        values = _values(approval)
-        room = max(_ROOM // max(len(values), 6), 100)
-        has_code = request.is_admin and approval.tool != RUN
-        return request.render(
-            "approval.html",
-            approval=approval,
-            excerpts={key: Excerpt.of(value, room) for key, (_, value) in values.items()},
-            previews=previews,
-            version=service.review.version(caller, approval.version_id) if has_code else None,
-            following=_next_pending(request),
-            progress=_progress(approval),
-        )
-
-    return await asyncio.to_thread(render)
-
-
-@pages.get("/approvals/{subject}/progress", right="answer approvals")
-def progress(request: PageRequest) -> Response:
-    """An open page loads itself again when this changes."""
-    approval = request.service.approvals.show(request.caller, request.subject, brief=True)
-    return JSONResponse(_progress(approval))
-
-
-@pages.get("/approvals/{subject}/download", right="answer approvals")
-async def download_file(request: PageRequest) -> Response:
-    files = await asyncio.to_thread(
-        request.service.approvals.files, request.caller, request.subject
-    )
-    if request.query("file") not in files:
-        raise ToolcellError("not_found", "This approval has no such file.")
-    return await download(request, files[request.query("file")])
-
-
-@pages.get("/approvals/{subject}/whole", right="answer approvals")
-def whole_argument(request: PageRequest) -> Response:
-    approval = request.service.approvals.show(request.caller, request.subject)
-    return read_whole(request, _values(approval), f"/approvals/{approval.id}")
-
-
 @pages.post("/approvals/{subject}/answer", back=approval_page, right="answer approvals")
 def answer(request: PageRequest) -> Response:
     approve = request.answer("approve", "deny")
     answered = "approved" if approve else "denied"
-    approval = request.service.approvals.answer(
-        request.caller,
-        request.subject,
-        approve=approve,
-        reason=request.reason,
-        action_digest=request.field("digest"),
-        endorse=request.field("endorse") == "yes",
-    )
+    try:
+        approval = request.service.approvals.answer(
+            request.caller,
+            request.subject,
+            approve=approve,
+            reason=request.reason,
+            action_digest=request.field("digest"),
+            endorse=request.field("endorse") == "yes",
+        )
+    except ToolcellError as error:
+        if error.code != "fluid_to_static_sink":
+            raise
+        message = "Nothing was approved. Read the fluid targets, and tick the box below them."
+        raise ToolcellError(error.code, message) from error
     if approval.decided_by != request.caller.actor:
         message = f"Already {answered} by {approval.decided_by}. Your answer is in the record too."
         raise ToolcellError("invalid_request", message, status=409)
     can_resume = approval.state == "approved" and approval.actor == request.caller.actor
-    shown = approval.id if can_resume else _next_pending(request)
+    shown = approval.id if can_resume else next_pending(request)
     notice = f"You {answered} the call of {approval.tool}."
     if shown and not can_resume:
         notice += " This is the next one."
@@ -163,56 +120,22 @@ def decide_dependency(request: PageRequest) -> Response:
     return request.redirect(where, f"You {'allowed' if allow else 'denied'} {name[:100]}.")
 
 
-def _values(approval: ApprovalView) -> dict[str, tuple[str, Any]]:
-    values = {
-        str(index): (argument.name, argument.value)
-        for index, argument in enumerate(approval.arguments or ())
-    }
-    for index, target in enumerate(approval.fluid_targets):
-        values[f"fluid.{index}"] = (target.slot, target.value)
-    outgoing = approval.outgoing or {}
-    for name, part in outgoing.items():
-        if readable := decoded(name, outgoing):
-            values[f"decoded.{name}"] = (f"{name}, decoded", readable)
-        if isinstance(part, dict):
-            part = "\n".join(f"{key}: {as_editable(each)}" for key, each in part.items()) or "none"
-        values[f"request.{name}"] = (name, part)
-    for step in approval.steps if len(approval.steps) > 1 else ():
-        parts = [*(step.outgoing or {}).items()]
-        parts += [(f"argument {each.name}", each.value) for each in step.arguments or ()]
-        text = "\n".join(f"{name}: {jsontext.dumps(part).decode()}" for name, part in parts)
-        values[f"step.{step.number}"] = (f"step {step.number}", text)
-    if approval.code and len(approval.steps) > 1:
-        values["code"] = ("code", approval.code)
-    return values
-
-
-def _next_pending(request: PageRequest) -> str | None:
-    """The one that was asked for after this page's, or else the oldest."""
-    for after in (request.subject, ""):
-        page = request.service.approvals.page(
-            request.caller, "pending", after, 1, oldest_first=True
-        )
-        if page.items and page.items[0].id != request.subject:
-            return page.items[0].id
-    return None
-
-
-def _progress(approval: ApprovalView) -> str:
-    return " ".join([approval.state, *approval.warnings])
-
-
 def _targets(request: PageRequest, approvals: list[ApprovalStatus]) -> dict[str, list[Excerpt]]:
     return {each.id: _targets_of(request, each.id) for each in approvals}
 
 
 @cached(LRUCache(1000), key=lambda _request, approval_id: approval_id, lock=Lock())
 def _targets_of(request: PageRequest, approval_id: str) -> list[Excerpt]:
-    """What tells one row from the next: its static slots, or else its URL or first argument.
+    """What tells one row from the next: a plan's kinds of step, or where one write lands.
 
     Remembered: the inbox is fetched every few seconds, and arguments are large and fixed.
     """
     approval = request.service.approvals.show(request.caller, approval_id)
+    if len(approval.steps) > 1:
+        kinds = Counter(map(effect_of, approval.steps)).most_common()
+        named = [f"{kind} ({count:,})" for kind, count in kinds[:3]]
+        more = [f"{len(kinds) - 3} more"] if len(kinds) > 3 else []
+        return [Excerpt.of(each, 80) for each in named + more]
     arguments, url = approval.arguments or [], (approval.outgoing or {}).get("url")
     values = [each.value for each in arguments if each.static]
     values = values or ([url] if url else [each.value for each in arguments[:1]])

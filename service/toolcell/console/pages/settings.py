@@ -87,13 +87,13 @@ def set_slot(request: PageRequest) -> Response:
     else:
         raise ToolcellError("invalid_request", f"A slot is bound to one value, not {len(values)}.")
     request.service.slots.set(request.caller, slot, rule)
-    return request.redirect("/settings/slots", f"The rule for {slot} is saved.")
+    return request.redirect("/settings/slots", f"The slot {slot} is set.")
 
 
 @pages.post("/settings/slots/remove", back=slots_page)
 def remove_slot(request: PageRequest) -> Response:
     request.service.slots.set(request.caller, slot := _slot(request), None)
-    return request.redirect("/settings/slots", f"The rule for {slot} is removed.")
+    return request.redirect("/settings/slots", f"What was set for {slot} is removed.")
 
 
 @pages.get("/settings/dependencies")

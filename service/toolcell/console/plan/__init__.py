@@ -1,0 +1,1 @@
+"""Laying out a plan so that hundreds of steps can be judged at once."""

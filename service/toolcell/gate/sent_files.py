@@ -1,0 +1,74 @@
+"""The stored files that an approval's arguments hand to a tool."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any, Final
+
+from sqlalchemy import Connection, Row
+
+from toolcell.provenance.files import File, current_files, files_with_digests
+
+_DIGEST: Final = re.compile(r"sha256:[0-9a-f]{64}")
+_AT_ONCE: Final = 5000  # ids in one query
+
+
+def files_of(
+    connection: Connection, approval: Row[Any], arguments: list[dict[str, Any]]
+) -> list[list[File]]:
+    """Those of each argument."""
+    ids = {each for argument in arguments for each in _ids(argument)}
+    by_id = {
+        file.id: file for some in _batches(ids) for file in current_files(connection, "id", some)
+    }
+    wanted = [[*_named(argument), *_datasets(argument)] for argument in arguments]
+    by_digest = defaultdict(list)
+    for some in _batches({digest for each in wanted for digest, _ in each}):
+        for file in files_with_digests(connection, approval.workspace, some):
+            by_digest[file.digest].append(file)
+
+    def choose(digest: str, name: str) -> File | None:
+        """Another's file must have that name or id, or it would show what was never sent."""
+        ranked = [
+            (name in (file.name, file.id), file.author.endswith(approval.actor), file.id, file)
+            for file in by_digest[digest]
+        ]
+        best = max(ranked, default=None)
+        return best[3] if best and (best[0] or best[1]) else None
+
+    found = (
+        [*map(by_id.get, _ids(argument)), *(choose(*each) for each in digests)]
+        for argument, digests in zip(arguments, wanted, strict=True)
+    )
+    return [[file for file in files if file] for files in found]
+
+
+def _batches(keys: set[str]) -> list[list[str]]:
+    listed = list(keys)
+    return [listed[start : start + _AT_ONCE] for start in range(0, len(listed), _AT_ONCE)]
+
+
+def _ids(argument: dict[str, Any]) -> list[str]:
+    origins = [each["origin"] for each in argument.get("members") or [argument]]
+    return [origin for origin in origins if origin.startswith("file_")]
+
+
+def _named(argument: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    """An inner call names its files by digest, since they get new ids when it resumes."""
+    if argument["origin"].startswith("the code of "):
+        names = value if isinstance(value := argument["value"], list) else [value]
+        yield from zip(_DIGEST.findall(argument["origin"]), names, strict=False)
+
+
+def _datasets(argument: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    """The digest of each that passes by reference, and its file's id if the value has that."""
+    left = [argument["value"]]
+    while left:
+        match left.pop():
+            case {"by_reference": str(), "digest": str(digest)} as shown:
+                if _DIGEST.fullmatch(digest):
+                    yield digest, str(shown.get("file_id"))
+            case dict(members):
+                left += members.values()
+            case list(members):
+                left += (each for each in members if isinstance(each, dict | list))
