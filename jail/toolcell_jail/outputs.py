@@ -87,7 +87,11 @@ class Outputs:
     def _leads_to_own_file(self, path: str) -> bool:
         if self._is_private(path) or not os.path.isfile(path):
             return False
-        return self._is_own(os.path.realpath(path))
+        try:  # unless it is strict, it guesses the rest of a path that is too long to look up
+            target = os.path.realpath(path, strict=True)
+            return self._is_own(target) and os.path.samefile(path, target)
+        except OSError:
+            return False
 
     def _is_private(self, path: str) -> bool:
         return self._root == "/" and path.startswith(PRIVATE)  # a worker's folder may be anywhere

@@ -83,6 +83,22 @@ def test_a_large_input_streams_in_flat_memory_and_is_not_scratch(small_jail):
     assert peak < 20 << 20
 
 
+def test_a_link_out_is_not_returned_however_long_its_way(jail):
+    hooks = Hooks()
+    body = """
+        os.mkdir("__pycache__"); os.chdir("__pycache__")
+        folder, way, last = "d" * 247, "", "l" * 254
+        for step in "abcdefghijklmnop":  # spelt out, the way is longer than a path may be
+            os.mkdir(way + folder); os.symlink(folder, way + step); way += step + "/"
+        os.symlink("../" * 16, way + last)
+        os.symlink(f"__pycache__/{way}{last}/../..{os.__file__}", "/work/out")
+        return os.path.isfile("/work/out")
+    """
+    outcome = jail.call(body, hooks=hooks)
+    assert (outcome.result, hooks.kept) == (b"true", {})
+    assert "(1 in all): '/work/out'." in outcome.warnings[0]
+
+
 def test_files_left_in_scratch_are_returned(jail):
     hooks = Hooks()
     body = """
