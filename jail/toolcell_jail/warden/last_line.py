@@ -40,14 +40,14 @@ def find(threads: list[int], logs: int, files: Collection[str]) -> dict[str, obj
 
 
 def _dump(tid: int, logs: int, deadline: float) -> str:
-    """The thread is left at its next watched syscall, where the warden will still find it."""
+    """The thread is left at its next watched syscall or fork, where the warden still finds it."""
     kernel.interrupt(tid, SIGNAL)
     text, done = b"", False
     while not done and time.monotonic() < deadline and len(text) < MAX_DUMP:
         flags = os.WEXITED | os.WSTOPPED | os.WNOHANG | os.WNOWAIT | kernel.WAIT_ALL
         if report := os.waitid(os.P_PID, tid, flags):
             event, number = divmod(report.si_status, 256)
-            done = report.si_code != os.CLD_TRAPPED or _is_at_attempt(tid, event)
+            done = report.si_code != os.CLD_TRAPPED or _must_stay(tid, event)
             if not done:
                 kernel.resume(tid, 0 if event else number)
         if select.select([logs], [], [], 0 if report else 0.001)[0]:
@@ -55,9 +55,9 @@ def _dump(tid: int, logs: int, deadline: float) -> str:
     return text.decode(errors="replace")
 
 
-def _is_at_attempt(tid: int, event: int) -> bool:
+def _must_stay(tid: int, event: int) -> bool:
     """A copy that may be rewound also stops at syscalls that are allowed."""
     if event != kernel.EVENT_SECCOMP:
-        return False
+        return event != 0
     kernel.stopped_syscall(tid)
     return kernel.filter_data() != seccomp.ONLY_SPOILS

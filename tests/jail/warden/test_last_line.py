@@ -42,3 +42,16 @@ def test_a_tool_that_hides_its_line_is_stopped_all_the_same(jail):
     """)
     assert (outcome.error.code, outcome.result) == ("jail_violation", b"")
     assert outcome.error.details == {"kind": "folder_escape", "target": "/"}
+
+
+def test_being_asked_for_its_line_lets_a_tool_start_no_processes(jail):
+    outcome = jail.call("""
+        import signal
+        def answer(*_):
+            for _ in range(3): os.fork()
+            os.write(2, b'  File "/tool/tool.py", line 99 in f\\n')
+        signal.signal(signal.SIGSYS, answer)
+        try: os.listdir("/")
+        finally: time.sleep(1)
+    """)
+    assert outcome.error.details == {"kind": "folder_escape", "target": "/"}
