@@ -40,8 +40,9 @@ READY = 33  # answers SETUP; head: "modules" (those of the zygote -> whether eac
 # order of "files"). END's "folder" then has "listed", "written" (how many of the first outputs) and
 # "removed" (places in that order).
 # For snapshots, which the service numbers: "from" (the one to copy; else the zygote forks), "owner"
-# (the copy may be rewound, for calls with the same owner), "keep_as" (keep the process as one) and
-# "libraries" (it only imports). If it was kept, END's "snapshot" is its size.
+# (the copy may be rewound, for calls with the same owner), "room" (bytes for all the copies that
+# wait), "keep_as" (keep the process as one) and "libraries" (it only imports). If it was kept,
+# END's "snapshot" is its size.
 START = 34  # to the warden; body: a whole JOB frame
 STOP = 35  # to the warden: end the running job
 FETCH = 36  # from the warden; head: "path" of a file that the tool opened; CHUNKs answer it

@@ -278,3 +278,15 @@ async def test_past_the_pool_s_memory_the_greediest_caller_s_largest_job_is_stop
     pool.release(members[0])
     assert len(await settled(more)) == 2
     await pool.close()
+
+
+@in_a_loop
+async def test_idle_members_make_room_for_a_job_that_needs_their_memory():
+    pool = make_pool(8, memory_mb=300)
+    busy, *idle = await settled(await waiting(pool, *["w/a"] * 5))
+    for member in idle:
+        pool.release(member)
+    busy.used = Usage(200 * MB)
+    await settled([])
+    assert [member.reusable for member in idle] == [False, False, True, True]
+    await pool.close()

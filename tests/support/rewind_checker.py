@@ -52,9 +52,9 @@ def check():
         make(self, copy, *more)
         self.pid, self.at_birth = copy.pid, state_of(copy.pid)
 
-    def rewind_and_compare(self):
+    def rewind_and_compare(self, room):
         changed = differences(self.at_birth, state_of(self.pid))
-        rewind(self)
+        rewind(self, room)
         left = differences(self.at_birth, state_of(self.pid))
         print(f"rewound: {len(changed)} changed, left {left}", file=sys.stderr, flush=True)
 

@@ -18,6 +18,7 @@ class CellState:
         groups = setup["syscalls"]["repeatable"]
         self.repeatable = {name for group in groups for name in group["names"]}
         self.held: set[int] = set()  # snapshots, and copies that wait for a call
+        self.room = 0  # bytes for the copies that wait; each job says anew
         self.broken = False
         self.to_drop: list[int] = []  # snapshots that the service gave up during a call
 

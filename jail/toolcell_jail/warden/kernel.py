@@ -126,15 +126,18 @@ def _set_registers(tid: int, values: dict[int, int]) -> None:
     _transfer(_SETREGSET, tid, _NT_PRSTATUS, registers)
 
 
-def _transfer(request: int, tid: int, which: int, data: "ctypes.Array[Any]") -> int:
-    vector = (ctypes.c_size_t * 2)(ctypes.addressof(data), ctypes.sizeof(data))
-    _checked(_libc.ptrace(request, tid, which, vector))
-    return int(vector[1])
+def _transfer(request: int, tid: int, which: int, data: "ctypes.Array[Any]") -> None:
+    _checked(_libc.ptrace(request, tid, which, vector_of(data, ctypes.sizeof(data))))
 
 
-def get_registers(tid: int, which: int, room: "ctypes.Array[Any]") -> int:
-    """Returns the size of the set."""
-    return _transfer(_GETREGSET, tid, which, room)
+def vector_of(data: "ctypes.Array[Any]", size: int) -> "ctypes.Array[ctypes.c_size_t]":
+    """A struct iovec. It does not keep `data` alive."""
+    return (ctypes.c_size_t * 2)(ctypes.addressof(data), size)
+
+
+def get_registers(tid: int, which: int, vector: "ctypes.Array[ctypes.c_size_t]") -> None:
+    """`vector` is an address and a size. The kernel lowers the size to that of the set."""
+    _checked(_libc.ptrace(_GETREGSET, tid, which, vector))
 
 
 def set_registers(tid: int, which: int, vector: "ctypes.Array[ctypes.c_size_t]") -> None:
@@ -163,7 +166,7 @@ class MemoryWrite:
     def __init__(self, stretches: list[tuple[int, int]]) -> None:
         self._size = sum(size for _, size in stretches)
         self.data = ctypes.create_string_buffer(self._size)
-        ours = (ctypes.c_size_t * 2)(ctypes.addressof(self.data), self._size)
+        ours = vector_of(self.data, self._size)
         theirs = (ctypes.c_size_t * (2 * len(stretches)))(*(n for pair in stretches for n in pair))
         one, count, no_flags = map(ctypes.c_ulong, (1, len(stretches), 0))
         self._arguments = ours, one, theirs, count, no_flags

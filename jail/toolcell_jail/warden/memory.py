@@ -42,6 +42,10 @@ def own(pid: int) -> int:
     return rollup["Private_Dirty"] + status["VmSwap"] + status["VmPTE"]
 
 
+def page_tables(pid: int) -> int:
+    return _fields(f"/proc/{pid}/status").get("VmPTE", 0)
+
+
 class Memory:
     def __init__(self, allowance: Allowance) -> None:
         self._limit_mb, self._baseline, _ = allowance

@@ -60,7 +60,7 @@ class Pool(Generic[KindT, MemberT]):
         self._limit = size.places
         self._idle_seconds = settings.idle_seconds
         self._queue = FairQueue(size.places, settings, size.working)
-        self._watch = UsageWatch(size, self._queue)
+        self._watch = UsageWatch(size, self._queue, self._keep_idle)
         self._idle: dict[MemberT, tuple[KindT, float]] = {}  # longest idle first
         self._lent: dict[MemberT, tuple[KindT, str]] = {}
         # Each member's last caller of each (workspace, program) that it has run, latest last.
@@ -248,6 +248,10 @@ class Pool(Generic[KindT, MemberT]):
                 self._timer = asyncio.get_running_loop().call_later(left, self._shrink)
                 return
             self._discard(member)
+
+    def _keep_idle(self, most: int) -> None:
+        while len(self._idle) > most:
+            self._discard(next(iter(self._idle)))
 
     def _discard(self, member: MemberT) -> None:
         self._idle.pop(member, None)

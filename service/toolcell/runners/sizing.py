@@ -16,6 +16,7 @@ MEMORY: Final = int(
     min(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), cgroups.memory_limit())
 )
 MEMBER_BYTES: Final = 16 * MB  # about what an idle cell or worker takes
+PLACE_BYTES: Final = 2 * MEMBER_BYTES  # with a small job, or a cell's waiting copies
 _MOST_PLACES: Final = 128
 
 
@@ -33,4 +34,4 @@ def size_of(places: int, settings: policy.PoolSection) -> Size:
     if places:
         return Size(places, places, memory)
     working = 4 * CORES
-    return Size(max(working, min(memory // (2 * MEMBER_BYTES), _MOST_PLACES)), working, memory)
+    return Size(max(working, min(memory // PLACE_BYTES, _MOST_PLACES)), working, memory)

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import Counter
+from collections.abc import Callable
 from contextvars import Context
 from dataclasses import dataclass
 from typing import Final, NamedTuple, Protocol
@@ -9,7 +10,7 @@ from typing import Final, NamedTuple, Protocol
 from toolcell.errors import ToolcellError
 from toolcell.policy import MB
 from toolcell.runners.fair_queue import FairQueue, workspace_of
-from toolcell.runners.sizing import MEMBER_BYTES, Size
+from toolcell.runners.sizing import MEMBER_BYTES, PLACE_BYTES, Size
 
 EVERY_SECONDS: Final = 0.01
 
@@ -45,8 +46,9 @@ class _Job:
 
 
 class UsageWatch:
-    def __init__(self, size: Size, queue: FairQueue) -> None:
-        self._size, self._queue = size, queue
+    def __init__(self, size: Size, queue: FairQueue, keep_idle: Callable[[int], None]) -> None:
+        """`keep_idle` is told how many idle members there is still memory for."""
+        self._size, self._queue, self._keep_idle = size, queue, keep_idle
         self._jobs: dict[Watched, _Job] = {}  # oldest first
         self._timer: asyncio.TimerHandle | None = None
 
@@ -79,6 +81,8 @@ class UsageWatch:
         self._queue.short_of_memory = used > self._size.memory * 3 // 4
         while used > self._size.memory and (freed := self._stop_the_largest()):
             used -= freed
+        if any(job.memory for job in self._jobs.values()):
+            self._keep_idle(max(0, self._size.memory - used) // PLACE_BYTES)
         self._queue.let_in()
 
     def _slow_the_excess(self) -> None:

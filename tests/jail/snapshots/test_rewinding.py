@@ -20,6 +20,7 @@ FILL_REGISTERS = {
     "x86_64": "c461f96eff c4430518ff01 f3480faedf c3",
     "aarch64": "1f0c084e c0035fd6",  # dup v31.2d, x0; ret
 }[platform.machine()]
+FLIP_ID_FLAG = "9c 81342400002000 9d c3"  # pushf; xor dword [rsp], 1 << 21; popf; ret
 
 AT_LOAD = {
     "nothing": "",
@@ -73,6 +74,8 @@ SPOILING = {
     "a thread": "_thread.start_new_thread(time.sleep, (99,))",
     "an unread response": "os.write(3, bytes([18, *[0] * 8])); select.select([3], [], [])",
 }
+if platform.machine() == "x86_64":
+    SPOILING["a flag that ptrace cannot set"] = "fill_registers.__class__(start + SIZE + 64)(0)"
 ACTIONS = STATELESS | SPOILING
 
 TOOL = f"""{PRELUDE}import _thread, resource, select, signal, zlib
@@ -82,7 +85,7 @@ start = libc.mmap(None, 2 * SIZE, 7, 0x22, -1, 0)
 start += -start % (2 << 20)
 at = lambda offset: ctypes.c_void_p(start + offset)
 region = (ctypes.c_char * SIZE).from_address(start)
-code = bytes.fromhex({FILL_REGISTERS!r})
+code = bytes.fromhex({FILL_REGISTERS!r}).ljust(64) + bytes.fromhex({FLIP_ID_FLAG!r})
 ctypes.memmove(at(SIZE), code, len(code))
 fill_registers = ctypes.CFUNCTYPE(None, ctypes.c_long)(start + SIZE)
 stack = ctypes.c_size_t.in_dll(libc, "__libc_stack_end").value

@@ -33,6 +33,8 @@ class Mappings:
             # "mw" is for may write: without it, not even `mprotect` can make a mapping writable.
             if sharing != b"p" and b"mw" in flags:
                 raise Unfit("it has a shared mapping")
+            if b"mt" in flags:  # arm64's, which no write to the page puts back
+                raise Unfit("it has memory with tags")
             if b"wf" in flags:
                 self.wiped.append(range(start, end))
             if writable == b"w":

@@ -5,7 +5,7 @@ import os
 import re
 import resource
 
-from toolcell_jail.warden import kernel
+from toolcell_jail.warden import kernel, memory
 from toolcell_jail.warden.snapshots.snapshot import Copy
 from toolcell_jail.warden.snapshots.stopped import Unfit
 
@@ -27,6 +27,8 @@ _FAULTS_AND_SIZE = (7, 9, 20)  # in /proc/PID/stat, counted from the field after
 class Pages:
     """Make one before the copy first runs. It must be stopped for each method."""
 
+    size: int  # what keeping the copy takes: its own pages, the warden's of them, and page tables
+
     def __init__(self, copy: Copy) -> None:
         self._copy = copy
         self._mappings = copy.snapshot.mappings
@@ -43,30 +45,34 @@ class Pages:
             own = self._scan()
             self._at_birth = {page: os.pread(copy.process.memory, PAGE, page) for page in own}
             self._plan(own)
+            self._measure(own)
         except BaseException:
             self.close()
             raise
-
-    @property
-    def size(self) -> int:
-        return len(self._written) * PAGE
 
     def close(self) -> None:
         os.close(self._stat)
         if self._pagemap >= 0:
             os.close(self._pagemap)
 
-    def write_back(self) -> None:
+    def write_back(self, room: int) -> None:
         faults, address_space = self._read_stat()
         if address_space != self._address_space:
             raise Unfit("its stack has grown")
         # The first write to any page is a fault, and the page then stays the copy's own.
         if faults != self._faults:
             self._faults = faults
-            if not (own := self._scan()) <= self._written:
-                self._plan(own | self._written)
+            written = self._scan() | self._written
+            self._measure(written)
+            if self.size > room:
+                raise Unfit("it takes too much memory")
+            if len(written) > len(self._written):
+                self._plan(written)
         for batch in self._batches:
             batch.write(self._copy.pid)
+
+    def _measure(self, written: set[int]) -> None:
+        self.size = 2 * len(written) * PAGE + memory.page_tables(self._copy.pid)
 
     def _read_stat(self) -> tuple[tuple[bytes, bytes], bytes]:
         fields = os.pread(self._stat, 1024, 0).rpartition(b") ")[2].split(None, 21)

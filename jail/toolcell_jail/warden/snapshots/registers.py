@@ -25,12 +25,19 @@ class RegisterSet:
     def __init__(self, pid: int, which: int, size: int = _LARGEST_SET) -> None:
         self._which = which
         room = ctypes.create_string_buffer(size)
-        size = kernel.get_registers(pid, which, room)
-        self.words = (ctypes.c_ulong * -(-size // 8)).from_buffer_copy(room)
-        self._vector = (ctypes.c_size_t * 2)(ctypes.addressof(self.words), size)
+        kernel.get_registers(pid, which, filled := kernel.vector_of(room, size))
+        size, kind = filled[1], ctypes.c_ulong * -(-filled[1] // 8)
+        self.words, self._found = kind.from_buffer_copy(room), kind()
+        self._vector = kernel.vector_of(self.words, size)
+        self._found_vector = kernel.vector_of(self._found, size)
 
     def put(self, pid: int) -> None:
         kernel.set_registers(pid, self._which, self._vector)
+
+    def is_in(self, pid: int) -> bool:
+        """The kernel ignores some bits of a `put` that code can change, such as x86's ID flag."""
+        kernel.get_registers(pid, self._which, self._found_vector)
+        return bytes(self._found) == bytes(self.words)
 
 
 class General(RegisterSet):

@@ -21,19 +21,17 @@ from toolcell_jail.warden.snapshots.snapshot import Copy
 from toolcell_jail.warden.snapshots.stopped import ROOM, Unfit
 
 PATIENCE = 0.05  # seconds from a copy's answer to its last mark
-PR_SET_THP_DISABLE, SECCOMP_SET_MODE_FILTER, SIOCOUTQ = 41, 1, 0x5411
+SECCOMP_SET_MODE_FILTER, SIOCOUTQ = 1, 0x5411
 BPF_INSTRUCTION = 8
 _NOTHING = bytes(4)
 
 
 class Rewinder:
-    """Make one before the copy first runs."""
+    """Make one before the copy first runs. It must have no huge pages."""
 
     def __init__(self, copy: Copy, second_filter: bytes) -> None:
         self._copy = copy
         process, pid = copy.process, copy.pid
-        # The kernel may merge pages into a huge one, which can then be written with no fault.
-        process.syscall("prctl", PR_SET_THP_DISABLE, 1, 0, 0, 0)
         program = struct.pack("HP", len(second_filter) // BPF_INSTRUCTION, ROOM + 16)
         process.lend(program + second_filter)
         process.syscall("seccomp", SECCOMP_SET_MODE_FILTER, 0, ROOM)
@@ -42,15 +40,17 @@ class Rewinder:
         self._signal_mask = kernel.signal_mask(pid)
         self.pages = Pages(copy)
 
-    def rewind(self) -> None:
-        """The copy must be stopped at its last mark."""
+    def rewind(self, room: int) -> None:
+        """The copy must be stopped at its last mark. Keeping it may take `room` bytes."""
         pid = self._copy.pid
         if fcntl.ioctl(self._copy.channel, SIOCOUTQ, _NOTHING) != _NOTHING:
             raise Unfit("it has left bytes unread")
-        self.pages.write_back()
+        self.pages.write_back(room)
         kernel.cancel_syscall(pid)
         for each in self._registers:
             each.put(pid)
+            if not each.is_in(pid):
+                raise Unfit("a register cannot be put back")
         kernel.set_signal_mask(pid, self._signal_mask)
 
 
@@ -106,7 +106,7 @@ class RewindMonitor(CallMonitor):
     def _clean_up(self) -> None:
         if self._wait_for_last_mark() and self._relay.is_drained():
             try:
-                self._rewinder.rewind()
+                self._rewinder.rewind(self._cell.room)
                 self.rewound = True
             except (Unfit, OSError):
                 pass
@@ -116,9 +116,8 @@ class RewindMonitor(CallMonitor):
     def _wait_for_last_mark(self) -> bool:
         deadline = time.monotonic() + PATIENCE
         while not (self._at_last_mark or self._is_spoiled()):
-            if not select.select([self._cell.events], [], [], max(0, deadline - time.monotonic()))[
-                0
-            ]:
+            seconds = max(0, deadline - time.monotonic())
+            if not select.select([self._cell.events], [], [], seconds)[0]:
                 return False
             self._processes.clear_events()
             for tid in self._processes.last_attempts():

@@ -17,6 +17,7 @@ from toolcell_jail.warden.snapshots.stopped import ROOM, Stopped, Unfit
 FORK_FLAGS = 0x01200000 | signal.SIGCHLD
 CLONE_PARENT = 0x8000  # the zygote reaps each copy, and the snapshot never hears of it
 CONTROL_FD = zygote.CHANNEL_FD + 1
+PR_SET_THP_DISABLE, PR_GET_THP_DISABLE = 41, 42
 
 # A struct msghdr, then its one iovec, its byte, and room for the copy's four descriptors.
 _CONTROL_SIZE = _socket.CMSG_SPACE(4 * 4)
@@ -51,6 +52,7 @@ class Snapshot:
         self._control = control
         self.mappings = Mappings(self.pid)
         self.size = memory.own(self.pid)
+        self.page_tables = memory.page_tables(self.pid)  # which each copy has again
         self.allowance = Allowance(0)
         self.spoils = self.pause = 0  # see `Store`
         process.check_instruction()
@@ -60,24 +62,27 @@ class Snapshot:
         process.syscall("dup3", zygote.CHANNEL_FD, CONTROL_FD, 0)
         for fd in range(CONTROL_FD):
             process.syscall("close", fd)
-        process.lend(_MESSAGE)
+        # The kernel merges pages into huge ones in the background. A snapshot would outgrow its
+        # size that way, and a rewound copy could write to a page with no fault.
+        self._had_huge_pages = not process.syscall("prctl", PR_GET_THP_DISABLE, 0, 0, 0, 0)
+        process.syscall("prctl", PR_SET_THP_DISABLE, 1, 0, 0, 0)
 
     def close(self) -> None:
         os.close(self._control)
         self.process.close()
 
-    def copy(self) -> Copy:
+    def copy(self, huge_pages: bool) -> Copy:
         self.process.child = 0
         try:
             self.process.syscall("clone", *self._clone)
             stopped.wait_for_stop(self.process.child)
-            return self._equip(self.process.child)
+            return self._equip(self.process.child, huge_pages and self._had_huge_pages)
         except BaseException:
             if self.process.child:
                 stopped.end(self.process.child)
             raise
 
-    def _equip(self, pid: int) -> Copy:
+    def _equip(self, pid: int, huge_pages: bool) -> Copy:
         """Give a new copy its own descriptors and process group."""
         process = Stopped(pid)
         channel, logs, (stdin, log_writer, theirs) = forks.descriptors()
@@ -90,6 +95,8 @@ class Snapshot:
             process.syscall("recvmsg", CONTROL_FD, ROOM, _socket.MSG_DONTWAIT)
             process.syscall("close", CONTROL_FD)
             process.syscall("setpgid", 0, 0)
+            if huge_pages:
+                process.syscall("prctl", PR_SET_THP_DISABLE, 0, 0, 0, 0)
             received = os.stat(f"/proc/{pid}/fd/{zygote.CHANNEL_FD}")
             if not os.path.samestat(received, os.fstat(theirs)):
                 raise Unfit("its copy has another channel")

@@ -29,9 +29,14 @@ class Stopped:
         os.close(self.memory)
 
     def check_instruction(self) -> None:
-        """A mapping can be marked to be wiped in a copy, which would then run something else."""
-        wanted = registers.SYSCALL_INSTRUCTION
-        if os.pread(self.memory, len(wanted), self.registers.instruction) != wanted:
+        """If the instruction changed, the process would run code of its own, and unwatched.
+
+        A mapping can be marked to be wiped in a copy, and the warden itself writes to ROOM.
+        """
+        wanted, address = registers.SYSCALL_INSTRUCTION, self.registers.instruction
+        if ROOM - len(wanted) < address < ROOM + len(_ROOM):
+            raise Unfit("its code is in the warden's room")
+        if os.pread(self.memory, len(wanted), address) != wanted:
             raise Unfit("its code has changed")
 
     def lend(self, data: bytes) -> None:
@@ -40,8 +45,14 @@ class Stopped:
             raise Unfit("it has no room for arguments")
 
     def syscall(self, name: str, *arguments: int) -> int:
-        """The syscall must be one that cannot block."""
-        self.registers.put_syscall(self.pid, seccomp.syscall_number(name), arguments)
+        """The syscall must be one that cannot block. No rule judges it, so no other may run."""
+        number = seccomp.syscall_number(name)
+        self.registers.put_syscall(self.pid, number, arguments)
+        kernel.step(self.pid)
+        if os.WSTOPSIG(wait_for_stop(self.pid)) != kernel.SYSCALL_STOP:
+            raise Unfit("it was sent a signal")
+        if kernel.stopped_syscall(self.pid)[2 : 3 + len(arguments)] != (number, *arguments):
+            raise Unfit("it has made a syscall of its own")
         if (result := self.finish_syscall()) < 0:
             raise Unfit(f"{name} failed: {os.strerror(-result)}")
         return result

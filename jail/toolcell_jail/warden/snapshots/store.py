@@ -15,13 +15,16 @@ from toolcell_jail.warden.snapshots.snapshot import Copy, Snapshot
 from toolcell_jail.warden.snapshots.stopped import Unfit
 
 MAX_WAITING = 8
-MAX_WRITTEN = 24 << 20  # by all waiting copies together; the warden holds as much again
 MAX_SPOILS = 8  # after n spoiled copies in a row, the next 2**n - 2 calls get plain ones
 
 
 class Waiting(NamedTuple):
     copy: Copy
     rewinder: Rewinder | None
+
+    @property
+    def size(self) -> int:
+        return self.rewinder.pages.size if self.rewinder else self.copy.snapshot.page_tables
 
 
 class Store:
@@ -38,6 +41,7 @@ class Store:
         cell, source, owner = self._cell, start["from"], start["owner"]
         if cell.broken or not (owner or cell.forks.are_alive()):
             raise Broken
+        cell.room = start["room"]
         if not source:
             return self._run_once(start, job, cell.forks.take(), cell.allowance)
         snapshot = self._snapshots[source]
@@ -97,7 +101,7 @@ class Store:
 
     def _new(self, snapshot: Snapshot, rewindable: bool) -> Waiting:
         try:
-            copy = snapshot.copy()
+            copy = snapshot.copy(huge_pages=not rewindable)
         except (Unfit, OSError) as error:
             raise Broken from error
         if not rewindable:
@@ -114,13 +118,11 @@ class Store:
     def _keep(self, key: tuple[int, str], waiting: Waiting) -> None:
         self._waiting[key] = waiting
         self._cell.held.add(waiting.copy.pid)
-        while len(self._waiting) > 1 and (
-            len(self._waiting) > MAX_WAITING or self._written() > MAX_WRITTEN
-        ):
+        while len(self._waiting) > MAX_WAITING or self._size() > self._cell.room:
             self._discard(next(iter(self._waiting)))
 
-    def _written(self) -> int:
-        return sum(each.rewinder.pages.size for each in self._waiting.values() if each.rewinder)
+    def _size(self) -> int:
+        return sum(each.size for each in self._waiting.values())
 
     def _discard(self, key: tuple[int, str]) -> None:
         copy, rewinder = self._waiting.pop(key)

@@ -44,6 +44,7 @@ class Process:
     has_tool: bool = False
     keep_as: int = 0  # the number under which to keep it as a snapshot
     head: dict[str, Any] | None = None  # what to tell the guest of that
+    room: int = 0  # bytes that the cell may keep in waiting copies afterwards
     size: int = 0  # set if it was kept
 
 
@@ -58,6 +59,7 @@ class Cell:
         self._policy = policy
         self._snapshots = snapshots
         self._sound = True
+        self.is_slowed = self.is_stopped = False  # its present job, which may take several runs
         self._run: _JobRun | None = None
         self._destroyed: asyncio.Future[str] | None = None
 
@@ -102,9 +104,10 @@ class Cell:
 
     async def run(self, job: Job, cache: BytecodeCache, process: Process) -> Outcome:
         self._sound = False  # until the warden says how the job ended
+        process.room = self.shelf.room
         run = self._run = _JobRun(job, self._stream, Exchange(job, self._policy, cache), process)
         try:
-            outcome = await run.follow()
+            outcome = await run.follow(self.is_slowed)
         except (EOFError, ConnectionError, BadFrame, TimeoutError) as error:
             # A peer that closes with bytes unread resets the stream: it never had the whole job.
             # Were that wrong, a job that has sent no frame has still had no effect outside.
@@ -123,11 +126,13 @@ class Cell:
         return self._run.usage if self._run else NO_USAGE
 
     def slow_down(self) -> None:
-        if self._run and not self._run.process.keep_as:  # or every copy would be slow
+        self.is_slowed = True
+        if self._run:
             self._stream.write(SLOW_DOWN)
 
     def stop(self, error: ToolcellError) -> None:
         if self._run:
+            self.is_stopped = True
             self._run.stop(error)
 
     def _drop(self, snapshot: int) -> None:
@@ -172,12 +177,14 @@ class _JobRun:
         self.heard = False
         self.retires_cell = False
 
-    async def follow(self) -> Outcome:
+    async def follow(self, slowly: bool) -> Outcome:
         process = self.process
         job = self._exchange.job_frame(
             layout.TOOL, self._inputs, layout.SPILL, process.head, process.has_tool
         )
         self._stream.write(self._start_frame(job))
+        if slowly:
+            self._stream.write(SLOW_DOWN)
         with self._stream.time_limit.until(self._deadline + GRACE_SECONDS):
             while True:
                 kind, head, body = await self._stream.receive()
@@ -209,6 +216,7 @@ class _JobRun:
             "folder": job.folder and [file.written_at for file in job.folder],
             "from": process.copy_of,
             "owner": process.owner,
+            "room": process.room,
         }
         if process.head:
             start.update(keep_as=process.keep_as, libraries="modules" in process.head)

@@ -35,6 +35,13 @@ NOTHING: Final = Program("snapshot", "", b"")
 log = logging.getLogger(__name__)
 
 
+class _Ended(Exception):
+    """The making of a snapshot has ended the job that it was for."""
+
+    def __init__(self, outcome: Outcome) -> None:
+        self.outcome = outcome
+
+
 class Preparer:
     def __init__(self, policy: Policy) -> None:
         self.snapshots = Snapshots(policy.pool.snapshots_mb * MB)
@@ -50,19 +57,19 @@ class Preparer:
         """With `plainly`, the job gets a fork of the zygote."""
         version = version_key(job.caller, job.program.key)
         is_call = job.do == "call"
-        snapshot = cell.shelf.by_key.get(version) if is_call and not plainly else None
-        is_hot = snapshot is not None
-        if snapshot is None and (plainly or not self._enabled):
+        cell.is_slowed = cell.is_stopped = False
+        snapshot = found = cell.shelf.by_key.get(version) if is_call and not plainly else None
+        if snapshot is None and self._enabled and not plainly:
+            try:
+                snapshot = await self._with_imports(cell, job)
+                if is_call and self._heat.get(version, 0) >= self.hot:
+                    snapshot = await self._with_version(cell, job, snapshot, version)
+            except _Ended as ended:
+                return ended.outcome
+        # Other cells may have needed the room meanwhile.
+        if snapshot is None or not self.snapshots.holds(snapshot):
             snapshot = cell.shelf.zygote
-        elif snapshot is None:
-            snapshot = await self._with_imports(cell, job)
-            if is_call and self._heat.get(version, 0) >= self.hot:
-                made = await self._with_version(cell, job, snapshot, version)
-                if isinstance(made, Outcome):
-                    return made
-                snapshot, is_hot = made, made.key == version
-        if not self.snapshots.holds(snapshot):  # other cells have needed the room meanwhile
-            snapshot, is_hot = cell.shelf.zygote, False
+        is_hot = snapshot.key == version
         self.snapshots.touch(snapshot)
         for file in job.program.files if snapshot.files_read else ():
             if file.path in snapshot.files_read:
@@ -70,7 +77,12 @@ class Preparer:
         owner = f"{job.caller}." if is_hot and self._rewinds else ""
         began = time.monotonic()
         process = Process(snapshot.number, owner, has_tool=snapshot.has_tool)
-        outcome = await cell.run(job, self._bytecode, process)
+        try:
+            outcome = await cell.run(job, self._bytecode, process)
+        except NeverStarted:
+            if snapshot.has_tool and not found:  # it cannot be copied, and would break more cells
+                self._refused[version] = True
+            raise
         if is_call and not is_hot and outcome.finished:
             self._heat[version] = self._heat.get(version, 0) + 1 + (time.monotonic() - began) / SLOW
         elif outcome.error and outcome.error.code == "jail_violation":
@@ -123,8 +135,7 @@ class Preparer:
 
     async def _with_version(
         self, cell: Cell, job: Job, parent: Snapshot, version: Hashable
-    ) -> Snapshot | Outcome:
-        """An outcome is that of a tool whose loading was a violation."""
+    ) -> Snapshot:
         is_run = job.folder is not None  # which has no loading to keep
         # These two are put in place for one call, before the tool loads.
         if not (job.connections or job.program.calls_tools or is_run):
@@ -134,7 +145,7 @@ class Preparer:
             outcome = await self._make(cell, child, trial, {"snapshot": "tool"}, version)
             if outcome and outcome.error and outcome.error.code == "jail_violation":
                 self.drop_version(version)
-                return self._after(parent.loading, outcome)
+                raise _Ended(self._after(parent.loading, outcome))
             if self.snapshots.holds(child):
                 child.has_tool, child.files_read = True, frozenset(hooks.paths)
                 return child
@@ -156,14 +167,20 @@ class Preparer:
         parent = child.parent
         if parent is None or reason in self._refused or not self.snapshots.holds(parent):
             return None
+        if cell.is_slowed:  # the warden would refuse it, since every copy would be slow
+            return None
         self.snapshots.touch(parent)
         process = Process(parent.number, keep_as=child.number, head=head)
         outcome = await cell.run(trial, self._bytecode if trial.program.key else {}, process)
         child.size = process.size
+        if cell.is_stopped:  # by the pool, which does that only once
+            cell.shelf.drop(child.number)
+            raise _Ended(Outcome(error=outcome.error, finished=False))
         if outcome.error or not (child.size and self.snapshots.fits(child)):
             what = ", ".join(head.get("modules", ())) or trial.program.name
             log.info("No snapshot of %.200s: %.200s", what, outcome.error or "It is too large.")
-            self._refused[reason] = True
+            if not cell.is_slowed:  # which is no reason to refuse other callers
+                self._refused[reason] = True
         elif cell.reusable and self.snapshots.holds(parent):
             loading = Outcome(logs=outcome.logs, logs_cut=outcome.logs_cut, probes=outcome.probes)
             child.loading = self._after(parent.loading, loading)

@@ -8,9 +8,13 @@ from typing import Final
 from toolcell.policy import MB
 from toolcell.runners.jail.imports import Imports
 from toolcell.runners.job import Outcome
+from toolcell.runners.sizing import CORES
 
 MAX_IN_CELL: Final = 48
 MAX_SIZE_IN_CELL: Final = 768 * MB
+# For the copies that wait in one cell. The smaller fits in what the pool allows for each cell.
+ROOM, LARGE_ROOM = 12 * MB, 48 * MB
+LARGE_ROOMS: Final = 4 * CORES
 
 _numbers = itertools.count(1)
 
@@ -29,6 +33,10 @@ class Snapshot:
     # What every call must show of the loading, as if it had done that itself:
     loading: Outcome = field(default_factory=Outcome)  # the logs and probes
     files_read: frozenset[str] = frozenset()
+
+    @property
+    def is_of_libraries(self) -> bool:
+        return self.key == self.imports
 
     def child(self, key: Hashable, imports: Imports = ()) -> "Snapshot":
         return Snapshot(self, key, next(_numbers), imports=self.imports.union(imports))
@@ -58,10 +66,11 @@ class Shelf:
         self.zygote = Snapshot(modules=modules)
         self.by_key: dict[Hashable, Snapshot] = {}
         self.drop = drop  # tells the warden
+        self.room = ROOM
 
     def nearest(self, imports: frozenset[str]) -> Snapshot:
         """The snapshot of libraries that has done most of these imports, and no others."""
-        fitting = (s for s in self.by_key.values() if s.key == s.imports and s.imports <= imports)
+        fitting = (s for s in self.by_key.values() if s.is_of_libraries and s.imports <= imports)
         return max(fitting, key=lambda s: sum(p.size for p in s.lineage()), default=self.zygote)
 
 
@@ -71,6 +80,7 @@ class Snapshots:
     def __init__(self, limit: int) -> None:
         self._limit = limit
         self._shelves: dict[Snapshot, Shelf] = {}  # oldest first, and each before its parent
+        self._large_rooms = LARGE_ROOMS  # that no cell has
         self.size = 0
 
     def __len__(self) -> int:
@@ -87,6 +97,8 @@ class Snapshots:
         shelf.by_key[snapshot.key], self._shelves[snapshot] = snapshot, shelf
         self.size += snapshot.size
         self.touch(snapshot)
+        if self._large_rooms and shelf.room == ROOM and not snapshot.is_of_libraries:
+            shelf.room, self._large_rooms = LARGE_ROOM, self._large_rooms - 1
         gone = []
         held = shelf.by_key.values()
         while len(held) > MAX_IN_CELL or sum(s.size for s in held) > MAX_SIZE_IN_CELL:
@@ -110,6 +122,8 @@ class Snapshots:
             del self._shelves[snapshot]
             self.size -= snapshot.size
         shelf.by_key.clear()
+        self._large_rooms += shelf.room == LARGE_ROOM
+        shelf.room = ROOM
 
     def _remove(self, snapshot: Snapshot) -> Snapshot:
         shelf = self._shelves.pop(snapshot)
