@@ -52,6 +52,7 @@ def test_being_asked_for_its_line_lets_a_tool_start_no_processes(jail):
             os.write(2, b'  File "/tool/tool.py", line 99 in f\\n')
         signal.signal(signal.SIGSYS, answer)
         try: os.listdir("/")
-        finally: time.sleep(1)
+        finally:
+            while True: pass
     """)
     assert outcome.error.details == {"kind": "folder_escape", "target": "/"}
