@@ -5,7 +5,8 @@ Assigning to `time.time` would miss every library that has done `from time impor
 
 import ctypes
 import gc
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from types import ModuleType
 from typing import Any
 
@@ -50,6 +51,17 @@ def redirect(builtin: Any, function: Callable[..., Any]) -> None:
     for kept in (method, target):
         _api.Py_IncRef(kept)
     fields.method, fields.self, fields.vectorcall = ctypes.addressof(method), id(target), None
+
+
+@contextmanager
+def redirected(builtin: Any, function: Callable[..., Any]) -> Iterator[None]:
+    fields = _CFunctionObject.from_address(id(builtin))
+    before = fields.method, fields.self, fields.vectorcall
+    redirect(builtin, function)
+    try:
+        yield
+    finally:
+        fields.method, fields.self, fields.vectorcall = before
 
 
 def set_class_method(kind: type, function: Callable[..., Any]) -> None:

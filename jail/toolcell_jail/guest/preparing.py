@@ -11,19 +11,19 @@ import signal
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from typing import Any
 
 from toolcell_jail import layout, protocol, start_method
-from toolcell_jail.guest import calling, failures, generators, jobs, warmup
+from toolcell_jail.guest import calling, failures, generators, jobs, native, warmup
 from toolcell_jail.guest.channel import Channel, JobChannel
 from toolcell_jail.guest.ending import shutdown
 
 # The warden sees any other clock, and all entropy.
 _UNREPEATABLE = (
-    *((time, name) for name in ("monotonic", "perf_counter", "clock_gettime")),
-    *((time, name) for name in ("monotonic_ns", "perf_counter_ns", "clock_gettime_ns")),
-    (os, "register_at_fork"),
+    *(time.monotonic, time.perf_counter, time.clock_gettime),
+    *(time.monotonic_ns, time.perf_counter_ns, time.clock_gettime_ns),
+    os.register_at_fork,
 )
 _TIMERS = (signal.ITIMER_REAL, signal.ITIMER_VIRTUAL, signal.ITIMER_PROF)
 
@@ -128,31 +128,11 @@ def _refusing_unrepeatable() -> Iterator[None]:
             used.append(function.__name__)
             return function(*arguments, **named)
 
-        return _AsBuiltIn(function, note_and_call)
+        return note_and_call
 
-    originals = [(module, name, getattr(module, name)) for module, name in _UNREPEATABLE]
-    stand_ins = [noting(function) for _, _, function in originals]
-    for (module, name, _), stand_in in zip(originals, stand_ins, strict=True):
-        setattr(module, name, stand_in)
-    try:
+    with ExitStack() as stack:
+        for builtin in _UNREPEATABLE:
+            stack.enter_context(native.redirected(builtin, noting(native.copy_of(builtin))))
         yield
-    finally:
-        for (module, name, function), stand_in in zip(originals, stand_ins, strict=True):
-            stand_in.call = function
-            if getattr(module, name) is stand_in:
-                setattr(module, name, function)
     if used:
         raise Unrepeatable(f"it calls {used[0]}")
-
-
-class _AsBuiltIn:
-    """A tool may keep one, as in `class Timer: clock = time.monotonic`, so it must not bind."""
-
-    def __init__(self, function: Any, call: Any) -> None:
-        self._function, self.call = function, call
-
-    def __call__(self, *arguments: Any, **named: Any) -> Any:
-        return self.call(*arguments, **named)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._function, name)

@@ -55,6 +55,7 @@ FRESH = {
     "time.time()": "time",
     "time.monotonic()": "time",
     "time.perf_counter_ns()": "time",
+    "timeit.default_timer()": "timeit",  # which took the clock before the tool was loaded
     "datetime.datetime.now()": "datetime",
     "pandas.Timestamp.now()": "pandas",
 }
@@ -81,6 +82,13 @@ def test_a_clock_in_seconds_is_seen_too(hot, reading):
     source = source_of(f"X = {reading}")
     answers(hot, source, 1)
     assert not is_loaded(hot, source)
+
+
+def test_a_clock_that_the_top_only_keeps_is_the_real_one(hot):
+    top = "import pickle\nfrom time import monotonic"
+    source = source_of(top, "pickle.loads(pickle.dumps(monotonic)) is monotonic")
+    assert answers(hot, source, 2, imports=["pickle"]) == ["True"] * 2
+    assert is_loaded(hot, source, imports=["pickle"])
 
 
 def test_top_level_code_is_seen_under_each_launcher(jail):

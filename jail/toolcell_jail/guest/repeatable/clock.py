@@ -11,7 +11,8 @@ from datetime import date, datetime
 from typing import Any
 
 from toolcell_jail import protocol
-from toolcell_jail.guest.repeatable import native, places
+from toolcell_jail.guest import native
+from toolcell_jail.guest.repeatable import places
 
 _MOST_AT_ONE_PLACE = 2000  # a loop that only waits would use up all the rest
 _MOST_OF_LIBRARIES = protocol.MAX_CLOCK_READINGS * 3 // 4

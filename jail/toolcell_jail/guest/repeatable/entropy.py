@@ -4,8 +4,8 @@ import operator
 import os
 from typing import Any
 
-from toolcell_jail.guest import patching
-from toolcell_jail.guest.repeatable import native, places, shared_generators
+from toolcell_jail.guest import native, patching
+from toolcell_jail.guest.repeatable import places, shared_generators
 
 _MULTICAST = 1 << 40  # marks a made-up node in a uuid1
 

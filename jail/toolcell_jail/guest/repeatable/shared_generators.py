@@ -8,8 +8,8 @@ import _random
 from collections.abc import Callable
 from typing import Any
 
-from toolcell_jail.guest import generators
-from toolcell_jail.guest.repeatable import native, places
+from toolcell_jail.guest import generators, native
+from toolcell_jail.guest.repeatable import places
 
 _MARK = "_toolcell_seed"  # on a generator: its seed, and the strand that draws from it directly
 _Base: Any = _random.Random  # patched here, so that `from random import seed` is seen too
