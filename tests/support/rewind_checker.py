@@ -38,7 +38,8 @@ def state_of(pid):
     memory = os.open(f"/proc/{pid}/mem", os.O_RDONLY)
     for line in state["maps"].splitlines():
         start, end = (int(address, 16) for address in line.split()[0].split("-"))
-        if "[vvar" not in line and "[vsyscall]" not in line:  # the kernel's own
+        is_gap = " ---p " in line and "/" in line  # on arm64, one may reach past its library's end
+        if not is_gap and "[vvar" not in line and "[vsyscall]" not in line:  # the kernel's own
             state[line] = os.pread(memory, end - start, start)
             assert len(state[line]) == end - start
     os.close(memory)

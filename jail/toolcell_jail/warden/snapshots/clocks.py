@@ -37,4 +37,5 @@ def _calling(number: int) -> bytes:
     """Machine code that makes a syscall with the function's arguments, and returns."""
     if _X86:  # mov eax, number; syscall; ret
         return b"\xb8" + struct.pack("<I", number) + b"\x0f\x05\xc3"
-    return struct.pack("<3I", 0xD2800008 | number << 5, 0xD4000001, 0xD65F03C0)  # mov x8; svc; ret
+    # bti c; mov x8, number; svc 0; ret. In a guarded vDSO, a call must land on `bti`.
+    return struct.pack("<4I", 0xD503245F, 0xD2800008 | number << 5, 0xD4000001, 0xD65F03C0)

@@ -35,6 +35,7 @@ class Rewinder:
         program = struct.pack("HP", len(second_filter) // BPF_INSTRUCTION, ROOM + 16)
         process.lend(program + second_filter)
         process.syscall("seccomp", SECCOMP_SET_MODE_FILTER, 0, ROOM)
+        kernel.cancel_syscall(pid)
         process.registers.put(pid)
         self._registers = [process.registers, *registers.other_sets(pid)]
         self._signal_mask = kernel.signal_mask(pid)
