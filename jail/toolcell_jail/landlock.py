@@ -1,6 +1,7 @@
 """Landlock: the kernel's own check of which files a process and its descendants may use."""
 
 import ctypes
+import errno
 import os
 import stat
 import struct
@@ -32,6 +33,11 @@ def abi() -> int:
         return _call("syscall", _CREATE_RULESET, 0, 0, _ASK_VERSION)
     except OSError:
         return 0
+
+
+def is_switched_off() -> bool:
+    """Whether the kernel was built with Landlock, and booted without it."""
+    return not abi() and ctypes.get_errno() == errno.EOPNOTSUPP
 
 
 def restrict(rights: Mapping[str, int], *, isolate: bool = False) -> None:

@@ -1,6 +1,8 @@
 """Cells under faults: their processes killed, their jobs cancelled, their service gone."""
 
 import contextlib
+import ctypes
+import errno
 import os
 import random
 import shutil
@@ -21,6 +23,7 @@ from toolcell.errors import SetupError
 from toolcell.policy import make_policy, read_toml, shipped
 from toolcell.runners.jail import doctor, runner
 from toolcell.runners.jail.launchers import bubblewrap_checks
+from toolcell_jail import landlock
 
 BUSY = as_function("os.write(3, bytes([17, *[0] * 8])); time.sleep(1); return 7")
 ROLES = ["bubblewrap", "warden", "zygote", "fork"]
@@ -183,6 +186,26 @@ def test_the_doctor_knows_ubuntu_s_rule_on_user_namespaces(tmp_path, monkeypatch
     monkeypatch.setattr(bubblewrap_checks, "namespace_flags", lambda: ["--refused-for-any-user"])
     [failed] = [f for f in doctor.diagnose(make_policy(), "bubblewrap") if not f.ok]
     assert "/etc/apparmor.d/bwrap" in failed.remedy
+
+
+@pytest.mark.parametrize(
+    ("code", "remedy"), [(errno.EOPNOTSUPP, "`lsm=`"), (errno.ENOSYS, "No boot parameter helps")]
+)
+def test_the_doctor_offers_a_boot_parameter_only_where_one_helps(code, remedy, monkeypatch):
+    def fail(*_):
+        ctypes.set_errno(code)
+        return -1
+
+    monkeypatch.setattr(landlock._libc, "syscall", fail)
+    [failed] = [f for f in doctor.diagnose(make_policy(), "bubblewrap") if not f.ok]
+    assert remedy in failed.remedy
+
+
+@pytest.mark.skipif(os.getuid() != 0, reason="they need root")
+def test_the_doctor_names_a_root_that_cannot_become_nobody(monkeypatch):
+    monkeypatch.setattr(bubblewrap_checks, "ROOT_FLAGS", ("--cap-drop", "ALL"))
+    [failed] = [f for f in doctor.diagnose(make_policy(), "bubblewrap") if not f.ok]
+    assert "root here lacks CAP_SETUID" in failed.detail
 
 
 def test_a_cell_stays_the_same_size_over_many_calls(lone_cell):

@@ -165,7 +165,7 @@ def _walls() -> Iterator[str]:
     yield from ("--hostname", base.HOSTNAME)
     yield "--as-pid-1"  # when the warden ends, the kernel ends every process in the cell
     if os.getuid() == 0:  # the warden's first act is to become nobody, which drops these too
-        yield from ("--cap-drop", "ALL", "--cap-add", "CAP_SETUID", "--cap-add", "CAP_SETGID")
+        yield from bubblewrap_checks.ROOT_FLAGS
 
 
 def _parents(path: str) -> Iterator[str]:

@@ -30,6 +30,16 @@ NAMESPACE_SETTINGS: Final = (
     ("user/max_user_namespaces", "0", "Run `sudo sysctl user.max_user_namespaces=15000`."),
 )
 SETTINGS: Final = Path("/proc/sys")
+ROOT_FLAGS: Final = ("--cap-drop", "ALL", "--cap-add", "CAP_SETUID", "--cap-add", "CAP_SETGID")
+# Does what the warden first does as root. If it cannot, it prints its security label.
+BECOMES_NOBODY: Final = f"""
+import os
+try:
+    os.setgroups([]), os.setgid({layout.NOBODY}), os.setuid({layout.NOBODY})
+except OSError:
+    try: print(open("/proc/self/attr/current").read(), flush=True)
+    finally: os._exit(1)
+"""
 
 
 class Finding(NamedTuple):
@@ -58,7 +68,9 @@ def bubblewrap_findings() -> Iterator[Finding]:
     yield _ptrace()
     yield (program := _bubblewrap())
     if program.ok:
-        yield _namespaces()
+        yield (namespaces := _namespaces())
+        if namespaces.ok and os.getuid() == 0:
+            yield _leaving_root()
 
 
 def bubblewrap_has(option: str) -> bool:
@@ -70,8 +82,15 @@ def _landlock() -> Finding:
 
     if version := landlock.abi():
         return Finding("landlock", True, f"Landlock ABI {version}.")
-    remedy = "Use Linux 5.13 or later, with `landlock` in the kernel's `lsm=` boot parameter."
-    return Finding("landlock", False, "The kernel offers no Landlock.", remedy)
+    if landlock.is_switched_off():
+        remedy = "Add `landlock` to the kernel's `lsm=` boot parameter, and reboot."
+        return Finding("landlock", False, "The kernel has Landlock, but it is off.", remedy)
+    remedy = (
+        "No boot parameter helps. Use Linux 5.13 or later, built with CONFIG_SECURITY_LANDLOCK, "
+        "or run cells on a Docker engine that has it (`--jail docker` and DOCKER_HOST)."
+    )
+    detail = "The kernel has no Landlock, or an outer sandbox hides it."
+    return Finding("landlock", False, detail, remedy)
 
 
 def _libseccomp() -> Finding:
@@ -111,6 +130,22 @@ def _namespaces() -> Finding:
     )
     detail = f"Bubblewrap cannot make namespaces here ({trial.stderr.strip()})."
     return Finding("namespaces", False, detail, f"{remedy} {USE_DOCKER}")
+
+
+def _leaving_root() -> Finding:
+    view = ("--ro-bind", "/", "/", "--proc", "/proc")
+    python = (sys.executable, "-I", "-S", "-c", BECOMES_NOBODY)
+    trial = _run_bubblewrap(*namespace_flags(), *ROOT_FLAGS, *view, *python)
+    if trial.returncode == 0:
+        return Finding("user", True, "A cell can change from root to `nobody`.")
+    profile, enforced, _ = trial.stdout.partition(" (enforce)")
+    cause = (
+        f"the AppArmor profile `{profile}` denies it CAP_SETUID or CAP_SETGID"
+        if enforced
+        else f"root here lacks CAP_SETUID or CAP_SETGID, or there is no uid {layout.NOBODY}"
+    )
+    remedy = f"Run the service as an ordinary user, whose cells need neither. {USE_DOCKER}"
+    return Finding("user", False, f"A cell cannot change from root to `nobody`: {cause}.", remedy)
 
 
 def _run_bubblewrap(*arguments: str) -> subprocess.CompletedProcess[str]:
