@@ -3,10 +3,11 @@
 # groups of its own, with no way out of its network. Usage: node.sh FOLDER COMMAND...
 set -eu
 folder=$1
+name=$(basename "$folder")
 
 if [ $$ != 1 ]; then
-    groups=$(awk -F: '$2 != "" && $2 !~ /^name=/ {print "/sys/fs/cgroup/" $2 $3 "/toolcell-node"}' /proc/self/cgroup)
-    [ -n "$groups" ] || groups=/sys/fs/cgroup$(sed -n 's/^0:://p' /proc/self/cgroup)/toolcell-node
+    groups=$(awk -F: -v name="$name" '$2 != "" && $2 !~ /^name=/ {print "/sys/fs/cgroup/" $2 $3 "/" name}' /proc/self/cgroup)
+    [ -n "$groups" ] || groups=/sys/fs/cgroup$(sed -n 's/^0:://p' /proc/self/cgroup)/$name
     trap 'find $groups -depth -type d -exec rmdir {} +' EXIT
     mkdir $groups
     (

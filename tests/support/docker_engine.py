@@ -85,14 +85,14 @@ def private_engine(*flags):
                 [*APART, "sh", "-c", START, "sh", *flags], stdout=log, stderr=log
             )
         try:
-            with closing(_connect(url, process, folder / "log")) as client:
+            with closing(connect(url, process, folder / "log")) as client:
                 yield Engine(url, client, process.pid)
         finally:
             _stop(process)
             _remove_cgroups(folder.name)
 
 
-def _connect(url, process, log):
+def connect(url, process, log):
     deadline = time.monotonic() + 60
     while process.poll() is None and time.monotonic() < deadline:
         with suppress(docker.errors.DockerException):
@@ -129,15 +129,25 @@ def engine_for_cells():
     base = debian_tarball(BASE_PACKAGES)
     with private_engine(*NO_NETWORKING) as engine, pytest.MonkeyPatch.context() as patch:
         engine.import_image(BASE_IMAGE, base)
-        patch.setenv("DOCKER_HOST", engine.url)
-        patch.setenv("TOOLCELL_BASE_IMAGE", BASE_IMAGE)
-        patch.delenv("DOCKER_TLS_VERIFY", raising=False)
-        patch.delenv("DOCKER_CERT_PATH", raising=False)
+        point_launcher_at(engine, patch)
         yield engine.client
 
 
+def point_launcher_at(engine, patch):
+    patch.setenv("DOCKER_HOST", engine.url)
+    patch.setenv("TOOLCELL_BASE_IMAGE", BASE_IMAGE)
+    patch.delenv("DOCKER_TLS_VERIFY", raising=False)
+    patch.delenv("DOCKER_CERT_PATH", raising=False)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--podman", action="store_true", help="run Docker's cells on Podman")
+
+
 @pytest.fixture(scope="session")
-def docker_engine():
+def docker_engine(pytestconfig):
+    from support.podman_engine import podman_for_cells
+
     skip_unless_root()
-    with engine_for_cells() as client:
+    with podman_for_cells() if pytestconfig.option.podman else engine_for_cells() as client:
         yield client

@@ -114,5 +114,5 @@ def test_asking_for_io_uring_is_denied_and_noted(jail):
 
 
 def test_a_cell_has_no_sys_folder_for_libraries_to_stumble_on(jail):
-    paths = ["/sys/fs/cgroup", "/sys/devices/system/cpu"]
+    paths = ["/sys/fs/cgroup/cpu", "/sys/fs/cgroup/cgroup.controllers", "/sys/devices/system/cpu"]
     assert jail.value(f"return [path for path in {paths} if os.path.exists(path)]") == []

@@ -59,7 +59,7 @@ def wait_until_gone(engine, container_id):
     eventually(lambda: container_id not in containers(engine))
 
 
-def test_a_cell_has_no_privilege_no_network_and_only_scratch_to_write(launch):
+def test_a_cell_has_no_privilege_no_network_and_only_scratch_to_write(launch, pytestconfig):
     script = """
 import json, os
 status = dict(line.split(":", 1) for line in open("/proc/self/status"))
@@ -76,7 +76,7 @@ print(json.dumps({
     assert seen.pop("network") != os.readlink("/proc/self/ns/net")
     assert seen == {
         "ids": [1, 65534, 65534],
-        "status": ["0000000000000000", "1", "2"],
+        "status": ["0000000000000000", "1", "0" if pytestconfig.option.podman else "2"],
         "routes": [],
         "root is read-only": True,
         "writable": sorted(constants.memory_mounts(make_policy().limits)),

@@ -44,6 +44,10 @@ CELL_LABEL = "toolcell.cell"
 SPARE_MEMORY = 1024 * MB
 SPARE_PROCESSES = 96  # for the warden, the zygote, snapshots and their waiting copies
 ABANDONED_SECONDS = 600
+# Folders that the engine would fill or leave writable. Anyone could leave a queue in the first,
+# and libraries trip on files that they can see in the second and cannot read.
+COVERED = ("/dev/mqueue", "/sys")
+COVERED_UNDER_PODMAN = ("/sys/fs/cgroup", "/run", "/var/tmp")
 # A base image may set these, and they would change how its Python behaves. It ignores empty ones.
 UNSET = {
     f"PYTHON{name}": ""
@@ -109,11 +113,17 @@ class DockerLauncher:
         self._policy = policy
         self._base = os.environ.get("TOOLCELL_BASE_IMAGE") or policy.docker.base_image
         self._seccomp = shipped("images/cell.seccomp.json").read_text()
+        self._covered: tuple[str, ...] = COVERED
         self._building: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
 
     def prepare(self) -> Platform:
         with _remedied(), closing(_connect(MINIMUM_DOCKER_API_VERSION)) as engine:
-            self._api_version: str = engine.version(api_version=False)["ApiVersion"]
+            version = engine.version(api_version=False)
+        self._api_version: str = version["ApiVersion"]
+        if any("Podman" in part["Name"] for part in version.get("Components") or ()):
+            # It takes a profile only as a path on its own host, and its default hides attempts.
+            # The warden's filter still binds every tool, as it does under bubblewrap.
+            self._seccomp, self._covered = "unconfined", COVERED + COVERED_UNDER_PODMAN
         with _remedied(), closing(_connect(self._api_version)) as engine:
             _remove_abandoned(engine)
             if not docker_image.find(engine, self._base):
@@ -171,9 +181,7 @@ class DockerLauncher:
             "CapDrop": ["ALL"],
             "SecurityOpt": ["no-new-privileges", f"seccomp={self._seccomp}"],
             "IpcMode": "none",  # a private namespace, without the engine's own /dev/shm
-            # Anyone could leave a queue in the first. Libraries trip on files that they can see
-            # in the second and cannot read.
-            "Tmpfs": mounts | {"/dev/mqueue": "ro", "/sys": "ro"},
+            "Tmpfs": mounts | dict.fromkeys(self._covered, "ro"),
             "Memory": memory,
             "MemorySwap": memory,  # that is, no swap
             "PidsLimit": limits.processes + SPARE_PROCESSES,

@@ -135,7 +135,8 @@ def prune(engine: APIClient, plain: str, most_bytes: int, unused_seconds: float)
     """
     found = {}
     for repository in (CELLS, ENVIRONMENTS):
-        for name in {tag for image in engine.images(repository) for tag in image["RepoTags"] or ()}:
+        tags = (tag for image in engine.images(repository) for tag in image["RepoTags"] or ())
+        for name in {tag.removeprefix("docker.io/library/") for tag in tags}:  # as Podman has it
             with suppress(NotFound):
                 if name.startswith(f"{repository}:"):
                     found[name] = engine.inspect_image(name)  # type: ignore[no-untyped-call]
