@@ -6,7 +6,7 @@ INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python \
 # are left out, and so is any file that does not compile.
 COMPILE := $(BIN)/python -m compileall -qq -j0 -x 'site-packages/.*/tests/'
 
-.PHONY: run test lint bench soak pods pins
+.PHONY: run test platforms arm64 python3.14 podman lint bench soak pods pins
 
 run: .venv/.has-data ## Install what the service needs, then start it
 	@.ci/system-packages run
@@ -16,6 +16,21 @@ test: .venv/.has-dev ## Install what the tests need, then run them all
 	@.ci/system-packages test
 	@$(COMPILE) service jail || true
 	PATH="$(CURDIR)/.venv/programs/bin:$$PATH" $(BIN)/pytest --numprocesses=auto $(ARGS)
+
+platforms: .venv/.has-dev ## As root: test the jail on emulated arm64, Python 3.14 and Podman
+	@.ci/system-packages platforms
+	@$(MAKE) --no-print-directory --jobs=2 --keep-going --output-sync arm64 python3.14 podman
+
+arm64:
+	PYTHONPATH=tests $(BIN)/python tests/platforms/arm64.py tests/platforms/arm64.sh
+
+python3.14:
+	@$(BIN)/uv venv --quiet --allow-existing --python .venv/$@/bin/python .venv/on-$@
+	@$(BIN)/uv pip install --quiet --python .venv/on-$@ --constraints .ci/constraints.txt --editable '.[dev]'
+	.venv/on-$@/bin/pytest @tests/platforms/python.txt $(ARGS)
+
+podman:
+	PATH="$(CURDIR)/.venv/programs/bin:$$PATH" $(BIN)/pytest @tests/platforms/podman.txt $(ARGS)
 
 lint: .venv/.has-dev
 	$(BIN)/ruff check .
