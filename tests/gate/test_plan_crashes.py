@@ -1,6 +1,6 @@
 """The service is killed at every point of a plan, whose code makes other writes in each pass.
 
-One job stalls at each point, and one kill then catches a batch of them.
+One job stalls at each point, and one kill then catches them all.
 """
 
 import json
@@ -20,7 +20,7 @@ from support.plans import connect
 from support.samples import sender, sent
 from support.server import eventually, ok
 
-BATCH = 14
+CELLS = 20  # a job that stalls keeps its cell
 PROGRAM = [sys.executable, "-P", str(Path(__file__).parents[1] / "support/stalling.py")]
 # The test rewrites this file between passes, so the code does something else each time.
 CODE = """
@@ -118,7 +118,7 @@ class World:
         self.chosen.write_text("{}")
         self.log.touch()
         env = os.environ | {"STALL_AT": str(self.chosen)}
-        self.server = start_server(program=PROGRAM, env=env, policy={"pool": {"cells": BATCH + 2}})
+        self.server = start_server(program=PROGRAM, env=env, policy={"pool": {"cells": CELLS}})
         self.admin = self.server.user("admin")
         self.admin.add(sender(self.outbox), mode="write", fluid_params=["to"])
 
@@ -150,10 +150,10 @@ def test_no_write_is_unapproved_or_repeated_wherever_the_service_dies(start_serv
         whole.go(lies_in={1})
         assert whole.check_what_was_told() == "ok" and whole.passes == 3
         points = len(world.log.read_text().splitlines())
+        assert 15 < points < CELLS
 
         jobs = [Job(world, f"job{point}", seed) for point in range(points)]
-        for start in range(0, points, BATCH):
-            world.kill_at(dict(enumerate(jobs[start : start + BATCH], start)))
+        world.kill_at(dict(enumerate(jobs)))
         for point, job in enumerate(jobs):
             job.random.seed(f"{seed} {point}")
             job.go(lies_in={job.passes + job.random.randrange(3)}, denies=True)

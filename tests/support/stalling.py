@@ -27,22 +27,41 @@ async def reach(plan, point):
         await asyncio.Event().wait()
 
 
-def watch(owner, name, plan_of=lambda plan, *_: plan):
+def watch(owner, name, before, after):
+    """Each condition takes the method's arguments, and gives the plan if that is a point."""
     original = getattr(owner, name)
 
     async def watched(*arguments):
-        if plan := plan_of(*arguments):
+        if plan := before(*arguments):
             await reach(plan, f"before-{name}")
         result = await original(*arguments)
-        if plan:
+        if plan := after(*arguments):
             await reach(plan, f"after-{name}")
         return result
 
     setattr(owner, name, watched)
 
 
-# Everything that a pass stores, it stores in one of these. A write leaves between the first two.
-for method in ("judge", "note_answer", "ask"):
-    watch(Plan, method)
-watch(Recorder, "success", lambda _, call, result: not call.outer and call.effects.plan)
+def always(plan, *_):
+    return plan
+
+
+def at_first(plan, *_):
+    return not (plan.sent_now or plan.new_steps) and plan
+
+
+def if_claimed(plan, *_):
+    return not plan.new_steps and plan
+
+
+def if_outermost(_, call, result):
+    return not call.outer and call.effects.plan
+
+
+# A pass stores something as it opens, and in each of these. A write leaves between the first two.
+# Between two points nothing else is stored or sent, so a kill there leaves what one of them does.
+watch(Plan, "judge", at_first, if_claimed)
+watch(Plan, "note_answer", always, always)
+watch(Plan, "ask", lambda *_: None, always)
+watch(Recorder, "success", lambda *_: None, if_outermost)
 main()
