@@ -124,6 +124,32 @@ def test_a_step_that_the_code_no_longer_makes_is_dropped(api, agent, approver):
     assert states(approver, approval) == ["succeeded", "dropped", "succeeded"]
 
 
+def test_code_that_waits_to_see_its_writes_is_asked_for_each_once(api, agent, approver):
+    api.routes["/v1/todo"] = lambda _: as_json(
+        200, [n for n in range(6) if n >= len(api.writes)][:3]
+    )
+    code = "while todo := requests.get(API + '/todo').json():\n    for n in todo: post(n=n)"
+    _, approvals = finish(api, agent, approver, code)
+    assert [len(each["steps"]) for each in approvals] == [3, 3] and numbers(api) == list(range(6))
+    assert "waiting to see its writes" in approvals[0]["stopped_by"]
+
+
+def test_polling_a_tool_for_a_planned_write_ends_the_planning(
+    api, admin, agent, approver, tmp_path
+):
+    done = tmp_path / "done"
+    source = f"import os\ndef is_done() -> bool:\n    return os.path.exists({str(done)!r})"
+    admin.add(source, mode="read_only")
+    api.routes["/v1/notes"] = lambda _: done.touch() or as_json(201, {})
+    _, [approval] = finish(api, agent, approver, "post(n=1)\nwhile not tools.is_done(): pass")
+    assert "waiting to see its writes" in approval["stopped_by"]
+
+
+def test_the_same_read_between_new_writes_is_no_wait(api, agent, approver):
+    code = "for n in range(12):\n    requests.get(API + '/limits')\n    post(n=n)"
+    assert len(finish(api, agent, approver, code)[1]) == 1
+
+
 def test_a_write_that_differs_in_every_pass_is_explained(api, run, approver):
     code = "post(n=open('/dev/urandom', 'rb').read(8).hex())"
     approve(approver, run(code))

@@ -89,8 +89,9 @@ class ConnectionRequests:
         except NoResponse as error:
             how = {"timed_out": error.timed_out, "sent": error.sent}
             response = {"error": _no_response(request, error)} | how, b""
-        if effects.plan and not is_after_stand_in:
-            effects.plan.note_read(_digest(request), Logged(*response, labels.FLUID))
+        if effects.plan:
+            logged = Logged(*response, labels.FLUID)
+            effects.plan.note_read(_digest(request), logged, replayable=not is_after_stand_in)
         return response
 
     async def _replayed(self, request: CheckedRequest) -> Logged | None:

@@ -12,6 +12,7 @@ from typing import Any, Final
 from toolcell import admission, jsontext
 from toolcell.admission.lanes import current
 from toolcell.errors import ToolcellError
+from toolcell.gate.circling import Circling
 from toolcell.gate.earlier_passes import ApprovedStep, Found
 from toolcell.gate.gate import Gate
 from toolcell.gate.plan_rows import PlanRows
@@ -32,6 +33,7 @@ class Plan:
         self.log = ReplayLog(gate.record.database, workspace, rows.plan_id, found.log_index)
         self.approval_id: str = rows.approval.id if rows.approval else ""  # that it runs under
         self.new_steps: list[Step] = []  # for the next approval
+        self._circling = Circling(self.new_steps)
         self.sent_before = len(found.sent_digests)  # by earlier passes
         self.sent_now = 0  # by this one
         self._gate, self._limits = gate, gate.policy.approvals
@@ -96,8 +98,11 @@ class Plan:
         log = self.log.take_unsaved()
         await asyncio.to_thread(self.rows.note_answer, step, failed, status, log)
 
-    def note_read(self, request: str, response: Logged) -> None:
+    def note_read(self, request: str, response: Logged, *, replayable: bool) -> None:
         """A call that only reads must not fail for its log, so what does not fit is read anew."""
+        self._circling.note_read((request, bytes(response.body)))
+        if not replayable:  # it came after a stand-in
+            return
         if request not in self._not_logged and self._has_room(response, _READS_SHARE):
             self.log.add(request, response)
         else:  # nor any later response to it, which the next pass would get out of turn
@@ -110,8 +115,8 @@ class Plan:
 
     async def ask(self, stopped_by: str | None = None) -> ToolcellError:
         """Ask for an approval of the new steps. Returns the caller's `approval_required`."""
-        log = self.log.take_unsaved()
-        return await asyncio.to_thread(self.rows.ask, self.new_steps, log, stopped_by)
+        new, log = self._circling.worth_asking, self.log.take_unsaved()
+        return await asyncio.to_thread(self.rows.ask, new, log, stopped_by)
 
     async def _claim(self, step: Step, approved: ApprovedStep, made_by: str) -> None:
         assert self.rows.approval is not None

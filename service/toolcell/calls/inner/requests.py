@@ -133,13 +133,11 @@ class InnerRequests:
                 return await self._replayed(inner, logged)
         is_after_stand_in = outer.effects.planning
         response = await self._attend(inner, request)
-        if (
-            outer.effects.planning and inner.entry.outcome == "approval_required"
-        ):  # it was only planned
+        if outer.effects.planning and inner.entry.outcome == "approval_required":  # only planned
             return await self._stand_in(inner)
         # Jailed code that may write runs again in each pass, and its own requests are replayed.
-        if plan and not (inner.effects.plan or inner.effects.own or is_after_stand_in):
-            plan.note_read(request, response)
+        if plan and not (inner.effects.plan or inner.effects.own):
+            plan.note_read(request, response, replayable=not is_after_stand_in)
         return response.head, response.body
 
     async def _attend(self, inner: Call, request: str) -> Logged:
