@@ -7,6 +7,7 @@ import pytest
 
 from toolcell.console.plan.fields import fields_of
 from toolcell.console.plan.groups import groups_of
+from toolcell.console.plan.uploads import uploads_of
 from toolcell.console.plan.wording import wording_of
 from toolcell.gate.views import StepView
 
@@ -101,3 +102,10 @@ def test_different_bodies_never_have_the_same_fields():
         '{"a": 1.00000000000000000001}',
     ]
     assert len({str(fields_of(request(1, each), {})) for each in bodies}) == len(bodies)
+
+
+def test_a_multipart_file_keeps_its_name_and_its_bytes():
+    disposition = 'Content-Disposition: form-data; name="f"; filename="Zoë.csv"'
+    body = f"--b\r\n{disposition}\r\n\r\né,1\r\n\n\r\n--b--\r\n"
+    step = request(1, body, headers={"content-type": "multipart/form-data; boundary=b"})
+    assert uploads_of(step.outgoing) == [("Zoë.csv", "é,1\r\n\n".encode())]

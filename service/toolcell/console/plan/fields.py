@@ -1,4 +1,4 @@
-"""A step as named fields of text. Steps whose fields are equal send the same thing."""
+"""A step as named fields of text. Steps with equal fields differ at most in layout."""
 
 import json
 import re
