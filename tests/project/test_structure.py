@@ -2,6 +2,7 @@
 
 import ast
 import re
+import subprocess
 from collections import Counter
 from graphlib import TopologicalSorter
 from importlib.util import resolve_name
@@ -170,7 +171,7 @@ def test_every_error_code_is_documented():
 
 def test_links_between_pages_lead_somewhere():
     broken = []
-    for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
+    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("examples/**/*.md")]:
         for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
             path = page.parent / (target or page.name)
             headings = (
@@ -180,6 +181,12 @@ def test_links_between_pages_lead_somewhere():
             if not path.exists() or (anchor and anchor not in slugs):
                 broken.append(f"{page.name}: {target}#{anchor}")
     assert broken == []
+
+
+def test_pages_that_code_and_settings_name_exist():
+    listing = ["git", "grep", "-hoE", r"docs/[a-z-]+\.md", "--", ":!tests", ":!docs"]
+    named = set(subprocess.check_output(listing, cwd=ROOT, text=True).split())
+    assert named and [name for name in named if not (ROOT / name).exists()] == []
 
 
 def test_the_threat_model_cites_tests_that_exist():
