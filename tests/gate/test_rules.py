@@ -64,7 +64,7 @@ def test_a_covered_write_is_sent_at_once_and_recorded(outbox, agent, admin):
     assert [e["detail"]["approval"] for e in entries if e["actor"] == "rule:mail"] == [listed["id"]]
 
     with closing(Console(admin)) as console:
-        assert "rule:mail" in console.get(f"/approvals/{listed['id']}").text
+        assert "by the rule mail" in console.get(f"/approvals/{listed['id']}").text
         for kind in ("rule", "approval"):
             newest = ok(admin.get(f"/admin/record?kind={kind}"))["items"][0]["id"]
             assert console.get(f"/calls?kind={kind}").is_success
