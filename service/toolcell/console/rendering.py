@@ -25,7 +25,10 @@ _ATTEMPTS: Final = {
 _TONES: Final = {
     "good": ("ok", "approved", "succeeded", "allowed", "active"),
     "plain": ("dry_run", "expired", "cancelled", "running", "read_only", "dropped", "unsent"),
-    "waiting": ("approval_required", "pending", "write", "sending", "paused"),
+    "waiting": (
+        *("approval_required", "pending", "write", "sending", "paused"),
+        *("partly_sent", "not_sent"),
+    ),
 }
 
 

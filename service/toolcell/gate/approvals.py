@@ -42,10 +42,15 @@ from toolcell.tools.version import version_column
 _LARGE = ("request", "arguments", "outgoing", "reply")
 _OWN_STEPS = exists().where(tables.steps.c.approval_id == approvals.c.id)
 _FAILED = (approvals.c.status >= 400) | _OWN_STEPS.where(tables.steps.c.outcome == "failed")
+_OUTCOME = case(
+    (approvals.c.state != "done", None),
+    (_FAILED, "failed"),
+    (~_OWN_STEPS.where(tables.steps.c.state == "unsent"), "succeeded"),
+    (_OWN_STEPS.where(tables.steps.c.state != "unsent"), "partly_sent"),
+    else_="not_sent",
+)
 _WITH_CODE = select(
-    case((approvals.c.state != "done", None), (_FAILED, "failed"), else_="succeeded").label(
-        "outcome"
-    ),
+    _OUTCOME.label("outcome"),
     *(column for column in approvals.c if column.name not in _LARGE),
     # A run's version is stored nowhere. Its id is its digest, and it is jailed whoever wrote it.
     *(

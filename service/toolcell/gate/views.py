@@ -40,8 +40,11 @@ class ApprovalStatus(View):
     decided_by: str | None
     reason: str | None
     call_id: str | None
-    outcome: Literal["succeeded", "failed"] | None
-    """Once it is `done`. It has failed if the call did, or any of its steps."""
+    outcome: Literal["succeeded", "failed", "partly_sent", "not_sent"] | None
+    """Once it is `done`. It has failed if the call did, or any of its steps.
+
+    Otherwise it has succeeded only if the code made every write that was approved.
+    """
     response_status: int | None
     """What the other side answered to the first request that failed, or else to the last."""
     step_count: int

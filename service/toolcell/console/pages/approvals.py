@@ -121,16 +121,17 @@ def decide_dependency(request: PageRequest) -> Response:
 
 
 def _targets(request: PageRequest, approvals: list[ApprovalStatus]) -> dict[str, list[Excerpt]]:
-    return {each.id: _targets_of(request, each.id) for each in approvals}
+    return {each.id: _targets_of(request, each) for each in approvals}
 
 
-@cached(LRUCache(1000), key=lambda _request, approval_id: approval_id, lock=Lock())
-def _targets_of(request: PageRequest, approval_id: str) -> list[Excerpt]:
+@cached(LRUCache(1000), key=lambda _request, row: (row.id, row.step_count), lock=Lock())
+def _targets_of(request: PageRequest, row: ApprovalStatus) -> list[Excerpt]:
     """What tells one row from the next: a plan's kinds of step, or where one write lands.
 
     Remembered: the inbox is fetched every few seconds, and arguments are large and fixed.
+    Only a rule adds steps.
     """
-    approval = request.service.approvals.show(request.caller, approval_id)
+    approval = request.service.approvals.show(request.caller, row.id)
     if len(approval.steps) > 1:
         kinds = Counter(map(effect_of, approval.steps)).most_common()
         named = [f"{kind} ({count:,})" for kind, count in kinds[:3]]
