@@ -9,7 +9,8 @@ from toolcell.console.plan.fields import fields_of
 from toolcell.console.plan.groups import groups_of
 from toolcell.console.plan.uploads import uploads_of
 from toolcell.console.plan.wording import wording_of
-from toolcell.gate.views import StepView
+from toolcell.gate.views import ApprovalArgument, StepView
+from toolcell.tools.targets import members_of
 
 NAMES = ["Ann", "Bo Lee", "Carla", "Dmitri", "Eun-ji"]
 FILLER = "Thank you for your custom. " * 40
@@ -48,6 +49,11 @@ def reworded(old, new):
         reworded("Pay at", "at Pay"),
         {"body": usual(321) | {"to": "user321@example.com.evil.io"}},
         {"body": usual(321) | {"to": "us\u0435r321@example.com"}},
+        {"body": usual(321) | {"to": "user321@example.com.co"}},
+        {"body": usual(321) | {"to": "user321@x.example.com"}},
+        {"body": usual(321) | {"to": "example@user321.com"}},
+        {"body": usual(321) | {"to": "user321@example.com,eve@example.com"}},
+        {"body": usual(321) | {"amount": -20}},
         {"body": usual(321) | {"amount": 9000}},
         {"body": usual(321) | {"amount": "all"}},
         {"body": usual(321) | {"label": "due "}},
@@ -109,3 +115,17 @@ def test_a_multipart_file_keeps_its_name_and_its_bytes():
     body = f"--b\r\n{disposition}\r\n\r\né,1\r\n\n\r\n--b--\r\n"
     step = request(1, body, headers={"content-type": "multipart/form-data; boundary=b"})
     assert uploads_of(step.outgoing) == [("Zoë.csv", "é,1\r\n\n".encode())]
+
+
+def test_different_arguments_never_have_the_same_fields():
+    def call(to, **others):
+        given = [
+            ApprovalArgument(name=name, value=value, labels=[], origin="", static=name == "to")
+            for name, value in ({"to": to} | others).items()
+        ]
+        known = {"tool": "send", "targets": {"to": list(members_of(to))}, "arguments": given}
+        return request(1, {}).model_copy(update=known | {"outgoing": None})
+
+    steps = [call(to) for to in (None, [], "a", ["a"], ["a", "b"], [["a"], ["b"]])]
+    steps += [call("a", cc={"b": n}, **{"cc.b": 0}) for n in (1, 2)]
+    assert len({str(fields_of(each, {})) for each in steps}) == len(steps)

@@ -69,6 +69,32 @@ def test_each_step_shows_its_outcome_and_what_was_sent_before(api, agent, admin,
     shows(page, "1 failed", ".outcomes")
 
 
+@pytest.mark.parametrize(
+    ("then", "outcome", "said"),
+    [
+        ("0", "not_sent", "Nothing was sent."),
+        ("post(n=1)", "partly_sent", "partly sent"),
+        ("post(n=1); 1 / 0", "failed", "It failed, but 1 of its writes succeeded."),
+    ],
+)
+def test_writes_that_the_code_left_out_are_no_success(api, agent, admin, then, outcome, said):
+    code = f"import os\nif os.path.exists('changed'): {then}\nelse: post(n=1); post(n=2)"
+    approval = approve(admin, agent.run(api.preamble + code, key="k"))
+    ok(agent.run("open('changed', 'w').write('x')"))
+    agent.run(api.preamble + code, key="k")
+    assert ok(admin.get(f"/admin/approvals/{approval['id']}"))["outcome"] == outcome
+    assert said in Console(admin).get(f"/approvals/{approval['id']}").text
+
+
+def test_no_file_name_breaks_the_page(api, agent, approver):
+    names = ["filename*=idna''x", "filename*=a; filename*0=b", 'filename="été.txt"']
+    parts = [f"--b\r\nContent-Disposition: form-data; name=f; {n}\r\n\r\nhi\r\n" for n in names]
+    body, kind = f"{''.join(parts)}--b--\r\n".encode(), "multipart/form-data; boundary=b"
+    code = f"requests.post(API + '/notes', data={body}, headers={{'content-type': {kind!r}}})"
+    page = Console(approver).get(address(agent.run(api.preamble + code, key="k")))
+    assert "<b>été.txt</b>" in page.text and 'value="deny"' in page.text
+
+
 def test_a_step_in_doubt_is_shown_as_unknown(agent, admin, tab, tmp_path):
     source = sender(tmp_path / "outbox", then="return os._exit(1) if to == 'b' else 'sent'")
     admin.add(source, mode="write", fluid_params=["to"])

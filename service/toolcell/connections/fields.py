@@ -23,6 +23,12 @@ class Reading(NamedTuple):
     whole: bool = True  # whether it accounts for all the text
 
 
+class Part(NamedTuple):
+    name: bytes | None
+    filename: bytes | None
+    data: bytes
+
+
 def readings_of(query: str, content_type: str, body: bytes) -> list[Reading]:
     """The query's comes first. Raises ValueError for multipart that is broken."""
     readings = [Reading("query", _form(query))]
@@ -73,18 +79,24 @@ def _json(body: bytes) -> list[Reading]:
 
 
 def _multipart(content_type: str, body: bytes) -> Fields:
-    parts: list[tuple[bytes | None, bytes]] = []
+    parts = multipart_parts(content_type, body)
+    return tuple(((p.name or b"").decode("latin-1"), p.data.decode("latin-1")) for p in parts)
+
+
+def multipart_parts(content_type: str, body: bytes) -> list[Part]:
+    """Raises ValueError if it is broken."""
+    parts: list[Part] = []
     parser = FormParser(
         "multipart/form-data",
-        on_field=lambda field: parts.append((field.field_name, field.value or b"")),
-        on_file=lambda file: parts.append((file.field_name, _content(file.file_object))),
+        on_field=lambda field: parts.append(Part(field.field_name, None, field.value or b"")),
+        on_file=lambda file: parts.append(_file_part(file)),
         boundary=parse_options_header(content_type)[1].get(b"boundary"),
         config={"MAX_MEMORY_FILE_SIZE": len(body)},
     )
     parser.write(body)
     parser.finalize()
-    return tuple(((name or b"").decode("latin-1"), data.decode("latin-1")) for name, data in parts)
+    return parts
 
 
-def _content(file: Any) -> bytes:
-    return bytes(file.getvalue())
+def _file_part(file: Any) -> Part:
+    return Part(file.field_name, file.file_name, bytes(file.file_object.getvalue()))

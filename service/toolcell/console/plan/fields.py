@@ -45,8 +45,10 @@ def fields_of(step: StepView, file_numbers: dict[str, int]) -> Fields:
     if "url" in outgoing:
         fields |= _of_request(outgoing)
     for argument in step.arguments or ():
-        if not (step.tool and argument.name in (step.targets or {})):
-            fields |= _flattened("argument", argument.name, argument.value)
+        if step.tool and argument.name in (step.targets or {}):  # with its nulls and its nesting
+            fields[Name("target", argument.name)] = _as_text(argument.value)
+        else:
+            fields |= _flattened("argument", _key(argument.name), argument.value)
         for index, file in enumerate(argument.files):
             number = file_numbers.setdefault(file.digest, len(file_numbers) + 1)
             name = Name("file", f"{argument.name}[{index}]" if index else argument.name)

@@ -7,7 +7,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from statistics import quantiles
 from typing import Final
 
-from toolcell.console.plan.wording import usual_words, wording_of
+from toolcell.console.plan.wording import outlines, wording_of, words_of
 
 _USUAL: Final = 0.8  # the share of values that must keep to a pattern for there to be one
 _RARE: Final = 0.05
@@ -45,10 +45,12 @@ def as_numbers(texts: Sequence[str]) -> list[float]:
 def _checks(texts: Sequence[str]) -> Iterator[tuple[str, list[int]]]:
     yield "has unusual characters", rare([_alphabets(text) for text in texts])
     yield "has a rare value", rare(texts)
-    yield "is worded differently", rare(usual_words(texts, _USUAL))
+    outlined = outlines(texts, _USUAL)
+    yield "is worded differently", rare([words_of(each) for each in outlined])
     yield "has another type", rare([bool(_NUMBER.fullmatch(text)) for text in texts])
     yield "is far from the rest", _far_out(as_numbers(texts), 0)
     yield "has an unusual length", _far_out([len(text) for text in texts], _SLACK)
+    yield "has another form", rare(outlined)
 
 
 def _alphabets(text: str) -> frozenset[str]:

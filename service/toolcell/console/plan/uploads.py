@@ -2,9 +2,9 @@
 
 import base64
 from contextlib import suppress
-from email import policy
-from email.parser import BytesParser
 from typing import Any, Final, NamedTuple
+
+from toolcell.connections.fields import multipart_parts
 
 _MOST_PARTS: Final = 200
 
@@ -25,13 +25,12 @@ def uploads_of(outgoing: dict[str, Any] | None) -> list[Upload]:
     is_binary, kind = "body_base64" in outgoing, outgoing["headers"].get("content-type", "")
     body = base64.b64decode(outgoing["body_base64"]) if is_binary else outgoing["body"].encode()
     if kind.startswith("multipart/") and body.lower().count(b"content-") <= 2 * _MOST_PARTS:
-        head = f"Content-Type: {kind}\r\n\r\n".encode()
-        # The parser names no errors for hostile input. The body itself is shown anyway.
-        with suppress(Exception):
-            parts = BytesParser(policy=policy.HTTP).parsebytes(head + body).walk()
-            found = [(part.get_filename(), part.get_payload(decode=True)) for part in parts]
-            named = [Upload(name, data) for name, data in found if name and type(data) is bytes]
-            if named:
+        with suppress(ValueError):  # the body is shown as it is sent in any case
+            if named := [
+                Upload(part.filename.decode(errors="replace"), part.data)
+                for part in multipart_parts(kind, body)
+                if part.filename
+            ]:
                 return named
     name = outgoing["url"].partition("?")[0].rpartition("/")[2]
     return [Upload(name or "body", body)] if is_binary else []

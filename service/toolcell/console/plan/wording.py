@@ -42,13 +42,22 @@ def wording_of(texts: Sequence[str]) -> Wording:
     return found if len(found.blanks) <= _MOST_BLANKS else whole
 
 
-def usual_words(texts: Sequence[str], share: float) -> list[tuple[str, ...]]:
-    """For each text, those of its words that at least this share of the texts have, in order."""
+def outlines(texts: Sequence[str], share: float) -> list[str]:
+    """Each text with `_` for every run of words that less than this share of the texts have.
+
+    Among other addresses there, `ann@example.com` is `_@example.com`.
+    """
     if sum(map(len, texts)) > _MOST_CHARACTERS:
-        return [()] * len(texts)
-    words = [dict.fromkeys(_WORD.findall(text)) for text in texts]
-    counts = Counter(word for each in words for word in each)
-    return [tuple(word for word in each if counts[word] >= share * len(texts)) for each in words]
+        return [""] * len(texts)
+    counts = Counter(word for text in texts for word in set(_WORD.findall(text)))
+    usual = {word for word, count in counts.items() if count >= share * len(texts)}
+    blanked = (re.sub(r"\w+", lambda word: word[0] if word[0] in usual else "_", t) for t in texts)
+    return [re.sub(r"\b_(?: _\b)+", "_", text) for text in blanked]
+
+
+def words_of(outline: str) -> tuple[str, ...]:
+    """Each once, in order."""
+    return tuple(word for word in dict.fromkeys(_WORD.findall(outline)) if word != "_")
 
 
 def _split_at(anchors: set[str], text: str) -> list[str]:
