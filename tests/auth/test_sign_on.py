@@ -265,6 +265,7 @@ def test_only_the_provider_s_token_for_this_resource_is_taken(provider, admin):
     public_key_as_secret = OctKey.import_key(key.as_dict()["n"])
     headers = [{"alg": "none"}, [], ["alg"], "alg", {"alg": []}, {"alg": "ES256", "kid": key.kid}]
     headers += [{"alg": "RS256", "kid": []}, {"alg": "RS256", "crit": 1}]
+    untyped = {"alg": "RS256", "kid": key.kid}
     bad = [
         *(provider.token(aud=each) for each in (None, "console", provider.origin, [])),
         *(provider.token(**{name: None}) for name in ("iss", "sub", "exp", "iat")),
@@ -272,6 +273,7 @@ def test_only_the_provider_s_token_for_this_resource_is_taken(provider, admin):
         provider.token(sub=""),
         provider.token(nbf=later),
         provider.token(cnf={"jkt": "a key"}),
+        *(jwt.encode(untyped, claims | {name: "x"}, key) for name in ("nonce", "at_hash")),
         "no.jwt.here",
         provider.token(new_key()),
         f"{good_token.rpartition('.')[0]}.{provider.token(sub='other').rpartition('.')[2]}",
@@ -280,7 +282,9 @@ def test_only_the_provider_s_token_for_this_resource_is_taken(provider, admin):
         "opaque",
     ]
     assert [over_mcp(provider, each).status_code for each in bad] == [401] * len(bad)
-    for each in (good_token, provider.token(aud=["other", claims["aud"]]), admin.token):
+    good = [good_token, provider.token(aud=["other", claims["aud"]]), provider.token(nonce="x")]
+    good += [jwt.encode(untyped, claims | more, key) for more in ({}, {"nonce": "x", "scope": "a"})]
+    for each in (*good, admin.token):
         assert over_mcp(provider, each).status_code == 200
     for groups in (None, ["guests"], ["finance"], "staffing"):
         error = refused(over_mcp(provider, provider.token(groups=groups)), "forbidden")

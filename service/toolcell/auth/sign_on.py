@@ -105,8 +105,10 @@ class SignOn:
         try:
             if len(access_token) > _LONGEST_TOKEN or access_token.count(".") != 2:
                 raise ValueError("it is not a JWT of up to 32 kB")
-            claims = (await self._provider.verify(access_token)).claims
-            self._check(claims, audience)
+            token = await self._provider.verify(access_token)
+            self._check(claims := token.claims, audience)
+            if _is_id_token(token):
+                raise ValueError("it is an ID token")
             if "cnf" in claims:
                 raise ValueError("it is bound to a key, and only bearer tokens are taken")
             person = self._person(claims)
@@ -186,6 +188,15 @@ class SignOn:
             f"`{self._settings.groups_claim}`."
         )
         raise ToolcellError("forbidden", message)
+
+
+def _is_id_token(token: jwt.Token) -> bool:
+    """A provider can be set to add an API's audience to these, and clients do not guard them."""
+    claims = token.claims.keys()
+    # Many access tokens lack the type of RFC 9068, and some repeat the nonce.
+    if token.header.get("typ") in ("at+jwt", "application/at+jwt") or claims & {"scope", "scp"}:
+        return False
+    return bool(claims & {"nonce", "at_hash", "c_hash"})
 
 
 def _failed(reason: str) -> ToolcellError:
