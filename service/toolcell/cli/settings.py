@@ -126,12 +126,12 @@ def revoke_token(remote: Remote, token_id: str) -> None:
 
 @slot.command("list")
 def list_slots(remote: Remote) -> None:
-    """List the rules."""
+    """List the bindings and allow-lists."""
     columns: dict[str, output.Column] = {
         "slot": lambda each: f"{each['tool']}.{each['parameter']}",
         "rule": "rule",
     }
-    remote.table("/admin/slots", columns, "No slot has a rule.")
+    remote.table("/admin/slots", columns, "No slot has a binding or an allow-list.")
 
 
 @slot.command("bind")
@@ -149,7 +149,7 @@ def allow_in_slot(
     typed: Typed = False,
     ask: Annotated[bool, Option("--ask", help="Any other value goes to the approver.")] = False,
 ) -> None:
-    """Set the exact values among which an agent may choose. This replaces the slot's rule."""
+    """Set the exact values among which an agent may choose. This replaces what the slot had."""
     if not (values := values or []) and not ask:
         raise usage("Give the values to allow, or --ask, or both.")
     allowed = [inputs.parse_json(each, repr(each)) for each in values] if typed else values
@@ -160,7 +160,7 @@ def allow_in_slot(
 
 @slot.command("clear")
 def clear_slot(remote: Remote, name: Slot) -> None:
-    """Remove a slot's rule."""
+    """Remove a slot's binding or allow-list."""
     remote.change("DELETE", route("/admin/slots/{}", name), done=f"Cleared {name}.")
 
 
