@@ -203,6 +203,7 @@ class DockerLauncher:
             "Env": [f"{name}={value}" for name, value in variables.items()],
             "Labels": {CELL_LABEL: ""},
             "Healthcheck": {"Test": ["NONE"]},
+            "StopSignal": "SIGKILL",  # Podman would wait ten seconds for a SIGTERM to work
             "OpenStdin": True,
             "StdinOnce": True,  # the engine closes stdin when our connection goes
             "HostConfig": walls,
