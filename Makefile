@@ -27,6 +27,8 @@ arm64:
 python3.14:
 	@$(BIN)/uv venv --quiet --allow-existing --python .venv/$@/bin/python .venv/on-$@
 	@$(BIN)/uv pip install --quiet --python .venv/on-$@ --constraints .ci/constraints.txt --editable '.[dev]'
+	@.venv/on-$@/bin/python -m compileall -qq -x 'site-packages/(.*/tests|moto|mypyc?|playwright)/' \
+		.venv/on-$@/lib service jail || true
 	.venv/on-$@/bin/pytest @tests/platforms/python.txt $(ARGS)
 
 podman:
