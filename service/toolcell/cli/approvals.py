@@ -8,6 +8,7 @@ from toolcell.cli import output
 from toolcell.cli.options import Limit, Reason
 from toolcell.cli.remote import Remote, route
 from toolcell.enums import ApprovalState
+from toolcell.errors import RUN
 
 APPROVAL_COLUMNS: Final[dict[str, output.Column]] = {
     "approval": "id",
@@ -76,9 +77,11 @@ def settle(
 
 def _describe(approval: dict[str, Any]) -> None:
     """Nothing here is cut short: an approver answers for all of it."""
+    is_run = approval["tool"] == RUN  # whose code is its argument, and has no author but that
+    author = "" if is_run else f", by {approval['authored_by']}"
     output.fields(
         {
-            "tool": f"{approval['tool']} ({approval['mode']}, by {approval['authored_by']})",
+            "tool": f"{approval['tool']} ({approval['mode']}{author})",
             "version": approval["version_id"],
             "asked by": f"{approval['actor']} at {output.when(approval['created_at'])}",
             "state": approval["state"],
@@ -110,7 +113,7 @@ def _describe(approval: dict[str, Any]) -> None:
         output.fields(step["outgoing"] or {})
         if approval["step_count"] > 1:  # else they are the approval's
             _describe_arguments(step["arguments"])
-    if approval["code"]:
+    if approval["code"] and not is_run:
         output.block("the code that makes the inner calls", approval["code"])
     if approval["stopped_by"]:
         output.block("more writes may follow, since planning stopped with", approval["stopped_by"])

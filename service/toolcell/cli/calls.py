@@ -13,7 +13,7 @@ from toolcell.cli.failures import usage
 from toolcell.cli.remote import Remote, route
 from toolcell.cli.tools import NameArgument
 from toolcell.cli.values import fetch_into, send_file
-from toolcell.errors import ToolcellError
+from toolcell.errors import RUN, ToolcellError
 
 if TYPE_CHECKING:
     from toolcell.client import Reply, Running
@@ -229,7 +229,7 @@ def _show(remote: Remote, reply: "Reply", save: Path | None, only_reference: boo
         provenance = reply.provenance
         if only_reference:
             output.say(provenance.value_id)
-        elif reply.tool_name == "(run)":
+        elif reply.tool_name == RUN:
             _show_as_python_does(reply)
         else:
             output.show_json(reply.result)
