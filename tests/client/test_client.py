@@ -131,8 +131,11 @@ def test_importing_the_client_loads_none_of_the_server():
 
 def test_both_clients_have_the_same_methods():
     def methods(kind):
-        public = (name for name in dir(kind) if not name.startswith("_"))
-        return {name: list(inspect.signature(getattr(kind, name)).parameters) for name in public}
+        public = {name: getattr(kind, name) for name in dir(kind) if not name.startswith("_")}
+        return {
+            name: list(inspect.signature(getattr(member, "fget", member)).parameters)
+            for name, member in public.items()
+        }
 
     assert methods(Client) == methods(AsyncClient)
 
