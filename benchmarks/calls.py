@@ -150,6 +150,8 @@ def many_tools() -> None:
         for number in range(1000):
             source = STRING.source.replace(STRING.name, f"{STRING.name}_{number}")
             submits.append(seconds_of(lambda source=source: agent.add(source)))
+        each_in_turn = partial(over_http(STRING, server.port, agent.token, 1000), STRING.case(0)[0])
+        first = statistics.median(seconds_of(each_in_turn) for _ in range(1000)) * 1000
         one = through(server, agent)
         timings = race(
             {"one tool": one, "1,000 tools": [*one, 1000], "start": ["new_bubblewrap", STRING.name]}
@@ -157,6 +159,7 @@ def many_tools() -> None:
         start = timings.pop("start").median_ms
         show("calls spread over tools", timings)
         submit = statistics.median(submits) * 1000
+        print(f"  a tool's first call: median {first:.2f} ms")
         print(f"\na submit {submit:.1f} ms; one start of bubblewrap and Python {start:.1f} ms")
 
 
