@@ -144,6 +144,8 @@ def test_a_push_warns_of_what_a_model_would_find_hard(agent):
         ("[tools.prize]", PRICE, "'prize'"),
         ("[tools.price]\nschedule = {every_seconds = 5}", PRICE, "item: required"),
         ("[tools.price.schedule]\nevery_seconds = 5\narguments.item = nan", PRICE, "nan"),
+        ("[tools.price.schedule]\narguments.item = 12345678901234567.89", PRICE, "more digits"),
+        ("[tools.price.schedule]\narguments.item = 1e-99999999999999999999", PRICE, "TOML"),
         ("", {}, "no function"),
         ("", PRICE | {"tools/../../x.py": ""}, "leaves"),
         ("", PRICE | {"tools/util.py": "X = 1"}, "tools/util.py has no public function"),

@@ -1,6 +1,8 @@
 """`package.toml`, the manifest of a package."""
 
+import math
 import tomllib
+from decimal import Decimal
 from typing import Annotated, Any, Final, Literal, Self
 
 from pydantic import Field, JsonValue, StringConstraints, create_model, model_validator
@@ -56,10 +58,19 @@ class PackageManifest(Request):
     settings: dict[SettingName, Setting] = Field(default_factory=dict, max_length=50)
 
 
+def _whole_float(text: str) -> float:
+    """A schedule would hand a `Decimal` parameter the rounded number."""
+    number = float(text)
+    if math.isfinite(number) and Decimal(text) != Decimal(repr(number)):
+        message = f"{text[:50]} has more digits than a float holds. For a Decimal, give it as text."
+        raise ToolcellError("invalid_request", f"{FILE_NAME}: {message}")
+    return number
+
+
 def read_package_manifest(text: str) -> PackageManifest:
     try:
-        document: dict[str, Any] = tomllib.loads(text)
-    except (ValueError, RecursionError) as error:
+        document: dict[str, Any] = tomllib.loads(text, parse_float=_whole_float)
+    except (ValueError, ArithmeticError, RecursionError) as error:
         raise ToolcellError(
             "invalid_request", f"{FILE_NAME} is not valid TOML: {error}."
         ) from error
