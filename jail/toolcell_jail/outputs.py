@@ -120,6 +120,10 @@ class Outputs:
         self._left_out.append("/" + os.path.relpath(path, self._root))
 
 
+def is_link_to(link: str, target: str) -> bool:
+    return os.path.islink(link) and os.readlink(link) == target
+
+
 def _is_database(path: str) -> bool:
     """False for a given file that was never opened, since it holds only zeros."""
     if os.path.islink(path) or not os.path.isfile(path):

@@ -12,6 +12,7 @@ import os
 import stat
 
 from toolcell_jail import layout
+from toolcell_jail.outputs import is_link_to
 from toolcell_jail.protocol import FETCH, Channel, write_all
 from toolcell_jail.warden import kernel
 from toolcell_jail.warden.allowed_paths import IN_SCRATCH
@@ -93,7 +94,7 @@ class GivenFiles:
 
     def is_as_given(self, path: str) -> bool:
         if path in self.links:
-            return os.path.islink(path) and os.readlink(path) == self.links[path]
+            return is_link_to(path, self.links[path])
         if not (path in self.placed and self._is_in_place(path)):
             return False
         if path in self._unread or path not in self._maybe_changed:

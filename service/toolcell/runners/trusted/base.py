@@ -20,9 +20,10 @@ from toolcell.runners.frames import BadFrame, Frame
 from toolcell.runners.job import Job, Outcome, Traits
 from toolcell.runners.pool import Pool
 from toolcell.runners.time_limit import TimeLimit
-from toolcell.runners.trusted.files import FileCopies, Links, chunks_of, find_outputs, is_link_to
+from toolcell.runners.trusted.files import FileCopies, Links, chunks_of, find_outputs
 from toolcell.runners.usage import NO_USAGE, Usage
 from toolcell_jail.guest import LoadedToolCache
+from toolcell_jail.outputs import is_link_to
 
 _LOOK_SECONDS: Final = 0.02
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from toolcell.errors import ToolcellError
 from toolcell.runners.job import Job, JobFile
-from toolcell_jail.outputs import Outputs, OverLimit
+from toolcell_jail.outputs import Outputs, OverLimit, is_link_to
 from toolcell_jail.protocol import CHUNK_SIZE
 
 Links = dict[str, str]  # from the working directory to the tool's files
@@ -75,10 +75,6 @@ def find_outputs(
         message = f"The tool passed the limit of {error}."
         raise ToolcellError("resource_limit", message, {"limit": "output_files"}) from error
     return found
-
-
-def is_link_to(link: str, target: str) -> bool:
-    return os.path.islink(link) and os.readlink(link) == target
 
 
 async def chunks_of(path: str) -> AsyncIterator[bytes]:
