@@ -12,6 +12,7 @@ from support.server import Server  # noqa: E402
 pytest_plugins = [
     "support.docker_engine",
     "support.jail_fixtures",
+    "support.plans",
     "support.postgres",
     "support.scheduling",
     "support.sdks",

@@ -111,7 +111,7 @@ class _Trial:
         example = self._example
         if example is None:
             return "open", "no arguments could be made up; add `Field(examples=[...])`", None
-        mode = self._contract.rules_for(example.get("action")).mode
+        mode = self._contract.guards_for(example.get("action")).mode
         reason = self._calls.tests.why_untestable(self._version, example)
         if mode != "read_only":
             reason = reason or f"a {mode} call runs only after an approval"
@@ -165,7 +165,7 @@ class _Trial:
             return "needless", "the tool is read_only"
         if example is not None and contract.actions:
             gated = next(
-                name for name, rules in contract.actions.items() if rules.mode != "read_only"
+                name for name, guards in contract.actions.items() if guards.mode != "read_only"
             )
             example = example | {"action": gated}
         if example is None:

@@ -10,15 +10,10 @@ from support.server import ok, pending, refused
 
 
 @pytest.fixture
-def agent(user):
-    return user("agent", "analyst")
-
-
-@pytest.fixture
-def api(admin):
+def api(admin, agent):
     with MockApi() as started:
         replies = REPLIES | {"allow": {"to": ["zoe@example.com"]}}
-        started.connect(admin, writes=[replies], grant={"agent": "analyst", "writes": True})
+        started.connect(admin, writes=[replies], grant={"agent": agent.name, "writes": True})
         yield started
 
 

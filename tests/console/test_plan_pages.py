@@ -6,25 +6,13 @@ import pytest
 from playwright.sync_api import expect
 
 from support.console import Console, follow, press, shows
-from support.mock_api import MockApi, as_json
+from support.mock_api import as_json
 from support.mounted import Remote, unmount_all
-from support.plans import approve, connect
+from support.plans import approve
 from support.samples import sender, sent
 from support.server import User, ok, refused
 
 MAIL = "from pathlib import Path\ndef mail(attachment: Path) -> int: return 1"
-
-
-@pytest.fixture
-def agent(user):
-    return user("agent", "analyst")
-
-
-@pytest.fixture
-def api(admin):
-    with MockApi() as started:
-        connect(started, admin)
-        yield started
 
 
 def address(reply):
@@ -160,7 +148,9 @@ def test_a_rule_is_added_shows_what_it_approved_and_is_deleted(api, agent, admin
     page = tab(admin, "/settings/rules")
     shows(page, "No person will see these writes")
     typed = {"connection": "helpdesk", "route": "POST /note", "per_hour": "2"}
-    for label, text in (typed | {"Name": "notes", "callers": "agent:a\nagent:analyst"}).items():
+    for label, text in (
+        typed | {"Name": "notes", "callers": f"agent:a\nagent:{agent.name}"}
+    ).items():
         page.get_by_label(label, exact=True).fill(text)
     page.get_by_label("Approve these writes unseen").check()
     press(page, "Add rule")

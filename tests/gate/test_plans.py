@@ -24,18 +24,6 @@ from toolcell.store.liveness import Liveness
 
 
 @pytest.fixture
-def agent(user):
-    return user("agent", "analyst")
-
-
-@pytest.fixture
-def api(admin):
-    with MockApi() as started:
-        connect(started, admin)
-        yield started
-
-
-@pytest.fixture
 def run(api, agent):
     return lambda code, **fields: agent.run(api.preamble + code, key="k", **fields)
 
@@ -98,7 +86,7 @@ def test_a_real_response_stands_in_for_the_rest_of_its_route(api, agent, approve
 
 
 def test_a_route_s_sample_stands_in(api, admin, agent, approver):
-    connect(api, admin, [NOTES | {"sample": {"status": 201, "body": {"reply": 0}}}])
+    connect(api, admin, [NOTES | {"sample": {"status": 201, "body": {"reply": 0}}}], agent.name)
     code = "[r.json()['reply'] for n in range(3) if (r := post(n=n)).status_code == 201]"
     reply, [_] = finish(api, agent, approver, code)
     assert reply["result"] == [1, 2, 3]
@@ -212,8 +200,8 @@ def test_a_job_that_times_out_between_steps_goes_on(api, run, approver):
     assert numbers(api) == [0, 1]
 
 
-def test_a_refused_target_asks_for_none_of_the_plan(api, run, admin):
-    connect(api, admin, [NOTES | {"targets": ["to"], "allow": {"to": ["zoe"]}}])
+def test_a_refused_target_asks_for_none_of_the_plan(api, run, admin, agent):
+    connect(api, admin, [NOTES | {"targets": ["to"], "allow": {"to": ["zoe"]}}], agent.name)
     refused(run("post(to='zoe')\npost(to='eve')"), "fluid_to_static_sink")
     assert ok(admin.get("/admin/approvals"))["items"] == []
 

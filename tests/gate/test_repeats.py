@@ -26,18 +26,6 @@ post(draws=[*map(str, draws)], coarse=str(coarse), tags=[*{f"tag{n}" for n in ra
 """
 
 
-@pytest.fixture
-def agent(user):
-    return user("agent", "analyst")
-
-
-@pytest.fixture
-def api(admin):
-    with MockApi() as started:
-        connect(started, admin)
-        yield started
-
-
 def bodies(api):
     return [json.loads(each.body) for each in api.writes]
 

@@ -1,5 +1,8 @@
 """Shorthands for runs that write through the mock API, and for taking them through approvals."""
 
+import pytest
+
+from support.mock_api import MockApi
 from support.server import ok, refused
 
 NOTES = {"route": "POST /notes", "targets": []}
@@ -13,6 +16,14 @@ def connect(api, admin, writes=(NOTES,), name="analyst"):
         "def post(**fields): return requests.post(API + '/notes', json=fields)\n"
     )
     return api.preamble
+
+
+@pytest.fixture
+def api(admin, agent):
+    """The mock API, to which the agent's runs may post notes. Some modules define their own."""
+    with MockApi() as started:
+        connect(started, admin, name=agent.name)
+        yield started
 
 
 def approve(approver, reply):

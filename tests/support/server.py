@@ -24,10 +24,10 @@ TOOLCELL = [sys.executable, "-m", "toolcell"]
 class User(httpx.Client):
     """An HTTP client that holds one token."""
 
-    def __init__(self, url, token):
+    def __init__(self, url, token, name=None):
         headers = {"Authorization": f"Bearer {token}"}
         super().__init__(base_url=url, headers=headers, timeout=120, trust_env=False, verify=False)
-        self.token = token
+        self.token, self.name = token, name
 
     def submit(self, source, **fields):
         """Submit a tool named after the last top-level function in `source`."""
@@ -144,7 +144,8 @@ class Server:
 
     def user(self, role, name=None, workspace="default"):
         new = NewToken(role=role, name=name or f"{role}-{secrets.token_hex(3)}")
-        self._users.append(User(self.url, self._tokens.create(operator(workspace), new).token))
+        token = self._tokens.create(operator(workspace), new).token
+        self._users.append(User(self.url, token, new.name))
         return self._users[-1]
 
     def kill(self):

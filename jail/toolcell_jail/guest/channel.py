@@ -11,7 +11,7 @@ from toolcell_jail import protocol
 Response = tuple[dict[str, Any], bytes]
 
 
-class Channel(Protocol):
+class FrameLink(Protocol):
     def send(self, kind: int, head: protocol.Head, body: bytes = b"") -> None: ...
 
     def receive(self) -> Any: ...
@@ -20,7 +20,7 @@ class Channel(Protocol):
 class JobChannel:
     """The channel as one job sees it: safe for threads, and dead in a fork or after the answer."""
 
-    def __init__(self, channel: Channel) -> None:
+    def __init__(self, channel: FrameLink) -> None:
         self._channel = channel
         self._lock = allocate_lock()
         self._pid = os.getpid()

@@ -9,7 +9,7 @@ from typing import Any
 
 from toolcell_jail import protocol
 from toolcell_jail.guest import calling, failures, loading, running
-from toolcell_jail.guest.channel import Channel, JobChannel
+from toolcell_jail.guest.channel import FrameLink, JobChannel
 from toolcell_jail.guest.ending import shutdown
 from toolcell_jail.guest.inner import tools
 from toolcell_jail.guest.results import pictures
@@ -21,7 +21,7 @@ _loaded: list[tuple[loading.Tool, int]] = []
 def run(
     head: dict[str, Any],
     body: bytes,
-    channel: Channel,
+    channel: FrameLink,
     tool_cache: loading.LoadedToolCache | None = None,
     settle: Callable[[loading.Tool | None], bool] | None = None,
 ) -> None:

@@ -16,7 +16,7 @@ from typing import Any
 
 from toolcell_jail import layout, protocol, start_method
 from toolcell_jail.guest import calling, failures, generators, jobs, native, warmup
-from toolcell_jail.guest.channel import Channel, JobChannel
+from toolcell_jail.guest.channel import FrameLink, JobChannel
 from toolcell_jail.guest.ending import shutdown
 
 # The warden sees any other clock, and all entropy.
@@ -34,7 +34,7 @@ class Unrepeatable(Exception):
     """It did something that each call must do for itself."""
 
 
-def prepare(head: dict[str, Any], body: bytes, channel: Channel, watched: Watch) -> bool:
+def prepare(head: dict[str, Any], body: bytes, channel: FrameLink, watched: Watch) -> bool:
     """Do the job and answer it. Returns whether the process should be kept."""
     job_channel, result = JobChannel(channel), b""
     try:

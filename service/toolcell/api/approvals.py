@@ -22,7 +22,7 @@ class Answer(Request):
     """The person for whom an application answers. The record keeps it beside the token's name."""
 
 
-class Settlement(Request):
+class NewSettlement(Request):
     happened: bool
     reason: Reason = ""
 
@@ -62,6 +62,6 @@ def deny(
 
 @router.post("/{approval_id}/settle")
 def settle(
-    service: ServiceDep, caller: CallerDep, approval_id: str, settlement: Settlement
+    service: ServiceDep, caller: CallerDep, approval_id: str, settlement: NewSettlement
 ) -> ApprovalView:
     return service.approvals.settle(caller, approval_id, **settlement.model_dump())

@@ -9,7 +9,7 @@ from toolcell.auth.tokens import IssuedToken, NewToken, TokenView
 from toolcell.gate.rules import NewRule, RuleView
 from toolcell.models import Name, Page, SlotName
 from toolcell.submit.dependency_approval import DependencyView
-from toolcell.tools.slots import SlotRule, SlotView
+from toolcell.tools.slots import SlotSetting, SlotView
 
 router = guarded_router("settings", "/admin")
 
@@ -41,8 +41,8 @@ def list_slots(service: ServiceDep, caller: CallerDep) -> Page[SlotView]:
 
 
 @router.put("/slots/{slot}")
-def set_slot(service: ServiceDep, caller: CallerDep, slot: Slot, rule: SlotRule) -> Done:
-    service.slots.set(caller, slot, rule)
+def set_slot(service: ServiceDep, caller: CallerDep, slot: Slot, setting: SlotSetting) -> Done:
+    service.slots.set(caller, slot, setting)
     return Done()
 
 

@@ -12,7 +12,7 @@ from toolcell.store.keys import Keys
 ATTEMPT_SECONDS: Final = 600
 
 
-class Attempt(msgspec.Struct, frozen=True, array_like=True):
+class SignOnAttempt(msgspec.Struct, frozen=True, array_like=True):
     state: str
     nonce: str
     verifier: str
@@ -23,13 +23,13 @@ class Attempt(msgspec.Struct, frozen=True, array_like=True):
         return _cipher(keys).encrypt(msgspec.msgpack.encode(self)).decode()
 
     @staticmethod
-    def unseal(keys: Keys, sealed: str) -> "Attempt":
+    def unseal(keys: Keys, sealed: str) -> "SignOnAttempt":
         try:
             opened = _cipher(keys).decrypt(sealed, ATTEMPT_SECONDS)
         except (InvalidToken, ValueError) as error:
             message = "This browser started no sign-in in the last 10 minutes. Try again."
             raise ToolcellError("forbidden", message) from error
-        return msgspec.msgpack.decode(opened, type=Attempt)
+        return msgspec.msgpack.decode(opened, type=SignOnAttempt)
 
 
 def _cipher(keys: Keys) -> Fernet:

@@ -10,7 +10,7 @@ IN_THE_CONSOLE: Final[tuple[Role, ...]] = ("admin", "approver")
 OVER_MCP: Final[tuple[Role, ...]] = ("admin", "agent")
 
 
-class Access(NamedTuple):
+class Membership(NamedTuple):
     workspace: str
     role: Role
     coverage: Coverage | None = None
@@ -26,17 +26,17 @@ def workspaces_of(
 
 def console_access(
     settings: SignOnSection, groups: Collection[str], workspace: str
-) -> Access | None:
+) -> Membership | None:
     """Groups add up: the strongest role counts, and an approver covers what any of them covers."""
     given = [
         each for each in settings.groups if each.name in groups and each.workspace == workspace
     ]
     if any(each.role == "admin" for each in given):
-        return Access(workspace, "admin")
+        return Membership(workspace, "admin")
     if not (approving := [each for each in given if each.role == "approver"]):
         return None
     if not all(each.tools or each.connections for each in approving):
-        return Access(workspace, "approver")
+        return Membership(workspace, "approver")
     tools = tuple(name for each in approving for name in each.tools or ())
     connections = tuple(name for each in approving for name in each.connections or ())
-    return Access(workspace, "approver", Coverage(tools, connections))
+    return Membership(workspace, "approver", Coverage(tools, connections))

@@ -18,7 +18,7 @@ from sqlalchemy import Connection, select
 
 from toolcell import jsontext
 from toolcell.audit.writer import Entry, RecordWriter
-from toolcell.auth.groups import Access
+from toolcell.auth.groups import Membership
 from toolcell.auth.tokens import Tokens, secret_digest
 from toolcell.caller import Caller
 from toolcell.errors import ToolcellError
@@ -56,7 +56,7 @@ class People:
     def __init__(self, record: RecordWriter, issued: Tokens) -> None:
         self._record, self._tokens = record, issued
 
-    async def caller(self, person: Person, access: Access) -> Caller:
+    async def caller(self, person: Person, access: Membership) -> Caller:
         database = self._record.database
         await database.refresh()
         key = ("person", person.id, access.workspace, access.role)
@@ -73,7 +73,7 @@ class People:
             caller = await self._tokens.recheck(token_id)
         return replace(caller, coverage=access.coverage)
 
-    def _add(self, person: Person, access: Access, token_id: str) -> None:
+    def _add(self, person: Person, access: Membership, token_id: str) -> None:
         place = {"person": person.id, "workspace": access.workspace, "role": access.role}
         with self._record.transaction() as transaction:
             connection = transaction.connection
@@ -88,7 +88,7 @@ class People:
                 transaction.add(Entry("token", access.workspace, f"{access.role}:{name}", detail))
 
 
-def _current(person: Person, access: Access, connection: Connection) -> tuple[str, int]:
+def _current(person: Person, access: Membership, connection: Connection) -> tuple[str, int]:
     """The id of their row, which every replica works out alike, and their last revocation."""
     query = select(tokens.c.revoked_at).filter_by(person=person.id, workspace=access.workspace)
     revoked_at = max((each or 0 for each in connection.scalars(query)), default=0)

@@ -22,7 +22,7 @@ from joserfc import jwt
 from joserfc.errors import JoseError
 
 from toolcell.auth import groups
-from toolcell.auth.attempts import Attempt
+from toolcell.auth.attempts import SignOnAttempt
 from toolcell.auth.people import People, Person
 from toolcell.auth.provider import TIMEOUT_SECONDS, Provider
 from toolcell.caller import Caller, Role
@@ -54,11 +54,11 @@ class SignOn:
             refreshing.cancel()
             await asyncio.wait([refreshing])
 
-    async def begin(self, workspace: str, next_page: str) -> tuple[str, Attempt]:
+    async def begin(self, workspace: str, next_page: str) -> tuple[str, SignOnAttempt]:
         """The URL to send a browser to, and what it must bring back."""
         metadata = await self._provider.metadata()
         state, nonce, verifier = (generate_token(48) for _ in range(3))
-        attempt = Attempt(state, nonce, verifier, workspace, next_page)
+        attempt = SignOnAttempt(state, nonce, verifier, workspace, next_page)
         # Some providers tell the groups only under that scope, and others refuse it as unknown.
         scopes = ["openid", "email", "profile"] + ["groups"] * (
             "groups" in metadata.scopes_supported
@@ -76,7 +76,9 @@ class SignOn:
         )
         return url, attempt
 
-    async def finish(self, attempt: Attempt, answer: Mapping[str, str]) -> tuple[Caller, Person]:
+    async def finish(
+        self, attempt: SignOnAttempt, answer: Mapping[str, str]
+    ) -> tuple[Caller, Person]:
         """Who has come back with `answer`, the query of the provider's redirect."""
         state = answer.get("state", "").encode(errors="replace")
         if not hmac.compare_digest(state, attempt.state.encode()):
@@ -115,11 +117,11 @@ class SignOn:
         except (JoseError, ValueError) as error:
             message = f"That is no valid access token for {audience}: {str(error)[:200]}."
             raise ToolcellError("unauthorized", message) from error
-        access = groups.Access(self._workspace(person, groups.OVER_MCP, workspace), "agent")
+        access = groups.Membership(self._workspace(person, groups.OVER_MCP, workspace), "agent")
         caller = await self._people.caller(person, access)
         return replace(caller, expires_at=int(claims["exp"] + _LEEWAY_SECONDS) * 1000)
 
-    async def _exchange(self, attempt: Attempt, code: str) -> dict[str, Any]:
+    async def _exchange(self, attempt: SignOnAttempt, code: str) -> dict[str, Any]:
         """The claims about whoever the code was issued to. The provider's tokens are not kept."""
         metadata, client_id = await self._provider.metadata(), self._settings.client_id
         takes_basic = "client_secret_basic" in metadata.token_endpoint_auth_methods_supported

@@ -11,7 +11,7 @@ from sqlalchemy import Connection, Row, func, select, update
 from toolcell import admission
 from toolcell.caller import Caller
 from toolcell.calls.background_rows import IS_RUNNING
-from toolcell.calls.progress import OnProgress, Report
+from toolcell.calls.progress import OnProgress, ProgressReport
 from toolcell.calls.request import Running
 from toolcell.calls.running import RunningCalls
 from toolcell.errors import ToolcellError
@@ -53,7 +53,7 @@ class BackgroundCalls:
         """The call's reply as soon as it has one, or a 202 once `wait` seconds are up."""
         seen = 0
         async for row in self._watch(caller, call_id, wait, progress=on_progress is not None):
-            reports = [Report(*each) for each in row.progress]
+            reports = [ProgressReport(*each) for each in row.progress]
             for number, message, percent in reports:
                 if on_progress and number > seen:
                     on_progress(message, percent)

@@ -10,7 +10,7 @@ from toolcell import jsontext
 from toolcell.audit.reader import entry_rows
 from toolcell.audit.writer import Entry, RecordWriter, Transaction
 from toolcell.calls.call import Call
-from toolcell.calls.progress import Report
+from toolcell.calls.progress import ProgressReport
 from toolcell.errors import ToolcellError
 from toolcell.gate.gate import Gate
 from toolcell.models import EncodedReply
@@ -56,13 +56,13 @@ class BackgroundRows:
         with self._database.write() as connection:
             connection.execute(insert(table), row)
 
-    def save_progress(self, by_call: Mapping[str, Sequence[Report]]) -> None:
+    def save_progress(self, by_call: Mapping[str, Sequence[ProgressReport]]) -> None:
         with self._database.write() as connection:
             for call_id, reports in by_call.items():
                 change = update(table).filter_by(id=call_id)
                 connection.execute(change.values(_progress(reports)))
 
-    def finish(self, call_id: str, reply: EncodedReply, reports: Sequence[Report]) -> None:
+    def finish(self, call_id: str, reply: EncodedReply, reports: Sequence[ProgressReport]) -> None:
         """Also if the call was given up for lost in the meantime: this is what became of it."""
         with self._database.write(bulk=len(reply.body)) as connection:
             change = update(table).filter_by(id=call_id)
@@ -148,5 +148,5 @@ def _ended(reply: EncodedReply) -> dict[str, Any]:
     return {"status": reply.status, "reply": reply.body, "expires_at": now_ms() + KEPT_MS}
 
 
-def _progress(reports: Sequence[Report]) -> dict[str, Any]:
+def _progress(reports: Sequence[ProgressReport]) -> dict[str, Any]:
     return {"progress": [[*each] for each in reports], "reported": reports[-1][0] if reports else 0}

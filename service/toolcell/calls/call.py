@@ -11,7 +11,7 @@ from toolcell.audit.batch import EntryBatch
 from toolcell.audit.writer import Entry
 from toolcell.caller import Caller
 from toolcell.calls.effects import Effects
-from toolcell.calls.progress import OnProgress, Report
+from toolcell.calls.progress import OnProgress, ProgressReport
 from toolcell.calls.request import CallRequest
 from toolcell.calls.run import Run
 from toolcell.calls.settings import NO_SETTINGS
@@ -85,7 +85,7 @@ class Call:
         self.warnings: dict[str, None] = {}  # the service's own; an ordered set
         self.outcome = Outcome()
         self.recorded = False
-        self.reports: tuple[Report, ...] = ()  # its latest progress
+        self.reports: tuple[ProgressReport, ...] = ()  # its latest progress
         self.started: asyncio.Future[None] | None = None  # for one who waits until its tool runs
         self.detached = False  # it goes on in the background
         self.stopped: ToolcellError | None = None  # why the service has cancelled its task
@@ -191,7 +191,7 @@ class Call:
 
     def progress(self, message: str, percent: float | None) -> None:
         number = self.reports[-1].number + 1 if self.reports else 1
-        self.reports = (*self.reports[-19:], Report(number, message, percent))
+        self.reports = (*self.reports[-19:], ProgressReport(number, message, percent))
         if self._on_progress:
             self._on_progress(message, percent)
 

@@ -50,7 +50,7 @@ class DraftTests:
         contract, acts = version.contract, self._runners[version.runner].traits.acts_at_once
         if acts and not contract.states_mode:
             return "it is trusted and states no mode"
-        if acts and (mode := contract.rules_for(given.get("action")).mode) != "read_only":
+        if acts and (mode := contract.guards_for(given.get("action")).mode) != "read_only":
             return f"a trusted {mode} tool runs only after an approval"
         if contract.connections:
             return f"it needs the connection {', '.join(contract.connections)}"

@@ -117,7 +117,7 @@ class CallPipeline:
         if run:
             call.begin_run(run)
         # An action that is bound or sent by reference is not known yet, and counts as a write.
-        mode = version.contract.rules_for(request.arguments.get("action")).mode
+        mode = version.contract.guards_for(request.arguments.get("action")).mode
         only_reads = mode == "read_only" and not may_meet_approver(version, caller)
         is_keyless = not (keyed or make_key)
         if request.dry_run or only_reads or (is_keyless and (run or mode == "read_only")):
@@ -169,34 +169,34 @@ class CallPipeline:
         grants = await self._connections.granted(version) if contract.connections else {}
         await arguments.resolve(call, self._database)
         values = await cpu_limit.inline_or_thread(arguments.validate, call)
-        rules = check_slots(call)
+        guards = check_slots(call)
         if contract.settings:
             call.settings = await self._settings_for(version)
             add_static(call.slots, call.settings.values.values())
 
-        writes = rules.mode != "read_only"
+        writes = guards.mode != "read_only"
         gated = writes or bool(call.slots.fluid)
-        described = describe_arguments(call, values, rules) if gated or call.sent.dry_run else []
+        described = describe_arguments(call, values, guards) if gated or call.sent.dry_run else []
         if grants:
             requests = ConnectionRequests(self._connections, grants, call, writes=writes)
             call.on_request, call.base_urls = requests.answer, requests.base_urls
         if version.program.calls_tools and call.runner.traits.watched:
             call.loan = Loan()
         if call.sent.dry_run:
-            would = await self._executor.dry_run(call, rules.mode, described)
+            would = await self._executor.dry_run(call, guards.mode, described)
             return await self._recorder.dry_run(call, would)
         if gated and call.outer:
-            call.effects.allow_inner(version, rules.mode, described)
+            call.effects.allow_inner(version, guards.mode, described)
             call.parents |= call.outer.parents  # so that lineage finds the writes that they reached
         elif gated:
             if keyed is None and not call.run:  # a run is a write only if it reaches one
                 what = (
-                    f"This is a {rules.mode} call"
+                    f"This is a {guards.mode} call"
                     if writes
                     else "An approver must endorse its target"
                 )
                 raise key_required(what)
-            action = Action(keyed, version, rules.mode, described) if keyed else None
+            action = Action(keyed, version, guards.mode, described) if keyed else None
             await call.effects.allow(action)
 
         may_reach_a_write = call.outer or call.loan or any(each.writes for each in grants.values())

@@ -9,7 +9,7 @@ OnProgress = Callable[[str, float | None], None]  # a message, and perhaps a per
 _QUIET_SECONDS: Final = 15
 
 
-class Report(NamedTuple):
+class ProgressReport(NamedTuple):
     number: int  # the call's first is 1
     message: str
     percent: float | None

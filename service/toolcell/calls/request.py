@@ -7,7 +7,7 @@ from typing import Any, Final, Literal, Self
 from pydantic import Field, field_validator
 
 from toolcell import jsontext
-from toolcell.calls.progress import Report
+from toolcell.calls.progress import ProgressReport
 from toolcell.models import EncodedReply, Id, Request, View
 from toolcell.provenance.files import FileView
 from toolcell.provenance.values import Provenance
@@ -101,7 +101,7 @@ class Running(View):
     call_id: str
     progress: LatestProgress | None = None
 
-    def after(self, reports: Sequence[Report]) -> Self:
+    def after(self, reports: Sequence[ProgressReport]) -> Self:
         self.progress = LatestProgress.model_validate(reports[-1]) if reports else None
         return self
 

@@ -9,17 +9,17 @@ from toolcell.calls.call import Call
 from toolcell.calls.dataset_arguments import keep_out_of_slots
 from toolcell.errors import ToolcellError
 from toolcell.provenance.files import File
-from toolcell.tools.contract import Rules
+from toolcell.tools.contract import Guards
 from toolcell.tools.targets import FluidTarget, SlotValues, Target, key_of, members_of
 from toolcell.tools.version import Version
 
 
-def check_slots(call: Call) -> Rules:
+def check_slots(call: Call) -> Guards:
     """Fills in `call.slots`. Returns its mode, and every parameter that is a static slot in it."""
     version, contract = call.version, call.version.contract
-    rules = contract.rules_for(_action(call))
+    guards = contract.guards_for(_action(call))
     bindings = version.bindings(call.caller)
-    slots = {*rules.static_params, *version.allow_lists(call.caller), *bindings}
+    slots = {*guards.static_params, *version.allow_lists(call.caller), *bindings}
     if not call.runner.traits.watched:  # a path that is not a reference is one on the host
         slots.update(name for name in contract.path_params if not call.is_filled_by_files(name))
     if call.given_datasets:
@@ -32,7 +32,7 @@ def check_slots(call: Call) -> Rules:
         if name in bindings:
             _check_bound(call, name)
         (_check_files if call.is_filled_by_files(name) else _check_value)(call, name)
-    return Rules(rules.mode, names)
+    return Guards(guards.mode, names)
 
 
 def may_meet_approver(version: Version, caller: Caller) -> bool:
@@ -40,11 +40,11 @@ def may_meet_approver(version: Version, caller: Caller) -> bool:
     if not (caller.ask or version.asks):
         return False
     contract = version.contract
-    slots = contract.rules_for().static_params or version.allow_lists(caller)
+    slots = contract.guards_for().static_params or version.allow_lists(caller)
     return bool(slots or (contract.path_params and version.runner != "jail"))
 
 
-def describe_arguments(call: Call, values: dict[str, Any], rules: Rules) -> list[dict[str, Any]]:
+def describe_arguments(call: Call, values: dict[str, Any], guards: Guards) -> list[dict[str, Any]]:
     """Each argument as an approver sees it, with the defaults that the function will use."""
     described = []
     for name, schema in call.version.contract.parameters.items():
@@ -54,7 +54,7 @@ def describe_arguments(call: Call, values: dict[str, Any], rules: Rules) -> list
             value, own, origin = schema["default"], [], "default"
         else:
             continue
-        static = name in rules.static_params
+        static = name in guards.static_params
         described.append(
             {"name": name, "value": value, "labels": own, "origin": origin, "static": static}
         )

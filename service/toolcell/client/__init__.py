@@ -3,7 +3,6 @@
 It is also shipped alone, as `toolcell_client`, so its imports are relative.
 """
 
-from ._channel import route
 from ._clients import DEFAULT_URL, AsyncClient, Client
 from ._errors import (
     ApprovalRequired,
@@ -36,6 +35,7 @@ from ._models import (
     Value,
 )
 from ._plan_text import describe
+from ._requester import route
 
 __all__ = [
     "DEFAULT_URL",

@@ -6,9 +6,9 @@ from typing import Any, Literal, get_args
 
 from msgspec import convert
 
-from ._channel import route
 from ._errors import Refused
 from ._models import Approval, Decision, Rule
+from ._requester import route
 from ._requests import LONG_POLL_SECONDS, Requests, given
 
 

@@ -6,9 +6,9 @@ from typing import Any, Final, Literal
 
 from msgspec import convert
 
-from ._channel import OnProgress, route
 from ._errors import StillRunning
 from ._models import Reply, Running
+from ._requester import OnProgress, route
 from ._requests import LONG_POLL_SECONDS, Requests
 
 _STREAM_SECONDS: Final = 3600  # a stream is never silent for long, so no proxy closes it
@@ -37,7 +37,7 @@ class BackgroundOperations(Requests):
         longest = _STREAM_SECONDS if on_progress else LONG_POLL_SECONDS
         while True:
             wait = math.ceil(min(max(deadline - time.monotonic(), 0), longest))
-            asked = await self._channel.ask("GET", path, wait=wait, on_progress=on_progress)
+            asked = await self._requester.ask("GET", path, wait=wait, on_progress=on_progress)
             if isinstance(answer := _running_or_reply(asked), Reply):
                 return answer
             if time.monotonic() >= deadline:
@@ -51,11 +51,13 @@ class BackgroundOperations(Requests):
         if isinstance(call, Reply):
             return "ended"
         path = route("/calls/{}/cancel", call if isinstance(call, str) else call.call_id)
-        answer = await self._channel.ask("POST", path, repeatable=True)
+        answer = await self._requester.ask("POST", path, repeatable=True)
         return answer["state"]  # type: ignore[no-any-return]
 
     async def _start(self, path: str, body: Any = None, key: str | None = None) -> Running | Reply:
-        answer = await self._channel.ask("POST", path, json=body, repeatable=True, key=key, wait=0)
+        answer = await self._requester.ask(
+            "POST", path, json=body, repeatable=True, key=key, wait=0
+        )
         return _running_or_reply(answer)
 
 

@@ -9,7 +9,6 @@ from msgspec import convert
 
 from ._approvals import ApprovalOperations
 from ._background import BackgroundOperations
-from ._channel import OnProgress, route
 from ._errors import ApprovalRequired, Busy, NoReply, Refused
 from ._models import (
     Reference,
@@ -17,6 +16,7 @@ from ._models import (
     Running,
     ids_of,
 )
+from ._requester import OnProgress, route
 from ._requests import given, plain
 
 
@@ -43,7 +43,7 @@ class CallOperations(ApprovalOperations, BackgroundOperations):
         while True:
             try:
                 # Repeatable with no key too: the service dispatches no write that lacks one.
-                answer = await self._channel.ask(
+                answer = await self._requester.ask(
                     "POST", path, json=body, repeatable=True, key=key, on_progress=on_progress
                 )
                 return convert(answer, Reply)
@@ -75,7 +75,7 @@ class CallOperations(ApprovalOperations, BackgroundOperations):
         body = _call_body(None, refs, ()) | {"code": code, "timeout_ms": timeout_ms}
         key = key or secrets.token_urlsafe(16)
         try:
-            answer = await self._channel.ask(
+            answer = await self._requester.ask(
                 "POST", "/run", json=body, repeatable=True, key=key, on_progress=on_progress
             )
         except ApprovalRequired as asked:
@@ -132,7 +132,9 @@ class CallOperations(ApprovalOperations, BackgroundOperations):
         try:
             if wait > 0:
                 await self.wait_for_approval(approval_id, wait)
-            answer = await self._channel.ask("POST", path, repeatable=True, on_progress=on_progress)
+            answer = await self._requester.ask(
+                "POST", path, repeatable=True, on_progress=on_progress
+            )
         except (NoReply, Busy) as error:
             error.details["approval_id"] = approval_id  # the way to learn how it ended
             raise

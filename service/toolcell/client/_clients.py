@@ -11,8 +11,8 @@ from typing import Any, ClassVar, Concatenate, Final, ParamSpec, Self, TypeVar
 
 import httpx
 
-from ._channel import Channel
 from ._operations import Operations
+from ._requester import Requester
 from ._wire import AsyncWire, BlockingWire, Wire, finish
 
 P = ParamSpec("P")
@@ -28,7 +28,7 @@ def _blocking(
 ) -> Callable[Concatenate["Client", P], T]:
     @functools.wraps(operation)
     def method(client: "Client", /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return finish(operation(Operations(client._channel), *args, **kwargs))
+        return finish(operation(Operations(client._requester), *args, **kwargs))
 
     return method
 
@@ -65,20 +65,22 @@ class _Base:
             "verify": address.scheme == "https",  # loading certificates is slow, and HTTP uses none
             "trust_env": address.host not in ("127.0.0.1", "::1", "localhost"),  # no proxy
         }
-        self._channel = Channel(type(self)._wire(**defaults | http_options), url, headers, retries)
+        self._requester = Requester(
+            type(self)._wire(**defaults | http_options), url, headers, retries
+        )
 
     @property
     def mcp_url(self) -> str:
-        return f"{self._channel.url}/mcp"
+        return f"{self._requester.url}/mcp"
 
     @property
     def headers(self) -> dict[str, str]:
         """For an MCP client that is to act as this one. They hold the token."""
-        return dict(self._channel.headers)
+        return dict(self._requester.headers)
 
     def _with_token(self, token: str) -> Self:
         other = copy.copy(self)
-        other._channel = replace(self._channel, headers=_credentials(token, as_agent=False))
+        other._requester = replace(self._requester, headers=_credentials(token, as_agent=False))
         return other
 
 
@@ -137,7 +139,7 @@ class Client(_Base):
             self.end_session(session.id)
 
     def close(self) -> None:
-        self._channel.wire.http.close()
+        self._requester.wire.http.close()
 
     def __enter__(self) -> Self:
         return self
@@ -162,7 +164,7 @@ class AsyncClient(_Base, Operations):
             await self.end_session(session.id)
 
     async def close(self) -> None:
-        await self._channel.wire.http.aclose()
+        await self._requester.wire.http.aclose()
 
     async def __aenter__(self) -> Self:
         return self

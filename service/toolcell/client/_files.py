@@ -11,13 +11,13 @@ from typing import BinaryIO, Final
 
 from msgspec import convert
 
-from ._channel import route
 from ._errors import NoReply
 from ._models import (
     File,
     Flow,
     Session,
 )
+from ._requester import route
 from ._requests import Requests
 
 OnBytes = Callable[[int], object]
@@ -55,12 +55,12 @@ class FileOperations(Requests):
                 on_bytes(len(chunk))
             return chunk
 
-        answer = await self._channel.ask(
+        answer = await self._requester.ask(
             "POST",
             "/files",
             params={"name": name, "flow": flow, "session": _session_id(session)},
             size=_size_left(stream),
-            content=self._channel.wire.body(read),
+            content=self._requester.wire.body(read),
         )
         return convert(answer["file"] | {"warnings": answer.get("warnings", [])}, File)
 
@@ -102,7 +102,7 @@ class FileOperations(Requests):
             if on_bytes:
                 on_bytes(len(chunk))
 
-        await self._channel.download(route("/files/{}/content", file.id), write)
+        await self._requester.download(route("/files/{}/content", file.id), write)
         if f"sha256:{digest.hexdigest()}" != file.digest:
             raise NoReply.of("no_reply", f"What arrived does not match the digest of {file.id}.")
         return file

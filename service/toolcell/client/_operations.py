@@ -7,7 +7,6 @@ from typing import Any
 from msgspec import convert
 
 from ._calls import CallOperations
-from ._channel import route
 from ._errors import ToolcellError
 from ._files import FileOperations
 from ._models import (
@@ -21,6 +20,7 @@ from ._models import (
     Value,
     id_of,
 )
+from ._requester import route
 from ._requests import given, plain
 
 
@@ -44,7 +44,7 @@ class Operations(CallOperations, FileOperations):
             derived_from=[id_of(each) for each in derived_from],
         )
         body |= {"name": name, "source": source}
-        return _tool(await self._channel.ask("POST", "/tools", json=body, repeatable=True))
+        return _tool(await self._requester.ask("POST", "/tools", json=body, repeatable=True))
 
     async def tool(self, name: str) -> Tool:
         return _tool(await self.request("GET", route("/tools/{}", name)))

@@ -3,15 +3,15 @@
 from collections.abc import Mapping
 from typing import Any, Final
 
-from ._channel import Channel
+from ._requester import Requester
 
 LONG_POLL_SECONDS: Final = 30
 _PAGE: Final = 1000
 
 
 class Requests:
-    def __init__(self, channel: Channel) -> None:
-        self._channel = channel
+    def __init__(self, requester: Requester) -> None:
+        self._requester = requester
 
     async def request(
         self, method: str, path: str, json: Any = None, *, params: Mapping[str, Any] | None = None
@@ -19,7 +19,7 @@ class Requests:
         """The JSON of any route, with the same errors and retries."""
         if not path.startswith("/"):
             raise ValueError(f"A path starts with a slash, and {path!r} does not.")
-        return await self._channel.ask(method.upper(), path, json=json, params=params)
+        return await self._requester.ask(method.upper(), path, json=json, params=params)
 
     async def items(
         self, path: str, params: Mapping[str, Any] | None = None, *, limit: int | None = None

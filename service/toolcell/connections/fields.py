@@ -23,7 +23,7 @@ class Reading(NamedTuple):
     whole: bool = True  # whether it accounts for all the text
 
 
-class Part(NamedTuple):
+class FormPart(NamedTuple):
     name: bytes | None
     filename: bytes | None
     data: bytes
@@ -83,12 +83,12 @@ def _multipart(content_type: str, body: bytes) -> Fields:
     return tuple(((p.name or b"").decode("latin-1"), p.data.decode("latin-1")) for p in parts)
 
 
-def multipart_parts(content_type: str, body: bytes) -> list[Part]:
+def multipart_parts(content_type: str, body: bytes) -> list[FormPart]:
     """Raises ValueError if it is broken."""
-    parts: list[Part] = []
+    parts: list[FormPart] = []
     parser = FormParser(
         "multipart/form-data",
-        on_field=lambda field: parts.append(Part(field.field_name, None, field.value or b"")),
+        on_field=lambda field: parts.append(FormPart(field.field_name, None, field.value or b"")),
         on_file=lambda file: parts.append(_file_part(file)),
         boundary=parse_options_header(content_type)[1].get(b"boundary"),
         config={"MAX_MEMORY_FILE_SIZE": len(body)},
@@ -98,5 +98,5 @@ def multipart_parts(content_type: str, body: bytes) -> list[Part]:
     return parts
 
 
-def _file_part(file: Any) -> Part:
-    return Part(file.field_name, file.file_name, bytes(file.file_object.getvalue()))
+def _file_part(file: Any) -> FormPart:
+    return FormPart(file.field_name, file.file_name, bytes(file.file_object.getvalue()))

@@ -11,7 +11,7 @@ MOST_STEPS: Final = 200
 
 
 @dataclass(frozen=True, slots=True)
-class Step:
+class TreeRow:
     depth: int
     title: str
     outcome: str
@@ -22,7 +22,7 @@ class Step:
     is_replayed: bool = False  # an earlier pass made it
 
 
-def steps_of(request: PageRequest, call: EntrySummary) -> list[Step]:
+def steps_of(request: PageRequest, call: EntrySummary) -> list[TreeRow]:
     """The call itself is first. There is one more than `MOST_STEPS` if some are left out."""
     known: dict[str, EntrySummary] = {}
     level = [call]
@@ -33,9 +33,9 @@ def steps_of(request: PageRequest, call: EntrySummary) -> list[Step]:
     return list(_walk(call, known, 0))[: MOST_STEPS + 1]
 
 
-def _walk(call: EntrySummary, known: dict[str, EntrySummary], depth: int) -> Iterator[Step]:
+def _walk(call: EntrySummary, known: dict[str, EntrySummary], depth: int) -> Iterator[TreeRow]:
     began, took = call.at.timestamp() * 1000 - call.duration_ms, call.duration_ms
-    yield Step(depth, call.tool or "", call.outcome, call.outcome != "ok", began, took, call.id)
+    yield TreeRow(depth, call.tool or "", call.outcome, call.outcome != "ok", began, took, call.id)
     replayed = set(call.detail.get("replayed_calls", ()))
     branches = [
         [
@@ -54,8 +54,8 @@ def _inner_ids(call: EntrySummary) -> list[str]:
     return [*call.detail.get("replayed_calls", ()), *call.detail.get("inner_calls", ())]
 
 
-def _request(note: dict[str, Any], depth: int) -> Step:
+def _request(note: dict[str, Any], depth: int) -> TreeRow:
     title, status = f"{note['method']} {note['connection']} {note['path']}", note["status"]
     outcome, failed = str(status or "no response"), not status or status >= 400
     times = note.get("at"), note.get("duration_ms")
-    return Step(depth, title, outcome, failed, *times, is_replayed="replayed" in note)
+    return TreeRow(depth, title, outcome, failed, *times, is_replayed="replayed" in note)

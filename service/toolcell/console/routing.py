@@ -49,7 +49,7 @@ class _Endpoint:
     upload: bool = False  # the body is a file, and the form's token is in a header
 
 
-class Pages:
+class PageRouter:
     """One module's pages. A handler takes a `PageRequest`, and runs in a thread unless async."""
 
     def __init__(self) -> None:
@@ -83,7 +83,7 @@ class Pages:
         return handler
 
 
-def routes_for(service: Service, modules: Iterable[Pages]) -> Router:
+def routes_for(service: Service, modules: Iterable[PageRouter]) -> Router:
     def route(endpoint: _Endpoint) -> Route:
         async def serve(http: Request) -> Response:
             response = await _answer(PageRequest(http, service), endpoint)

@@ -15,7 +15,7 @@ Control = Literal["text", "number", "choice", "lines", "json"]
 
 
 @dataclass(frozen=True, slots=True)
-class Field:
+class FormField:
     key: str  # in the form; the name itself could hold anything
     name: str
     control: Control
@@ -25,10 +25,10 @@ class Field:
     # Only ever a hint. Filled in, it would pass from the tool's author as the admin's own word.
     default: str
     choices: list[str]  # as JSON
-    members: list["Field"]  # of an object
+    members: list["FormField"]  # of an object
 
 
-def fields_of(schema: dict[str, Any]) -> list[Field]:
+def fields_of(schema: dict[str, Any]) -> list[FormField]:
     required = schema.get("required", ())
     return [
         _field(f"field-{name.encode().hex()}", name, part, name in required)
@@ -36,7 +36,7 @@ def fields_of(schema: dict[str, Any]) -> list[Field]:
     ]
 
 
-def values_of(fields: list[Field], request: PageRequest) -> dict[str, Any]:
+def values_of(fields: list[FormField], request: PageRequest) -> dict[str, Any]:
     """A field that was left empty is left out, unless it is text that must be given."""
     values: dict[str, Any] = {}
     for field in fields:
@@ -54,7 +54,9 @@ def values_of(fields: list[Field], request: PageRequest) -> dict[str, Any]:
     return values
 
 
-def _field(key: str, name: str, part: Subschema, required: bool, *, nested: bool = False) -> Field:
+def _field(
+    key: str, name: str, part: Subschema, required: bool, *, nested: bool = False
+) -> FormField:
     # `X | None` gets the control for X, since an empty field is left out.
     options = [each for each in alternatives(part) if each.keywords.get("type") != "null"]
     schema = (options[0].keywords if len(options) == 1 else {}) | part.keywords
@@ -82,4 +84,4 @@ def _field(key: str, name: str, part: Subschema, required: bool, *, nested: bool
                 for each, inner in parts.items()
             ]
     shown = annotation(part) if required else annotation(part).removesuffix(" | None")
-    return Field(key, name, control, shown, required, description, default, choices, members)
+    return FormField(key, name, control, shown, required, description, default, choices, members)

@@ -24,7 +24,7 @@ from toolcell.tools import listing
 from toolcell.tools.access import is_open_to_agents
 from toolcell.tools.catalog import version_by_id
 from toolcell.tools.contract import Contract, Mode
-from toolcell.tools.version import live_tools, rules_of
+from toolcell.tools.version import live_tools, slot_settings
 
 T = TypeVar("T")
 
@@ -176,7 +176,7 @@ def _offered(connection: Connection, caller: Caller, names: Sequence[str]) -> It
 def _signature(connection: Connection, caller: Caller, row: Row[Any], contract: Contract) -> str:
     """Only a tool that may have a bound slot or an allow-list is worth loading."""
     in_session = any(slot.startswith(f"{row.name}.") for slot in (*caller.bind, *caller.allow))
-    if in_session or rules_of(connection, caller.workspace, row.name):
+    if in_session or slot_settings(connection, caller.workspace, row.name):
         return version_by_id(connection, caller.workspace, row.id).signature_for(caller)
     return signature(row.name, contract.input_schema, contract.output_schema, contract.path_params)
 

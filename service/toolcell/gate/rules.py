@@ -136,7 +136,7 @@ class Rules:
             )
             raise ToolcellError("invalid_request", message)
         contract = version.contract
-        if "write" not in {contract.rules_for(each).mode for each in (None, *contract.actions)}:
+        if "write" not in {contract.guards_for(each).mode for each in (None, *contract.actions)}:
             message = f"{rule.tool} is {contract.strictest_mode}, and a rule covers only a `write`."
             raise ToolcellError("invalid_request", message)
         return effect

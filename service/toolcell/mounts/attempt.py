@@ -12,7 +12,7 @@ class NoAnswer(Exception):
     """The message says why, as a clause. It holds nothing that the server said."""
 
 
-class Refused(NoAnswer):
+class ErrorAnswer(NoAnswer):
     """The server answered with an error. `said` is its message, with secrets hidden."""
 
     def __init__(self, said: str) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from toolcell.errors import ToolcellError
 from toolcell.mounts.definition import ToolChoice
 from toolcell.mounts.listing import adapt
-from toolcell.mounts.stored import Server, Tool
+from toolcell.mounts.stored import MountedTool, Server
 
 
 def choose(
@@ -48,7 +48,7 @@ def check_timeout(timeout_ms: int | None, most_ms: int) -> int | None:
     return timeout_ms
 
 
-def _check_slots(name: str, tool: Tool) -> None:
+def _check_slots(name: str, tool: MountedTool) -> None:
     """A misspelt slot, or one that the server has renamed, would leave its target unguarded."""
     if tool.mode and tool.accepted:
         parameters = adapt(tool.accepted).parameters

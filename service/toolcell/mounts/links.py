@@ -21,7 +21,7 @@ from toolcell.runners.fair_queue import FairQueue
 from toolcell.store.database import Database
 
 if TYPE_CHECKING:
-    from toolcell.mounts.client.session import Session
+    from toolcell.mounts.client.session import McpSession
 
 log = logging.getLogger("toolcell")
 
@@ -38,19 +38,19 @@ class Link:
         self.queue = FairQueue(CALLS_AT_ONCE, links.policy.pool)
         self.problem: str | None = None  # for admins: it may quote what the server printed
         self._links = links
-        self._session: Session | None = None
-        self._renewal: asyncio.Task[Session | None] | None = None
+        self._session: McpSession | None = None
+        self._renewal: asyncio.Task[McpSession | None] | None = None
         self._noted: Listing | None = None
         self._renewed_at = self._paused_until = 0.0
         self._retired = False
 
     @property
-    def session(self) -> "Session | None":
+    def session(self) -> "McpSession | None":
         """One that can take a call at once: it is open, and its listing is up to date."""
         session = self._session
         return session if session and session.is_ready and not self._renewal else None
 
-    async def ready(self, *, fresh: bool = False) -> "Session":
+    async def ready(self, *, fresh: bool = False) -> "McpSession":
         """Connect or read the listing if need be. With `fresh`, the listing is read in any case."""
         if fresh and self._session:
             self._session.mark_stale()
@@ -82,12 +82,12 @@ class Link:
         if self._session:
             self._session.retire()
 
-    def _renew(self) -> "asyncio.Task[Session | None]":
+    def _renew(self) -> "asyncio.Task[McpSession | None]":
         if self._renewal is None:
             self._renewal = self._links.start(self._renewing())
         return self._renewal
 
-    async def _renewing(self) -> "Session | None":
+    async def _renewing(self) -> "McpSession | None":
         try:
             if not (session := await self._listed()):
                 return None
@@ -100,7 +100,7 @@ class Link:
         finally:
             self._renewal, self._renewed_at = None, time.monotonic()
 
-    async def _listed(self) -> "Session | None":
+    async def _listed(self) -> "McpSession | None":
         if (session := self._session) and session.is_open:
             with suppress(NoAnswer):
                 await session.read_listing()
@@ -200,15 +200,17 @@ class Links:
         task.add_done_callback(self._tasks.discard)
         return task
 
-    async def new_session(self, link: Link) -> "Session":
+    async def new_session(self, link: Link) -> "McpSession":
         await asyncio.to_thread(importlib.import_module, "toolcell.mounts.client.session")
         from toolcell.mounts.client.http import HttpWire
-        from toolcell.mounts.client.session import Session
+        from toolcell.mounts.client.session import McpSession
         from toolcell.mounts.client.stdio import StdioWire
 
         access, limit = link.access, self.policy.connections.body_mb * MB
         if access.url:
-            return Session(HttpWire(access, limit, self._connections, link.workspace), self.start)
+            return McpSession(
+                HttpWire(access, limit, self._connections, link.workspace), self.start
+            )
         folder = self._database.data_dir.resolve()
         beside = (file for file in self._database.files if not file.is_relative_to(folder))
-        return Session(StdioWire(access, limit, [folder, *beside]), self.start)
+        return McpSession(StdioWire(access, limit, [folder, *beside]), self.start)

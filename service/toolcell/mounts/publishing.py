@@ -13,7 +13,7 @@ from toolcell.audit.writer import Entry, Transaction
 from toolcell.caller import Caller
 from toolcell.errors import ToolcellError
 from toolcell.mounts.listing import adapt, digest_of
-from toolcell.mounts.stored import Server, Tool
+from toolcell.mounts.stored import MountedTool, Server
 from toolcell.provenance import graph, labels
 from toolcell.provenance.files import add_file, new_file
 from toolcell.store import blobs
@@ -27,7 +27,7 @@ from toolcell.tools.version import Build, Version, live_tools
 _HELD: Final = "Its MCP server "
 
 
-class Plan(msgspec.Struct, frozen=True):
+class MountedVersion(msgspec.Struct, frozen=True):
     """What the runner needs to know about a version."""
 
     workspace: str
@@ -81,7 +81,7 @@ def _is_held(reason: str | None) -> bool:
     return reason is not None and reason.startswith(_HELD)
 
 
-def _draft(server: Server, name: str, tool: Tool, default_ms: int) -> Version:
+def _draft(server: Server, name: str, tool: MountedTool, default_ms: int) -> Version:
     assert tool.accepted is not None
     adapted, access = adapt(tool.accepted), server.access
     if adapted.problem:
@@ -99,7 +99,9 @@ def _draft(server: Server, name: str, tool: Tool, default_ms: int) -> Version:
         tool.static_params,
     )
     writes, structured = tool.mode != "read_only", bool(adapted.output_schema)
-    plan = Plan(server.workspace, server.name, name, digest_of(tool.accepted), writes, structured)
+    plan = MountedVersion(
+        server.workspace, server.name, name, digest_of(tool.accepted), writes, structured
+    )
     # With the address, so that what was approved for one server is never sent to another.
     covered = [plan, contract, access.shown_url, access.shown_command]
     return Version(

@@ -10,7 +10,7 @@ from typing import Any, Final
 
 from toolcell import admission, jsontext
 from toolcell.errors import ToolcellError
-from toolcell.mounts.publishing import Plan
+from toolcell.mounts.publishing import MountedVersion
 from toolcell.policy import KB
 from toolcell.redaction import Redactor
 from toolcell.runners.job import Hooks, Outcome
@@ -33,7 +33,7 @@ def failed(said: str) -> Outcome:
 
 
 async def outcome_of(
-    result: dict[str, Any], plan: Plan, hooks: Hooks, redactor: Redactor
+    result: dict[str, Any], plan: MountedVersion, hooks: Hooks, redactor: Redactor
 ) -> Outcome:
     """The value is the structured result, or else the text. Images and the like become files."""
     if (size := len(encoded := jsontext.dumps(result))) <= _SMALL:
@@ -51,7 +51,7 @@ async def outcome_of(
 
 
 def _convert(
-    result: dict[str, Any], encoded: bytes, plan: Plan, redactor: Redactor
+    result: dict[str, Any], encoded: bytes, plan: MountedVersion, redactor: Redactor
 ) -> tuple[Outcome, dict[str, bytes]]:
     if redactor.data(encoded) != encoded:
         result = redactor.value(result)

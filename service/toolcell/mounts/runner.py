@@ -7,15 +7,15 @@ import msgspec
 
 from toolcell import jsontext
 from toolcell.errors import ToolcellError
-from toolcell.mounts.attempt import Attempt, NoAnswer, Refused
+from toolcell.mounts.attempt import Attempt, ErrorAnswer, NoAnswer
 from toolcell.mounts.links import Link, Links
-from toolcell.mounts.publishing import Plan
+from toolcell.mounts.publishing import MountedVersion
 from toolcell.mounts.results import failed, outcome_of
 from toolcell.runners.exchange import timed_out
 from toolcell.runners.job import Job, Outcome, Traits
 
 if TYPE_CHECKING:
-    from toolcell.mounts.client.session import Session
+    from toolcell.mounts.client.session import McpSession
 
 _SECONDS_TO_CONNECT: Final = 10  # that a call waits at least, however short its own limit
 
@@ -28,7 +28,7 @@ class MountedRunner:
         self._links = links
 
     async def run(self, job: Job) -> Outcome:
-        plan = msgspec.convert(job.program.plan, Plan)
+        plan = msgspec.convert(job.program.plan, MountedVersion)
         if job.inputs:
             message = "A mounted tool takes no files. Pass their contents as values."
             return Outcome(error=ToolcellError("invalid_input", message))
@@ -54,7 +54,7 @@ class MountedRunner:
         await self._links.close()
 
 
-async def _checked_session(link: Link, plan: Plan, job: Job) -> "Session":
+async def _checked_session(link: Link, plan: MountedVersion, job: Job) -> "McpSession":
     """A session in which the server lists the tool as it was accepted.
 
     A write reads the listing first. That also finds a dead server while nothing is yet in doubt.
@@ -76,7 +76,7 @@ async def _checked_session(link: Link, plan: Plan, job: Job) -> "Session":
 
 
 async def _call(
-    session: "Session", plan: Plan, job: Job, arguments: dict[str, Any]
+    session: "McpSession", plan: MountedVersion, job: Job, arguments: dict[str, Any]
 ) -> Outcome | None:
     """None if the call may be made again in a new session."""
     attempt = Attempt(job.hooks.progress, may_wait=not plan.writes)
@@ -89,13 +89,13 @@ async def _call(
             raise ToolcellError("server_unavailable", "The server took no call in time.") from None
         return Outcome(error=timed_out(job), finished=False)
     except NoAnswer as error:
-        refused = isinstance(error, Refused)
+        refused = isinstance(error, ErrorAnswer)
         if attempt.status != 200 or not refused:
             session.suspect()
         # Many servers answer 400, not 404, to a session that they lost in a restart.
         if not attempt.sent or (attempt.status == 400 and not plan.writes and session.has_id):
             return None
-        if isinstance(error, Refused):
+        if isinstance(error, ErrorAnswer):
             return failed(error.said)
         message = f"The MCP server {plan.server!r} gave no result: {error}."
         lost = ToolcellError("execution_failed", message, retryable=attempt.status >= 500 or None)

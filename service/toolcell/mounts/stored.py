@@ -16,7 +16,7 @@ from toolcell.store.tables import mcp_servers
 from toolcell.tools.contract import Mode
 
 
-class Tool(msgspec.Struct, omit_defaults=True):
+class MountedTool(msgspec.Struct, omit_defaults=True):
     local_name: str
     listed: Json | None = None  # the definition that the server gives now
     accepted: Json | None = None  # the one that agents see
@@ -50,7 +50,7 @@ class Server:
     workspace: str
     name: str
     access: Access
-    tools: dict[str, Tool]  # by the server's own names for them
+    tools: dict[str, MountedTool]  # by the server's own names for them
     timeout_ms: int | None = None
     updated_at: int = 0  # by an admin
 
@@ -63,7 +63,7 @@ class Server:
         """A tool keeps its name here for good, whatever the server lists later."""
         taken = [tool.local_name for tool in self.tools.values()]
         for name, local in local_names(self.name, names - self.tools.keys(), taken).items():
-            self.tools[name] = Tool(local, is_new=are_new)
+            self.tools[name] = MountedTool(local, is_new=are_new)
         if len(self.tools) > 3 * MOST_TOOLS:
             raise ToolcellError(
                 "invalid_request", "Too many tools are named that it does not have."
@@ -89,7 +89,7 @@ class Rows:
                 row.workspace,
                 row.name,
                 self._unseal(row.sealed_access),
-                msgspec.convert(row.tools, dict[str, Tool]),
+                msgspec.convert(row.tools, dict[str, MountedTool]),
                 row.timeout_ms,
                 row.updated_at,
             )

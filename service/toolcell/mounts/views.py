@@ -9,7 +9,7 @@ from toolcell import jsontext
 from toolcell.mounts.definition import ServerSummary, ServerView, ToolView
 from toolcell.mounts.listing import adapt
 from toolcell.mounts.schemas import Json
-from toolcell.mounts.stored import Server, Tool
+from toolcell.mounts.stored import MountedTool, Server
 from toolcell.tools.diffs import unified_diff
 
 
@@ -32,7 +32,7 @@ def server_view(server: Server, problem: str | None) -> ServerView:
     )
 
 
-def _shown(server: Server) -> dict[str, Tool]:
+def _shown(server: Server) -> dict[str, MountedTool]:
     return {name: tool for name, tool in sorted(server.tools.items()) if tool.listed or tool.mode}
 
 
@@ -47,7 +47,7 @@ def _common(server: Server, problem: str | None) -> dict[str, Any]:
     }
 
 
-def _tool_view(name: str, tool: Tool) -> ToolView:
+def _tool_view(name: str, tool: MountedTool) -> ToolView:
     adapted, state = adapt(tool.listed or tool.accepted or {"name": name}), tool.state
     notes = [adapted.problem] if adapted.problem else list(adapted.notes)
     if tool.name_taken:
@@ -71,7 +71,7 @@ def _tool_view(name: str, tool: Tool) -> ToolView:
     )
 
 
-def _text(tool: Tool, definition: Json | None) -> dict[str, str]:
+def _text(tool: MountedTool, definition: Json | None) -> dict[str, str]:
     if definition is None:
         return {}
     return {tool.local_name: msgspec.json.format(jsontext.canonical(definition)).decode()}

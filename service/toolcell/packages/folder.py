@@ -47,7 +47,7 @@ class PackagedTool:
 
 
 @dataclass(frozen=True, slots=True)
-class Folder:
+class PackageSource:
     manifest: PackageManifest
     tools: list[PackagedTool]
     skills: dict[str, Skill]
@@ -59,7 +59,7 @@ class Folder:
         return jsontext.digest(jsontext.canonical([self.manifest.model_dump(), self.skills]))
 
 
-def read_folder(push: Push) -> Folder:
+def read_folder(push: Push) -> PackageSource:
     files = _by_path(push.files)
     if FILE_NAME not in files:
         raise _refusal(f'A package needs a {FILE_NAME}, with at least `name = "..."`.')
@@ -118,7 +118,9 @@ def read_folder(push: Push) -> Folder:
     binaries = {path: each for path, each in in_skills.items() if isinstance(each, bytes)}
     if not homes and not skills:
         raise _refusal("The package has no function in tools/*.py and no skills/NAME/SKILL.md.")
-    return Folder(manifest, [packaged(*each) for each in sorted(homes.items())], skills, binaries)
+    return PackageSource(
+        manifest, [packaged(*each) for each in sorted(homes.items())], skills, binaries
+    )
 
 
 def _by_path(files: list[SubmittedFile]) -> dict[str, SubmittedFile]:

@@ -10,7 +10,7 @@ from toolcell.audit.writer import RecordWriter, Transaction
 from toolcell.caller import Caller
 from toolcell.errors import ToolcellError
 from toolcell.packages import settings
-from toolcell.packages.folder import Folder, PackagedTool, Push, read_folder
+from toolcell.packages.folder import PackagedTool, PackageSource, Push, read_folder
 from toolcell.packages.lint import advise
 from toolcell.packages.manifest import PackageManifest
 from toolcell.packages.registry import change_package, lock, note_change, package_view
@@ -85,7 +85,11 @@ class Installer:
             check_may_change(caller, name, connection.scalar(query) or caller.actor)
 
     def _install(
-        self, transaction: Transaction, caller: Caller, folder: Folder, drafts: dict[str, Draft]
+        self,
+        transaction: Transaction,
+        caller: Caller,
+        folder: PackageSource,
+        drafts: dict[str, Draft],
     ) -> PackageView:
         connection, manifest, name = transaction.connection, folder.manifest, folder.manifest.name
         new = {"workspace": caller.workspace, "name": name, "owner": caller.actor, "enabled": True}

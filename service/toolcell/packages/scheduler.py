@@ -40,7 +40,7 @@ class Scheduler:
 
     async def run(self) -> None:
         """Never returns. Cancelling it stops the reads in progress; the pipeline drains writes."""
-        running: dict[asyncio.Task[None], schedules.Run] = {}
+        running: dict[asyncio.Task[None], schedules.ScheduledCall] = {}
         async with asyncio.TaskGroup() as group:
             while True:
                 for run in await self._claim(list(running.values())):
@@ -48,7 +48,7 @@ class Scheduler:
                     task.add_done_callback(running.pop)
                 await asyncio.sleep(_TICK_SECONDS)
 
-    async def _claim(self, running: list[schedules.Run]) -> list[schedules.Run]:
+    async def _claim(self, running: list[schedules.ScheduledCall]) -> list[schedules.ScheduledCall]:
         if self._database.standby_reason:
             return []
         try:
@@ -61,7 +61,7 @@ class Scheduler:
             log.exception("Scheduled runs were put off by a fault in the service.")
         return []
 
-    async def _attend(self, run: schedules.Run) -> None:
+    async def _attend(self, run: schedules.ScheduledCall) -> None:
         call_id = None
         try:
             try:
@@ -77,7 +77,7 @@ class Scheduler:
         except Exception:  # raised any further, it would cancel the other runs
             log.exception("The scheduled run of %s met a fault in the service.", run.tool)
 
-    async def _call(self, run: schedules.Run) -> str:
+    async def _call(self, run: schedules.ScheduledCall) -> str:
         holder = await self._tokens.recheck(run.token_id)
         owner = holder.as_agent() if run.as_agent else holder
         fluid = sorted(run.arguments) if run.fluid else []

@@ -11,7 +11,7 @@ from toolcell import jsontext
 from toolcell.auth.tokens import live_token_of
 from toolcell.caller import is_agent
 from toolcell.gate.approvals import open_approvals
-from toolcell.packages.folder import Folder
+from toolcell.packages.folder import PackageSource
 from toolcell.store.database import Database, upsert
 from toolcell.store.ids import now_ms
 from toolcell.store.tables import packages, schedules
@@ -22,7 +22,7 @@ RUNS_AT_ONCE: Final = 16  # of one owner, on one replica
 
 
 @dataclass(frozen=True, slots=True)
-class Run:
+class ScheduledCall:
     workspace: str
     owner: str
     tool: str
@@ -35,7 +35,7 @@ class Run:
     held_until: int
 
 
-def replace_schedules(connection: Connection, workspace: str, folder: Folder) -> None:
+def replace_schedules(connection: Connection, workspace: str, folder: PackageSource) -> None:
     """A new or changed schedule is due at once, and any other keeps its time."""
     wanted = {
         t.package_options.name: dict(t.options.schedule) for t in folder.tools if t.options.schedule
@@ -48,7 +48,9 @@ def replace_schedules(connection: Connection, workspace: str, folder: Folder) ->
         upsert(connection, schedules, own | schedule | {"tool": tool, "due_at": now_ms()})
 
 
-def claim_due(database: Database, spare_ms: int, running: list[Run]) -> list[Run]:
+def claim_due(
+    database: Database, spare_ms: int, running: list[ScheduledCall]
+) -> list[ScheduledCall]:
     """A claim holds until `finish`, so runs never overlap; if its process dies, it lapses."""
     with database.read() as connection:
         due = list(_due(connection, spare_ms, running))
@@ -60,18 +62,20 @@ def claim_due(database: Database, spare_ms: int, running: list[Run]) -> list[Run
     return claimed
 
 
-def finish(database: Database, run: Run, call_id: str | None) -> None:
+def finish(database: Database, run: ScheduledCall, call_id: str | None) -> None:
     noted = {"last_call_id": call_id} if call_id else {}
     with database.write() as connection:
         _change(connection, run, run.held_until, due_at=run.next_at, **noted)
 
 
-def _change(connection: Connection, run: Run, seen_due_at: int, **changes: Any) -> bool:
+def _change(connection: Connection, run: ScheduledCall, seen_due_at: int, **changes: Any) -> bool:
     change = update(schedules).filter_by(workspace=run.workspace, tool=run.tool, due_at=seen_due_at)
     return connection.execute(change.values(changes)).rowcount == 1
 
 
-def _due(connection: Connection, spare_ms: int, running: list[Run]) -> Iterator[tuple[Run, int]]:
+def _due(
+    connection: Connection, spare_ms: int, running: list[ScheduledCall]
+) -> Iterator[tuple[ScheduledCall, int]]:
     """Each run that may start, oldest first, with the time at which it was due."""
     now, waiting = now_ms(), defaultdict(list)
     for each in open_approvals(connection, _KEY_PREFIX):
@@ -102,7 +106,7 @@ def _due(connection: Connection, spare_ms: int, running: list[Run]) -> Iterator[
         series = f"{_KEY_PREFIX}{digest[-16:]}:"
         # While an approval is open, each run repeats its key, so approvers are asked only once.
         open_keys = (each.key for each in own if each.key.startswith(series))
-        run = Run(
+        run = ScheduledCall(
             workspace=row.workspace,
             owner=row.owner,
             tool=row.tool,

@@ -15,7 +15,7 @@ from toolcell.submit.manifest.model import Manifest
 from toolcell.submit.request import Submission
 from toolcell.submit.risky_parameters import risky_parameters
 from toolcell.tools.access import is_open_to_agents
-from toolcell.tools.contract import Contract, Rules
+from toolcell.tools.contract import Contract, Guards
 
 
 def timeout_for(submission: Submission, manifest: Manifest | None, limits: Limits) -> int:
@@ -58,8 +58,8 @@ def _from_sources(draft: Draft, signature: Signature) -> tuple[Contract, list[st
         static_params=tuple(sorted({*submission.static_params, *signature.static_params})),
         path_params=signature.path_params,
         actions={
-            action: Rules(rules.mode, tuple(sorted(set(rules.static_params))))
-            for action, rules in submission.actions.items()
+            action: Guards(guards.mode, tuple(sorted(set(guards.static_params))))
+            for action, guards in submission.actions.items()
         },
         static_result=submission.static_result and draft.trusted,
         people_only=options.people_only,
@@ -90,7 +90,7 @@ def _from_sources(draft: Draft, signature: Signature) -> tuple[Contract, list[st
 
 
 def _check_rules_name_parameters(contract: Contract, submission: Submission) -> None:
-    static, function = contract.rules_for().static_params, submission.name
+    static, function = contract.guards_for().static_params, submission.name
     if both := sorted(set(static) & set(submission.fluid_params)):
         message = f"{both[0]!r} is declared static, so it cannot be in `fluid_params`."
         raise ToolcellError("invalid_request", message)

@@ -12,7 +12,7 @@ from toolcell.submit.authorship import remember_author
 from toolcell.submit.draft import Draft
 from toolcell.tools import storing
 from toolcell.tools.catalog import check_no_weaker, check_tool_quota, version_by_id
-from toolcell.tools.version import Version, rules_of
+from toolcell.tools.version import Version, slot_settings
 
 
 def register(transaction: Transaction, caller: Caller, draft: Draft) -> tuple[Version, bool]:
@@ -32,8 +32,8 @@ def register(transaction: Transaction, caller: Caller, draft: Draft) -> tuple[Ve
         storing.set_current(connection, tool.id, version_id, owner, draft.package)
     if tool.retired or not tool.version_id:
         check_tool_quota(transaction, caller)
-    # A new name is in nobody's cache, though its rules may be, on a session's tool of that name.
-    if tool.version_id or rules_of(connection, caller.workspace, draft.name):
+    # A new name is in nobody's cache, though its slots may be, on a session's tool of that name.
+    if tool.version_id or slot_settings(connection, caller.workspace, draft.name):
         invalidate(connection)
     remember_author(connection, draft, draft.authored_by)
 

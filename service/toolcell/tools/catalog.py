@@ -21,8 +21,8 @@ from toolcell.tools.version import (
     Build,
     Version,
     load_version,
-    rules_of,
     select_versions,
+    slot_settings,
 )
 from toolcell.tools.views import VersionSummary, summary
 
@@ -187,8 +187,8 @@ def check_no_weaker(connection: Connection, caller: Caller, tool: Row[Any], new:
     if caller.role == "admin":
         return
     stored = connection.scalar(select(versions.c.contract).filter_by(id=tool.version_id))
-    ruled = rules_of(connection, tool.workspace, tool.name)
-    if how := weakening(msgspec.convert(stored, Contract), new, ruled):
+    by_admins = slot_settings(connection, tool.workspace, tool.name)
+    if how := weakening(msgspec.convert(stored, Contract), new, by_admins):
         raise ToolcellError(
             "forbidden",
             f"This version {how}, which only an admin may do. Keep the current version's `mode`, "

@@ -9,7 +9,7 @@ Mode = Literal["read_only", "write", "destructive"]
 MODES: Final[tuple[Mode, ...]] = get_args(Mode)
 
 
-class Rules(msgspec.Struct, frozen=True):
+class Guards(msgspec.Struct, frozen=True):
     """What governs one call."""
 
     mode: Mode
@@ -31,7 +31,7 @@ class Contract(msgspec.Struct, frozen=True, omit_defaults=True):
     title: str = ""
     static_params: tuple[str, ...] = ()
     path_params: tuple[str, ...] = ()
-    actions: dict[str, Rules] = {}
+    actions: dict[str, Guards] = {}
     static_result: bool = False
     people_only: bool = False
     connections: tuple[str, ...] = ()
@@ -53,29 +53,29 @@ class Contract(msgspec.Struct, frozen=True, omit_defaults=True):
     @property
     def strictest_mode(self) -> Mode:
         """The most that a call can do, short of an action that nobody listed."""
-        modes = [self.mode or "read_only", *(rules.mode for rules in self.actions.values())]
+        modes = [self.mode or "read_only", *(guards.mode for guards in self.actions.values())]
         return max(modes, key=MODES.index)
 
     @property
     def states_mode(self) -> bool:
         return self.mode is not None or bool(self.actions)
 
-    def rules_for(self, action: object = None) -> Rules:
+    def guards_for(self, action: object = None) -> Guards:
         if not self.actions:
-            return Rules(self.mode or "read_only", self.static_params)
+            return Guards(self.mode or "read_only", self.static_params)
         if isinstance(action, str) and (listed := self.actions.get(action)):
-            return Rules(listed.mode, self.static_params + listed.static_params)
-        every_slot = {name for rules in self.actions.values() for name in rules.static_params}
-        return Rules("destructive", self.static_params + tuple(sorted(every_slot)))
+            return Guards(listed.mode, self.static_params + listed.static_params)
+        every_slot = {name for guards in self.actions.values() for name in guards.static_params}
+        return Guards("destructive", self.static_params + tuple(sorted(every_slot)))
 
 
-def weakening(old: Contract, new: Contract, ruled: Collection[str]) -> str | None:
-    """How `new` guards some call less well than `old` does. Admins made slots of the `ruled`."""
-    for name in ruled:
+def weakening(old: Contract, new: Contract, by_admins: Collection[str]) -> str | None:
+    """How `new` guards some call less well than `old` does. `by_admins` lists admins' slots."""
+    for name in by_admins:
         if name in old.parameters and name not in new.parameters:
             return f"drops the static slot {name!r}"
     for action in (None, *old.actions, *new.actions):
-        before, after = old.rules_for(action), new.rules_for(action)
+        before, after = old.guards_for(action), new.guards_for(action)
         where = f" for the action {action!r}" if action else ""
         if MODES.index(after.mode) < MODES.index(before.mode):
             return f"lowers the mode from {before.mode} to {after.mode}{where}"

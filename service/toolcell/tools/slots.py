@@ -16,7 +16,7 @@ from toolcell.store.tables import slots
 from toolcell.tools.version import live_tools
 
 
-class SlotRule(Request):
+class SlotSetting(Request):
     value: Any = None
     """Fills the slot in every call, and hides it from the model."""
     allow: list[Any] = Field(default_factory=list, max_length=100_000)
@@ -25,7 +25,7 @@ class SlotRule(Request):
     """Whether any other value goes to the approver to be endorsed, and is not refused."""
 
     @model_validator(mode="after")
-    def _has_one_rule(self) -> Self:
+    def _has_one_kind(self) -> Self:
         given = self.model_fields_set
         if not given or ("value" in given and (self.ask or "allow" in given)):
             raise ValueError("give either `value`, or else `allow`, `ask` or both")
@@ -70,13 +70,13 @@ def _types(connection: Connection, workspace: str, slot: str) -> frozenset[str]:
     return frozenset(types_of(part) if part else ())
 
 
-def _check_types(slot: str, rule: dict[str, Any], types: frozenset[str]) -> None:
+def _check_types(slot: str, setting: dict[str, Any], types: frozenset[str]) -> None:
     """Or every call would fail. A list's members may be allowed one by one."""
-    if not types or ("allow" in rule and "array" in types):
+    if not types or ("allow" in setting and "array" in types):
         return
     numbers = {"integer", "number"}
     taken = types | numbers if types & numbers else types
-    for value in rule["allow"] if "allow" in rule else [rule["value"]]:
+    for value in setting["allow"] if "allow" in setting else [setting["value"]]:
         if (kind := kind_of(value)) not in taken:
             message = f"{slot} takes {' or '.join(sorted(types))}, but {value!r:.80} is {kind}."
             raise ToolcellError("invalid_request", message)
@@ -86,11 +86,11 @@ class Slots:
     def __init__(self, record: RecordWriter) -> None:
         self._record = record
 
-    def set(self, caller: Caller, slot: str, rule: SlotRule | None) -> None:
-        """`slot` is TOOL.PARAMETER. Any rule makes it a static slot; None removes the rule."""
+    def set(self, caller: Caller, slot: str, setting: SlotSetting | None) -> None:
+        """`slot` is TOOL.PARAMETER. Any setting makes it a static slot; None removes it."""
         caller.require("administer")
         tool, _, parameter = slot.partition(".")
-        stored = rule and rule.stored
+        stored = setting and setting.stored
         where = {"workspace": caller.workspace, "tool": tool, "parameter": parameter}
         with self._record.transaction() as transaction:
             if stored:

@@ -222,8 +222,8 @@ def version_rows(connection: Connection, ids: Collection[str]) -> dict[str, Row[
     return {row.id: row for row in connection.execute(query.where(versions.c.id.in_(ids)))}
 
 
-def rules_of(connection: Connection, workspace: str, tool: str) -> dict[str, dict[str, Any]]:
-    """The slot rules under a tool's name, by parameter."""
+def slot_settings(connection: Connection, workspace: str, tool: str) -> dict[str, dict[str, Any]]:
+    """The slot settings under a tool's name, by parameter."""
     query = select(slots.c.parameter, slots.c.rule).filter_by(workspace=workspace, tool=tool)
     return {row.parameter: row.rule for row in connection.execute(query)}
 
@@ -237,18 +237,18 @@ def load_version(connection: Connection, *where: ColumnElement[bool]) -> Version
     files = current_files(connection, "version_id", [row.id])
     own_files = tuple(sorted(files, key=lambda file: (file.kind != "tool", file.path)))
     contract = msgspec.convert(row.contract, Contract)
-    rules = rules_of(connection, row.workspace, row.name)
-    rules = {name: rule for name, rule in rules.items() if name in contract.parameters}
+    settings = slot_settings(connection, row.workspace, row.name)
+    settings = {name: each for name, each in settings.items() if name in contract.parameters}
     namesake = select(tools.c.id).filter_by(workspace=row.workspace, session="", name=row.name)
-    if rules and row.session and connection.scalar(namesake):  # they are meant for that one
-        rules = {}
+    if settings and row.session and connection.scalar(namesake):  # they are meant for that one
+        settings = {}
     columns = row._asdict()
     columns.update(contract=contract, build=msgspec.convert(row.build, Build))
     return Version(
         **columns,
         source=blobs.get(connection, kept_blob(own_files[0])),
         files=own_files,
-        bound={name: rule["value"] for name, rule in rules.items() if "value" in rule},
-        allowed={name: rule["allow"] for name, rule in rules.items() if "allow" in rule},
-        asks=frozenset(name for name, rule in rules.items() if rule.get("ask")),
+        bound={name: each["value"] for name, each in settings.items() if "value" in each},
+        allowed={name: each["allow"] for name, each in settings.items() if "allow" in each},
+        asks=frozenset(name for name, each in settings.items() if each.get("ask")),
     )

@@ -11,12 +11,12 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from toolcell_jail.guest.channel import JobChannel
     from toolcell_jail.guest.http.peer import Peer
-    from toolcell_jail.guest.http.server import Server
+    from toolcell_jail.guest.http.server import HttpServer
 
 
 class Carrier:
     destinations = Destinations({})
-    server: Server | None = None
+    server: HttpServer | None = None
 
     def begin(self, connections: dict[str, str], channel: JobChannel) -> None:
         self.destinations = Destinations(connections)
@@ -31,9 +31,9 @@ class Carrier:
             raise OSError("Only the tool's first process can use its connections.")
         with self._starting:
             if self.server is None:
-                from toolcell_jail.guest.http.server import Server
+                from toolcell_jail.guest.http.server import HttpServer
 
-                self.server = Server(self.destinations, self._channel)
+                self.server = HttpServer(self.destinations, self._channel)
         self.server.accept(fd, origin)
 
     def peer_of(self, fd: int) -> Peer | None:

@@ -30,7 +30,7 @@ class NoResponse(ConnectionResetError, URLError):
         return str(self.reason)
 
 
-class Server:
+class HttpServer:
     def __init__(self, destinations: Destinations, channel: JobChannel) -> None:
         self.by_inode: dict[int, Peer] = {}  # of the library's end
         self._destinations, self._channel = destinations, channel

@@ -45,17 +45,17 @@ class Tools(ModuleType):
         super().__init__("tools", self.__doc__)
         self._channel, self._job = channel, job
 
-    def __getattr__(self, name: str) -> "Function":
+    def __getattr__(self, name: str) -> "ToolFunction":
         if name.startswith("_"):
             raise AttributeError(f"module 'tools' has no attribute {name!r}")
-        return Function(name, self._channel, self._job)
+        return ToolFunction(name, self._channel, self._job)
 
 
 def install(channel: JobChannel, job: dict[str, Any]) -> None:
     sys.modules["tools"] = Tools(channel, job)
 
 
-class Function:
+class ToolFunction:
     """One tool."""
 
     _threads: Any = None  # for `aio`; asyncio's own executor has only a few
@@ -75,8 +75,8 @@ class Function:
         import asyncio
         from concurrent.futures import ThreadPoolExecutor
 
-        threads = Function._threads or ThreadPoolExecutor(protocol.MAX_OPEN_REQUESTS)
-        Function._threads = threads
+        threads = ToolFunction._threads or ThreadPoolExecutor(protocol.MAX_OPEN_REQUESTS)
+        ToolFunction._threads = threads
         return await asyncio.wrap_future(threads.submit(self, *args, **kwargs))
 
     def with_files(self, /, *args: Any, **kwargs: Any) -> tuple[Any, dict[str, str]]:

@@ -21,7 +21,7 @@ from toolcell_jail.protocol import CHUNK_SIZE
 _MOST_NAME_BYTES: Final = 256 << 10  # of one call's files, which a frame's head must hold
 
 
-class Offer(msgspec.Struct, tag_field="inner", tag="offer"):
+class PutByDigest(msgspec.Struct, tag_field="inner", tag="offer"):
     name: str
     digest: str
 
@@ -51,12 +51,12 @@ class PassedFiles:
         self._download: tuple[str, AsyncIterator[bytes]] | None = None
         self._busy = False
 
-    async def answer(self, wanted: Offer | Put | Get, body: bytes) -> Message:
+    async def answer(self, wanted: PutByDigest | Put | Get, body: bytes) -> Message:
         if self._busy or len(body) > CHUNK_SIZE:
             raise BadFrame("a file's chunk is too large, or came out of turn")
         self._busy = True
         try:
-            if isinstance(wanted, Offer):
+            if isinstance(wanted, PutByDigest):
                 return await self._offer(wanted)
             return await (self._put(body) if isinstance(wanted, Put) else self._get(wanted.file))
         finally:
@@ -99,7 +99,7 @@ class PassedFiles:
             task.cancel()
             await asyncio.gather(task, return_exceptions=True)
 
-    async def _offer(self, offer: Offer) -> Message:
+    async def _offer(self, offer: PutByDigest) -> Message:
         outer = self._outer
         # An unread file is no candidate: whether it matches would tell what it holds.
         for file in (*self._known.values(), *outer.files_read.values()):

@@ -10,7 +10,7 @@ from toolcell import admission, jsontext
 from toolcell.calls.call import Call, Message
 from toolcell.calls.connection_requests import DryRunEnded
 from toolcell.calls.inner import arguments, datasets
-from toolcell.calls.inner.files import Get, Offer, PassedFiles, Put
+from toolcell.calls.inner.files import Get, PassedFiles, Put, PutByDigest
 from toolcell.errors import ToolcellError
 from toolcell.gate import stand_ins
 from toolcell.gate.replay_log import Logged, request_digest
@@ -71,8 +71,8 @@ class InnerRequests:
     async def answer(self, head: dict[str, Any], body: bytes) -> Message:
         try:
             # msgspec works a union out anew each time.
-            shape: Any = CallTool if head["inner"] == "call" else Offer | Put | Get
-            wanted: CallTool | Offer | Put | Get = msgspec.convert(head, shape)
+            shape: Any = CallTool if head["inner"] == "call" else PutByDigest | Put | Get
+            wanted: CallTool | PutByDigest | Put | Get = msgspec.convert(head, shape)
         except msgspec.ValidationError as error:
             raise BadFrame(f"an inner call's head is malformed: {error}") from error
         if self._outer.sent.dry_run:

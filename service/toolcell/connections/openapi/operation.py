@@ -30,7 +30,7 @@ _DEEPEST: Final = 3
 _MOST_FIELDS: Final = 1000
 
 
-class Field(NamedTuple):
+class BodyField(NamedTuple):
     name: str  # with dots, as in `message.to`
     required: bool
     is_plain: bool  # not an object, nor a list of them
@@ -140,7 +140,7 @@ class Operation:
         return [name + "?" * (not required) for name, required in found.items()][:50]
 
     @cached_property
-    def _fields(self) -> list[Field]:
+    def _fields(self) -> list[BodyField]:
         """Those of its query and its body."""
         document, properties, required = self._document, {}, []
         bodies = document.get(self.node, "requestBody", "content")
@@ -157,7 +157,7 @@ class Operation:
         fields = (field for schema in schemas for field in self._within(schema, "", True))
         return list(islice(fields, _MOST_FIELDS))
 
-    def _within(self, schema: Any, prefix: str, required: bool) -> Iterator[Field]:
+    def _within(self, schema: Any, prefix: str, required: bool) -> Iterator[BodyField]:
         """A level's own fields come before those inside them."""
         inner = []
         for shape, certain in self._shapes(schema):
@@ -170,7 +170,7 @@ class Operation:
                     continue
                 needed = required and certain and name in sequence(shape.get("required"))
                 is_object = any("properties" in s or s.get("type") == "object" for s in shapes)
-                yield Field(prefix + name, needed, not is_object)
+                yield BodyField(prefix + name, needed, not is_object)
                 if is_object and prefix.count(".") + 1 < _DEEPEST:
                     inner.append(self._within(member, f"{prefix}{name}.", needed))
         for fields in inner:

@@ -10,13 +10,13 @@ from toolcell.console.plan.groups import groups_of
 from toolcell.console.plan.uploads import uploads_of
 from toolcell.console.previews import download, download_bytes, preview_of, previews_of
 from toolcell.console.request import PageRequest
-from toolcell.console.routing import Pages
+from toolcell.console.routing import PageRouter
 from toolcell.console.text import Excerpt, as_editable, decoded
 from toolcell.errors import ToolcellError
 from toolcell.gate.views import ApprovalView, StepView
 from toolcell.tools.version import RUN
 
-pages = Pages()
+pages = PageRouter()
 
 _ROOM: Final = 120_000  # characters for all the arguments of one write
 

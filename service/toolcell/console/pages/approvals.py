@@ -10,7 +10,7 @@ from starlette.responses import JSONResponse, Response
 from toolcell.console.pages.approval import approval_page, next_pending
 from toolcell.console.plan.groups import effect_of
 from toolcell.console.request import PageRequest
-from toolcell.console.routing import Pages
+from toolcell.console.routing import PageRouter
 from toolcell.console.text import Excerpt
 from toolcell.enums import ApprovalState
 from toolcell.errors import ToolcellError
@@ -18,7 +18,7 @@ from toolcell.gate.views import ApprovalStatus
 from toolcell.inbox import inbox
 from toolcell.tools.review import ReviewState
 
-pages = Pages()
+pages = PageRouter()
 
 _SHOWN: Final = 10  # of each kind, in the inbox
 _STATES: Final[tuple[ApprovalState | None, ...]] = (None, *get_args(ApprovalState))

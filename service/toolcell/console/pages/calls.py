@@ -13,10 +13,10 @@ from toolcell.console.call_tree import MOST_STEPS, steps_of
 from toolcell.console.pages.reader import read_whole
 from toolcell.console.previews import previews_of
 from toolcell.console.request import PageRequest
-from toolcell.console.routing import Pages
+from toolcell.console.routing import PageRouter
 from toolcell.errors import STATUS
 
-pages = Pages()
+pages = PageRouter()
 
 _ID: Final = re.compile(r"(call|rec|val|file|ver|apr)_[0-9a-f]{34}")
 _PAGE_OF: Final = {"call": "calls", "rec": "calls", "ver": "versions", "apr": "approvals"}

@@ -8,12 +8,12 @@ from starlette.responses import Response
 from toolcell.connections.definition import ConnectionView, NewConnection, NewGrant
 from toolcell.console.rendering import ROOT
 from toolcell.console.request import PageRequest
-from toolcell.console.routing import Pages
+from toolcell.console.routing import PageRouter
 from toolcell.console.text import as_editable
 from toolcell.errors import ToolcellError
 from toolcell.models import Name
 
-pages = Pages()
+pages = PageRouter()
 
 _CALLBACK: Final = "/oauth/callback"
 _GRANTEES: Final = ("tool", "agent", "sessions_of")

@@ -6,10 +6,10 @@ from starlette.responses import JSONResponse, Response
 
 from toolcell.console.previews import download
 from toolcell.console.request import PageRequest
-from toolcell.console.routing import Pages
+from toolcell.console.routing import PageRouter
 from toolcell.errors import ToolcellError
 
-pages = Pages()
+pages = PageRouter()
 
 
 @pages.get("/files/{subject}/download")

@@ -7,10 +7,10 @@ from starlette.responses import RedirectResponse, Response
 
 from toolcell.console.rendering import ASSETS, ROOT
 from toolcell.console.request import PageRequest
-from toolcell.console.routing import Pages
+from toolcell.console.routing import PageRouter
 from toolcell.errors import ToolcellError
 
-pages = Pages()
+pages = PageRouter()
 
 
 async def to_inbox(request: Request) -> Response:

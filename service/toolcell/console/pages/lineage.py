@@ -8,10 +8,10 @@ from starlette.responses import Response
 from toolcell.console.lineage_layout import HEIGHT, WIDTH, draw
 from toolcell.console.previews import Preview, previews_of
 from toolcell.console.request import PageRequest
-from toolcell.console.routing import Pages
+from toolcell.console.routing import PageRouter
 from toolcell.provenance.files import File
 
-pages = Pages()
+pages = PageRouter()
 
 
 @pages.get("/lineage/{subject}")

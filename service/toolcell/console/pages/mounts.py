@@ -8,14 +8,14 @@ from starlette.responses import Response
 
 from toolcell.console.highlight import diff_listing
 from toolcell.console.request import PageRequest
-from toolcell.console.routing import Pages
+from toolcell.console.routing import PageRouter
 from toolcell.console.text import as_text
 from toolcell.errors import ToolcellError
 from toolcell.models import Name
 from toolcell.mounts.definition import NewServer, ServerView, ToolChoices, ToolView
 from toolcell.mounts.importing import Import, import_servers
 
-pages = Pages()
+pages = PageRouter()
 
 _ALL: Final = "/settings/mcp-servers"
 _ONE: Final = _ALL + "/{subject}"

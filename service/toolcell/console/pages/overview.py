@@ -5,9 +5,9 @@ from starlette.responses import Response
 from toolcell.audit.call_stats import SPANS, Span
 from toolcell.console.charts import Plot
 from toolcell.console.request import PageRequest
-from toolcell.console.routing import Pages
+from toolcell.console.routing import PageRouter
 
-pages = Pages()
+pages = PageRouter()
 
 
 @pages.get("/overview")

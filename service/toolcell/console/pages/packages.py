@@ -4,10 +4,10 @@ from starlette.responses import Response
 
 from toolcell.console.pages.reader import read_whole
 from toolcell.console.request import PageRequest
-from toolcell.console.routing import Pages
+from toolcell.console.routing import PageRouter
 from toolcell.console.text import as_text
 
-pages = Pages()
+pages = PageRouter()
 
 
 @pages.get("/settings/packages")

@@ -11,12 +11,12 @@ from toolcell.connections.definition import NewConnection, Write
 from toolcell.connections.openapi.proposal import Proposal, propose
 from toolcell.console.pages.connections import callback_of, connections_page, typed_auth
 from toolcell.console.request import PageRequest
-from toolcell.console.routing import Pages, read_body
+from toolcell.console.routing import PageRouter, read_body
 from toolcell.errors import ToolcellError
 from toolcell.models import Name
 from toolcell.policy import MB
 
-pages = Pages()
+pages = PageRouter()
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,13 +6,13 @@ from pydantic import TypeAdapter, ValidationError
 from starlette.responses import Response
 
 from toolcell.console.request import PageRequest
-from toolcell.console.routing import Pages
+from toolcell.console.routing import PageRouter
 from toolcell.console.schema_form import fields_of, values_of
 from toolcell.errors import ToolcellError
 from toolcell.gate.rules import NewRule
 from toolcell.models import Name
 
-pages = Pages()
+pages = PageRouter()
 
 _FIELDS: Final = fields_of(NewRule.model_json_schema())
 

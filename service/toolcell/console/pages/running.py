@@ -9,13 +9,13 @@ from starlette.responses import Response
 from toolcell.calls.request import CallRequest
 from toolcell.console.pages.tools import render_tab, shown_version
 from toolcell.console.request import PageRequest
-from toolcell.console.routing import Pages
-from toolcell.console.schema_form import Field, fields_of, values_of
+from toolcell.console.routing import PageRouter
+from toolcell.console.schema_form import FormField, fields_of, values_of
 from toolcell.errors import ToolcellError
 from toolcell.tools.review import as_seen
 from toolcell.tools.version import Version
 
-pages = Pages()
+pages = PageRouter()
 
 
 @pages.get("/versions/{subject}/run")
@@ -53,11 +53,11 @@ def _form(request: PageRequest, version: Version, reply: dict[str, Any] | None) 
     )
 
 
-def _fields(request: PageRequest, version: Version) -> list[Field]:
+def _fields(request: PageRequest, version: Version) -> list[FormField]:
     return fields_of(version.input_schema_for(request.caller))
 
 
-def _refs(request: PageRequest, fields: list[Field]) -> dict[str, str | list[str]]:
+def _refs(request: PageRequest, fields: list[FormField]) -> dict[str, str | list[str]]:
     """Several ids in one field, with spaces or commas between them, are a list."""
     typed = {
         each.name: request.field(f"ref-{each.key}").replace(",", " ").split() for each in fields

@@ -9,16 +9,16 @@ from starlette.responses import Response
 from toolcell import jsontext
 from toolcell.auth.tokens import SHELL_WARNING, IssuedToken, NewToken
 from toolcell.console.request import PageRequest
-from toolcell.console.routing import Pages
+from toolcell.console.routing import PageRouter
 from toolcell.console.text import as_editable
 from toolcell.errors import ToolcellError
 from toolcell.gate.gate import pending_askers
 from toolcell.models import SlotName
 from toolcell.store.ids import new_id
 from toolcell.tools.catalog import tool_owners
-from toolcell.tools.slots import SlotRule
+from toolcell.tools.slots import SlotSetting
 
-pages = Pages()
+pages = PageRouter()
 
 
 @pages.get("/settings/tokens")
@@ -65,10 +65,10 @@ def slots_page(request: PageRequest) -> Response:
     }
     slot = request.query("slot")
     if slot and not request.form:
-        rule = slots.get(slot, {"allow": []})
-        members = rule["allow"] if "allow" in rule else [rule["value"]]
+        setting = slots.get(slot, {"allow": []})
+        members = setting["allow"] if "allow" in setting else [setting["value"]]
         typed = "\n".join(_as_line(each) for each in members)
-        kind = "ask" if rule.get("ask") else next(iter(rule))
+        kind = "ask" if setting.get("ask") else next(iter(setting))
         request.form = {"slot": slot, "rule": kind, "values": typed}
     return request.render("settings/slots.html", slots=slots)
 
@@ -81,12 +81,12 @@ def set_slot(request: PageRequest) -> Response:
         typed = zip(request.lines("values"), values, strict=True)
         values = [value if isinstance(value, str | None) else line for line, value in typed]
     if request.field("rule") in ("allow", "ask"):
-        rule = SlotRule(allow=values, ask=request.field("rule") == "ask")
+        setting = SlotSetting(allow=values, ask=request.field("rule") == "ask")
     elif len(values) == 1:
-        rule = SlotRule(value=values[0])
+        setting = SlotSetting(value=values[0])
     else:
         raise ToolcellError("invalid_request", f"A slot is bound to one value, not {len(values)}.")
-    request.service.slots.set(request.caller, slot, rule)
+    request.service.slots.set(request.caller, slot, setting)
     return request.redirect("/settings/slots", f"The slot {slot} is set.")
 
 

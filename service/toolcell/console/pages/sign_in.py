@@ -5,18 +5,18 @@ from typing import TYPE_CHECKING, Final
 
 from starlette.responses import RedirectResponse, Response
 
-from toolcell.auth.attempts import ATTEMPT_SECONDS, Attempt
+from toolcell.auth.attempts import ATTEMPT_SECONDS, SignOnAttempt
 from toolcell.auth.sign_ins import LIFETIME_SECONDS, SIGN_IN_COOKIE
 from toolcell.caller import Caller
 from toolcell.console.request import PageRequest
-from toolcell.console.routing import Pages
+from toolcell.console.routing import PageRouter
 from toolcell.errors import ToolcellError
 
 if TYPE_CHECKING:
     from toolcell.auth.people import Person
     from toolcell.auth.sign_on import SignOn
 
-pages = Pages()
+pages = PageRouter()
 
 _ATTEMPT_COOKIE: Final = "toolcell_sign_on"
 _LONGEST_NEXT: Final = 1000  # bytes; a cookie holds 4,096
@@ -45,7 +45,7 @@ async def to_provider(request: PageRequest) -> Response:
 @pages.get("/sign-on/callback", back=sign_in_page, right=None)
 async def from_provider(request: PageRequest) -> Response:
     sign_on, sealed = _sign_on(request), request.http.cookies.get(_ATTEMPT_COOKIE, "")
-    attempt = Attempt.unseal(request.service.keys, sealed)
+    attempt = SignOnAttempt.unseal(request.service.keys, sealed)
     caller, person = await sign_on.finish(attempt, request.http.query_params)
     response = await _enter(request, caller, attempt.next_page, person)
     request.set_cookie(response, _ATTEMPT_COOKIE, "", 0)

@@ -7,7 +7,7 @@ from starlette.responses import Response
 from toolcell.console.highlight import diff_listing, source_listing
 from toolcell.console.pages.reader import read_whole
 from toolcell.console.request import PageRequest
-from toolcell.console.routing import Pages
+from toolcell.console.routing import PageRouter
 from toolcell.console.schema_form import fields_of
 from toolcell.errors import ToolcellError
 from toolcell.provenance.files import File
@@ -17,7 +17,7 @@ from toolcell.tools.diffs import terms_of
 from toolcell.tools.review import ReviewState, as_seen
 from toolcell.tools.version import Version
 
-pages = Pages()
+pages = PageRouter()
 
 
 @pages.get("/tools")

@@ -27,7 +27,7 @@ class Row(NamedTuple):
 
 
 @dataclass(slots=True)
-class Shared:
+class SharedText:
     name: Name
     fixed: list[Excerpt]  # between each two is a blank, which is a column of the table
     first_blank: int = 0
@@ -42,10 +42,10 @@ class Column:
 
 
 @dataclass(slots=True)
-class Group:
+class StepGroup:
     steps: list[StepView]
     unlike: str = ""  # how these steps differ from most that have their tool or route
-    shared: list[Shared] = field(default_factory=list)
+    shared: list[SharedText] = field(default_factory=list)
     columns: list[Column] = field(default_factory=list)
     # If targets repeat: by the place of the first step that has them, they and how many steps do.
     sections: dict[int, tuple[dict[str, Excerpt], int]] = field(default_factory=dict)
@@ -72,7 +72,7 @@ def effect_of(step: StepView) -> str:
     return step.tool or f"{step.connection} {step.route}"
 
 
-def groups_of(steps: Sequence[StepView]) -> list[Group]:
+def groups_of(steps: Sequence[StepView]) -> list[StepGroup]:
     """Those with fluid targets come first, then outliers, destructive ones, and the smallest."""
     file_numbers: dict[str, int] = {}
     rows = [Row(step, fields_of(step, file_numbers)) for step in steps]
@@ -86,7 +86,7 @@ def groups_of(steps: Sequence[StepView]) -> list[Group]:
     return sorted(groups, key=_urgency)
 
 
-def _urgency(group: Group) -> tuple[bool, bool, bool, int]:
+def _urgency(group: StepGroup) -> tuple[bool, bool, bool, int]:
     step = group.steps[0]
     return not step.fluid_targets, not group.unlike, step.mode != "destructive", len(group.steps)
 
@@ -117,14 +117,14 @@ def _sorted_out(family: list[Row]) -> Iterator[tuple[list[Row], str]]:
         yield from ((alike, reason) for reason, alike in by_reason.items())
 
 
-def _laid_out(rows: list[Row], unlike: str, room: int) -> Group:
+def _laid_out(rows: list[Row], unlike: str, room: int) -> StepGroup:
     names = list(rows[0].fields)
     differing = [name for name in names if len({row.fields[name] for row in rows}) > 1]
     cells = len(names) + len(differing) * len(rows)
     room = min(max(room // max(cells, 1), 240), 6000)
     targets = [name for name in differing if name.part == "target"]
     sections = _split(rows, lambda row: tuple(row.fields[name] for name in targets))
-    group = Group([], unlike)
+    group = StepGroup([], unlike)
     if targets and 2 * len(sections) <= len(rows):
         rows, names = [], [name for name in names if name not in targets]
         for section in sorted(sections, key=len):
@@ -137,11 +137,11 @@ def _laid_out(rows: list[Row], unlike: str, room: int) -> Group:
         if name in differing:
             _add_columns(group, name, texts, room)
         else:
-            group.shared.append(Shared(name, [Excerpt.of(texts[0], max(room, 1000))]))
+            group.shared.append(SharedText(name, [Excerpt.of(texts[0], max(room, 1000))]))
     return group
 
 
-def _add_columns(group: Group, name: Name, texts: Sequence[str], room: int) -> None:
+def _add_columns(group: StepGroup, name: Name, texts: Sequence[str], room: int) -> None:
     def column(texts: Sequence[str], blank: int = 0) -> Column:
         return Column(name, [Excerpt.of(text, room) for text in texts], _summary(texts), blank)
 
@@ -150,7 +150,7 @@ def _add_columns(group: Group, name: Name, texts: Sequence[str], room: int) -> N
         group.columns.append(column(texts))
         return
     first = 1 + sum(bool(each.blank) for each in group.columns)
-    group.shared.append(Shared(name, [Excerpt.of(each) for each in wording.fixed], first))
+    group.shared.append(SharedText(name, [Excerpt.of(each) for each in wording.fixed], first))
     group.columns += [column(blank, number) for number, blank in enumerate(wording.blanks, first)]
 
 

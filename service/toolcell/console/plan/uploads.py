@@ -9,7 +9,7 @@ from toolcell.connections.fields import multipart_parts
 _MOST_PARTS: Final = 200
 
 
-class Upload(NamedTuple):
+class SentFile(NamedTuple):
     path: str
     contents: bytes
 
@@ -18,7 +18,7 @@ class Upload(NamedTuple):
         return len(self.contents)
 
 
-def uploads_of(outgoing: dict[str, Any] | None) -> list[Upload]:
+def uploads_of(outgoing: dict[str, Any] | None) -> list[SentFile]:
     """The named parts of a multipart body, or else a body that is not text."""
     if not outgoing or "url" not in outgoing:
         return []
@@ -27,10 +27,10 @@ def uploads_of(outgoing: dict[str, Any] | None) -> list[Upload]:
     if kind.startswith("multipart/") and body.lower().count(b"content-") <= 2 * _MOST_PARTS:
         with suppress(ValueError):  # the body is shown as it is sent in any case
             if named := [
-                Upload(part.filename.decode(errors="replace"), part.data)
+                SentFile(part.filename.decode(errors="replace"), part.data)
                 for part in multipart_parts(kind, body)
                 if part.filename
             ]:
                 return named
     name = outgoing["url"].partition("?")[0].rpartition("/")[2]
-    return [Upload(name or "body", body)] if is_binary else []
+    return [SentFile(name or "body", body)] if is_binary else []

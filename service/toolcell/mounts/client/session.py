@@ -21,7 +21,7 @@ from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from pydantic import ValidationError
 
 from toolcell import jsontext
-from toolcell.mounts.attempt import Attempt, NoAnswer, Refused, current
+from toolcell.mounts.attempt import Attempt, ErrorAnswer, NoAnswer, current
 from toolcell.mounts.client.wire import Wire
 from toolcell.mounts.definition import MOST_TOOLS
 from toolcell.mounts.listing import Listing, digest_of, listing_of
@@ -38,7 +38,7 @@ _COST_OF_A_REQUEST: Final = 100  # in messages, since each is answered
 _FOR_THE_SDK: Final = ("notifications/cancelled", "notifications/subscriptions/acknowledged")
 
 
-class Session:
+class McpSession:
     def __init__(
         self, wire: Wire, start: Callable[[Coroutine[Any, Any, None]], asyncio.Task[None]]
     ) -> None:
@@ -83,8 +83,8 @@ class Session:
     async def explain(self, error: NoAnswer) -> str:
         """Why a retired session failed, for an admin."""
         await asyncio.wait([self._task], timeout=3)
-        why = str(error) if isinstance(error, Refused) else self.wire.trouble or str(error)
-        said = error.said[:1000] if isinstance(error, Refused) else self.wire.last_words()
+        why = str(error) if isinstance(error, ErrorAnswer) else self.wire.trouble or str(error)
+        said = error.said[:1000] if isinstance(error, ErrorAnswer) else self.wire.last_words()
         return f"{why}. It said: {said}" if said else f"{why}."
 
     async def read_listing(self) -> None:
@@ -158,7 +158,7 @@ class Session:
             return NoAnswer(self.wire.trouble or "its answer is not MCP's Streamable HTTP")
         if status not in (200, 400) or error.message == "Server returned an error response":
             return NoAnswer(self.wire.trouble or f"it answered with HTTP status {status}")
-        return Refused(self.wire.redactor.text(error.message))
+        return ErrorAnswer(self.wire.redactor.text(error.message))
 
     async def _hold(self, opened: asyncio.Future[NoAnswer | None]) -> None:
         """The SDK's contexts must be entered and left by one task."""
@@ -240,7 +240,7 @@ class Session:
 class _Incoming(ObjectReceiveStream[SessionMessage]):
     """Takes notifications in the order of the wire, where the SDK would start a task for each."""
 
-    def __init__(self, session: Session, stream: ObjectReceiveStream[Any]) -> None:
+    def __init__(self, session: McpSession, stream: ObjectReceiveStream[Any]) -> None:
         self._session, self._stream = session, stream
 
     async def receive(self) -> SessionMessage:

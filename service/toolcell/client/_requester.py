@@ -21,7 +21,7 @@ LONGEST_PAUSE_SECONDS: Final = 60
 
 
 @dataclass(frozen=True, slots=True)
-class Channel:
+class Requester:
     wire: Wire
     url: str
     headers: Mapping[str, str]
