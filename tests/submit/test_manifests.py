@@ -8,6 +8,7 @@ from support.packages import closed, manifest
 from support.server import ok, refused
 
 TEXT, WHOLE = {"type": "string"}, {"type": "integer"}
+JSON = {"Content-Type": "application/json"}
 DOUBLE = "def double(n: int) -> int: return 2 * n"
 IMPORTS = """
 from dataclasses import dataclass
@@ -270,3 +271,19 @@ def test_a_risky_parameter_is_warned_of_and_is_static_on_a_trusted_tool(agent, h
 def test_harmless_parameters_get_no_warning(agent):
     parameters = "zip_code: str, command: Literal['up'], transcript: str, url_count: int, code: int"
     assert ok(agent.submit(f"{IMPORTS}\ndef calm({parameters}) -> int: return 1"))["warnings"] == []
+
+
+@pytest.mark.parametrize("place", ["valid", "n"])
+@pytest.mark.parametrize("number", ["12345678901234567.89", "1e-400"])
+def test_a_number_that_a_float_would_change_is_refused(agent, place, number):
+    sent = for_double(**{place: "NUMBER" if place == "valid" else WHOLE | {"maximum": "NUMBER"}})
+    body = json.dumps({"name": "double", "source": DOUBLE, "manifest": sent})
+    reply = agent.post("/tools", content=body.replace('"NUMBER"', number), headers=JSON)
+    assert "more digits" in refused(reply, "invalid_request")["message"]
+
+
+def test_a_number_that_is_only_spelt_differently_is_accepted(agent):
+    sent = for_double(WHOLE | {"maximum": "NUMBER"})
+    body = json.dumps({"name": "double", "source": DOUBLE, "manifest": sent})
+    reply = agent.post("/tools", content=body.replace('"NUMBER"', "19.90"), headers=JSON)
+    assert ok(reply)["tool"]["input_schema"]["properties"]["n"]["maximum"] == 19.9

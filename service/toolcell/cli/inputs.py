@@ -34,9 +34,10 @@ def parse_json(text: str, what: str, *, exact: bool = False) -> Any:
         value = jsontext.loads(text.encode())
     except ValueError as error:
         raise usage(f"{what} is not usable JSON: {error}.") from error
-    if not exact and jsontext.canonical(value) != jsontext.canonical(jsontext.rounded(value)):
-        raise usage(f"{what} has more digits than a float holds. For a Decimal, give it as text.")
-    return value
+    try:
+        return value if exact else jsontext.as_floats(value)
+    except ValueError as error:
+        raise usage(f"{what} has {error}. For a Decimal, give it as text.") from error
 
 
 def pairs(items: Iterable[str] | None, form: str = "key=value") -> dict[str, str]:

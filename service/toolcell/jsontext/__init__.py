@@ -126,5 +126,13 @@ def rounded(value: Any) -> Any:
     return value
 
 
+def as_floats(value: Any) -> Any:
+    """As `rounded`, but raises ValueError if that would change the value of a number."""
+    plain = rounded(value)
+    if plain is not value and canonical(plain) != canonical(value):
+        raise ValueError("more digits than a float holds")
+    return plain
+
+
 def digest(data: bytes) -> str:
     return "sha256:" + hashlib.sha256(data).hexdigest()

@@ -32,10 +32,10 @@ class MountedRunner:
         if job.inputs:
             message = "A mounted tool takes no files. Pass their contents as values."
             return Outcome(error=ToolcellError("invalid_input", message))
-        exact = jsontext.loads_stored(job.arguments)
-        arguments = jsontext.rounded(exact)
-        if arguments is not exact and jsontext.canonical(arguments) != jsontext.canonical(exact):
-            message = "A number has more digits than a float holds, so MCP would change it."
+        try:
+            arguments = jsontext.as_floats(jsontext.loads_stored(job.arguments))
+        except ValueError as error:
+            message = f"A number has {error}, so MCP would change it."
             return Outcome(error=ToolcellError("invalid_input", message))
         link = await self._links.find(plan.workspace, plan.server)
         if link is None:

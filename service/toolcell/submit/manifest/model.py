@@ -139,4 +139,9 @@ def read_manifest(document: dict[str, Any]) -> Manifest:
         message = f"The manifest is larger than the limit of {MAX_BYTES >> 10} KB."
         raise ToolcellError("invalid_request", message, status=413)
     refuse_credentials(text, "The manifest")
-    return Manifest.parse(jsontext.rounded(document), "manifest")
+    try:
+        document = jsontext.as_floats(document)
+    except ValueError as error:
+        message = f"The manifest has a number with {error}. For a Decimal, give it as text."
+        raise ToolcellError("invalid_request", message) from error
+    return Manifest.parse(document, "manifest")
