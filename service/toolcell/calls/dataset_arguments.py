@@ -5,7 +5,6 @@ from typing import Any, Final
 
 from sqlalchemy import Connection
 
-from toolcell import jsontext
 from toolcell.calls.call import Call, GivenDataset
 from toolcell.errors import ToolcellError
 from toolcell.provenance import labels
@@ -61,9 +60,16 @@ def put_previews(call: Call, values: dict[str, Any]) -> None:
         shown = given.dataset.shown()
         if given.file:
             shown |= {"size": given.file.size, "digest": given.file.digest}
-        elif call.outer:  # no id stands for its contents
-            shown["digest"] = jsontext.digest(given.dataset.data.encode())
         _put(values, given.dataset.path, shown)
+
+
+def files_in(call: Call, name: str) -> list[dict[str, Any]]:
+    """Those of an argument's large datasets. Its value cannot say: anyone can write a preview."""
+    return [
+        {"path": list(dataset.path), "digest": file.digest, "file_id": dataset.file_id}
+        for dataset, file in _large(call)
+        if file and dataset.path[0] == name
+    ]
 
 
 def keep_out_of_slots(call: Call, slots: Collection[str]) -> None:

@@ -74,7 +74,10 @@ class Executor:
             "mode": mode,
             "needs_approval": mode != "read_only" or bool(call.slots.fluid),
             # Without their values, which for bindings and references are not the caller's to see.
-            "arguments": [{k: v for k, v in each.items() if k != "value"} for each in described],
+            "arguments": [
+                {k: v for k, v in each.items() if k not in ("value", "datasets")}
+                for each in described
+            ],
         }
         if call.slots.fluid:
             would["fluid_targets"] = call.effects.fluid

@@ -5,6 +5,7 @@ from typing import Any
 
 from toolcell import jsontext
 from toolcell.caller import Caller
+from toolcell.calls import dataset_arguments
 from toolcell.calls.call import Call
 from toolcell.calls.dataset_arguments import keep_out_of_slots
 from toolcell.errors import ToolcellError
@@ -58,6 +59,8 @@ def describe_arguments(call: Call, values: dict[str, Any], guards: Guards) -> li
         described.append(
             {"name": name, "value": value, "labels": own, "origin": origin, "static": static}
         )
+        if call.given_datasets and (datasets := dataset_arguments.files_in(call, name)):
+            described[-1]["datasets"] = datasets
         if argument and argument.members:
             described[-1]["members"] = [
                 {"origin": each.origin, "labels": sorted(each.labels)} for each in argument.members

@@ -60,15 +60,6 @@ def _named(argument: dict[str, Any]) -> Iterator[tuple[str, str]]:
         yield from zip(_DIGEST.findall(argument["origin"]), names, strict=False)
 
 
-def _datasets(argument: dict[str, Any]) -> Iterator[tuple[str, str]]:
-    """The digest of each that passes by reference, and its file's id if the value has that."""
-    left = [argument["value"]]
-    while left:
-        match left.pop():
-            case {"by_reference": str(), "digest": str(digest)} as shown:
-                if _DIGEST.fullmatch(digest):
-                    yield digest, str(shown.get("file_id"))
-            case dict(members):
-                left += members.values()
-            case list(members):
-                left += (each for each in members if isinstance(each, dict | list))
+def _datasets(argument: dict[str, Any]) -> list[tuple[str, str]]:
+    """The digest of each that passes by reference, and its file's id if that came with it."""
+    return [(each["digest"], each["file_id"]) for each in argument.get("datasets", ())]

@@ -118,6 +118,9 @@ def measure_write(
 ) -> _Measured:
     # Not the labels, which depend on what other threads of the code happen to have read by then.
     # The origin has the digests of files.
-    given = [[each["name"], each["value"], each["origin"]] for each in arguments or ()]
+    given = [
+        [each["name"], each["value"], each["origin"], *each.get("datasets", ())]
+        for each in arguments or ()
+    ]
     # A target that has become fluid since its approval makes another write, which nobody endorsed.
     return _measure([given, outgoing, *fluid_targets])

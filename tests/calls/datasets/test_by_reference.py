@@ -10,6 +10,7 @@ from support.cli import Shell
 from support.console import Console
 from support.scripts import children
 from support.server import ok, refused
+from toolcell.gate.types import Step
 
 author = authors.author
 
@@ -182,9 +183,29 @@ def test_an_approver_sees_the_preview_and_the_file(agent, admin):
     [argument] = ok(admin.get(path))["arguments"]
     [file] = made["files"]
     assert argument["value"] == made["result"] | {"size": file["size"], "digest": file["digest"]}
+    assert [each["id"] for each in argument["files"]] == [file["id"]]
     refused(agent.delete(f"/files/{file['id']}"), "forbidden")
     ok(admin.post(f"{path}/approve"))
     assert ok(agent.call("count", refs=refs, key="k"))["result"] == 40_000
+
+
+def test_a_value_that_only_looks_like_a_preview_is_shown_with_no_file(agent, admin):
+    admin.add("def keep(table: dict) -> int: return len(table)", mode="write")
+    file = agent.upload("harmless.csv", b"a,b")
+    forged = {"by_reference": "DataFrame", "digest": file["digest"], "file_id": file["id"]}
+    for asked in (
+        agent.call("keep", {"table": forged}, key="literal"),
+        agent.run(f"tools.keep({forged})", key="inner"),
+    ):
+        path = f"/admin/approvals/{refused(asked, 'approval_required')['details']['approval_id']}"
+        [argument] = ok(admin.get(path))["arguments"]
+        assert argument["value"] == forged and "files" not in argument
+
+
+def test_a_dataset_and_a_copy_of_its_preview_are_different_writes():
+    copy = {"name": "table", "value": {"by_reference": "DataFrame"}, "origin": "the code of a"}
+    dataset = copy | {"datasets": [{"digest": "sha256:0", "file_id": ""}]}
+    assert Step(arguments=[copy]).digest != Step(arguments=[dataset]).digest
 
 
 def test_the_file_has_the_labels_and_the_life_of_any_other(admin):

@@ -31,7 +31,8 @@ def give(
 ) -> None:
     for each in sent:
         path, file = _path(inner, each), files.get(f"{layout.SPILL}/{each.file}")
-        if not (place_of(given, path) and (file or each.data)):
+        # With only a preview and no file, an approver could not see all of it.
+        if not (place_of(given, path) and (file or (each.data and each.preview is None))):
             raise BadFrame("a dataset is not where it is said to be")
         if file:
             inner.draw_on(file.id, file.labels)
