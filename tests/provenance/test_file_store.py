@@ -9,6 +9,7 @@ import pytest
 from support.cli import Shell
 from support.samples import sender
 from support.server import eventually, ok, refused
+from toolcell.audit.verify import ELSEWHERE
 from toolcell.client import Client
 from toolcell.policy import MB
 
@@ -76,6 +77,9 @@ def test_damaged_contents_are_never_served_and_verify_names_them(start_server):
     files = [admin.upload("a.bin", b"a" * size) for size in (100, 3 * MB)]
     damage = "UPDATE chunks SET data = CAST(zeroblob(16) || substr(data, 17) AS BLOB)"
     sql(server, f"{damage} WHERE number = 0 AND blob_id LIKE 'blob%'")
+    elsewhere = ok(server.user("admin", workspace="other").post("/admin/audit/verify"))
+    assert (elsewhere["ok"], elsewhere["entries"]) == (False, 1)  # the making of its token
+    assert elsewhere["problems"] == [ELSEWHERE]
     problems = ok(admin.post("/admin/audit/verify"))["problems"]
     for file, problem in zip(files, problems, strict=True):
         assert file["id"] in problem

@@ -6,11 +6,12 @@ or a chain that was hashed anew, and only one kept elsewhere survives whoever co
 
 import threading
 import time
+from collections import Counter
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from datetime import datetime
 from itertools import islice
-from typing import Any, Final
+from typing import Any, Final, NamedTuple
 
 from sqlalchemy import Connection, delete, insert, select
 
@@ -28,8 +29,10 @@ from toolcell.store.keys import Keys, RetiredKey
 from toolcell.store.tables import checkpoints, entries, files
 
 CHECKPOINT_TYPE: Final = "application/vnd.toolcell.checkpoint+json"
+ELSEWHERE: Final = "Another workspace has a problem, which `toolcell audit verify` names."
 _MOST_PROBLEMS: Final = 20
 _QUICK_SECONDS: Final = 0.2
+_WORKSPACE: Final = entries.c.keys().index("workspace")
 
 Heads = dict[str, tuple[int, str]]  # chain -> position and hash of its last entry
 
@@ -42,16 +45,44 @@ class Verdict(View):
     checked_at: datetime
 
 
+class _Problem(NamedTuple):
+    text: str
+    workspace: str | None = None  # None if it is the whole record's
+
+
+class _Findings(NamedTuple):
+    checked_at: int
+    problems: list[_Problem]
+    entries: Counter[str]  # by workspace
+    chains: int
+
+    def verdict(self, workspace: str | None) -> Verdict:
+        """A workspace learns whether the whole record holds, but nothing of another's contents."""
+        problems = (
+            each.text if workspace is None or each.workspace in (None, workspace) else ELSEWHERE
+            for each in self.problems
+        )
+        return Verdict.model_validate(
+            {
+                "ok": not self.problems,
+                "entries": self.entries.total() if workspace is None else self.entries[workspace],
+                "chains": self.chains,
+                "problems": list(dict.fromkeys(problems)),
+                "checked_at": self.checked_at,
+            }
+        )
+
+
 class Audit:
     def __init__(self, database: Database, keys: Keys) -> None:
         self._database = database
         self._keys = keys
-        self._latest: Verdict | None = None
+        self._latest: _Findings | None = None
         self._checking, self._next_check = threading.Lock(), 0.0
 
     def verify_for(self, caller: Caller, kept: Sequence[Any]) -> Verdict:
         caller.require("administer")
-        return self.verify(kept)
+        return self._check(kept).verdict(caller.workspace)
 
     def checkpoint_for(self, caller: Caller) -> dict[str, Any]:
         caller.require("administer")
@@ -59,26 +90,9 @@ class Audit:
 
     def verify(self, kept: Sequence[Any] = ()) -> Verdict:
         """Read the whole record, and every file. `kept` are checkpoints held elsewhere."""
-        started, counts = now_ms(), dict[str, int]()
-        with (
-            self._database.read() as connection,
-            closing(self._problems(connection, kept, counts)) as found,
-        ):
-            problems = list(islice(found, _MOST_PROBLEMS))
-        verdict = Verdict.model_validate(
-            {
-                "ok": not problems,
-                "entries": sum(counts.values()),
-                "chains": len(counts),
-                "problems": problems,
-                "checked_at": started,
-            }
-        )
-        if not kept:
-            self._latest = verdict
-        return verdict
+        return self._check(kept).verdict(None)
 
-    def latest(self) -> Verdict | None:
+    def latest(self, caller: Caller) -> Verdict | None:
         """The last verdict, for a page that cannot wait. None while the first check is running.
 
         It starts a new check at once if the last was quick, and else within an hour of it.
@@ -87,7 +101,7 @@ class Audit:
             check = threading.Thread(target=self._verify_and_release, daemon=True)
             check.start()
             check.join(_QUICK_SECONDS)
-        return self._latest
+        return self._latest.verdict(caller.workspace) if self._latest else None
 
     def checkpoint(self) -> dict[str, Any]:
         """Sign the head of every chain. Refuses if the record has left the previous checkpoint."""
@@ -104,6 +118,18 @@ class Audit:
             connection.execute(delete(checkpoints).where(replaced))
         return envelope
 
+    def _check(self, kept: Sequence[Any]) -> _Findings:
+        started, counts, by_workspace = now_ms(), dict[str, int](), Counter[str]()
+        with (
+            self._database.read() as connection,
+            closing(self._problems(connection, kept, counts, by_workspace)) as found,
+        ):
+            problems = list(islice(found, _MOST_PROBLEMS))
+        findings = _Findings(started, problems, by_workspace, len(counts))
+        if not kept:
+            self._latest = findings
+        return findings
+
     def _verify_and_release(self) -> None:
         try:
             started = time.monotonic()
@@ -114,31 +140,39 @@ class Audit:
             self._checking.release()
 
     def _problems(
-        self, connection: Connection, kept: Sequence[Any], counts: dict[str, int]
-    ) -> Generator[str]:
+        self,
+        connection: Connection,
+        kept: Sequence[Any],
+        counts: dict[str, int],
+        by_workspace: Counter[str],
+    ) -> Generator[_Problem]:
         stored = connection.scalars(select(checkpoints.c.envelope)).all()
-        yield from self._departures(connection, [*stored, *kept])
-        newest_dropped, last_hash = dict[str, str](), ""
+        yield from map(_Problem, self._departures(connection, [*stored, *kept]))
+        newest_dropped, last_hash = dict[str, tuple[str, str]](), ""
         in_order = select(entries).order_by(entries.c.chain, entries.c.position)
         for row in stream_rows(connection, in_order):
             entry_id, chain, position, stored_hash = row[:4]
+            by_workspace[workspace := row[_WORKSPACE]] += 1
             expected = counts.get(chain, 0) + 1
             last_hash = last_hash if expected > 1 else ""
             if position != expected:
-                yield f"Entry {expected} of {chain} is missing or out of place."
+                yield _Problem(f"Entry {expected} of {chain} is missing or out of place.")
             elif link(last_hash, entry_id, chain, position, row[4:-3]) != stored_hash:
-                yield f"{entry_id} was changed or moved."
+                yield _Problem(f"{entry_id} was changed or moved.", workspace)
             elif row[-4] and row[-3:] == (None, None, None):
                 prefix = entry_id.partition("_")[0]
-                newest_dropped[prefix] = max(entry_id, newest_dropped.get(prefix, ""))
+                dropped = (entry_id, workspace)
+                newest_dropped[prefix] = max(dropped, newest_dropped.get(prefix, dropped))
             elif not _payload_holds(row):
-                yield f"The arguments, result or logs of {entry_id} were changed."
+                text = f"The arguments, result or logs of {entry_id} were changed."
+                yield _Problem(text, workspace)
             counts[chain] = position if isinstance(position, int) else expected
             last_hash = stored_hash
         cutoff = dropped_before(connection, self._keys)
-        for entry_id in newest_dropped.values():
+        for entry_id, workspace in newest_dropped.values():
             if not is_before(entry_id, cutoff):
-                yield f"The payload of {entry_id} was removed, and not by retention."
+                text = f"The payload of {entry_id} was removed, and not by retention."
+                yield _Problem(text, workspace)
         yield from _damaged_files(connection)
 
     def _departures(self, connection: Connection, envelopes: Sequence[Any]) -> Iterator[str]:
@@ -162,8 +196,8 @@ class Audit:
                     yield f"{chain} was cut or rewritten: a checkpoint has its entry {position}."
 
 
-def _damaged_files(connection: Connection) -> Iterator[str]:
-    stored = select(*files.c["id", "path", "blob_id", "digest", "size"])
+def _damaged_files(connection: Connection) -> Iterator[_Problem]:
+    stored = select(*files.c["id", "workspace", "path", "blob_id", "digest", "size"])
     stored, after = stored.where(files.c.blob_id.is_not(None)), ""
     while rows := connection.execute(
         stored.where(files.c.id > after).order_by(files.c.id).limit(500)
@@ -172,7 +206,8 @@ def _damaged_files(connection: Connection) -> Iterator[str]:
             intact = is_intact(connection, Blob(row.blob_id, row.digest, row.size))
             # Unless it was deleted while it was being read.
             if not intact and connection.scalar(stored.where(files.c.id == row.id)):
-                yield f"The contents of {row.id} ({row.path!r}) do not match their digest."
+                text = f"The contents of {row.id} ({row.path!r}) do not match their digest."
+                yield _Problem(text, row.workspace)
         after = rows[-1].id
 
 

@@ -15,7 +15,7 @@ def overview_page(request: PageRequest) -> Response:
     service, spans = request.service, tuple[Span, ...](("day", *SPANS))
     span = request.choice("span", spans)
     timeline = service.call_stats.timeline(request.caller, span)
-    verdict = service.audit.latest()
+    verdict = service.audit.latest(request.caller)
     response = request.render(
         "overview.html",
         span=span,
