@@ -6,7 +6,7 @@ This stops slips, such as an error that quotes a URL. It cannot stop code that m
 import base64
 import json
 import re
-from collections.abc import AsyncIterator, Iterable, Iterator
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
 from functools import lru_cache
 from typing import Any, Final
 
@@ -16,17 +16,31 @@ _WORD: Final = re.compile(r"([A-Za-z0-9]+)")
 
 
 class Redactor:
-    """Replaces each secret with `mark`, be it plain, escaped, or in base64, hex or UTF-16."""
+    """Replaces each secret with `mark`, be it plain, escaped, or in base64, hex or UTF-16.
 
-    def __init__(self, secrets: Iterable[str], mark: str) -> None:
+    A `suspects` value may be a secret or ordinary words, so it is replaced only after its name.
+    """
+
+    def __init__(
+        self, secrets: Iterable[str], mark: str, suspects: Mapping[str, str] | None = None
+    ) -> None:
         self._secrets = tuple(sorted(secrets, key=len, reverse=True))  # one may contain another
         self._patterns = _patterns(self._secrets)
         self._mark = mark.encode()
+        self._suspects = suspects or {}
+        self._after_name = dict(map(_after_name, self._suspects.items()))
+
+    def for_errors(self) -> "Redactor":
+        """An error can spare some ordinary words, so this replaces the suspects everywhere."""
+        return Redactor([*self._secrets, *self._suspects.values()], self._mark.decode())
 
     def data(self, data: bytes) -> bytes:
         for pattern, telltale in self._patterns.items():
             if telltale in data:  # far quicker than the pattern, which is seldom even compiled
                 data = re.sub(pattern, self._mark, data)
+        for pattern, telltale in self._after_name.items():
+            if telltale in data:
+                data = re.sub(pattern, rb"\g<1>" + self._mark, data)
         return data
 
     def text(self, text: str) -> str:
@@ -34,10 +48,16 @@ class Redactor:
 
     def value(self, value: Any) -> Any:
         if isinstance(value, dict):
-            return {self.text(key): self.value(each) for key, each in value.items()}
+            return {self.text(key): self._member(key, each) for key, each in value.items()}
         if isinstance(value, list):
             return [self.value(each) for each in value]
         return self.text(value) if isinstance(value, str) else value
+
+    def _member(self, key: str, value: Any) -> Any:
+        is_suspect = value in self._suspects.values()
+        if is_suspect and self.text(pair := f"{key}={value}") != pair:
+            return self._mark.decode()
+        return self.value(value)
 
     async def stream(self, chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
         longest, held = _MOST_GROWTH * len(self._secrets[0]), b""
@@ -58,6 +78,15 @@ def _patterns(secrets: tuple[str, ...]) -> dict[bytes, bytes]:
             patterns[_however_escaped(text)] = telltale.encode()
         patterns |= {re.escape(each): each for each in _transcribed(secret)}
     return patterns
+
+
+def _after_name(suspect: tuple[str, str]) -> tuple[bytes, bytes]:
+    """As in `X_DOOR=value` or `"x-door": "value"`, with some bytes that all its matches contain."""
+    name, value = suspect
+    spelt = "[-_]".join(map(re.escape, re.split("[-_]", name)))
+    before = rf"""((?i:{spelt})[\\"' ]{{0,8}}[=:,][\\"' b]{{0,8}}?)"""
+    telltale = max(_WORD.findall(value), key=len, default="")
+    return before.encode() + _however_escaped(value), telltale.encode()
 
 
 def _in_base64(secret: bytes) -> Iterator[str]:

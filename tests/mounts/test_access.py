@@ -32,6 +32,27 @@ def test_a_program_gets_only_its_environment_and_not_the_data_folder(remote, ser
     ok(admin.call("crm_look", {"do": "read", "value": str(remote.folder / "tools.json")}))
 
 
+def test_plain_words_under_an_odd_name_are_hidden_in_errors_and_beside_that_name(remote, admin):
+    remote.mount(admin, env={"DOOR": "open sesame"})
+    assert told(admin)["env"] == ["DOOR=[redacted]"]
+    failed = admin.call("crm_look", {"do": "raise", "value": "open sesame is wrong"})
+    assert refused(failed, "execution_failed")["message"] == "[redacted] is wrong"
+
+
+@pytest.mark.parametrize(
+    ("said", "shown"),
+    [
+        ("Ali Baba said open sesame.", "Ali Baba said open sesame."),
+        ({"title": "open sesame"}, {"title": "open sesame"}),
+        ({"x-door": "open sesame"}, {"x-door": "[redacted]"}),
+        ('{"X_DOOR": "open sesame"}', '{"X_DOOR": "[redacted]"}'),
+        ("x-door=open%20sesame", "x-door=[redacted]"),
+    ],
+)
+def test_a_result_keeps_such_words_unless_it_names_them(said, shown):
+    assert Access(headers={"X-Door": "open sesame"}).redactor().value(said) == shown
+
+
 def test_no_program_outlives_a_killed_service_and_none_starts_before_it_is_needed(
     remote, start_server
 ):
@@ -168,6 +189,9 @@ def test_a_server_of_the_2026_revision_can_be_mounted(server, admin, agent):
         ({"env": {"A": "0b7e-41c2-9f", "B": "wJal/K7MD+bPx"}}, {"0b7e-41c2-9f", "wJal/K7MD+bPx"}),
         ({"headers": {"X-Acme": "xKjhQwErTy", "X-Tenant": "acme-prod"}}, {"xKjhQwErTy"}),
         ({"env": {"HOOK": "https://a.invalid/T1/a1b2c3d4e5f6a7b8"}}, {"a1b2c3d4e5f6a7b8"}),
+        ({"env": {"DOOR": "my horse has staples"}}, {"my horse has staples"}),
+        ({"headers": {"X-Door": "My-Horse-Has-Staples"}}, {"My-Horse-Has-Staples"}),
+        ({"env": {"TEAM_NAME": "Sales and Customer Care", "SETS": "repos,issues,a,b"}}, set()),
         ({"env": {"A": "Zoë Smith", "B": "db1.invalid:5432", "C": "/srv/2", "D": "30000"}}, set()),
         ({"command": ["x", "--no-auth", "/srv/docs"], "env": {"PROJECT_KEY": "BACKEND"}}, set()),
         ({"env": {"PATH": "/usr/local/bin:/usr/bin", "REGION": "eu-central-1"}}, set()),

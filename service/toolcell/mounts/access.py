@@ -30,10 +30,12 @@ _SETTING: Final = re.compile(
     r"|level|lang|locale|tz|version|model|project|bucket|database|schema|profile|namespace|domain"
     r"|option|agent|(?<![a-z])(id|db|org|team|repo|lc_[a-z]+))s?$"
 )
-# A path, a URL, an address, a number or words. Whatever else a variable holds may be a password.
+_WORDS: Final = re.compile(r"(?:(?:[^\W\d_][^\W\dA-Z_]{,15}|[A-Z]{1,16})(?:[ ,./_-]++|$))++")
+_PASSPHRASE: Final = re.compile(r"(?:[^\W_]+[ _-]){3}[^,/]+")  # four words or more, and not a list
+# A path, a URL, an address or a number. Whatever else a variable holds may be a password.
 _PLAIN_VALUE: Final = re.compile(
     r"(?s)[/~.{\[].*|[\w+]+://.*|([\w.+-]+@)?([a-z0-9-]+\.)+[a-z]{2,12}(:\d+)?|[\d.:, -]{,15}"
-    r"|(localhost|[\d.]+):\d+|(?:(?:[^\W\d_][^\W\dA-Z_]{,15}|[A-Z]{1,16})(?:[ ,./_-]++|$))++"
+    r"|(localhost|[\d.]+):\d+"
 )
 _URL: Final = re.compile(r"https?://[^/?#\s]*([^\s]*)")
 _RANDOM: Final = re.compile(r"(?=[\w+=.-]*$).*?(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z0-9]{16}")
@@ -56,7 +58,7 @@ class Access(BaseModel):
     def secrets(self) -> tuple[str, ...]:
         """All that must not come back. A plain setting, such as a folder's path, may."""
         named = [*self.headers.items(), *self.env.items()]
-        found = [value for name, value in named if _may_be_a_password(name, value)]
+        found = [value for value in self._unexplained.values() if not _is_few_words(value)]
         named += [("", word) for word in (*(self.command or ()), self.url or "")]
         named += [pair for pair in pairwise(self.command or ()) if _is_option(*pair)]
         if self.url:
@@ -64,6 +66,16 @@ class Access(BaseModel):
         found += [secret for pair in named for secret in _secrets_in(*pair)]
         long_enough = (each for each in found if len(each) >= _SHORTEST)
         return tuple(dict.fromkeys([*Credential(auth=self.auth).secrets, *long_enough]))
+
+    def redactor(self, *more_secrets: str) -> Redactor:
+        suspects = {name: text for name, text in self._unexplained.items() if _is_few_words(text)}
+        return Redactor([*self.secrets, *more_secrets], HIDDEN, suspects)
+
+    @property
+    def _unexplained(self) -> dict[str, str]:
+        """The headers and variables that are not settings by their names or their values."""
+        named = (self.headers | self.env).items()
+        return {name: value for name, value in named if _may_be_a_password(name, value)}
 
     @property
     def shown_url(self) -> str | None:
@@ -80,7 +92,12 @@ def _is_option(name: str, value: str) -> bool:
 
 def _may_be_a_password(name: str, value: str) -> bool:
     is_setting = _SETTING.search(name) or _PLAIN_NAME.search(name)
-    return not (is_setting or _PLAIN_VALUE.fullmatch(value))
+    return len(value) >= _SHORTEST and not (is_setting or _PLAIN_VALUE.fullmatch(value))
+
+
+def _is_few_words(value: str) -> bool:
+    """Such as `acme-prod`, which a result may well hold for its own reasons."""
+    return bool(_WORDS.fullmatch(value)) and not _PASSPHRASE.fullmatch(value)
 
 
 def _secrets_in(name: str, value: str) -> Iterator[str]:

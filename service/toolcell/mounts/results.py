@@ -53,6 +53,8 @@ async def outcome_of(
 def _convert(
     result: dict[str, Any], encoded: bytes, plan: MountedVersion, redactor: Redactor
 ) -> tuple[Outcome, dict[str, bytes]]:
+    if result.get("isError"):
+        redactor = redactor.for_errors()
     if redactor.data(encoded) != encoded:
         result = redactor.value(result)
     if result.get("resultType", "complete") != "complete":

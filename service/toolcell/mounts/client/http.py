@@ -17,10 +17,9 @@ from toolcell.connections.credentials import Credential
 from toolcell.connections.registry import Connections
 from toolcell.connections.transport import NoResponse
 from toolcell.errors import ToolcellError
-from toolcell.mounts.access import HIDDEN, Access, origin
+from toolcell.mounts.access import Access, origin
 from toolcell.mounts.attempt import Attempt, NoAnswer, current
 from toolcell.mounts.client.wire import Wire, mended
-from toolcell.redaction import Redactor
 
 _TIMEOUT: Final = httpx2.Timeout(None, connect=4)  # each request has a deadline of its own
 _COST_OF_A_STREAM: Final = 200  # in messages; a server can have the SDK reopen one without end
@@ -136,7 +135,7 @@ class HttpWire(Wire, httpx2.AsyncBaseTransport):
         if origin(base_url) != origin(self._url):
             self.trouble = f"the connection {name} is for another host"
             raise httpx2.ConnectError(self.trouble)
-        self.redactor = Redactor([*self.access.secrets, *credential.secrets], HIDDEN)
+        self.redactor = self.access.redactor(*credential.secrets)
         return credential
 
 

@@ -158,7 +158,7 @@ class McpSession:
             return NoAnswer(self.wire.trouble or "its answer is not MCP's Streamable HTTP")
         if status not in (200, 400) or error.message == "Server returned an error response":
             return NoAnswer(self.wire.trouble or f"it answered with HTTP status {status}")
-        return ErrorAnswer(self.wire.redactor.text(error.message))
+        return ErrorAnswer(self.wire.redactor.for_errors().text(error.message))
 
     async def _hold(self, opened: asyncio.Future[NoAnswer | None]) -> None:
         """The SDK's contexts must be entered and left by one task."""

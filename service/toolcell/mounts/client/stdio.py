@@ -46,7 +46,8 @@ class StdioWire(Wire):
         self._group: list[subprocess.Popen[bytes]] = []  # the keeper, then the server
 
     def last_words(self) -> str:
-        return self.redactor.data(self._stderr)[-1000:].decode(errors="replace").strip()
+        printed = self.redactor.for_errors().data(self._stderr)
+        return printed[-1000:].decode(errors="replace").strip()
 
     @asynccontextmanager
     async def connect(self) -> AsyncIterator[tuple["_Lines", "_Lines"]]:

@@ -9,9 +9,8 @@ from typing import Any, Final
 
 from toolcell.admission import memory_to_parse
 from toolcell.errors import ToolcellError
-from toolcell.mounts.access import HIDDEN, Access
+from toolcell.mounts.access import Access
 from toolcell.policy import KB, MB
-from toolcell.redaction import Redactor
 
 _PER_SECOND: Final = 1000  # small messages that no call waits for
 _BURST_SECONDS: Final = 3
@@ -28,7 +27,7 @@ class Wire(ABC):
 
     def __init__(self, access: Access, limit: int) -> None:
         self.access, self.limit = access, limit
-        self.redactor = Redactor(access.secrets, HIDDEN)
+        self.redactor = access.redactor()
         self.trouble = ""  # what last went wrong, as a clause that holds none of the server's words
         self._paid_until = 0.0
 
