@@ -125,3 +125,14 @@ def test_a_tool_that_had_it_only_as_an_option_can_be_submitted_without_it(agent,
     assert decide(admin, "defusedxml", "deny") == ["has_it"]
     agent.add(source)
     assert ok(agent.call("has_it"))["result"] is False
+
+
+def test_a_worker_hides_it_too(admin):
+    admin.add("def load(name: str) -> str: return __import__(name).__name__")
+    for name in ("idna", "sqlalchemy"):  # no cell has the second
+        ok(admin.call("load", {"name": name}))
+        decide(admin, name, "deny")
+        error = refused(admin.call("load", {"name": name}), "execution_failed")
+        assert f"No module named '{name}'" in error["message"]
+    decide(admin, "idna", "allow")
+    ok(admin.call("load", {"name": "idna"}))

@@ -16,7 +16,7 @@ import struct
 import sys
 from typing import Any, NoReturn
 
-from toolcell_jail import guest, layout, protocol, renaming, start_method
+from toolcell_jail import guest, hidden_modules, layout, protocol, renaming, start_method
 from toolcell_jail.guest import library_defaults, preparing
 from toolcell_jail.protocol import Channel
 from toolcell_jail.warden import allowed_paths, heap, kernel, last_line, marks, seccomp
@@ -35,8 +35,7 @@ def main(control_fd: int, setup: dict[str, Any]) -> NoReturn:
     with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "w") as score:
         score.write("1000")  # short of memory, the kernel should end a tool and not the service
     allowed_paths.enforce()
-    if setup["hidden_modules"]:
-        _hide(setup["hidden_modules"])
+    hidden_modules.hide(setup["hidden_modules"])
     _warm_up()
     _limit(setup["limits"])
     _close_descriptors()
@@ -46,18 +45,6 @@ def main(control_fd: int, setup: dict[str, Any]) -> NoReturn:
     gc.freeze()  # or a fork's first collection would write to every object
     heap.prepare_for_forks(with_room=False)
     _serve(control)
-
-
-def _hide(modules: list[str]) -> None:
-    """Make these look as if they were not installed, so that libraries do without them."""
-    from importlib.machinery import PathFinder
-
-    class Finder(PathFinder):
-        @classmethod
-        def find_spec(cls, name: str, path: Any = None, target: Any = None) -> Any:
-            return None if name in modules else super().find_spec(name, path, target)
-
-    sys.meta_path[sys.meta_path.index(PathFinder)] = Finder
 
 
 def _warm_up() -> None:

@@ -76,7 +76,7 @@ class Job:
     # By parameter, or as "sheets/2" for a member of a list.
     inputs: Mapping[str, JobFile] = field(default_factory=dict)
     connections: Mapping[str, str] = field(default_factory=dict)  # name -> base URL
-    hidden_modules: tuple[str, ...] = ()  # of denied packages; a cell lets no import find them
+    hidden_modules: tuple[str, ...] = ()  # of denied packages; no import may find them
     loans: Loans = ()  # an inner call may run in the place of the job that waits for it
     datasets: Sequence[Mapping[str, Any]] = ()  # in the arguments; see `guest/datasets`
     # A dataset in the result goes by reference if its JSON would pass this, or the limit on

@@ -101,14 +101,15 @@ class DependencyApprovals:
             lambda _: self._denied_in(build, trusted, permitted),
         )
         refuse_denied(denied, permitted)
-        return await self.hidden_modules(version.workspace)
+        return await self.hidden_modules(version.workspace, trusted)
 
-    async def hidden_modules(self, workspace: str) -> tuple[str, ...]:
-        """Those of denied packages that lie in every cell, where a library might look for them."""
+    async def hidden_modules(self, workspace: str, trusted: bool) -> tuple[str, ...]:
+        """Those of denied packages that every cell or worker has, where a library might look."""
         if not (denied := (await self._permitted(workspace)).denied - GUEST_PACKAGES):
             return ()
+        installed = self._in_service if trusted else self._in_cells
         return await self._database.cached(
-            ("hidden modules", denied), lambda _: self._in_cells.modules_only_of(denied)
+            ("hidden modules", denied, trusted), lambda _: installed.modules_only_of(denied)
         )
 
     def asked_for(self, caller: Caller) -> list[DependencyView]:

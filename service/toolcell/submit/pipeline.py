@@ -127,7 +127,8 @@ class SubmitPipeline:
         )
         limit_ms = min(max(draft.timeout_ms, _LEAST_COMPILE_MS), LONG_MS)
         job = Job("compile", program, draft, limit_ms, draft.caller.full_name)
-        job.hidden_modules = await self._dependencies.hidden_modules(draft.caller.workspace)
+        workspace = draft.caller.workspace
+        job.hidden_modules = await self._dependencies.hidden_modules(workspace, draft.trusted)
         async with admission.compile_turn():
             draft.outcome = await runner.run(job)
         if draft.outcome.error:

@@ -9,7 +9,7 @@ import tempfile
 import time
 from abc import ABC, abstractmethod
 from pathlib import Path
-from typing import Final
+from typing import Final, NamedTuple
 
 from toolcell.errors import ToolcellError
 from toolcell.policy import KB, Policy
@@ -199,18 +199,26 @@ class Worker(ABC):
             self.work.mkdir(exist_ok=True)
 
 
+class WorkerKey(NamedTuple):
+    """What makes workers interchangeable."""
+
+    environment: Lease | None
+    hidden_modules: tuple[str, ...]
+
+
 class TrustedRunner(ABC):
     traits = Traits(watched=False, acts_at_once=True, hides_errors=True)
 
     def __init__(self, policy: Policy, environments: Environments | None = None) -> None:
         self.environments = environments
         self._policy = policy
-        self._pool: Pool[Lease | None, Worker] = Pool(self._start, policy.pool.workers, policy.pool)
+        self._pool: Pool[WorkerKey, Worker] = Pool(self._start, policy.pool.workers, policy.pool)
 
     async def run(self, job: Job) -> Outcome:
         environment = await self._environment(job) if job.program.requirements else None
         try:
-            worker = await self._pool.acquire(environment, job.caller, program=job.program.key)
+            key = WorkerKey(environment, job.hidden_modules)
+            worker = await self._pool.acquire(key, job.caller, program=job.program.key)
             try:
                 return await worker.run(job)
             finally:
@@ -237,7 +245,7 @@ class TrustedRunner(ABC):
         return await self.environments.use(job.program.requirements, job.caller)
 
     @abstractmethod
-    async def _start(self, environment: Lease | None) -> Worker: ...
+    async def _start(self, key: WorkerKey) -> Worker: ...
 
 
 def stopped(error: ToolcellError) -> Outcome:

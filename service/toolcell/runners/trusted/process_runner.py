@@ -15,12 +15,11 @@ from typing import Final
 from toolcell.errors import ToolcellError
 from toolcell.policy import Policy
 from toolcell.runners.environments.builder import Environments
-from toolcell.runners.environments.disk_cache import Lease
 from toolcell.runners.environments.target import Platform
 from toolcell.runners.exchange import max_body
 from toolcell.runners.frames import Frame, FrameStream
 from toolcell.runners.job import Job, Outcome
-from toolcell.runners.trusted.base import TrustedRunner, Worker, remove, stopped
+from toolcell.runners.trusted.base import TrustedRunner, Worker, WorkerKey, remove, stopped
 from toolcell_jail import protocol
 from toolcell_jail.activity import Activity
 
@@ -43,11 +42,11 @@ class ProcessRunner(TrustedRunner):
         folder = data_dir.resolve()
         self._hidden = [folder, *(file for file in files if not file.is_relative_to(folder))]
 
-    async def _start(self, environment: Lease | None) -> Worker:
+    async def _start(self, key: WorkerKey) -> Worker:
         worker = None
         try:
             worker = _Process(self._policy)
-            await worker.start(str(environment.path) if environment else "", self._hidden)
+            await worker.start(key, self._hidden)
         except BaseException as error:
             outcome = Outcome()
             if worker:
@@ -73,16 +72,17 @@ class _Process(Worker):
         self._log_pipe = -1
         self._closing: asyncio.Future[None] | None = None
 
-    async def start(self, environment: str, hidden: list[Path]) -> None:
+    async def start(self, key: WorkerKey, hidden: list[Path]) -> None:
+        environment = str(key.environment.path) if key.environment else ""
         keeper = subprocess.Popen(
             ["/bin/sh", "-c", KEEPER, self.home], stdin=subprocess.PIPE, process_group=0, env={}
         )
         self._group.append(keeper)
         ours, theirs = socket.socketpair()
         with ours, theirs, open(self._open_log_pipe(), "wb") as logs:
-            arguments = (str(theirs.fileno()), str(self.work), environment, *map(str, hidden))
+            arguments = (str(theirs.fileno()), str(self.work), environment)
             worker = subprocess.Popen(
-                [*_WORKER, *arguments],
+                [*_WORKER, *arguments, " ".join(key.hidden_modules), *hidden],
                 stdin=subprocess.DEVNULL,
                 stdout=logs,
                 stderr=logs,

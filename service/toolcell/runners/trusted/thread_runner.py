@@ -11,9 +11,8 @@ from contextvars import ContextVar
 from typing import Any, Final
 
 from toolcell.policy import Policy
-from toolcell.runners.environments.disk_cache import Lease
 from toolcell.runners.frames import Frame
-from toolcell.runners.trusted.base import Logs, TrustedRunner, Worker, remove
+from toolcell.runners.trusted.base import Logs, TrustedRunner, Worker, WorkerKey, remove
 from toolcell_jail import activity, guest, protocol
 from toolcell_jail.guest import library_defaults
 
@@ -34,7 +33,7 @@ class ThreadRunner(TrustedRunner):
         for name, original in self._originals.items():
             setattr(sys, name, original)
 
-    async def _start(self, environment: Lease | None) -> Worker:
+    async def _start(self, key: WorkerKey) -> Worker:
         return _Thread(self._policy)
 
 

@@ -1,4 +1,7 @@
-"""The program that a worker process runs: `worker CHANNEL_FD WORKING_DIR ENVIRONMENT HIDDEN...`."""
+"""The program that a worker process runs.
+
+Its arguments are `CHANNEL_FD WORKING_DIR ENVIRONMENT HIDDEN_MODULES HIDDEN_PATH...`.
+"""
 
 import contextlib
 import importlib
@@ -8,7 +11,7 @@ from pathlib import Path
 from typing import TextIO
 
 from toolcell.runners.trusted.keep_out import keep_out_of
-from toolcell_jail import guest, protocol, start_method
+from toolcell_jail import guest, hidden_modules, protocol, start_method
 from toolcell_jail.guest import library_defaults
 from toolcell_jail.guest.ending.leftovers import Leftovers
 
@@ -53,4 +56,5 @@ def _restore_streams(streams: dict[int, TextIO]) -> None:
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]), sys.argv[2], sys.argv[3], [Path(each) for each in sys.argv[4:]])
+    hidden_modules.hide(sys.argv[4].split())
+    main(int(sys.argv[1]), sys.argv[2], sys.argv[3], [Path(each) for each in sys.argv[5:]])
