@@ -19,6 +19,7 @@ from toolcell.store import tables
 from toolcell.store.database import Database, upsert
 from toolcell.store.ids import new_id, now_ms
 from toolcell.store.quotas import Quotas
+from toolcell.store.sqlite import text_of
 
 COLUMNS: Final = tuple(tables.entries.columns.keys())
 _DETAIL: Final = COLUMNS.index("detail")
@@ -231,8 +232,7 @@ class RecordWriter:
 
 @cache
 def _insert_unless_taken(table: Table) -> str:
-    statement = sqlite.insert(table).on_conflict_do_nothing()
-    return str(statement.compile(dialect=sqlite.dialect(paramstyle="named")))
+    return text_of(sqlite.insert(table).on_conflict_do_nothing())
 
 
 def _new_chain() -> tuple[str, int, str]:

@@ -32,7 +32,7 @@ async def resolve(service: Service, caller: Caller, wanted: str) -> str:
     """The id of the file that a path in the folder, or a skill's binary file, stands for."""
     if not (_ID.fullmatch(wanted) or wanted.startswith(_SKILL)):
         caller.require("call tools")
-        files = await service.database.query(Folder.of(caller).listing)
+        files = await Folder.of(caller).listing(service.database)
         file = files.get(wanted.removeprefix(f"{layout.FOLDER}/"))
         return file.id if file else wanted
     if wanted.startswith(_SKILL):

@@ -21,6 +21,7 @@ from toolcell.store.tables import files
 FileKind = Literal["tool", "helper", "data", "upload", "output", "run"]
 
 _COLUMNS: Final = [column for column in files.c if column.name != "number"]
+_NAMES: Final = [str(column.name) for column in _COLUMNS]
 # By number, since an id only tells the time on one clock. Files of 0.1.0 have nothing better.
 _NEWEST_FIRST: Final = (files.c.number.desc(), files.c.id.desc())
 _NEXT_NUMBER: Final = select(func.coalesce(func.max(files.c.number), 0) + 1).scalar_subquery()
@@ -62,7 +63,7 @@ class File:
         return self.path.rpartition("/")[2]
 
     def row(self) -> dict[str, Any]:
-        row = {column.name: getattr(self, column.name) for column in _COLUMNS}
+        row = {name: getattr(self, name) for name in _NAMES}
         return row | {"labels": labels.to_text(self.labels)}
 
     def view(self) -> FileView:

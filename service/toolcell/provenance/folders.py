@@ -25,7 +25,7 @@ from sqlalchemy import (
 from toolcell.caller import Caller
 from toolcell.provenance import graph
 from toolcell.provenance.files import File, select_files, to_file
-from toolcell.store.database import upsert
+from toolcell.store.database import Database, upsert
 from toolcell.store.tables import files, folder_files, folders
 
 MAX_NAME_BYTES: Final = 255
@@ -61,10 +61,10 @@ class Folder:
         expires_at = caller.expires_at if caller.session else None
         return cls(caller.workspace, _owner(caller.actor), expires_at)
 
-    def listing(self, connection: Connection) -> dict[str, Listed]:
+    async def listing(self, database: Database) -> dict[str, Listed]:
         """By path. Every run asks for this, so it reads no more than is laid out."""
-        rows = connection.execute(_LISTING, {"workspace": self.workspace, "owner": self.owner})
-        return {file.path: file for file in map(Listed._make, rows.all())}
+        rows = await database.rows(_LISTING, workspace=self.workspace, owner=self.owner)
+        return {file.path: file for file in map(Listed._make, rows)}
 
     def files(self, connection: Connection) -> dict[str, File]:
         """By path, oldest first. Their labels leave out later marks."""

@@ -28,6 +28,7 @@ log = logging.getLogger("toolcell")
 
 LOCK_SECONDS: Final = 10
 _FOLD_BYTES: Final = 4 << 20  # calls wait for a checkpoint, so each must be short
+_FEW_ROWS: Final = 100
 
 
 class Database:
@@ -101,15 +102,25 @@ class Database:
 
         return await asyncio.to_thread(run)
 
+    async def rows(self, query: Select[Any], **parameters: str) -> Sequence[Sequence[Any]]:
+        """For a query on every call's path, which an index answers with plain text and numbers.
+
+        SQLite gives a few rows in less time than a hop to a thread takes.
+        """
+        if self.direct:
+            try:
+                cursor = self.direct.execute(sqlite.text_of(query), parameters)
+                if len(found := cursor.fetchmany(_FEW_ROWS)) < _FEW_ROWS:
+                    return found
+                cursor.close()
+            except sqlite3.OperationalError:  # it is busy, and a thread can wait
+                pass
+        return await self.query(lambda connection: connection.execute(query, parameters).all())
+
     async def refresh(self) -> None:
         """Drop from the cache what any process has changed. Runs once for each request."""
         cache, known = self._cache, self._cache.epoch
-        epoch: Any = None
-        if self.direct:
-            with suppress(sqlite3.OperationalError):
-                epoch = self.direct.execute("SELECT epoch FROM install").fetchall()[0][0]
-        if epoch is None:
-            epoch = await self.query(lambda connection: connection.scalar(READ_EPOCH))
+        [(epoch,)] = await self.rows(READ_EPOCH)
         if epoch < known or self._cached_after_disconnects != self.disconnects:
             self._cached_after_disconnects = self.disconnects
             cache.drop(None, epoch)

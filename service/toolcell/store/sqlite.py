@@ -4,10 +4,12 @@ import os
 import shutil
 import sqlite3
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Final, NamedTuple
 
-from sqlalchemy import URL, Connection, Engine, create_engine, event
+from sqlalchemy import URL, ClauseElement, Connection, Engine, create_engine, event
+from sqlalchemy.dialects import sqlite
 
 RESERVE_BYTES: Final = 128 << 20  # or an eighth of the disk, if that is less
 
@@ -40,6 +42,12 @@ def direct_connection(file: Path) -> sqlite3.Connection:
     _configure(connection)
     connection.execute("PRAGMA synchronous=NORMAL")
     return connection
+
+
+@cache
+def text_of(statement: ClauseElement) -> str:
+    """For the direct connection, with named parameters. The statement must be a constant."""
+    return str(statement.compile(dialect=sqlite.dialect(paramstyle="named")))
 
 
 def _configure(connection: sqlite3.Connection) -> None:

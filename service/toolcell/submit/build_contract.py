@@ -18,8 +18,8 @@ from toolcell.tools.access import is_open_to_agents
 from toolcell.tools.contract import Contract, Guards
 
 
-def timeout_for(submission: Submission, manifest: Manifest | None, limits: Limits) -> int:
-    stated = submission.timeout_ms or (manifest.execution.timeout_ms if manifest else None)
+def timeout_for(sent_ms: int | None, manifest: Manifest | None, limits: Limits) -> int:
+    stated = sent_ms or (manifest.execution.timeout_ms if manifest else None)
     timeout_ms = stated or limits.timeout_ms
     if timeout_ms > limits.max_timeout_ms:
         raise ToolcellError("invalid_request", f"timeout_ms is at most {limits.max_timeout_ms}.")

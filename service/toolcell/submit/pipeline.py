@@ -105,7 +105,7 @@ class SubmitPipeline:
             authorship.inherit(connection, draft, tool)
             draft.authored_by = authorship.authorship(connection, draft)
         draft.entry.detail["authored_by"] = draft.authored_by
-        draft.timeout_ms = timeout_for(submission, draft.manifest, self._limits)
+        draft.timeout_ms = timeout_for(submission.timeout_ms, draft.manifest, self._limits)
         if submission.connections and self._runner(draft).traits.acts_at_once:
             message = 'Connections are for jailed tools. Submit it with "authored_by": "agent".'
             raise ToolcellError("invalid_request", message)

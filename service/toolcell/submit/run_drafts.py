@@ -69,15 +69,12 @@ class RunDrafts:
         text, warnings, imports = await _scan(_read, code)
         source = text.encode()
         authorship = agent_wrote(caller, {source, source.lstrip(b"\n")})
-        submission = Submission.model_construct(
-            name=_NAME, source=text, timeout_ms=request.timeout_ms
-        )
         try:
             await _scan(partial(refuse_credentials, where=FILE), source)
-            timeout_ms = timeout_for(submission, None, limits)
-            given = await self._database.query(Folder.of(caller).listing)
+            timeout_ms = timeout_for(request.timeout_ms, None, limits)
+            given = await Folder.of(caller).listing(self._database)
             own = {name for name in imports if {f"{name}.py", f"{name}/__init__.py"} & given.keys()}
-            pins = await self._pin(caller, submission, imports - own - {INNER_MODULE})
+            pins = await self._pin(caller, text, imports - own - {INNER_MODULE})
         except ToolcellError:  # a person may later be asked to submit what was refused
             await admission.in_thread(self._store, authorship)
             raise
@@ -109,11 +106,9 @@ class RunDrafts:
         most_files = self._policy.quotas.folder_files
         return Run(self._database, caller, version, [*rows, *authorship], given, most_files)
 
-    async def _pin(
-        self, caller: Caller, submission: Submission, imports: set[str]
-    ) -> tuple[str, ...]:
+    async def _pin(self, caller: Caller, text: str, imports: set[str]) -> tuple[str, ...]:
         """As for a submit, but remembered: one run after another asks for the same libraries."""
-        imports, text = imports - sys.stdlib_module_names, submission.source
+        imports = imports - sys.stdlib_module_names
         comments = "".join(_COMMENT_LINE.findall(text)) if OPENING in text else ""
         if not (imports or comments):
             return ()
@@ -121,6 +116,7 @@ class RunDrafts:
         # An admin's decision about a package empties this cache.
         known = await self._database.cached(("pins", caller.workspace, wanted), lambda _: _Pins())
         if known.expires_at < time.monotonic():
+            submission = Submission.model_construct(name=_NAME, source=text)
             draft = Draft(caller, submission, PackageOptions(RUN))
             own = DraftFile("tool", FILE, text.encode(), labels.submitted(marked_fluid=False))
             draft.files, draft.authored_by = [own], "agent"
