@@ -183,7 +183,8 @@ def test_a_dry_run_never_quarantines(api, install, agent):
     assert api.seen == []
 
 
-def test_a_trusted_tool_has_no_connections(api, human):
-    reply = human.submit("def use(): return 1", connections=["helpdesk"], mode="write")
-    reply = human.call("use", key="k") if reply.is_success else reply
-    assert "jailed tools" in reply.json()["error"]["message"]
+def test_a_persons_tool_with_a_connection_runs_jailed_and_needs_a_grant(api, human):
+    reply = ok(human.submit("def use(): return 1", connections=["helpdesk"], mode="write"))
+    assert reply["tool"]["runner"] == "jail"
+    assert "This tool uses a connection, so it runs jailed." in reply["warnings"]
+    refused(human.call("use", key="k"), "grant_required")

@@ -33,6 +33,8 @@ def make_contract(draft: Draft) -> None:
     if not is_open_to_agents(draft.contract, trusted=draft.trusted):
         if not draft.contract.people_only:
             warnings.append("Agents cannot call this trusted tool until you state its `mode`.")
+    elif draft.jailed_because:
+        warnings.append(f"This tool {draft.jailed_because}, so it runs jailed.")
     elif not (draft.trusted or untrusted_author(draft)):
         warnings.append(
             "This code is tainted or was first submitted by an agent, so it runs jailed."

@@ -44,10 +44,17 @@ class Draft:
         self.entry = Entry("submit", caller.workspace, caller.actor, {}, self.name)
         self.outcome = Outcome()  # of its latest job, whose logs explain a refusal
         self.opened: set[str] = set()  # the ids of the files that its jobs have read
+        self.jailed_because = ""  # set if it would otherwise be trusted
 
     @property
     def trusted(self) -> bool:
         return self.authored_by == "human"
+
+    def require_jail(self, because: str) -> None:
+        """Only jailed code can wait for approval of a write that it reaches, and then run again."""
+        if self.trusted:
+            self.authored_by = self.entry.detail["authored_by"] = "unknown"
+            self.jailed_because = because
 
     @property
     def sources(self) -> dict[str, str]:

@@ -10,7 +10,7 @@ from toolcell.caller import Caller
 from toolcell.calls.pipeline import CallPipeline
 from toolcell.errors import ToolcellError
 from toolcell.policy import Policy
-from toolcell.runners.job import INNER_MODULE, Job, JobFile, Outcome, Program, Runner
+from toolcell.runners.job import INNER_MODULE, Job, JobFile, Outcome, Program, Runner, calls_tools
 from toolcell.runners.long_jobs import LONG_MS
 from toolcell.runners.record_outcome import note_outcome
 from toolcell.store.ids import new_id
@@ -106,9 +106,8 @@ class SubmitPipeline:
             draft.authored_by = authorship.authorship(connection, draft)
         draft.entry.detail["authored_by"] = draft.authored_by
         draft.timeout_ms = timeout_for(submission.timeout_ms, draft.manifest, self._limits)
-        if submission.connections and self._runner(draft).traits.acts_at_once:
-            message = 'Connections are for jailed tools. Submit it with "authored_by": "agent".'
-            raise ToolcellError("invalid_request", message)
+        if submission.connections:
+            draft.require_jail("uses a connection")
 
     async def _pin(self, draft: Draft) -> None:
         imports = await asyncio.to_thread(outside_imports, draft.sources)
@@ -117,7 +116,9 @@ class SubmitPipeline:
             imports.add(INNER_MODULE)
         pins = await self._dependencies.pin(draft, imports - {INNER_MODULE})
         draft.build = Build(draft.submission.name, tuple(sorted(imports)), pins)
-        uses.refuse_if_trusted(draft)
+        if draft.trusted and calls_tools(imports, pins):
+            draft.require_jail("calls other tools")
+            await self._pin(draft)  # the jail has other libraries
 
     async def _compile(self, draft: Draft) -> None:
         runner, build, (own, *others) = self._runner(draft), draft.build, draft.files

@@ -18,6 +18,8 @@ from toolcell.tools.version import Version, slot_settings
 def register(transaction: Transaction, caller: Caller, draft: Draft) -> tuple[Version, bool]:
     """Make the draft the tool's current version. Also says whether that changed anything."""
     connection, digest = transaction.connection, draft.digest
+    # Its helpers may also serve trusted tools, and no agent may replace it.
+    authored_by = "human" if draft.jailed_because else draft.authored_by
     tool = storing.claim_name(connection, caller, draft.name, draft.package)
     if tool.version_id:
         check_no_weaker(connection, caller, tool, draft.contract)
@@ -28,14 +30,14 @@ def register(transaction: Transaction, caller: Caller, draft: Draft) -> tuple[Ve
         version_id = _add_version(connection, caller, tool.id, draft)
     changed = version_id != tool.version_id or tool.retired
     if changed:
-        owner = caller.actor if draft.authored_by == "human" else tool.owner
+        owner = caller.actor if authored_by == "human" else tool.owner
         storing.set_current(connection, tool.id, version_id, owner, draft.package)
     if tool.retired or not tool.version_id:
         check_tool_quota(transaction, caller)
     # A new name is in nobody's cache, though its slots may be, on a session's tool of that name.
     if tool.version_id or slot_settings(connection, caller.workspace, draft.name):
         invalidate(connection)
-    remember_author(connection, draft, draft.authored_by)
+    remember_author(connection, draft, authored_by)
 
     entry = draft.entry
     entry.version_id, entry.labels = version_id, labels.to_text(draft.files[0].labels)

@@ -36,13 +36,6 @@ def named_tools(sources: Iterable[str]) -> set[str]:
     return names
 
 
-def refuse_if_trusted(draft: Draft) -> None:
-    """It acts as soon as it starts, so it could not be run again once its write is approved."""
-    if draft.trusted and calls_tools(draft.build.imports, draft.build.requirements):
-        message = 'Only jailed tools call other tools. Submit it with "authored_by": "agent".'
-        raise ToolcellError("invalid_request", message)
-
-
 def add_uses(connection: Connection, draft: Draft) -> None:
     stated = draft.submission.uses
     if not calls_tools(draft.build.imports, draft.build.requirements):

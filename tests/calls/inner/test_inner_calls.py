@@ -171,9 +171,19 @@ def test_a_helper_named_tools_is_still_the_helper(agent, human):
         assert ok(author.call(name))["result"] == "helper"
 
 
-def test_a_trusted_tool_is_refused_at_submit(human):
-    error = refused(human.submit(script("return tools.add(1)")), "invalid_request")
-    assert '"authored_by": "agent"' in error["message"]
+def test_a_persons_tool_that_calls_tools_runs_jailed(agent, human):
+    agent.add("def twice(n: int) -> int:\n    return 2 * n")
+    agent.add("def total() -> int:\n    return 0")
+    helper = [{"path": "_rates.py", "content": "RATE = 21"}]
+    source = "import _rates, tools\ndef total() -> int:\n    return tools.twice(_rates.RATE)"
+    reply = ok(human.submit(source, files=helper))
+    assert (reply["tool"]["runner"], reply["tool"]["uses"]) == ("jail", ["twice"])
+    assert "This tool calls other tools, so it runs jailed." in reply["warnings"]
+    assert ok(agent.call("total"))["result"] == 42
+    refused(agent.submit("def total() -> int:\n    return 1"), "forbidden")
+
+    sharing = "import _rates\ndef rate() -> int:\n    return _rates.RATE"
+    assert human.add(sharing, files=helper)["runner"] == "trusted"
 
 
 def test_files_pass_both_ways_with_their_labels(agent, admin, host):
