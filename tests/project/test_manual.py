@@ -3,9 +3,12 @@
 import ast
 import json
 import re
+import runpy
 import shlex
 import sys
+import threading
 import tomllib
+from http.server import HTTPServer
 from pathlib import Path
 
 import pytest
@@ -30,14 +33,25 @@ def service(tmp_path_factory, fork_server):
     started.stop()
 
 
+@pytest.fixture(scope="module")
+def addresses():
+    """Starts the pretend help desk on a free port. Maps its address in the manual to that one."""
+    example = runpy.run_path(ROOT / "examples" / "helpdesk_server.py")
+    host, port = example["ADDRESS"]
+    with HTTPServer((host, 0), example["HelpDesk"]) as helpdesk:
+        threading.Thread(target=helpdesk.serve_forever, daemon=True).start()
+        yield {f"{host}:{port}": f"{host}:{helpdesk.server_port}"}
+        helpdesk.shutdown()
+
+
 @pytest.fixture
-def follow(service, request, monkeypatch):
+def follow(service, addresses, request, monkeypatch):
     folder = service.data.with_name(re.sub(r"\W", "_", request.node.name)[-40:])
     folder.mkdir()
     (folder / ".venv").symlink_to(sys.prefix)
     (folder / "examples").symlink_to(ROOT / "examples")
     monkeypatch.setitem(sys.modules, "toolcell_client", toolcell.client)  # the same code
-    return Reader(service, folder).follow
+    return Reader(service, folder, addresses).follow
 
 
 @pytest.mark.parametrize("page", RUNNABLE)

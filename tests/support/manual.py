@@ -10,7 +10,7 @@ Words after a block's language, which readers do not see, say what to do with it
 
 A test must succeed unless its output is shown. In output, `…` stands for any text, and a JSON
 object may leave out keys. In a test, an id such as `apr_…` stands for the last of its kind to be
-printed, and the default address for that of the test's own server.
+printed. The usual addresses of the service and of the pretend help desk stand for the test's own.
 """
 
 import io
@@ -70,21 +70,23 @@ def matches(shown, real):
 class Reader:
     """Works in `folder`, which is below the folder that holds the server's `.toolcell`."""
 
-    def __init__(self, server, folder):
+    def __init__(self, server, folder, addresses):
         self.server, self.folder = server, folder
+        self.addresses = {DEFAULT_URL: server.url, **addresses}
         self.printed, self.names = "", {}
         self.env = {k: v for k, v in os.environ.items() if not k.startswith("TOOLCELL_")}
         self.env["PATH"] = f"{Path(sys.executable).parent}:{self.env['PATH']}"
 
     def follow(self, block):
+        text = block.text
+        for shown, real in self.addresses.items():
+            text = text.replace(shown, real)
         if name := block.options.get("file"):
             (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
-            (self.folder / name).write_text(block.text)
+            (self.folder / name).write_text(text)
         if "test" not in block.options:
             return
-        text = re.sub(
-            r"\b([a-z]+_)…", self._last_id, block.text.replace(DEFAULT_URL, self.server.url)
-        )
+        text = re.sub(r"\b([a-z]+_)…", self._last_id, text)
         succeeded, output = getattr(self, f"_{block.language}")(text, block)
         self.printed += output
         if block.output is None:
