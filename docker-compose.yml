@@ -1,4 +1,4 @@
-# toolcell on PostgreSQL, behind a proxy at http://127.0.0.1:8750. See docs/compose.md.
+# toolcell on PostgreSQL, behind a proxy at http://127.0.0.1:8750. See docs/deployment.md.
 #
 #   docker compose up --detach --wait --scale toolcell=2
 #   docker compose exec toolcell toolcell token create --role admin --name me

@@ -1,4 +1,4 @@
-# See docs/kubernetes.md.
+# See docs/deployment.md.
 
 # Built from images/service.Dockerfile, and pushed to a registry of yours.
 image: toolcell:0.1.0
