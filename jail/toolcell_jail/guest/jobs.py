@@ -38,7 +38,7 @@ def run(
     last = False
     try:
         try:
-            result, reply = _work(head, body, job_channel, tool_cache)
+            result, reply = work(head, body, job_channel, tool_cache)
         finally:
             if tool_cache and settle and settle(tool_cache.peek(head)):
                 last = True
@@ -59,7 +59,7 @@ def run(
     job_channel.answer(kind, reply, result)
 
 
-def _work(
+def work(
     head: dict[str, Any],
     body: bytes,
     channel: JobChannel,

@@ -15,7 +15,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, suppre
 from typing import Any
 
 from toolcell_jail import layout, protocol, start_method
-from toolcell_jail.guest import calling, failures, generators, jobs, native, warmup
+from toolcell_jail.guest import calling, failures, generators, jobs, native, rehearsal, warmup
 from toolcell_jail.guest.channel import FrameLink, JobChannel
 from toolcell_jail.guest.ending import shutdown
 
@@ -37,7 +37,11 @@ class Unrepeatable(Exception):
 def prepare(head: dict[str, Any], body: bytes, channel: FrameLink, watched: Watch) -> bool:
     """Do the job and answer it. Returns whether the process should be kept."""
     job_channel, result = JobChannel(channel), b""
+    if head["snapshot"] == "rehearsal":
+        job_channel.answer(protocol.RESULT, {}, rehearsal.rehearse(head, body, job_channel))
+        return False
     try:
+        rehearsal.compile_patterns(head.get("patterns", []))
         if head["snapshot"] == "libraries":
             result = _import_libraries(head["modules"])
         elif head["snapshot"] == "tool":

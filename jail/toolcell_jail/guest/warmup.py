@@ -17,8 +17,8 @@ _ALWAYS = (
     *("__future__", "bisect", "collections", "copy", "datetime", "functools", "heapq", "itertools"),
     *("json", "math", "operator", "re", "string", "textwrap", "typing", "unicodedata"),
 )
-# What a module imports only once it is used, and nearly every user needs. A snapshot could learn
-# this from calls, but one call could then leave a message for the next.
+# What a module imports only once it is used, and nearly every user needs. A rehearsal finds more,
+# but only for a hot tool, and only as far as made-up arguments take it.
 _ON_FIRST_USE = {
     "markdown": ("importlib.metadata",),
     "matplotlib.pyplot": ("matplotlib.backends.backend_agg",),

@@ -1,7 +1,7 @@
 """What every runner takes and gives back. The layers above know runners only by these types."""
 
 import re
-from collections.abc import AsyncIterator, Collection, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Final, Literal, Protocol
 
@@ -39,6 +39,8 @@ class Program:
     imports: tuple[str, ...] = ()  # top-level modules that its files name
     requirements: tuple[str, ...] = ()  # exact pins; none means the launcher's own environment
     plan: Any = None  # what the compile noted for the guest; opaque out here
+    # Makes up arguments from its contract alone, for a rehearsal.
+    sample_arguments: Callable[[], dict[str, Any] | None] | None = field(default=None, repr=False)
 
     @property
     def calls_tools(self) -> bool:

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Literal
 
 import msgspec
@@ -16,6 +16,7 @@ from toolcell.provenance import labels
 from toolcell.provenance.files import File, current_files, kept_blob
 from toolcell.provenance.labels import Labels
 from toolcell.runners.job import JobFile, Program
+from toolcell.schema.examples import sample_arguments
 from toolcell.schema.signature import signature
 from toolcell.schema.validate import Validator
 from toolcell.store import blobs
@@ -126,7 +127,14 @@ class Version:
         build = self.build
         key = self.id if self.trusted else self.digest  # a worker keeps state under its key
         return Program(
-            build.function, key, self.source, beside, build.imports, build.requirements, build.plan
+            build.function,
+            key,
+            self.source,
+            beside,
+            build.imports,
+            build.requirements,
+            build.plan,
+            partial(sample_arguments, self.contract.input_schema),
         )
 
     def bindings(self, caller: Caller) -> dict[str, tuple[Any, str]]:

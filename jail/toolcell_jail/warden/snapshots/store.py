@@ -70,7 +70,7 @@ class Store:
         if libraries:
             allowance = cell.allowance.for_libraries()
         allowance.impose(fork.pid)
-        if "keep_as" not in start:
+        if not start.get("keep_as"):
             return CallMonitor(cell, fork, allowance).run(start, job)
         monitor = SnapshotMonitor(cell, fork, allowance, libraries)
         sound = monitor.run(start, job)

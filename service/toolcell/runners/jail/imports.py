@@ -2,11 +2,12 @@
 
 import re
 import sys
+from collections import Counter
 from typing import Final
 
 from cachetools import LRUCache
 
-from toolcell.runners.job import INNER_MODULE, Job
+from toolcell.runners.job import INNER_MODULE, Job, Program
 
 # "a.b" stands for `import a.b`, and "a:b" for `from a import b`.
 Imports = tuple[str, ...]
@@ -45,9 +46,16 @@ def stages(job: Job) -> tuple[Imports, ...]:
     return (*found, found[-1] + more) if more else found
 
 
-def by_package(names: Imports) -> list[Imports]:
-    packages = dict.fromkeys(map(_package, names))
-    return [tuple(name for name in names if _package(name) == each) for each in packages]
+def are_changed_by(program: Program) -> bool:
+    """Whether an import might turn out otherwise once the program has begun."""
+    return bool(_CHANGES_IMPORTS.search(program.source[:MAX_SCANNED].decode(errors="replace")))
+
+
+def by_package(names: Imports, most: int) -> list[Imports]:
+    """The imports of the `most` packages that have the most."""
+    counts = Counter(map(_package, names))
+    largest = dict(counts.most_common(most))
+    return [tuple(n for n in names if _package(n) == each) for each in counts if each in largest]
 
 
 def _stages(job: Job) -> tuple[Imports, ...]:

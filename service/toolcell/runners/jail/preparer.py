@@ -6,21 +6,22 @@ hot, that is, when it has been called again lately.
 
 import logging
 import time
-from collections.abc import AsyncIterator, Hashable
+from collections.abc import Hashable
 from typing import Any, Final
 
 import msgspec
 from cachetools import LRUCache, TTLCache
 
-from toolcell.errors import ToolcellError
 from toolcell.policy import KB, MB, Policy
 from toolcell.runners.exchange import BytecodeCache
 from toolcell.runners.fair_queue import workspace_of
-from toolcell.runners.jail import imports
+from toolcell.runners.jail import imports, rehearsal
 from toolcell.runners.jail.cell import Cell, NeverStarted, Process
+from toolcell.runners.jail.hooks import LoadingHooks
 from toolcell.runners.jail.imports import Imports
+from toolcell.runners.jail.rehearsal import NO_FINDINGS, Findings
 from toolcell.runners.jail.snapshots import Snapshot, Snapshots
-from toolcell.runners.job import Hooks, Job, JobFile, Outcome, Program
+from toolcell.runners.job import Job, Outcome, Program
 
 # A call adds one to its version's heat, and one more for each SLOW seconds. Only RECENT versions
 # have any, so calls that are spread over many tools make no snapshots that they would not use.
@@ -51,6 +52,7 @@ class Preparer:
         self._most_logs = policy.limits.log_kb * KB
         self._bytecode: BytecodeCache = LRUCache(64 * MB, len)
         self._heat: LRUCache[Hashable, float] = LRUCache(RECENT)
+        self._findings: LRUCache[Hashable, Findings] = LRUCache(16 * MB, lambda each: each.size)
         self._refused: TTLCache[Hashable, bool] = TTLCache(4096, RETRY_SECONDS)
 
     async def run(self, cell: Cell, job: Job, plainly: bool = False) -> Outcome:
@@ -103,19 +105,18 @@ class Preparer:
         if not all(map(snapshot.has, stages[0])):  # so that other jobs can share the common one
             snapshot = shelf.zygote
         for stage in stages:
-            if job.program.key not in self._refused:
-                snapshot = await self._extend(cell, job, snapshot, stage)
+            snapshot = await self._extend(cell, job, snapshot, stage)
         return snapshot
 
     async def _extend(self, cell: Cell, job: Job, parent: Snapshot, names: Imports) -> Snapshot:
         """A snapshot that has done these imports too, or as many of them as it can."""
         missing = tuple(name for name in names if not parent.has(name))
-        if not missing:
+        if not missing or job.program.key in self._refused:
             return parent
         child = parent.child(parent.imports.union(missing), missing)
         if found := cell.shelf.by_key.get(child.key):
             return found
-        trial = Job("call", NOTHING, _LoadingHooks(job.hooks), IMPORT_MS)
+        trial = Job("call", NOTHING, LoadingHooks(job.hooks), IMPORT_MS)
         head = {"snapshot": "libraries", "modules": missing}
         reason = job.program.requirements, job.hidden_modules, child.key
         outcome = await self._make(cell, child, trial, head, reason)
@@ -127,34 +128,70 @@ class Preparer:
         if outcome and outcome.error and outcome.error.code == "timeout":
             self._refused[job.program.key] = True  # so that it waits that long only once
         # One library that starts a thread should not cost the tool its others.
-        groups = imports.by_package(missing)
-        for group in groups if 1 < len(groups) <= MAX_TRIED_ALONE else ():
-            if job.program.key not in self._refused:
-                parent = await self._extend(cell, job, parent, group)
+        groups = imports.by_package(missing, MAX_TRIED_ALONE)
+        for group in groups if len(groups) > 1 else ():
+            parent = await self._extend(cell, job, parent, group)
         return parent
 
     async def _with_version(
         self, cell: Cell, job: Job, parent: Snapshot, version: Hashable
     ) -> Snapshot:
+        found = self._findings.get(version, NO_FINDINGS)
+        snapshot = await self._with_findings(cell, job, parent, version, found)
+        await self._rehearse(cell, job, snapshot, version)
+        if (latest := self._findings.get(version, found)) is found:  # another cell may have set it
+            return snapshot
+        self.snapshots.drop_version(version)
+        return await self._with_findings(cell, job, parent, version, latest)
+
+    async def _with_findings(
+        self, cell: Cell, job: Job, parent: Snapshot, version: Hashable, found: Findings
+    ) -> Snapshot:
+        further = await self._extend(cell, job, parent, found.modules)
+        snapshot = await self._with_tool(cell, job, further, version, found)
+        # What derives from the tool's files may reach only calls that get their labels.
+        return snapshot if found.files_read <= snapshot.files_read else parent
+
+    async def _rehearse(self, cell: Cell, job: Job, snapshot: Snapshot, version: Hashable) -> None:
+        if version in self._findings or cell.is_slowed:
+            return
+        self._findings[version] = NO_FINDINGS  # so that no other cell rehearses it too
+        trial = await rehearsal.job_for(job, snapshot)
+        if not (trial and self.snapshots.holds(snapshot)):
+            return
+        process = Process(snapshot.number, has_tool=snapshot.has_tool, head=rehearsal.HEAD)
+        outcome = await cell.run(trial, {}, process)
+        if cell.is_stopped:
+            raise _Ended(Outcome(error=outcome.error, finished=False))
+        if not cell.reusable:  # no caller sent those arguments, so the call is not to blame
+            log.warning("A rehearsal of %s ended a cell: %.200s", job.program.name, outcome.error)
+            raise NeverStarted
+        self._findings[version] = rehearsal.findings_in(outcome, job, snapshot)
+
+    async def _with_tool(
+        self, cell: Cell, job: Job, parent: Snapshot, version: Hashable, found: Findings
+    ) -> Snapshot:
         is_run = job.folder is not None  # which has no loading to keep
         # These two are put in place for one call, before the tool loads.
         if not (job.connections or job.program.calls_tools or is_run):
-            child, hooks = parent.child(version), _LoadingHooks(job.hooks)
+            child, hooks = parent.child(version), LoadingHooks(job.hooks)
             # A new job, so that nothing of the call can reach the snapshot.
             trial = Job("call", job.program, hooks, job.timeout_ms)
-            outcome = await self._make(cell, child, trial, {"snapshot": "tool"}, version)
+            head: dict[str, Any] = {"snapshot": "tool", "patterns": found.patterns}
+            outcome = await self._make(cell, child, trial, head, version)
             if outcome and outcome.error and outcome.error.code == "jail_violation":
                 self.drop_version(version)
                 raise _Ended(self._after(parent.loading, outcome))
             if self.snapshots.holds(child):
-                child.has_tool, child.files_read = True, frozenset(hooks.paths)
+                child.has_tool, child.files_read = True, found.files_read.union(hooks.paths)
                 return child
         if self._rewinds and cell.reusable:  # then each call loads the tool, and is rewound
             child = parent.child(version)
-            trial = Job("call", NOTHING, _LoadingHooks(job.hooks), IMPORT_MS)
-            head = {"snapshot": "room", "for_run": is_run}
+            trial = Job("call", NOTHING, LoadingHooks(job.hooks), IMPORT_MS)
+            head = {"snapshot": "room", "for_run": is_run, "patterns": found.patterns}
             await self._make(cell, child, trial, head, (version, "room"))
             if self.snapshots.holds(child):
+                child.files_read = found.files_read
                 return child
         if not cell.reusable:
             raise NeverStarted
@@ -209,24 +246,3 @@ def _modules_in(result: bytes) -> dict[str, bool]:
         return msgspec.json.decode(result[:MB], type=dict[str, bool])
     except msgspec.DecodeError:  # a library wrote it
         return {}
-
-
-class _LoadingHooks:
-    """Loading may read the tool's own files. Any other answer would belong to one call."""
-
-    def __init__(self, hooks: Hooks) -> None:
-        self._hooks = hooks
-        self.paths: set[str] = set()
-
-    def read(self, file: JobFile) -> AsyncIterator[bytes]:
-        self.paths.add(file.path)
-        return self._hooks.read(file)
-
-    async def keep(self, path: str, chunks: AsyncIterator[bytes]) -> None:
-        raise ToolcellError("execution_failed", "It writes a file as it loads.")
-
-    def progress(self, message: str, percent: float | None) -> None:
-        raise ToolcellError("execution_failed", "It reports progress as it loads.")
-
-    async def request(self, head: dict[str, Any], body: bytes) -> tuple[dict[str, Any], bytes]:
-        raise ToolcellError("execution_failed", "It makes a request as it loads.")

@@ -1,0 +1,45 @@
+"""The hooks of jobs that prepare a snapshot. They give no answer that belongs to one call."""
+
+from collections.abc import AsyncIterator
+from typing import Any
+
+from toolcell.errors import ToolcellError
+from toolcell.runners.job import Hooks, JobFile
+
+
+class LoadingHooks:
+    """Loading may read the tool's own files."""
+
+    def __init__(self, hooks: Hooks) -> None:
+        self._hooks = hooks
+        self.paths: set[str] = set()
+
+    def read(self, file: JobFile) -> AsyncIterator[bytes]:
+        self.paths.add(file.path)
+        return self._hooks.read(file)
+
+    async def keep(self, path: str, chunks: AsyncIterator[bytes]) -> None:
+        raise ToolcellError("execution_failed", "It writes a file as it loads.")
+
+    def progress(self, message: str, percent: float | None) -> None:
+        raise ToolcellError("execution_failed", "It reports progress as it loads.")
+
+    async def request(self, head: dict[str, Any], body: bytes) -> tuple[dict[str, Any], bytes]:
+        raise ToolcellError("execution_failed", "It makes a request as it loads.")
+
+
+class RehearsalHooks(LoadingHooks):
+    """It may read only the files whose labels every call gets anyway. Its outputs are dropped."""
+
+    def __init__(self, hooks: Hooks, readable: frozenset[str]) -> None:
+        super().__init__(hooks)
+        self._readable = readable
+
+    def read(self, file: JobFile) -> AsyncIterator[bytes]:
+        if file.path not in self._readable:
+            raise ToolcellError("execution_failed", "It reads a file that loading did not.")
+        return super().read(file)
+
+    async def keep(self, path: str, chunks: AsyncIterator[bytes]) -> None: ...
+
+    def progress(self, message: str, percent: float | None) -> None: ...

@@ -1,0 +1,108 @@
+"""A call with made-up arguments tells a snapshot what to do ahead. A real call never does."""
+
+import json
+import textwrap
+from dataclasses import replace
+
+import pytest
+
+from support.jails import Hooks, opened
+from support.server import eventually, ok
+
+# It says what it found done, and then imports and compiles what its caller names.
+LAZY = """
+import re, sys
+{top}
+def tool(name):
+    found = [each for each in ("colorsys", "shlex", "wave") if each in sys.modules]
+    found += [key[1] for key in re._cache if key[1] in ("colorsys+", "shlex+", "wave+")]
+    __import__(name), re.compile(name + "+")
+    {then}
+    return found
+"""
+DONE_AHEAD = ["colorsys", "colorsys+"]
+
+
+@pytest.fixture(scope="module")
+def hot(tmp_path_factory):
+    with opened("bubblewrap", tmp_path_factory.mktemp("data"), True, pool={"cells": 1}) as jail:
+        yield jail
+
+
+def call(jail, top="", then="", name="shlex", **options):
+    """With "colorsys" as the made-up argument."""
+    source = LAZY.format(top=textwrap.dedent(top), then=then)
+    job = jail.job(source, arguments=json.dumps({"name": name}).encode(), **options)
+    program = replace(job.program, sample_arguments=lambda: {"name": "colorsys"})
+    outcome = jail.run(replace(job, program=program))
+    assert outcome.error is None, (outcome.error, outcome.trace)
+    return outcome
+
+
+def found(jail, *source, **options):
+    return json.loads(call(jail, *source, **options).result)
+
+
+@pytest.mark.parametrize("top", ["", "import time; time.time()"], ids=["loaded", "not loaded"])
+def test_a_snapshot_learns_from_the_rehearsal_and_from_no_call(hot, top):
+    assert [found(hot, top, name=name) for name in ("shlex", "wave", "shlex")] == [DONE_AHEAD] * 3
+
+
+def test_nothing_else_of_a_rehearsal_is_kept(hot):
+    then = "sys.path_hooks.append(0); found.append(sys.path_hooks.count(0))"
+    then += "; print(name); open(name, 'w').close()"
+    outcome = call(hot, then=then, hooks=(hooks := Hooks()))
+    assert json.loads(outcome.result) == [*DONE_AHEAD, 1]
+    assert (outcome.logs, list(hooks.kept)) == ("shlex\n", ["shlex"])
+
+
+@pytest.mark.parametrize("ending", ["1 / 0", "sys.exit()", "__import__('time').sleep(999)"])
+def test_a_rehearsal_that_fails_or_waits_still_counts(hot, ending):
+    assert found(hot, then=f"if name == 'colorsys': {ending}") == DONE_AHEAD
+
+
+@pytest.mark.parametrize(
+    "ending",
+    ["open('/etc/passwd')", "__import__('os')._exit(0)", "__import__('os').write(3, b'x' * 99)"],
+)
+def test_a_rehearsal_that_breaks_its_process_costs_no_call(hot, ending):
+    assert [found(hot, then=f"if name == 'colorsys': {ending}") for _ in range(2)] == [[], []]
+
+
+def test_a_file_reaches_the_findings_only_if_every_call_gets_its_labels(hot):
+    then, files = "if name == 'colorsys': open('a').read()", {"a": b"x"}
+    assert found(hot, "", then, files=files, hooks=(hooks := Hooks())) == []
+    assert hooks.reads == []
+    top = "if 'colorsys' not in sys.modules: open('a').read()"  # so only in its first loading
+    for _ in range(2):
+        assert found(hot, top, then, files=files, hooks=(hooks := Hooks())) == DONE_AHEAD
+        assert "a" in hooks.reads
+
+
+def test_an_import_after_a_change_of_settings_is_left_to_the_call(hot):
+    assert found(hot, "import os; os.environ['A'] = 'b'") == ["colorsys+"]
+
+
+def test_a_pattern_s_warning_is_in_the_logs_of_the_call_that_compiles_it(hot):
+    then = "if name != 'wave': re.compile('[[a]')"
+    assert "FutureWarning" in call(hot, then=then).logs
+    assert call(hot, then=then, name="wave").logs == ""
+
+
+def test_a_module_that_cannot_be_kept_does_not_cost_the_others(hot):
+    # It exits as it is imported, unless `sys.exit` has been replaced.
+    then = "if name == 'colorsys': sys.exit = id; __import__('unittest.__main__')"
+    assert found(hot, then=then) == DONE_AHEAD
+
+
+def test_an_author_s_example_is_what_is_rehearsed(agent):
+    agent.add("""
+        import sys
+        from typing import Annotated
+        from pydantic import Field
+        def decode(codec: Annotated[str, Field(examples=["cp737"])]):
+            found = [each for each in ("cp737", "cp775") if f"encodings.{each}" in sys.modules]
+            b"a".decode(codec)
+            return found
+    """)
+    assert eventually(lambda: ok(agent.call("decode", {"codec": "cp775"}))["result"]) == ["cp737"]
