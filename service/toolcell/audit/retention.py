@@ -13,6 +13,7 @@ from toolcell.store.blobs import Blob
 from toolcell.store.ids import DAY_MS, first_id_at, now_ms
 from toolcell.store.keys import KeyRing, Keys
 from toolcell.store.tables import (
+    approval_contents,
     approval_inputs,
     approvals,
     entries,
@@ -32,6 +33,8 @@ _IS_OPEN: Final = exists().where(
     approvals.c.id == approval_inputs.c.approval_id,
     approvals.c.state.in_(("pending", "approved", "running")),
 )
+_CONTENTS: Final = approval_contents.alias("contents")
+_HAS_CONTENTS: Final = exists().where(_CONTENTS.c.approval_id == approvals.c.id)
 _LATER: Final = approvals.alias("later")
 _PLAN_GOES_ON: Final = exists().where(
     _LATER.c.plan_id == approvals.c.plan_id,
@@ -67,15 +70,13 @@ class Retention:
         ran_long_ago = approvals.c.call_id.is_(None) | (
             approvals.c.call_id < first_id_at("call", cutoff)
         )
-        held = dict.fromkeys(("request", "arguments", "outgoing", "reply", "stopped_by"))
-        of_steps = dict.fromkeys(("summary", "targets", "fluid_targets", "arguments", "outgoing"))
         with self._database.write() as connection:
             # The rows stay, so that an old key can never run a second time.
-            old = ended & (approvals.c.created_at < cutoff) & approvals.c.request.is_not(None)
+            old = ended & (approvals.c.created_at < cutoff) & _HAS_CONTENTS
             old &= ran_long_ago & ~_PLAN_GOES_ON
-            theirs = steps.c.approval_id.in_(select(approvals.c.id).where(old))
-            connection.execute(update(steps).where(theirs).values(of_steps))
-            connection.execute(update(approvals).where(old).values(held))
+            past = connection.scalars(select(approvals.c.id).where(old)).all()
+            for start in range(0, len(past), _BATCH):
+                _drop_contents_of_approvals(connection, past[start : start + _BATCH])
             connection.execute(delete(approval_inputs).where(~_IS_OPEN))
             over = tokens.c.opened_by.is_not(None) & (tokens.c.expires_at < cutoff)
             connection.execute(delete(tokens).where(over))
@@ -114,6 +115,14 @@ class Retention:
                 for file_id in sorted(batch - needed_by_approvals(connection, batch).keys()):
                     drop_contents(connection, self._blobs, file_id)
             self._blobs.sweep()
+
+
+def _drop_contents_of_approvals(connection: Connection, ids: Collection[str]) -> None:
+    of_steps = dict.fromkeys(("summary", "targets", "fluid_targets"))
+    connection.execute(update(steps).where(steps.c.approval_id.in_(ids)), of_steps)
+    own = dict.fromkeys(("reply", "stopped_by"))
+    connection.execute(update(approvals).where(approvals.c.id.in_(ids)), own)
+    connection.execute(delete(approval_contents).where(approval_contents.c.approval_id.in_(ids)))
 
 
 def drop_contents(connection: Connection, blobs: BlobWriter, file_id: str) -> bool:

@@ -7,14 +7,11 @@ from sqlalchemy import (
     ColumnElement,
     Connection,
     Row,
-    Text,
     case,
-    cast,
     exists,
     func,
     or_,
     select,
-    type_coerce,
 )
 
 from toolcell import admission, jsontext
@@ -22,7 +19,7 @@ from toolcell.audit.writer import Entry, RecordWriter
 from toolcell.caller import Caller
 from toolcell.enums import ApprovalState
 from toolcell.errors import ToolcellError
-from toolcell.gate import details, steps
+from toolcell.gate import contents, details, steps
 from toolcell.gate.coverage import covered_by
 from toolcell.gate.gate import Gate, move
 from toolcell.gate.sent_files import files_of
@@ -39,7 +36,6 @@ from toolcell.store.waiters import Waiters
 from toolcell.tools.catalog import version_by_id
 from toolcell.tools.version import version_column
 
-_LARGE = ("request", "arguments", "outgoing", "reply")
 _OWN_STEPS = exists().where(tables.steps.c.approval_id == approvals.c.id)
 _FAILED = (approvals.c.status >= 400) | _OWN_STEPS.where(tables.steps.c.outcome == "failed")
 _OUTCOME = case(
@@ -51,7 +47,7 @@ _OUTCOME = case(
 )
 _WITH_CODE = select(
     _OUTCOME.label("outcome"),
-    *(column for column in approvals.c if column.name not in _LARGE),
+    *(column for column in approvals.c if column.name != "reply"),
     # A run's version is stored nowhere. Its id is its digest, and it is jailed whoever wrote it.
     *(
         func.coalesce(version_column(approvals.c.version_id, name), of_run).label(name)
@@ -100,13 +96,10 @@ class Approvals:
             query = query.where(approvals.c.id > after if oldest_first else approvals.c.id < after)
         if containing:
             stored = jsontext.dumps(containing).decode()[1:-1]
-
-            def holds(*columns: Any) -> Any:
-                return or_(*(cast(c, Text).icontains(stored, autoescape=True) for c in columns))
-
-            in_a_step = _OWN_STEPS.where(holds(*tables.steps.c["arguments", "outgoing"]))
-            own = approvals.c["tool", "actor", "arguments", "outgoing"]
-            query = query.where(holds(*own) | in_a_step)
+            named = (
+                each.icontains(stored, autoescape=True) for each in approvals.c["tool", "actor"]
+            )
+            query = query.where(or_(*named, contents.holds(stored)))
         query = query.order_by(approvals.c.id if oldest_first else approvals.c.id.desc())
         with self._database.read() as connection:
             rows = connection.execute(query.limit(limit + 1))
@@ -166,8 +159,7 @@ class Approvals:
         if row.state == "done" and row.replaced_by:  # its steps were sent, and the call went on
             latest = _WITH_CODE.where(approvals.c.plan_id == row.plan_id, approvals.c.key != "")
             row = connection.execute(latest).one()
-        as_text = type_coerce(approvals.c.request, Text)
-        request = connection.scalar(select(as_text).where(approvals.c.id == row.id))
+        request = contents.request_text(connection, row.id)
         if row.actor != caller.actor:
             raise ToolcellError("forbidden", "Only the caller who asked may resume a call.")
         if row.key is None or request is None:
@@ -263,7 +255,7 @@ def _asked_by_sessions_of(host: Caller) -> ColumnElement[bool]:
 
 
 def _find(connection: Connection, caller: Caller, approval_id: str, *large: str) -> Row[Any]:
-    query = _WITH_CODE.add_columns(*(approvals.c[name] for name in large)).where(
+    query = _WITH_CODE.add_columns(*map(contents.of_call, large)).where(
         approvals.c.id == approval_id, approvals.c.workspace == caller.workspace
     )
     if caller.coverage:

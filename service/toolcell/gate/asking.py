@@ -32,8 +32,6 @@ def new_approval(action: Action, plan_id: str, new: Sequence[Step], seconds: int
         "step_count": len(new),
         "created_at": now,
         "expires_at": now + seconds * 1000,
-        "request": keyed.request,
-        "arguments": action.arguments,
     }
 
 

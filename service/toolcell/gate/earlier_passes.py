@@ -6,7 +6,7 @@ from typing import Any
 
 from sqlalchemy import Connection, Row, select
 
-from toolcell.gate import replay_log, steps
+from toolcell.gate import contents, replay_log, steps
 from toolcell.gate.types import Action, measure_write
 from toolcell.store import tables
 from toolcell.store.tables import approvals
@@ -30,7 +30,8 @@ class Found:
 def is_for(connection: Connection, approval: Row[Any], action: Action) -> bool:
     if approval.call_digest is not None:
         return bool(approval.call_digest == action.digest)
-    outgoing = connection.scalar(select(approvals.c.outgoing).filter_by(id=approval.id))
+    query = select(contents.of_call("outgoing")).where(approvals.c.id == approval.id)
+    outgoing = connection.scalar(query)
     return bool(approval.action_digest == action.digest_before_plans(outgoing))
 
 
@@ -51,8 +52,10 @@ def find(connection: Connection, approval: Row[Any], *, held: bool) -> Found:
 
 def _before_plans(connection: Connection, approval_id: str) -> ApprovedStep:
     """The one step of an approval that was stored before there were plans."""
-    query = select(*approvals.c["id", "call_digest", "arguments", "outgoing"])
-    approval = connection.execute(query.filter_by(id=approval_id)).one()
+    query = select(
+        *approvals.c["id", "call_digest"], *map(contents.of_call, ("arguments", "outgoing"))
+    )
+    approval = connection.execute(query.where(approvals.c.id == approval_id)).one()
     [step] = steps.of_approval(connection, approval)
     key = (step["outgoing"] or {}).get("headers", {}).pop("idempotency-key", None)
     return ApprovedStep(1, measure_write(step["arguments"], step["outgoing"]).digest, key)

@@ -22,8 +22,7 @@ from toolcell.store.keys import Keys
 from toolcell.store.liveness import Liveness
 from toolcell.store.tables import approvals
 
-_LARGE: Final = ("request", "arguments", "outgoing", "reply")  # the gate needs only their digests
-_FACTS: Final = select(*(column for column in approvals.c if column.name not in _LARGE))
+_FACTS: Final = select(*(column for column in approvals.c if column.name != "reply"))
 
 
 class Gate:

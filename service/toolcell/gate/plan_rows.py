@@ -12,7 +12,7 @@ from sqlalchemy import Connection, Row, update
 from toolcell.audit.retention import keep_inputs
 from toolcell.audit.writer import Entry, EntryKind, Transaction
 from toolcell.errors import ToolcellError
-from toolcell.gate import earlier_passes, replay_log, rules, steps
+from toolcell.gate import contents, earlier_passes, replay_log, rules, steps
 from toolcell.gate.asking import approval_required, new_approval
 from toolcell.gate.earlier_passes import ApprovedStep, Found
 from toolcell.gate.gate import (
@@ -145,6 +145,7 @@ class PlanRows:
             if earlier:
                 self._replace(transaction, earlier, row["id"])
             if upsert(connection, approvals, row):
+                contents.add_call(connection, row["id"], action)
                 steps.add(connection, self.plan_id, row["id"], new)
                 keep_inputs(connection, row["id"], keyed.request.get("refs", {}))
                 owners = pending_askers(keyed.caller.workspace)
@@ -206,6 +207,7 @@ class PlanRows:
         assert approval is not None
         if not is_ours:  # a repeat got there first
             raise in_progress(approval.id)
+        contents.add_call(connection, approval.id, self._action)
         keep_inputs(connection, approval.id, keyed.request.get("refs", {}))
         return approval
 

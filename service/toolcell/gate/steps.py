@@ -11,6 +11,7 @@ from sqlalchemy import Connection, Row, insert, select, update
 
 from toolcell.enums import ApprovalState
 from toolcell.errors import ToolcellError
+from toolcell.gate import contents
 from toolcell.gate.types import Step
 from toolcell.store.tables import steps
 from toolcell.tools.targets import key_of
@@ -29,12 +30,13 @@ def add(
 ) -> None:
     common = {"plan_id": plan_id, "approval_id": approval_id, "state": "unsent", "rule": rule}
     own = ("digest", "key", "mode", "tool", "connection", "route", "targets", "fluid_targets")
-    own_columns = (*own, "summary", "arguments", "outgoing")
+    own_columns = (*own, "summary")
     rows = [
         common | {"number": number} | {name: getattr(step, name) for name in own_columns}
         for number, step in enumerate(new, first)
     ]
     connection.execute(insert(steps), rows)
+    contents.add_steps(connection, approval_id, new, first)
 
 
 def move(
@@ -76,7 +78,8 @@ def response_status(connection: Connection, approval_id: str) -> int | None:
 def of_approval(connection: Connection, approval: Row[Any]) -> list[dict[str, Any]]:
     """Whole. An approval from before there were plans holds its one step's contents itself."""
     query = select(steps).filter_by(approval_id=approval.id).order_by(steps.c.number)
-    found = [row._asdict() for row in connection.execute(query)]
+    held, none = contents.of_steps(connection, approval.id), {"arguments": None, "outgoing": None}
+    found = [row._asdict() | held.get(row.number, none) for row in connection.execute(query)]
     if approval.call_digest is None and (outgoing := approval.outgoing):
         [step] = found
         step["outgoing"] = {

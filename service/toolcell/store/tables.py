@@ -350,9 +350,6 @@ approvals = Table(
     optional("response_status", Integer),  # of its first request that failed, or else its last
     optional("settlement", Json),
     optional("replaced_by"),
-    optional("request", Json),
-    optional("arguments", Json),
-    optional("outgoing", Json),  # only from before there were plans: the contents of its one step
     optional("reply", LargeBinary),
     optional("plan_id"),  # shared by the approvals that one call asks for in turn
     optional("call_digest"),  # of the code and its arguments; null from before there were plans
@@ -386,10 +383,20 @@ steps = Table(
     optional("targets", Json),
     optional("fluid_targets", Json),
     optional("rule"),  # that approved it, if no person did
-    optional("arguments", Json),
-    optional("outgoing", Json),
     Index("steps_by_plan", "plan_id"),
     Index("steps_by_rule", "rule", "approval_id"),
+)
+
+# What may be large in an approval and its steps, until retention drops it. It is kept apart, since
+# SQLite writes the whole of a row again whenever its state changes.
+approval_contents = Table(
+    "approval_contents",
+    metadata,
+    key("approval_id"),
+    key("number", Integer),  # of a step, or 0 for the call
+    optional("outgoing", Json),  # a call has one only from before there were plans: its step's
+    optional("arguments", Json),
+    optional("request", Json),  # only of the call
 )
 
 # Kinds of write that an admin has approved in advance. See `gate/rules.py`.

@@ -9,6 +9,7 @@ down_revision = "0002"
 
 def upgrade() -> None:
     _add_mounted_servers()
+    _move_contents_of_approvals()
     _add_plans()
     _let_hosts_answer_approvals()
     _add_targets_and_rules()
@@ -71,8 +72,26 @@ def _add_webhook_events() -> None:
     op.create_index("reviews_by_quarantine", "reviews", ["quarantine_id"])
 
 
+def _move_contents_of_approvals() -> None:
+    contents = ("outgoing", "arguments", "request")
+    op.create_table(
+        "approval_contents",
+        sa.Column("approval_id", sa.Text(), primary_key=True),
+        sa.Column("number", sa.Integer(), primary_key=True, autoincrement=False),
+        *(sa.Column(name, sa.Text()) for name in contents),
+    )
+    op.execute(
+        "INSERT INTO approval_contents "
+        "SELECT id, 0, outgoing, arguments, request FROM approvals WHERE request IS NOT NULL"
+    )
+    # First, or SQLite would copy the columns that are left each time that one is dropped.
+    op.execute("UPDATE approvals SET outgoing = NULL, arguments = NULL, request = NULL")
+    for name in contents:
+        op.drop_column("approvals", name)
+
+
 def _add_plans() -> None:
-    """Each older approval becomes a plan of one step, whose contents stay in the approval's row."""
+    """Each older approval becomes a plan of one step, whose contents stay with the call's."""
     for name in ("plan_id", "call_digest"):
         op.add_column("approvals", sa.Column(name, sa.Text()))
     op.add_column("approvals", sa.Column("step_count", sa.Integer()))
@@ -80,7 +99,7 @@ def _add_plans() -> None:
     op.execute("UPDATE approvals SET plan_id = id, step_count = 1")
     op.create_index("approvals_by_plan", "approvals", ["plan_id"])
     optional = ("digest", "key", "tool", "connection", "route", "call_id")
-    contents = ("summary", "targets", "fluid_targets", "arguments", "outgoing")
+    contents = ("summary", "targets", "fluid_targets")
     op.create_table(
         "steps",
         sa.Column("approval_id", sa.Text(), primary_key=True),
