@@ -5,6 +5,7 @@ import itertools
 import json
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 
 import httpx
@@ -13,6 +14,7 @@ import pytest
 
 from mcp import Client, MCPError, StdioServerParameters
 from support.mcp_client import connect, good, listed, manage
+from support.mounted import Remote
 from support.server import TOOLCELL, eventually, ok, refused
 
 pytestmark = pytest.mark.anyio
@@ -177,8 +179,9 @@ def test_every_request_needs_a_token(server, method):
         (b"{", 400, "not usable JSON"),
         (b"[" * 5000, 400, "nested deeper"),
         (b" " * (33 << 20), 413, "larger than the limit"),
+        (json.dumps(rpc("ping", a="a" * 300_000)).encode(), 413, "limit of 256 KB"),
     ],
-    ids=["broken", "deep", "large"],
+    ids=["broken", "deep", "large", "large without arguments"],
 )
 def test_bodies_are_bounded(agent, body, status, cause):
     response = agent.post("/mcp", content=body, headers=ACCEPT)
@@ -273,6 +276,22 @@ def test_the_bridge_names_a_bad_token_and_exits_with_its_input(server):
     done = subprocess.run(command, input=line, capture_output=True, text=True, check=True)
     reply = json.loads(done.stdout)
     assert reply["id"] == 1 and "unauthorized" in reply["error"]["message"]
+
+
+def test_a_batch_holds_only_json_rpc_whatever_its_type_and_size(agent):
+    batch = json.dumps([rpc("ping", a="a" * 300_000), rpc("ping")])
+    lines = agent.post("/mcp", content=batch, headers=ACCEPT).text.splitlines()
+    large, small = (json.loads(line[5:]) for line in lines if line.startswith("data:"))
+    assert (large["error"]["code"], small["result"]) == (-32600, {})
+
+
+def test_the_first_client_and_the_first_mount_may_arrive_together(start_server, tmp_path):
+    """Each loads a different part of the SDK, in a thread."""
+    admin, remote = start_server().user("admin"), Remote(tmp_path / "remote")
+    with ThreadPoolExecutor() as pool:
+        ping = pool.submit(admin.post, "/mcp", json=rpc("ping"), headers=ACCEPT)
+        assert "look" in remote.mount(admin)
+    assert result_of(ping.result()) == {}
 
 
 def test_the_service_starts_without_loading_the_sdk():

@@ -1,7 +1,6 @@
 """MCP at `/mcp`. The SDK is large, so it loads when the first client arrives."""
 
 import asyncio
-import importlib
 import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -13,6 +12,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from toolcell.api.routing import caller_of
 from toolcell.errors import ToolcellError
+from toolcell.lazy import import_in_thread
 from toolcell.mcp import oauth
 from toolcell.service import Service
 
@@ -59,7 +59,7 @@ class _Endpoint:
 
     async def _run(self) -> None:
         try:
-            await asyncio.to_thread(importlib.import_module, "toolcell.mcp.transport")
+            await import_in_thread("toolcell.mcp.transport")
             from toolcell.mcp.transport import McpTransport
 
             transport = McpTransport(self._service, lambda: self._app.state.server.should_exit)

@@ -25,9 +25,10 @@ from toolcell.errors import ToolcellError
 from toolcell.mcp.batch import check_batch, serve_batch
 from toolcell.mcp.changes import Changes
 from toolcell.mcp.handlers import Handlers
-from toolcell.policy import MB
+from toolcell.policy import KB
 from toolcell.service import Service
 
+_LARGEST_MESSAGE: Final = 256 * KB  # without a tool's arguments, which `read_json` bounds
 _PING: Final = b": ping\n\n"
 _LIST_CHANGED: Final = b'data: {"jsonrpc":"2.0","method":"notifications/tools/list_changed"}\n\n'
 
@@ -37,10 +38,7 @@ class McpTransport:
         self._changes = Changes(service, is_stopping)
         self._handlers = Handlers(service, self._changes)
         self._sdk = StreamableHTTPSessionManager(
-            self._handlers.server(),
-            stateless=True,
-            # Of a message without its arguments, which `read_json` bounds.
-            max_request_body_size=MB // 4,
+            self._handlers.server(), stateless=True, max_request_body_size=_LARGEST_MESSAGE
         )
 
     @asynccontextmanager
@@ -93,9 +91,18 @@ class McpTransport:
                 send = _naming_a_session(send)
             case {"method": "notifications/cancelled", "params": {"requestId": str() | int()}}:
                 self._handlers.cancel(request, message["params"]["requestId"])
-        headers = [pair for pair in scope["headers"] if pair[0] != b"content-length"]
-        receive = _replaying(jsontext.dumps(message), request.receive)
-        await self._sdk.handle_request({**scope, "headers": headers}, receive, send)
+        # The SDK would refuse a large message or another content type in plain text.
+        if len(body := jsontext.dumps(message)) > _LARGEST_MESSAGE:
+            problem = (
+                "Apart from an object of `arguments`, the message is larger than the limit of "
+                f"{_LARGEST_MESSAGE // KB} KB."
+            )
+            error = ToolcellError("invalid_request", problem, status=413)
+            return await _refuse(request, send, INVALID_REQUEST, error)
+        headers = [pair for pair in scope["headers"] if not pair[0].startswith(b"content-")]
+        headers.append((b"content-type", b"application/json"))
+        receive = _replaying(body, request.receive)
+        return await self._sdk.handle_request({**scope, "headers": headers}, receive, send)
 
 
 async def _notifications(watch: AsyncIterator[bool]) -> AsyncIterator[bytes]:

@@ -1,7 +1,6 @@
 """This replica's link to each mounted server: one session at a time, replaced when it fails."""
 
 import asyncio
-import importlib
 import logging
 import time
 from collections.abc import AsyncIterator, Callable, Coroutine
@@ -12,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Final
 
 from toolcell.connections.registry import Connections
 from toolcell.errors import ToolcellError
+from toolcell.lazy import import_in_thread
 from toolcell.mounts.access import Access
 from toolcell.mounts.attempt import NoAnswer
 from toolcell.mounts.listing import Listing
@@ -28,6 +28,7 @@ log = logging.getLogger("toolcell")
 CALLS_AT_ONCE: Final = 32  # to one server
 _CHECK_SECONDS: Final = 60  # how often an idle session is asked for its listing
 _LONGEST_PAUSE: Final = 2  # after a failure to connect
+_CLIENT: Final = ("session", "http", "stdio")  # the modules that import the SDK
 
 OnListing = Callable[[str, str, Access, Listing], None]
 
@@ -201,7 +202,7 @@ class Links:
         return task
 
     async def new_session(self, link: Link) -> "McpSession":
-        await asyncio.to_thread(importlib.import_module, "toolcell.mounts.client.session")
+        await import_in_thread(*(f"toolcell.mounts.client.{name}" for name in _CLIENT))
         from toolcell.mounts.client.http import HttpWire
         from toolcell.mounts.client.session import McpSession
         from toolcell.mounts.client.stdio import StdioWire
