@@ -1,9 +1,11 @@
 """Forms keep what was stored and what was typed."""
 
 import re
+import shlex
 
 from support.console import Console
 from support.mock_api import CLIENT, MockApi
+from support.mounted import Remote
 from support.packages import push
 from support.samples import ECHO
 from support.server import eventually, ok, refused
@@ -85,3 +87,16 @@ def test_a_package_shows_its_settings_and_schedule_as_they_are(admin, user):
     assert "revoked or expired" in console.get(here).text
     console.send_form(f"{here}/serve", answer="disable")
     assert "package disabled" in console.get("/tools").text
+
+
+def test_editing_a_server_that_is_gone_does_not_mount_it(admin, tmp_path):
+    command = shlex.join(Remote(tmp_path / "remote").address["command"])
+    for name in ("crm", "{}"):
+        here = f"/settings/mcp-servers/{name}/edit"
+        assert Console(admin).send_form(here, transport="stdio", command=command).status_code == 404
+    assert ok(admin.get("/admin/mcp-servers"))["items"] == []
+
+
+def test_a_signed_out_form_with_a_broken_referer_leads_to_the_sign_in(agent):
+    response = agent.post("/console/settings/tokens", headers={"Referer": "http://["})
+    assert response.headers["location"] == "/console/sign-in"

@@ -56,11 +56,13 @@ def test_references_are_filled_and_values_become_text():
         ('{"a": {"url": "https://a.invalid/sse", "type": "sse"}}', "older SSE transport"),
         ('{"a": {"command": "x", "envFile": ".env"}}', "envFile"),
         ('{"servers": {"a": {"args": []}}}', "neither"),
+        pytest.param(f"{{a: {{command: 0x{'f' * 5000}}}}}", "number that is too long", id="number"),
+        pytest.param(f"{{a: {{command: '{'${A}' * 999}'}}}}", "add more than the limit", id="bomb"),
     ],
 )
 def test_what_cannot_be_imported_says_why(text, cause):
     with pytest.raises(ToolcellError, match=cause) as raised:
-        server_from(entries_in(text)["a"], {}, False)
+        server_from(entries_in(text)["a"], {"A": "a" * 8000}, False)
     assert "made-up-secret" not in raised.value.message
 
 

@@ -4,6 +4,7 @@ import asyncio
 import hmac
 import inspect
 from collections.abc import Awaitable, Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Final, TypeVar
 from urllib.parse import parse_qsl, urlencode, urlsplit
@@ -189,7 +190,9 @@ def _to_sign_in(request: PageRequest) -> Response:
     query = http.scope["query_string"].decode("latin-1")
     wanted = f"{path}?{query}" if query else path
     if http.method != "GET":  # back to the form, whose text the page's script has kept
-        wanted = urlsplit(http.headers.get("referer", "")).path.removeprefix(ROOT) or "/"
+        wanted = "/"
+        with suppress(ValueError):
+            wanted = urlsplit(http.headers.get("referer", "")).path.removeprefix(ROOT) or "/"
     if wanted == "/":
         return request.redirect("/sign-in")
     return request.redirect("/sign-in?" + urlencode({"next": wanted}))

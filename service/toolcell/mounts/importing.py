@@ -18,6 +18,7 @@ from toolcell.mounts.registry import Mounts
 
 _MOST_SERVERS: Final = 100
 _AT_ONCE: Final = 4
+_MOST_FILLED: Final = 1_000_000  # characters that variables may add to one server
 _REFERENCE: Final = re.compile(r"\$\{(?:env:|input:)?([^{}:]*)(?::-([^{}]*))?\}")
 _ADDRESSES: Final = ("url", "serverUrl", "httpUrl")
 _INHERITED: Final = ("PATH", "HOME")  # as those programs pass them on, and `npx` needs them
@@ -111,8 +112,10 @@ def server_from(entry: Any, variables: Mapping[str, str], allow_private: bool) -
         message = "It uses the older SSE transport. Give its Streamable HTTP URL, often /mcp."
         raise ToolcellError("invalid_request", message)
 
+    filler = _Filler(variables)
+
     def filled(key: str) -> Any:
-        return _fill(entry.get(key), variables)
+        return filler.fill(entry.get(key))
 
     if not entry.get("command"):
         url = next(filled(key) for key in _ADDRESSES if entry.get(key))
@@ -141,20 +144,30 @@ def _is_server(entry: Any) -> bool:
     return isinstance(entry, dict) and any(entry.get(key) for key in ("command", *_ADDRESSES))
 
 
-def _fill(value: Any, variables: Mapping[str, str]) -> Any:
-    """The value with each reference filled in, and with text for each number or boolean."""
+class _Filler:
+    def __init__(self, variables: Mapping[str, str]) -> None:
+        self._variables, self._room = variables, _MOST_FILLED
 
-    def look_up(found: re.Match[str]) -> str:
-        if (filling := variables.get(found[1], found[2])) is None:
+    def fill(self, value: Any) -> Any:
+        """The value with each reference filled in, and with text for each number or boolean."""
+        match value:
+            case dict():
+                return {key: self.fill(each) for key, each in value.items() if each is not None}
+            case list():
+                return [self.fill(each) for each in value]
+            case str():
+                return _REFERENCE.sub(self._look_up, value)
+        try:
+            return None if value is None else str(value).lower()
+        except ValueError:
+            raise ToolcellError("invalid_request", "It holds a number that is too long.") from None
+
+    def _look_up(self, found: re.Match[str]) -> str:
+        if (filling := self._variables.get(found[1], found[2])) is None:
             message = f"It needs a value for the variable {found[1][:100]!r}."
             raise ToolcellError("invalid_request", message)
+        self._room -= len(filling)
+        if self._room < 0:
+            message = f"Its variables add more than the limit of {_MOST_FILLED:,} characters."
+            raise ToolcellError("invalid_request", message)
         return filling
-
-    match value:
-        case dict():
-            return {key: _fill(each, variables) for key, each in value.items() if each is not None}
-        case list():
-            return [_fill(each, variables) for each in value]
-        case str():
-            return _REFERENCE.sub(look_up, value)
-    return None if value is None else str(value).lower()

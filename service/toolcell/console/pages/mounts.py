@@ -1,5 +1,6 @@
 """Mounted MCP servers: mounting one, choosing its tools, and accepting what it has changed."""
 
+import asyncio
 import shlex
 from typing import Annotated, Any, Final
 
@@ -94,7 +95,9 @@ def edit_page(request: PageRequest) -> Response:
 
 @pages.post(_ONE + "/edit", back=edit_page)
 async def change(request: PageRequest) -> Response:
-    await request.service.mounts.mount(request.caller, request.subject, _server(request))
+    mounts = request.service.mounts
+    await asyncio.to_thread(mounts.show, request.caller, request.subject)  # it must still be there
+    await mounts.mount(request.caller, request.subject, _server(request))
     return request.redirect(f"{_ALL}/{request.subject}", f"{request.subject} is saved.")
 
 
