@@ -71,5 +71,5 @@ def test_a_target_that_no_admin_listed_is_refused(api, agent, admin):
     value = ok(admin.run("'eve@example.com'"))["provenance"]["value_id"]
     for refs in ({}, {"to": value}):
         error = refused(agent.run(code, key="k", refs=refs), "fluid_to_static_sink")
-        assert "submit the code as a tool" in error["message"]
+        assert "A run has no static slots. To pass a trusted value, submit" in error["message"]
     assert api.seen == [] and ok(admin.get("/admin/approvals"))["items"] == []

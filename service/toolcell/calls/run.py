@@ -115,7 +115,9 @@ class Run:
         """Add what the author of one-off code must know to mend it."""
         name = error.details.get("name")
         if error.code == "fluid_to_static_sink" and error.details.get("target"):
-            error.message += " A run has none, so submit the code as a tool."
+            error.message += (
+                " A run has no static slots. To pass a trusted value, submit the code as a tool."
+            )
         elif error.code == "jail_violation" and "inner_call" not in error.details:
             error.message += _ADVICE.get(error.details.get("kind"), "")
         elif isinstance(name, str) and name.isidentifier():
