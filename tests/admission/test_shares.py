@@ -1,6 +1,7 @@
 """The rules of admission, with requests that are only counted."""
 
 import asyncio
+import threading
 import time
 
 import httpx
@@ -70,6 +71,23 @@ async def test_time_in_a_requests_tasks_and_threads_is_charged_to_it(door):
     await asyncio.gather(burn_here(), asyncio.to_thread(burn), asyncio.sleep(0.1))
     await asyncio.sleep(0.01)
     assert sum(charged) == pytest.approx(0.1, abs=0.03)
+
+
+@with_admission
+async def test_tidying_up_keeps_a_requests_memory_but_competes_with_nobody(door):
+    metering.install(asyncio.get_running_loop())
+    lanes.current.set(asker := await door.admit(A))
+    await admission.hold(10 * MB)
+    admission.tidy_up((finish := threading.Event()).wait)
+    try:
+        asker.release()
+        await door.admit(B)  # as an approver does, once the asker has its reply
+        assert not door.has_others(asker.lane) and asker.lane.share.held >= 10 * MB
+    finally:
+        finish.set()
+    await asker.tidying
+    await asyncio.sleep(0)
+    assert asker.lane.share.held == 0
 
 
 @with_admission

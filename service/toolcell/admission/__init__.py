@@ -164,6 +164,17 @@ def keep_until_done(task: asyncio.Future[Any]) -> None:
         task.add_done_callback(lambda _: ticket.release())
 
 
+def tidy_up(work: Callable[[], None]) -> None:
+    """Start blocking work that a request has caused, and that its reply need not wait for.
+
+    The caller is charged its time, and the request keeps its memory, which slows a flood. But the
+    request is not open meanwhile, or whoever acts on its reply would seem to compete with it.
+    """
+    task = Part().start(asyncio.to_thread(work))
+    if ticket := current.get():
+        ticket.tidying = task
+
+
 class Part:
     """Work that a request waits for, such as an inner call. Its memory is given back as it ends."""
 

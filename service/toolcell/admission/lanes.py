@@ -149,6 +149,7 @@ class Ticket:
         self.threads = 0
         self.started_at = self._seconds = 0.0
         self._weight = weight
+        self.tidying: asyncio.Task[None] | None = None  # see `tidy_up`
         self.holding = Holding(lane.share)
         if not lane.open:
             lane.open_since = time.monotonic()
@@ -193,10 +194,16 @@ class Ticket:
             self.lane.open -= self._weight
             self._weight = 0
             self.lane.changed.set()
-            if self.holding.overdraws:  # once its frames are gone
-                asyncio.get_running_loop().call_soon(self._end_overdraft)
+            if self.tidying:
+                self.tidying.add_done_callback(lambda _: self._give_memory_back())
             else:
-                self.lane.admission.memory.give_back(self.holding)
+                self._give_memory_back()
+
+    def _give_memory_back(self) -> None:
+        if self.holding.overdraws:  # once its frames are gone
+            asyncio.get_running_loop().call_soon(self._end_overdraft)
+        else:
+            self.lane.admission.memory.give_back(self.holding)
 
     def _end_overdraft(self) -> None:
         began = time.thread_time()

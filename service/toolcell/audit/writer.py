@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import Context, copy_context
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 from typing import Any, Final, Literal
 
 from sqlalchemy import Connection, Table, insert
@@ -145,10 +145,7 @@ class RecordWriter:
 
     async def _append_large(self, entry: Entry) -> None:
         await admission.in_thread(self._write, [entry], 0)
-        # The reply need not wait. The request keeps its memory meanwhile, which slows a flood.
-        asyncio.get_running_loop().run_in_executor(
-            None, copy_context().run, self.database.after_bulk, entry.payload_size
-        )
+        admission.tidy_up(partial(self.database.after_bulk, entry.payload_size))
 
     def _append_directly(self, entries: Sequence[Entry]) -> bool:
         direct, lock = self.database.direct, self.database.write_lock
