@@ -89,8 +89,16 @@ def throughput() -> None:
 
 def trusted() -> None:
     in_process = {"trusted": {"in_process": True}}
-    with bare_echo() as port, service() as workers, service(policy=in_process) as inside:
-        commands: dict[str, list[object]] = {"bare echo": ["over_http", STRING.name, port, "-"]}
+    with (
+        bare_echo() as echo,
+        bare_echo("floor.py") as floor,
+        service() as workers,
+        service(policy=in_process) as inside,
+    ):
+        commands: dict[str, list[object]] = {
+            "bare echo": ["over_http", STRING.name, echo, "-"],
+            "only a thread and the record": ["over_http", STRING.name, floor, "-"],
+        }
         for title, server in (("in a worker", workers), ("in process", inside)):
             server.user("human").add(STRING.source, mode="read_only")
             commands[title] = through(server, server.user("agent"))

@@ -1,4 +1,4 @@
-"""A script that makes 100 tool calls, one after another: toolcell, FastMCP's code mode and monty.
+"""A script that makes 100 tool calls, in turn or all at once: toolcell, FastMCP's code mode and monty.
 
 Both servers get the script over HTTP on 127.0.0.1 from the same client, with default settings but
 for FastMCP's cap of 50 calls. Contenders take turns, scripts differ, and answers are checked.
@@ -27,7 +27,7 @@ from support.server import Server, ok
 PEERS = ["fastmcp[code-mode]==4.2.12", "pydantic-monty==1.7.0", "uvicorn[standard]"]
 PEER_SCRIPT = str(Path(__file__).with_name("code_mode_peers.py"))
 CALLS = 100
-CATALOGS = (1, 20)  # tools on each server; FastMCP lists them all for every call
+CATALOGS = (1, 20, 100)  # tools on each server; FastMCP lists them all for every call
 ROUNDS = int(os.environ.get("ROUNDS", "15"))
 
 Contender = Callable[[int], object]
@@ -37,27 +37,36 @@ def script(start: int, call: str) -> str:
     return f"total = {start}\nfor n in range({CALLS}):\n    total = {call}\n"
 
 
+def gathering(start: int, call: str, result: str = "each") -> str:
+    return (
+        f"import asyncio\ndone = await asyncio.gather(*[{call} for n in range({CALLS})])\n"
+        f"total = {start} + sum([{result} for each in done])\n"
+    )
+
+
 def install_peers(folder: str) -> str:
     subprocess.run([uv.find_uv_bin(), "venv", "-q", "-p", sys.executable, folder], check=True)
     subprocess.run([uv.find_uv_bin(), "pip", "install", "-q", "-p", folder, *PEERS], check=True)
     return f"{folder}/bin/python"
 
 
-def toolcell(server: Server, tools: int, author_role: str) -> Contender:
-    workspace = f"{author_role}-{tools}"
+def toolcell(server: Server, tools: int, author_role: str, at_once: bool) -> Contender:
+    workspace = f"{author_role}-{tools}-{at_once}"
     author, agent = (server.user(role, workspace=workspace) for role in (author_role, "agent"))
     for number in range(tools):
         source = inspect.getsource(add).replace("add", f"add{number or ''}")
         author.add(source, mode="read_only")
 
     def run(start: int) -> object:
-        code = script(start, "tools.add(a=total, b=n)") + "total"
-        return ok(agent.post("/run", json={"code": code}))["result"]
+        code = script(start, "tools.add(a=total, b=n)")
+        if at_once:
+            code = gathering(start, "tools.add.aio(a=0, b=n)")
+        return ok(agent.post("/run", json={"code": code + "total"}))["result"]
 
     return run
 
 
-def fastmcp(stack: ExitStack, python: str, tools: int) -> Contender:
+def fastmcp(stack: ExitStack, python: str, tools: int, at_once: bool) -> Contender:
     listener = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     command = [python, PEER_SCRIPT, "fastmcp", str(tools), str(listener.fileno())]
@@ -68,8 +77,10 @@ def fastmcp(stack: ExitStack, python: str, tools: int) -> Contender:
     url = f"http://127.0.0.1:{listener.getsockname()[1]}/mcp"
 
     def run(start: int) -> object:
-        call = '(await call_tool("add", {"a": total, "b": n}))["result"]'
-        params = {"name": "execute", "arguments": {"code": script(start, call) + "return total"}}
+        code = script(start, '(await call_tool("add", {"a": total, "b": n}))["result"]')
+        if at_once:
+            code = gathering(start, 'call_tool("add", {"a": 0, "b": n})', 'each["result"]')
+        params = {"name": "execute", "arguments": {"code": code + "return total"}}
         request = {"jsonrpc": "2.0", "id": start, "method": "tools/call", "params": params}
         return json.loads(ok(client.post(url, json=request))["result"]["content"][0]["text"])
 
@@ -106,16 +117,17 @@ def main() -> None:
     with ExitStack() as stack:
         python = install_peers(stack.enter_context(tempfile.TemporaryDirectory()))
         server = stack.enter_context(service())
-        for tools in CATALOGS:
-            medians = race(
-                {
-                    "FastMCP's code mode": fastmcp(stack, python, tools),
-                    "toolcell, a person's tool": toolcell(server, tools, "human"),
-                    "toolcell, a jailed tool": toolcell(server, tools, "agent"),
-                    "pydantic-monty, no server": monty(stack, python),
-                }
-            )
-            print(f"\n{CALLS} calls in one script; tools on the server: {tools}")
+        for tools, at_once in itertools.product(CATALOGS, (False, True)):
+            contenders = {
+                "FastMCP's code mode": fastmcp(stack, python, tools, at_once),
+                "toolcell, a person's tool": toolcell(server, tools, "human", at_once),
+                "toolcell, a jailed tool": toolcell(server, tools, "agent", at_once),
+            }
+            if not at_once:
+                contenders["pydantic-monty, no server"] = monty(stack, python)
+            medians = race(contenders)
+            how = "all at once" if at_once else "in turn"
+            print(f"\n{CALLS} calls {how}; tools on the server: {tools}")
             for name, median in medians.items():
                 speed = medians["FastMCP's code mode"] / median
                 print(f"  {name:28} median {median:7.1f} ms   {speed:6.2f}x FastMCP's speed")

@@ -9,9 +9,10 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
-HERE = Path(__file__).parent
+HERE = Path(__file__).resolve().parent
 ROUNDS = 8
 TURN_SECONDS = 0.5
 
@@ -47,11 +48,11 @@ def timing(seconds: list[float], elapsed: float) -> Timing:
 
 
 @contextmanager
-def bare_echo() -> Iterator[int]:
-    """The port of a running `echo.py`."""
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        command = [sys.executable, str(HERE / "echo.py"), str(listener.fileno())]
-        with subprocess.Popen(command, pass_fds=[listener.fileno()]) as process:
+def bare_echo(script: str = "echo.py") -> Iterator[int]:
+    """The port of that server, which runs in a folder of its own."""
+    with socket.create_server(("127.0.0.1", 0)) as listener, TemporaryDirectory() as folder:
+        command = [sys.executable, str(HERE / script), str(listener.fileno())]
+        with subprocess.Popen(command, pass_fds=[listener.fileno()], cwd=folder) as process:
             try:
                 yield listener.getsockname()[1]
             finally:
