@@ -1,4 +1,4 @@
-"""A script that makes 100 tool calls, in turn or all at once: toolcell, FastMCP's code mode and monty.
+"""A script that makes 100 tool calls, in turn or at once: toolcell, FastMCP's code mode, monty.
 
 Both servers get the script over HTTP on 127.0.0.1 from the same client, with default settings but
 for FastMCP's cap of 50 calls. Contenders take turns, scripts differ, and answers are checked.

@@ -1,6 +1,5 @@
 """The bases of what callers send and of what they are shown."""
 
-from dataclasses import dataclass
 from functools import cache
 from types import UnionType
 from typing import (
@@ -16,6 +15,7 @@ from typing import (
     get_origin,
 )
 
+import msgspec
 from pydantic import BaseModel, ConfigDict, StringConstraints, ValidationError, model_validator
 
 from toolcell import jsontext
@@ -96,8 +96,7 @@ def outline(annotation: Any) -> dict[str, Any]:
     return {"type": names[kind]}
 
 
-@dataclass(frozen=True, slots=True)
-class EncodedReply:
+class EncodedReply(msgspec.Struct, frozen=True):
     """A final reply, encoded once: the same bytes are sent, stored and replayed."""
 
     status: int

@@ -141,26 +141,28 @@ class CallPipeline:
 
     async def _attend(self, call: Call, keyed: KeyedRequest | None) -> EncodedReply:
         """However the steps end, the record gets an entry."""
-        with self._gate.attending(call.id):
-            try:
-                return await self._steps(call, keyed)
-            except asyncio.CancelledError:
-                task = asyncio.current_task()
-                if call.stopped and task and not task.uncancel():  # someone may want the reply
-                    return await self._recorder.failure(call, call.stopped)
-                await self._recorder.cancellation(call)
+        self._gate.attended.add(call_id := call.id)
+        try:
+            return await self._steps(call, keyed)
+        except asyncio.CancelledError:
+            task = asyncio.current_task()
+            if call.stopped and task and not task.uncancel():  # someone may want the reply
+                return await self._recorder.failure(call, call.stopped)
+            await self._recorder.cancellation(call)
+            raise
+        except ToolcellError as error:
+            has_room = isinstance(error, DiskIsLow) and not call.effects.claimed
+            if call.recorded or (error.code == "store_unavailable" and not has_room):
+                await call.discard_outputs()
                 raise
-            except ToolcellError as error:
-                has_room = isinstance(error, DiskIsLow) and not call.effects.claimed
-                if call.recorded or (error.code == "store_unavailable" and not has_room):
-                    await call.discard_outputs()
-                    raise
-                return await self._recorder.failure(call, error)
-            except Exception:
-                if call.recorded:
-                    raise
-                log.exception("The call %s met a fault in the service.", call.id)
-                return await self._recorder.failure(call, internal_error())
+            return await self._recorder.failure(call, error)
+        except Exception:
+            if call.recorded:
+                raise
+            log.exception("The call %s met a fault in the service.", call.id)
+            return await self._recorder.failure(call, internal_error())
+        finally:
+            self._gate.attended.discard(call_id)
 
     async def _steps(self, call: Call, keyed: KeyedRequest | None) -> EncodedReply:
         caller, version, contract = call.caller, call.version, call.version.contract

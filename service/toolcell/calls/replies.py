@@ -20,9 +20,12 @@ _BY_REFERENCE: Final = (
     "The result holds a preview. To use all of the data, pass its value_id in `refs`, to a tool's "
     "parameter of that type or to `run`. To download it, get its file."
 )
+_TO_CODE: Final = EncodedReply(200, b"")  # code gets an inner call's result with no envelope
 
 
 def success(call: Call, result: bytes, outputs: list[File]) -> EncodedReply:
+    if call.outer:
+        return _TO_CODE
     body = _envelope(call, None if call.sent.only_reference else msgspec.Raw(result))
     body["provenance"] = provenance_json(value_of(call.id), call.labels)
     if call.datasets and any(each.large and each.file_id for each in call.datasets):

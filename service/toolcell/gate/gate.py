@@ -1,7 +1,5 @@
 """The state of a key and its approval. Each change is a compare-and-set, which takes no lock."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any, Final
 
 from sqlalchemy import Connection, Row, Select, func, select, update
@@ -32,7 +30,8 @@ class Gate:
         self.record, self.policy, self.keys = record, policy, keys
         self.process = liveness.process
         self._liveness = liveness
-        self._attended: set[str] = set()
+        # The calls that run in this process. An approval that any other holds is abandoned.
+        self.attended: set[str] = set()
 
     def recall(self, keyed: KeyedRequest) -> EncodedReply | None:
         """The stored reply, if this request has run. Raises if its key is otherwise spent."""
@@ -56,15 +55,6 @@ class Gate:
             return steps.with_sent(outcome_unknown(row.id), left)
         return steps.with_sent(_interrupted(), left, resumable=True) if left else None
 
-    @contextmanager
-    def attending(self, call_id: str) -> Iterator[None]:
-        """Outside this block, an approval that the call holds counts as abandoned."""
-        self._attended.add(call_id)
-        try:
-            yield
-        finally:
-            self._attended.discard(call_id)
-
     def state_of(self, connection: Connection, row: Row[Any]) -> ApprovalState:
         """The stored state, corrected for the clock and for processes that have died."""
         state: ApprovalState = row.state
@@ -74,7 +64,7 @@ class Gate:
         if state != "running":
             return state
         if row.process == self.process:
-            attended = row.call_id in self._attended
+            attended = row.call_id in self.attended
         else:
             attended = not overdue and self._liveness.is_alive(connection, row.process)
         if attended:

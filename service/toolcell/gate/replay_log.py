@@ -6,9 +6,9 @@ were sent, and the clock's readings. It lasts until the call has its final reply
 
 from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any, Final
 
+import msgspec
 from sqlalchemy import Connection, Row, delete, exists, func, insert, select
 
 from toolcell import admission, jsontext
@@ -22,8 +22,7 @@ from toolcell.store.tables import approvals, replays
 _ROW_BYTES: Final = 300  # about what a row's other columns take
 
 
-@dataclass(frozen=True, slots=True)
-class Logged:
+class Logged(msgspec.Struct, frozen=True):
     """A response as the code got it."""
 
     head: dict[str, Any]

@@ -3,8 +3,9 @@
 Every function here either asks who supplied a value or joins labels that already exist.
 """
 
-from dataclasses import dataclass
 from typing import Any, Final, NewType
+
+import msgspec
 
 from toolcell.caller import Caller
 
@@ -15,8 +16,7 @@ FLUID: Final = Labels(frozenset({"fluid"}))
 UNREVIEWED_CODE: Final = Labels(frozenset({"unreviewed_code"}))
 
 
-@dataclass(frozen=True, slots=True)
-class Labelled:
+class Labelled(msgspec.Struct, frozen=True):
     value: Any
     labels: Labels
     origin: str  # the actor who typed it, "admin", "session", or the id of a value or file

@@ -110,8 +110,7 @@ class SentDataset(msgspec.Struct, frozen=True):
 SentDatasets = Annotated[tuple[SentDataset, ...], msgspec.Meta(max_length=MAX_DATASETS)]
 
 
-@dataclass(slots=True)
-class Outcome:
+class Outcome(msgspec.Struct):
     """How a job ended. All of it but a violation came from the tool's process, so check it."""
 
     result: bytes = b""  # JSON, when there is no error
@@ -120,9 +119,9 @@ class Outcome:
     trace: str = ""
     logs: str = ""
     logs_cut: bool = False
-    warnings: list[str] = field(default_factory=list)
+    warnings: list[str] = []
     datasets: Sequence[SentDataset] = ()
-    probes: list[str] = field(default_factory=list)  # harmless attempts that were denied
+    probes: list[str] = []  # harmless attempts that were denied
     folder: FolderUse = FolderUse()
 
 

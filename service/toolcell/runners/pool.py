@@ -224,7 +224,7 @@ class Pool(Generic[KindT, MemberT]):
         # A new member is lent even if it is dead already, or the pool might start them for ever.
         if self._closed or not (new or member.reusable):
             self._discard(member)
-        elif not kept and (want := self._first_want(kind)):
+        elif self._wants and not kept and (want := self._first_want(kind)):
             self._lent[member] = kind, want.caller
             want.answer.set_result(member)
         else:

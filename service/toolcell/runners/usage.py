@@ -4,8 +4,9 @@ import asyncio
 from collections import Counter
 from collections.abc import Callable
 from contextvars import Context
-from dataclasses import dataclass
 from typing import Final, NamedTuple, Protocol
+
+import msgspec
 
 from toolcell.errors import ToolcellError
 from toolcell.policy import MB
@@ -34,8 +35,7 @@ class Watched(Protocol):
         """End the job with this error, if it is of a kind that can be stopped."""
 
 
-@dataclass(slots=True)
-class _Job:
+class _Job(msgspec.Struct):
     caller: str
     has_place: bool  # or else it runs in the place of the job that waits for it
     looks: int = 0

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Final, NamedTuple
 
+import msgspec
+
 from toolcell import jsontext
 from toolcell.caller import Caller
 from toolcell.errors import ToolcellError
@@ -29,13 +31,12 @@ class FluidTarget(NamedTuple):
         )
 
 
-@dataclass(slots=True)
-class SlotValues:
+class SlotValues(msgspec.Struct):
     """What stands in a call's static slots. Its code may hand that down to any target."""
 
-    static: list[Any] = field(default_factory=list)
-    fluid: list[FluidTarget] = field(default_factory=list)
-    file_ids: set[str] = field(default_factory=set)  # of the static files
+    static: list[Any] = []
+    fluid: list[FluidTarget] = []
+    file_ids: set[str] = set()  # of the static files
 
 
 @dataclass(frozen=True)

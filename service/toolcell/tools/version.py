@@ -139,6 +139,8 @@ class Version:
 
     def bindings(self, caller: Caller) -> dict[str, tuple[Any, str]]:
         """The parameters that are filled for this caller: the value, and who bound it."""
+        if not (self.bound or caller.bind):
+            return {}
         found = {name: (value, "admin") for name, value in self.bound.items()}
         for slot, value in caller.bind.items():
             tool, _, parameter = slot.partition(".")

@@ -10,8 +10,9 @@ whatever cuts a dispatch short (a timeout, a crash, a fault in this code) leaves
 
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine
-from dataclasses import replace
 from typing import Any, Final, Literal, TypeVar
+
+import msgspec
 
 from toolcell.connections.transport import NoResponse
 from toolcell.errors import ToolcellError
@@ -93,7 +94,7 @@ class Effect:
         status = response.head.get("status")
         failed = "error" in response.head or (status or 0) >= 400
         if not (failed or "unusable" in response.head):
-            response = replace(response, effect=self._kind)
+            response = msgspec.structs.replace(response, effect=self._kind)
         await self._plan.note_answer(self.approved, request, response, failed, status)
         self.state = "answered"
 

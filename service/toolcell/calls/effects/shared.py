@@ -1,9 +1,9 @@
 """What a call and its inner calls have in common: one plan, one write at a time, and one ending."""
 
 import asyncio
-from dataclasses import dataclass, field
 from typing import Final
 
+import msgspec
 from sqlalchemy import Connection
 
 from toolcell.calls.effects.effect import Effect
@@ -20,12 +20,11 @@ _TRIPS: Final = ("execution_failed", "invalid_output", "timeout", "forbidden", "
 _PLAN_LIMITS: Final = ("steps", "plan_mb", "inner_calls")
 
 
-@dataclass(slots=True)
-class Shared:
+class Shared(msgspec.Struct):
     """`own`, in its methods, is the outermost call's effect if that call as a whole is a write."""
 
     plan: Plan | None = None
-    one_at_a_time: asyncio.Lock = field(default_factory=asyncio.Lock)
+    one_at_a_time: asyncio.Lock = msgspec.field(default_factory=asyncio.Lock)
     current: Effect | None = None  # the latest; it has that lock until it has ended
     ended_by: ToolcellError | None = None
     resumable: bool = False  # the call has failed, and its unused steps stay approved

@@ -1,8 +1,9 @@
 """The arguments of an inner call. Code made them, so they are fluid whoever called that code."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any, Final
+
+from msgspec.structs import replace
 
 from toolcell import jsontext
 from toolcell.calls.call import Call

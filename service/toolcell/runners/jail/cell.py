@@ -3,9 +3,10 @@
 import asyncio
 import logging
 from collections.abc import AsyncIterator
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Final, Self
+
+import msgspec
 
 from toolcell import admission, jsontext
 from toolcell.errors import ToolcellError, internal_error
@@ -35,8 +36,7 @@ class NeverStarted(Exception):
     """The cell was dead before the job reached it, so another cell may take the job."""
 
 
-@dataclass(slots=True)
-class Process:
+class Process(msgspec.Struct):
     """The process that a job asks for, and what becomes of it."""
 
     copy_of: int = 0  # a snapshot's number; 0 is the zygote
