@@ -30,6 +30,8 @@ def state_of(pid):
     ]
     state["cwd"] = os.readlink(f"/proc/{pid}/cwd")
     state["descriptors"] = {fd: read(pid, f"fdinfo/{fd}") for fd in os.listdir(f"/proc/{pid}/fd")}
+    state["files"] = [os.readlink(f"/proc/{pid}/fd/{fd}") for fd in state["descriptors"]]
+    state["mode of its logs"] = os.stat(f"/proc/{pid}/fd/1").st_mode
     room = ctypes.create_string_buffer(1 << 17)
     for which in (*range(1, 8), *range(0x200, 0x210), *range(0x400, 0x420)):
         vector = (ctypes.c_size_t * 2)(ctypes.addressof(room), len(room))

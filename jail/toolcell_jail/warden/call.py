@@ -239,6 +239,9 @@ class CallMonitor:
     def _clean_up(self) -> None:
         self._processes.kill_and_wait(self._cell.own_pids())
         self._fork.close()
+        self._remove_files()
+
+    def _remove_files(self) -> None:
         self._files.close()
         if self._state.wrote or self._files.has_folders:
             for folder in scratch.in_use():

@@ -3,7 +3,7 @@
 from typing import Any
 
 from toolcell_jail.protocol import Channel
-from toolcell_jail.warden import memory
+from toolcell_jail.warden import memory, seccomp
 from toolcell_jail.warden.forks import Forks
 
 
@@ -17,6 +17,12 @@ class CellState:
         self.allowance = memory.above(forks.zygote, self.limits["memory_mb"])
         groups = setup["syscalls"]["repeatable"]
         self.repeatable = {name for group in groups for name in group["names"]}
+        self.on_files = {  # the watched syscalls that need not spoil a copy
+            (seccomp.NATIVE_ARCHITECTURE, seccomp.syscall_number(name))
+            for group in setup["syscalls"]["on_files"]
+            for name in group["names"]
+            if group.get("watched") and seccomp.syscall_number(name) >= 0
+        }
         self.held: set[int] = set()  # snapshots, and copies that wait for a call
         self.room = 0  # bytes for the copies that wait; each job says anew
         self.broken = False

@@ -4,6 +4,7 @@ import ctypes
 import errno
 import functools
 import os
+from collections.abc import Iterator
 from typing import Any
 
 _ALLOW, _TRACE, _ERRNO = 0x7FFF0000, 0x7FF00000, 0x00050000
@@ -31,6 +32,10 @@ class _Comparison(ctypes.Structure):
     )
 
 
+_Case = tuple[str, int | None]  # a syscall, and the value of its argument if the policy tests one
+_ON_A_GIVEN_DESCRIPTOR = _Comparison(0, _MASKED_EQUAL, 0xFFFFFFFC, 0)  # 0 to 3, as a C `int`
+
+
 @functools.lru_cache(maxsize=1024)
 def syscall_name(number: int) -> str:
     """Empty for a number that this libseccomp does not know."""
@@ -48,7 +53,8 @@ def install(policy: dict[str, Any]) -> None:
     """Put this process, and all that it forks, under the filter for good."""
     context = _begin(_TRACE)
     _check(_library.seccomp_attr_set(context, _ALL_THREADS, 1))
-    _add_allowed(context, _ALLOW, policy, but=())
+    for (name, _), tests in _allowed(policy):
+        _add(context, _ALLOW, name, *tests)
     for group in policy["refused"]:
         for name in group["names"]:
             _add(context, _ERRNO | getattr(errno, group["errno"]), name)
@@ -56,18 +62,26 @@ def install(policy: dict[str, Any]) -> None:
     _library.seccomp_release(context)
 
 
-def second_filter(policy: dict[str, Any]) -> bytes:
+def second_filter(policy: dict[str, Any], with_files: bool) -> bytes:
     """For a copy that may be rewound: it stops what the first allows, unless that is stateless.
 
-    The kernel takes the stricter verdict of the two, so this one can let nothing more through.
+    `with_files` also lets the `on_files` syscalls pass. The kernel takes the stricter verdict of
+    the two filters, so this one can let nothing more through.
     """
-    stateless, ignored = (
-        [name for group in policy[kind] for name in group["names"]]
-        for kind in ("stateless", "ignored")
-    )
+    groups = policy["stateless"] + policy["ignored"] + (policy["on_files"] if with_files else [])
+    passing = {
+        (name, value): group
+        for group in groups
+        for name in group["names"]
+        for value in group.get("values", [None])
+    }
     context = _begin(_ALLOW)
-    _add_allowed(context, _TRACE | ONLY_SPOILS, policy, but=(*stateless, *ignored))
-    for name in ignored:
+    for case, tests in _allowed(policy):
+        if case not in passing:
+            _add(context, _TRACE | ONLY_SPOILS, case[0], *tests)
+        elif passing[case].get("opened_only"):
+            _add(context, _TRACE | ONLY_SPOILS, case[0], *tests, _ON_A_GIVEN_DESCRIPTOR)
+    for name in (name for group in policy["ignored"] for name in group["names"]):
         _add(context, _ERRNO, name)  # with an errno of 0
     reader, writer = os.pipe()
     with open(reader, "rb") as program:
@@ -84,17 +98,14 @@ def _begin(default: int) -> ctypes.c_void_p:
     return context
 
 
-def _add_allowed(
-    context: ctypes.c_void_p, action: int, policy: dict[str, Any], but: tuple[str, ...]
-) -> None:
+def _allowed(policy: dict[str, Any]) -> Iterator[tuple[_Case, list[_Comparison]]]:
     for group in policy["allowed"]:
         for name in group["names"]:
-            if name not in but:
-                _add(context, action, name)
+            yield (name, None), []
     for rule in policy["allowed_if"]:
         for value in rule["values"]:
             test = _Comparison(rule["argument"], _MASKED_EQUAL, rule.get("mask", -1), value)
-            _add(context, action, rule["name"], test)
+            yield (rule["name"], value), [test]
 
 
 def _add(context: ctypes.c_void_p, action: int, name: str, *comparisons: _Comparison) -> None:

@@ -3,6 +3,7 @@
 import json
 import platform
 import re
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -10,9 +11,11 @@ from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
 import support
-from support.jails import PRELUDE, opened
+from support.jails import PRELUDE, Hooks, job_file, opened, violation
+from support.processes import own_processes
 from toolcell.runners.jail.cell import Cell
 from toolcell.runners.jail.launchers import base
+from toolcell_jail.warden.snapshots.store import CALLS_WITH_FILES
 
 # Fills the upper vector registers, which no C code would clear, from its first argument.
 FILL_REGISTERS = {
@@ -55,7 +58,27 @@ STATELESS = {
     "logs": "print('left', n)",
     "a buffer of logs": "sys.stdout.buffer.write(b'left')",
 }
+# These spoil a process only until its tool is known to use files.
+ON_FILES = {
+    "a file": "os.mkdir(f'/tmp/left{len(left)}'); left.append(n)",
+    "an output": "with open('/tmp/out', 'w') as file: file.write('x' * n)",
+    "a locked folder": """
+left.append(n); os.makedirs(f'/tmp/d{len(left)}/e'); os.chmod(f'/tmp/d{len(left)}', 0)""",
+    "its source": "with open(__file__) as file: left.append(file.read())",
+    "a lazy import": "left.append(__import__('colorsys'))",
+    "its logs by name": "with open('/dev/stdout', 'w') as file: file.write('left')",
+    "a listing": "left.append(os.listdir(fd := os.open('/work', 0))); os.close(fd)",
+}
 SPOILING = {
+    "an open file": "os.open('/dev/null', 0)",
+    "many files at once": "for fd in [os.open('/dev/null', 0) for _ in range(300)]: os.close(fd)",
+    "another stdin": "os.close(0); os.open('/dev/zero', 0)",
+    "stdin, by a long number": "libc.close(ctypes.c_long(1 << 32)); os.open('/dev/zero', 0)",
+    "close-on-exec": "libc.fcntl(0, 2, 1)",
+    "close-on-exec, by ioctl": "libc.ioctl(0, 0x5451)",
+    "a duplicate of its logs": "os.close(os.dup(1))",
+    "a lock": "fd = os.open('/tmp/l', os.O_RDWR | os.O_CREAT); libc.lockf(fd, 1, 0); os.close(fd)",
+    "a mapped file": "fd = os.open(os.__file__, 0); libc.mmap(None, 9, 1, 2, fd, 0); os.close(fd)",
     "a descriptor": "os.dup2(0, 9)",
     "a descriptor's flags": "os.set_blocking(0, False)",
     "a mapping": "libc.mmap(None, 4096, 3, 0x22, -1, 0)",
@@ -70,13 +93,12 @@ SPOILING = {
     "a limit": "resource.setrlimit(resource.RLIMIT_NOFILE, (50, 50))",
     "its priority": "os.nice(1)",
     "its name": "libc.prctl(15, b'left')",
-    "a file": "os.mkdir(f'/tmp/left{len(left)}'); left.append(n)",
     "a thread": "_thread.start_new_thread(time.sleep, (99,))",
     "an unread response": "os.write(3, bytes([18, *[0] * 8])); select.select([3], [], [])",
 }
 if platform.machine() == "x86_64":
     SPOILING["a flag that ptrace cannot set"] = "fill_registers.__class__(start + SIZE + 64)(0)"
-ACTIONS = STATELESS | SPOILING
+ACTIONS = STATELESS | ON_FILES | SPOILING
 
 TOOL = f"""{PRELUDE}import _thread, resource, select, signal, zlib
 SIZE, X86, left, libm = 4 << 20, {platform.machine() == "x86_64"}, [], ctypes.CDLL("libm.so.6")
@@ -153,9 +175,11 @@ def test_a_rewound_process_equals_its_birth_byte_for_byte(checked):
 
         @settings(max_examples=14, deadline=None, suppress_health_check=list(HealthCheck))
         @given(
-            st.sampled_from(list(AT_LOAD)), st.lists(some(STATELESS) | some(ACTIONS), max_size=3)
+            st.sampled_from(list(AT_LOAD)),
+            st.lists(some(STATELESS) | some(STATELESS | ON_FILES) | some(ACTIONS), max_size=4),
         )
         @example("memory that a fork wipes", [[(name, 999)] for name in STATELESS])
+        @example("nothing", [[(name, 999)] for name in ON_FILES])
         @example("huge pages", [[("one more page", n)] for n in (5, 5, 40_000)])
         def leaves_nothing(at_load, calls):
             tool.load(at_load)
@@ -186,9 +210,87 @@ def test_a_call_that_changes_only_memory_is_rewound(tool):
         assert tool.call() == clean, name  # with the same pid
 
 
-@pytest.mark.parametrize("action", SPOILING)
-def test_a_call_that_changes_the_kernel_s_state_is_not(tool, action):
+def test_a_call_that_closes_its_files_is_rewound_and_they_are_gone(tool):
     tool.load("nothing")
+    tool.call([("a file", 1)])
+    clean = tool.call()
+    for name in ON_FILES:
+        tool.call([(name, 9000)])
+        assert tool.call() == clean, name  # with the same pid
+    last = tool.call(thorough=True)
+    assert last["pid"] == clean["pid"]
+    assert last | {"pid": 0} == tool.call(thorough=True, caller="w/other") | {"pid": 0}
+
+
+def test_a_rewound_process_gets_only_its_own_call_s_inputs_and_outputs(tool):
+    source = """
+import os
+def tool(**files):
+    [(name, path)] = files.items()
+    with open(path) as given, open(f"{name}.out", "w") as out:
+        out.write(given.read())
+    return os.getpid(), os.listdir("/inputs"), sorted(os.listdir())
+"""
+    pids = []
+    for name in "abcd":
+        hooks, inputs = Hooks({"f": name.encode()}), {name: job_file("f", name.encode())}
+        outcome = tool.jail.run(tool.jail.job(source, hooks=hooks, inputs=inputs))
+        pid, *seen = json.loads(outcome.result)
+        assert seen == [[name], [f"{name}.out", "tool.py"]]
+        assert (hooks.reads, hooks.kept) == (["f"], {f"{name}.out": name.encode()})
+        pids.append(pid)
+    assert len(set(pids[1:])) == 1
+
+
+@pytest.mark.parametrize("attempt", ["open('/etc/passwd')", "os.mkdir('/opt/new')"])
+def test_a_process_that_may_use_files_is_judged_like_any_other(tool, attempt):
+    source = f"import os\ndef tool(bad=False): os.mkdir('d'); bad and {attempt}; return os.getpid()"
+    pids = [tool.jail.run(tool.jail.job(source)).result for _ in range(3)]
+    assert pids[1] == pids[2]
+    outcome = tool.jail.run(tool.jail.job(source, arguments=b'{"bad": true}'))
+    assert violation(outcome)[0] == "folder_escape"
+
+
+def test_outputs_are_read_only_once_the_process_has_stopped(tool):
+    source = """
+import os
+from toolcell_jail import protocol
+def tool(answers_early=False):
+    with open("out", "wb", buffering=0) as out:
+        if answers_early:
+            os.write(3, protocol.pack(protocol.RESULT, {}, b"0"))
+            while True:
+                out.write(b"x"), out.seek(0, 2)
+    return os.getpid()
+"""
+    for _ in range(2):
+        tool.jail.run(tool.jail.job(source))
+    running = []
+
+    class Watching(Hooks):
+        async def keep(self, path, chunks):
+            running.extend(
+                p for p in own_processes() if " R " in p.read("stat") and p.status("NSpid") == pid
+            )
+            await super().keep(path, chunks)
+
+    pid = int(tool.jail.run(tool.jail.job(source)).result)
+    job = tool.jail.job(source, arguments=b'{"answers_early": true}', hooks=(hooks := Watching()))
+    assert (tool.jail.run(job).result, list(hooks.kept), running) == (b"0", ["out"], [])
+
+
+def test_a_tool_that_stops_using_files_gets_the_cheaper_process_again(tool):
+    source = "import os\ndef tool(name=''): name and os.mkdir(name); return os.getpid()"
+    tool.jail.run(tool.jail.job(source, arguments=b'{"name": "d"}'))
+    pids = [tool.jail.run(tool.jail.job(source)).result for _ in range(CALLS_WITH_FILES + 3)]
+    assert list(Counter(pids).values()) == [CALLS_WITH_FILES, 3]
+
+
+@pytest.mark.parametrize("action", SPOILING)
+@pytest.mark.parametrize("before", [[], [("a file", 1)]], ids=["stateless", "with files"])
+def test_a_call_that_changes_the_kernel_s_state_is_not_rewound(tool, before, action):
+    tool.load("nothing")
+    tool.call(before)
     pid = tool.call()["pid"]
     assert tool.call([(action, 1)])["pid"] == pid
     assert tool.call()["pid"] != pid

@@ -12,7 +12,7 @@ from support.jails import PRELUDE, Hooks, job_file, opened, violation
 from support.processes import Process, own_processes
 from support.server import eventually, ok
 from toolcell.policy import MB
-from toolcell.runners.jail import preparer
+from toolcell.runners.jail import preparer, snapshots
 
 
 @pytest.fixture(scope="module")
@@ -288,3 +288,19 @@ def test_a_run_that_is_repeated_is_rewound_and_still_sees_its_folder(agent):
     for number in range(6):
         run(f"open('n', 'w').write('{number}')")
         assert run("open('n').read()") == str(number)
+
+
+def test_a_large_room_passes_from_an_idle_cell_to_a_busy_one(monkeypatch):
+    monkeypatch.setattr(snapshots, "LARGE_ROOMS", 2)
+    monkeypatch.setattr(snapshots, "IDLE_SECONDS", 1e9)
+    store, dropped = snapshots.Snapshots(MB), [[], [], []]
+    shelves = [snapshots.Shelf({}, each.append) for each in dropped]
+
+    def large_after(*used):
+        for number in used:
+            store.offer_large_room(shelves[number])
+        return [n for n, shelf in enumerate(shelves) if shelf.room == snapshots.LARGE_ROOM]
+
+    assert large_after(0, 1, 0, 2) == [0, 1]
+    monkeypatch.setattr(snapshots, "IDLE_SECONDS", 0)
+    assert (large_after(2), dropped) == ([0, 2], [[], [0], []])

@@ -2,9 +2,11 @@
 
 That is sound only if the call has changed nothing in the kernel. So a second filter stops the copy
 at every syscall but a few that leave nothing behind, and any such stop or any signal spoils it.
+A copy `with_files` may also use files, if it closes them all.
 """
 
 import fcntl
+import os
 import select
 import struct
 import time
@@ -29,8 +31,9 @@ _NOTHING = bytes(4)
 class Rewinder:
     """Make one before the copy first runs. It must have no huge pages."""
 
-    def __init__(self, copy: Copy, second_filter: bytes) -> None:
+    def __init__(self, copy: Copy, second_filter: bytes, with_files: bool) -> None:
         self._copy = copy
+        self.with_files = with_files
         process, pid = copy.process, copy.pid
         program = struct.pack("HP", len(second_filter) // BPF_INSTRUCTION, ROOM + 16)
         process.lend(program + second_filter)
@@ -39,6 +42,7 @@ class Rewinder:
         process.registers.put(pid)
         self._registers = [process.registers, *registers.other_sets(pid)]
         self._signal_mask = kernel.signal_mask(pid)
+        self._descriptors = _descriptors(pid) if with_files else None
         self.pages = Pages(copy)
 
     def rewind(self, room: int) -> None:
@@ -46,6 +50,10 @@ class Rewinder:
         pid = self._copy.pid
         if fcntl.ioctl(self._copy.channel, SIOCOUTQ, _NOTHING) != _NOTHING:
             raise Unfit("it has left bytes unread")
+        if self.with_files:
+            if _descriptors(pid) != self._descriptors:
+                raise Unfit("it has left a file open, or had many open at once")
+            os.fchmod(self._copy.logs, 0)  # as in a new copy, so that no other call can open them
         self.pages.write_back(room)
         kernel.cancel_syscall(pid)
         for each in self._registers:
@@ -55,6 +63,13 @@ class Rewinder:
         kernel.set_signal_mask(pid, self._signal_mask)
 
 
+def _descriptors(pid: int) -> tuple[list[str], bytes]:
+    """With the size of their table, which never shrinks and which `select` can tell."""
+    with open(f"/proc/{pid}/status", "rb", buffering=0) as status:
+        size = status.read().partition(b"\nFDSize:")[2].partition(b"\n")[0]
+    return os.listdir(f"/proc/{pid}/fd"), size
+
+
 class RewindMonitor(CallMonitor):
     def __init__(self, cell: CellState, copy: Copy, rewinder: Rewinder) -> None:
         super().__init__(cell, copy, copy.snapshot.allowance)
@@ -62,7 +77,7 @@ class RewindMonitor(CallMonitor):
         self._spoiled = False
         self._at_last_mark = False
         self._start: dict[str, Any] | None = None
-        self.rewound = False
+        self.rewound = self.used_files = False
 
     def _is_at_last_mark(self, tid: int) -> bool:
         """For a thread that a filter has stopped. Any other syscall spoils the copy."""
@@ -75,6 +90,8 @@ class RewindMonitor(CallMonitor):
     def _lay_out(self, start: dict[str, Any]) -> None:
         """Put off, since no stateless syscall takes a path."""
         self._start = start
+        if self._rewinder.with_files:
+            self._lay_out_now()
 
     def _lay_out_now(self) -> None:
         if self._start:
@@ -90,9 +107,19 @@ class RewindMonitor(CallMonitor):
     def _is_spoiled(self) -> bool:
         return self._spoiled or self._processes.disturbed
 
+    def _is_on_files(self, tid: int) -> bool:
+        try:
+            architecture, _, number, *_ = kernel.stopped_syscall(tid)
+        except OSError:  # it was killed
+            return False
+        return (architecture, number) in self._cell.on_files
+
     def _on_attempt(self, tid: int) -> None:
-        if not self._is_at_last_mark(tid):
-            super()._on_attempt(tid)
+        if self._rewinder.with_files and not self._spoiled and self._is_on_files(tid):
+            self.used_files = True
+        elif self._is_at_last_mark(tid):
+            return
+        super()._on_attempt(tid)
 
     def _on_last_attempt(self, tid: int) -> None:
         if not self._is_at_last_mark(tid):
@@ -101,6 +128,8 @@ class RewindMonitor(CallMonitor):
     def _kill(self, abort: CallAborted | None) -> None:
         """An unspoiled copy may live until the reply is out: it is never resumed from a stop."""
         self._spoiled |= abort is not None
+        if self._state.wrote:  # its outputs are read next, and must not change meanwhile
+            self._spoiled |= not self._wait_for_last_mark()
         if self._is_spoiled():
             super()._kill(abort)
 
@@ -113,6 +142,8 @@ class RewindMonitor(CallMonitor):
                 pass
         if not self.rewound:
             super()._clean_up()
+        elif self._rewinder.with_files:
+            self._remove_files()
 
     def _wait_for_last_mark(self) -> bool:
         deadline = time.monotonic() + PATIENCE

@@ -54,7 +54,7 @@ class Snapshot:
         self.size = memory.own(self.pid)
         self.page_tables = memory.page_tables(self.pid)  # which each copy has again
         self.allowance = Allowance(0)
-        self.spoils = self.pause = 0  # see `Store`
+        self.spoils = self.pause = self.calls_with_files = 0  # see `Store`
         process.check_instruction()
         kernel.skip_syscall(self.pid, 0)
         process.finish_syscall()

@@ -16,6 +16,9 @@ from toolcell_jail.warden.snapshots.stopped import Unfit
 
 MAX_WAITING = 8
 MAX_SPOILS = 8  # after n spoiled copies in a row, the next 2**n - 2 calls get plain ones
+# After a copy is spoiled or opens a file, so many calls get copies that may use files. Those cost
+# a little more, since the tool's files must be in place before it starts.
+CALLS_WITH_FILES = 32
 
 
 class Waiting(NamedTuple):
@@ -31,7 +34,7 @@ class Store:
     def __init__(self, cell: CellState, syscalls: dict[str, Any]) -> None:
         self._cell = cell
         self._syscalls = syscalls
-        self._second_filter = b""
+        self._second_filters: dict[bool, bytes] = {}  # by whether a copy may use files
         self._snapshots: dict[int, Snapshot] = {}
         # By snapshot and owner, oldest first. A copy with no owner has never run.
         self._waiting: dict[tuple[int, str], Waiting] = {}
@@ -57,7 +60,8 @@ class Store:
         return True
 
     def drop(self, number: int) -> None:
-        for key in [key for key in self._waiting if key[0] == number]:
+        """Number 0 ends the waiting copies of every snapshot."""
+        for key in [key for key in self._waiting if number in (0, key[0])]:
             self._discard(key)
         if snapshot := self._snapshots.pop(number, None):
             self._end(snapshot.pid)
@@ -84,9 +88,15 @@ class Store:
         snapshot = taken.copy.snapshot
         monitor = RewindMonitor(self._cell, taken.copy, rewinder)
         sound = monitor.run(start, job)
+        if monitor.used_files or not monitor.rewound:
+            snapshot.calls_with_files = CALLS_WITH_FILES
+        elif snapshot.calls_with_files:
+            snapshot.calls_with_files -= 1
         if monitor.rewound:
             snapshot.spoils = 0
-            self._keep((start["from"], start["owner"]), taken)
+            self._keep(key := (start["from"], start["owner"]), taken)
+            if rewinder.with_files and not snapshot.calls_with_files and key in self._waiting:
+                self._discard(key)
         else:
             rewinder.pages.close()
             snapshot.spoils = min(snapshot.spoils + 1, MAX_SPOILS)
@@ -106,9 +116,11 @@ class Store:
             raise Broken from error
         if not rewindable:
             return Waiting(copy, None)
-        self._second_filter = self._second_filter or seccomp.second_filter(self._syscalls)
+        with_files = snapshot.calls_with_files > 0
+        if with_files not in self._second_filters:
+            self._second_filters[with_files] = seccomp.second_filter(self._syscalls, with_files)
         try:
-            return Waiting(copy, Rewinder(copy, self._second_filter))
+            return Waiting(copy, Rewinder(copy, self._second_filters[with_files], with_files))
         except (Unfit, OSError):
             self._end(copy.pid)
             copy.close()

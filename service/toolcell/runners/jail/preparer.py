@@ -77,6 +77,8 @@ class Preparer:
             if file.path in snapshot.files_read:
                 job.hooks.read(file)  # which counts it as read
         owner = f"{job.caller}." if is_hot and self._rewinds else ""
+        if owner:
+            self.snapshots.offer_large_room(cell.shelf)
         began = time.monotonic()
         process = Process(snapshot.number, owner, has_tool=snapshot.has_tool)
         try:

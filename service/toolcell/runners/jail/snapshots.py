@@ -1,6 +1,7 @@
 """The snapshots that cells hold, and the bound on their memory. Cells only do as they are told."""
 
 import itertools
+import time
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Final
@@ -15,6 +16,7 @@ MAX_SIZE_IN_CELL: Final = 768 * MB
 # For the copies that wait in one cell. The smaller fits in what the pool allows for each cell.
 ROOM, LARGE_ROOM = 12 * MB, 48 * MB
 LARGE_ROOMS: Final = 4 * CORES
+IDLE_SECONDS: Final = 1  # after which a cell gives up its large room to a busier one
 
 _numbers = itertools.count(1)
 
@@ -65,7 +67,7 @@ class Shelf:
     def __init__(self, modules: Mapping[str, bool], drop: Callable[[int], None]) -> None:
         self.zygote = Snapshot(modules=modules)
         self.by_key: dict[Hashable, Snapshot] = {}
-        self.drop = drop  # tells the warden
+        self.drop = drop  # tells the warden; 0 stands for all waiting copies
         self.room = ROOM
 
     def nearest(self, imports: frozenset[str]) -> Snapshot:
@@ -80,7 +82,7 @@ class Snapshots:
     def __init__(self, limit: int) -> None:
         self._limit = limit
         self._shelves: dict[Snapshot, Shelf] = {}  # oldest first, and each before its parent
-        self._large_rooms = LARGE_ROOMS  # that no cell has
+        self._large_rooms: dict[Shelf, float] = {}  # with when each was last used, oldest first
         self.size = 0
 
     def __len__(self) -> int:
@@ -97,8 +99,6 @@ class Snapshots:
         shelf.by_key[snapshot.key], self._shelves[snapshot] = snapshot, shelf
         self.size += snapshot.size
         self.touch(snapshot)
-        if self._large_rooms and shelf.room == ROOM and not snapshot.is_of_libraries:
-            shelf.room, self._large_rooms = LARGE_ROOM, self._large_rooms - 1
         gone = []
         held = shelf.by_key.values()
         while len(held) > MAX_IN_CELL or sum(s.size for s in held) > MAX_SIZE_IN_CELL:
@@ -112,6 +112,18 @@ class Snapshots:
             self._shelves[snapshot] = self._shelves.pop(snapshot)
             snapshot = snapshot.parent
 
+    def offer_large_room(self, shelf: Shelf) -> None:
+        """For a cell that is about to run a call which may be rewound."""
+        rooms, now = self._large_rooms, time.monotonic()
+        if rooms.pop(shelf, None) is None and len(rooms) >= LARGE_ROOMS:
+            oldest = next(iter(rooms))
+            if now - rooms[oldest] < IDLE_SECONDS:
+                return
+            del rooms[oldest]
+            oldest.room = ROOM
+            oldest.drop(0)
+        shelf.room, rooms[shelf] = LARGE_ROOM, now
+
     def drop_version(self, key: Hashable) -> None:
         for snapshot in [each for each in self._shelves if each.key == key]:
             self._remove(snapshot)
@@ -122,7 +134,7 @@ class Snapshots:
             del self._shelves[snapshot]
             self.size -= snapshot.size
         shelf.by_key.clear()
-        self._large_rooms += shelf.room == LARGE_ROOM
+        self._large_rooms.pop(shelf, None)
         shelf.room = ROOM
 
     def _remove(self, snapshot: Snapshot) -> Snapshot:
