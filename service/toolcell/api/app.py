@@ -30,7 +30,8 @@ from toolcell.service import Service
 from toolcell.store.readiness import Readiness
 from toolcell.telemetry import Traces
 
-_CALL_PATH = re.compile("/tools/([^/]+)/call|/run")
+_CALL_PATH = re.compile("/tools/([^/]+)/call|/run|/dispatch")
+_CALL_ROUTES = {"/run": calls.run_code, "/dispatch": definitions.dispatch_function_call}
 _NOT_READY: dict[int | str, dict[str, Any]] = {503: FAILURE_RESPONSES[503]}
 _FOR_CALLERS = (calls, tools, values, definitions, packages)
 _FOR_ADMINS = (approvals, review, audit, settings, connections, mounts, metrics)
@@ -52,7 +53,7 @@ class Api(FastAPI):
         request = Request(scope, receive)
         try:
             scope["caller"] = caller_of(request)
-            response = await (calls.call_tool if found[1] else calls.run_code)(request)
+            response = await _CALL_ROUTES.get(found[0], calls.call_tool)(request)
         except Exception as error:
             await (await answer_failure(request, error))(scope, receive, send)
             if not isinstance(error, ToolcellError | ClientDisconnect):

@@ -16,6 +16,7 @@ from toolcell.api.routing import (
     ServiceDep,
     guarded_router,
     header,
+    own_body,
     read_json,
     service_of,
 )
@@ -54,19 +55,18 @@ _PREFER = {
     "description": "`respond-async`, or `wait=SECONDS`: answer 202 if it takes longer.",
     "schema": {"type": "string"},
 }
-# The call route reads its own request, since FastAPI's injection would cost a tenth of a call.
 _CALL_INPUTS = {
     "parameters": [
         {"name": "tool", "in": "path", "required": True, "schema": {"type": "string"}},
         _KEY | {"description": "Needed for a write or destructive call."},
         _PREFER,
     ],
-    "requestBody": {"content": {"application/json": {"schema": CallRequest.model_json_schema()}}},
+    **own_body(CallRequest),
 }
 _RUN_REPLIES = _REPLIES | {200: _REPLIES[200] | {"model": RunReply}}
 _RUN_INPUTS = {
     "parameters": [_KEY | {"description": "Needed if the code reaches a write."}, _PREFER],
-    "requestBody": {"content": {"application/json": {"schema": RunRequest.model_json_schema()}}},
+    **own_body(RunRequest),
 }
 
 

@@ -9,7 +9,14 @@ from pydantic import Field, field_validator
 from toolcell import jsontext, models
 from toolcell.api.prefer import preferred_wait
 from toolcell.api.responses import respond
-from toolcell.api.routing import CallerDep, ServiceDep, guarded_router
+from toolcell.api.routing import (
+    CallerDep,
+    ServiceDep,
+    guarded_router,
+    own_body,
+    read_json,
+    service_of,
+)
 from toolcell.calls.request import CallRequest
 from toolcell.discovery.definitions import MANAGEMENT_TOOL
 from toolcell.discovery.providers import Export, export
@@ -72,11 +79,13 @@ async def export_definitions(
     return await asyncio.to_thread(export, chosen, format)
 
 
-@router.post("/dispatch", responses={200: {"model": dict[str, Any]}})
-async def dispatch_function_call(
-    service: ServiceDep, caller: CallerDep, call: FunctionCall, request: Request
-) -> Response:
+@router.post(
+    "/dispatch", responses={200: {"model": dict[str, Any]}}, openapi_extra=own_body(FunctionCall)
+)
+async def dispatch_function_call(request: Request) -> Response:
     """Carry out a model's function call, as an agent. Hand the reply to the model, good or bad."""
+    call = FunctionCall.parse(await read_json(request))
+    service, caller = service_of(request), request.scope["caller"]
     dispatcher = Dispatcher(service, caller, wait=preferred_wait(request.headers))
     answer = await dispatcher.run(call.name, call.arguments)
     body = jsontext.dumps(answer.body)

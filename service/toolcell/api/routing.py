@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Query, Request, Response
 from fastapi.routing import APIRoute
+from pydantic import BaseModel
 from starlette.requests import ClientDisconnect
 from starlette.types import Scope
 
@@ -74,6 +75,13 @@ async def read_json(request: Request) -> Any:
     except ValueError as error:
         message = f"The body is not usable JSON: {error}."
         raise ToolcellError("invalid_request", message, status=400) from error
+
+
+def own_body(model: type[BaseModel]) -> dict[str, Any]:
+    """Describes the body of a route that reads its own request, to spare FastAPI's injection."""
+    schema = model.model_json_schema()
+    content = {"application/json": {"schema": schema}}
+    return {"requestBody": {"content": content, "required": "required" in schema}}
 
 
 class GuardedRoute(APIRoute):

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Collection, Iterator
 from datetime import datetime
+from functools import cache
 from typing import Any, Final
 
 from pydantic import Field
@@ -13,6 +14,7 @@ from sqlalchemy import (
     Select,
     Text,
     and_,
+    bindparam,
     case,
     cast,
     func,
@@ -147,8 +149,13 @@ class Entries:
 
 def entry_rows(connection: Connection, ids: Collection[str], *columns: str) -> list[Row[Any]]:
     """The id, the workspace and some more columns of these entries, whoever may read them."""
-    query = select(*entries.c[("id", "workspace", *columns)]).where(entries.c.id.in_(ids))
-    return list(connection.execute(query))
+    return list(connection.execute(_by_ids(*columns), {"ids": list(ids)}))
+
+
+@cache
+def _by_ids(*columns: str) -> Select[Any]:
+    wanted = entries.c.id.in_(bindparam("ids", expanding=True))
+    return select(*entries.c[("id", "workspace", *columns)]).where(wanted)
 
 
 def chain_lengths(connection: Connection) -> list[Any]:

@@ -3,10 +3,11 @@
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from datetime import datetime
+from functools import cache
 from typing import Any, Final, Literal
 from urllib.parse import quote
 
-from sqlalchemy import Connection, Row, Select, func, insert, select
+from sqlalchemy import Connection, Row, Select, bindparam, func, insert, select
 
 from toolcell.audit.writer import RowBeside
 from toolcell.caller import Caller
@@ -123,7 +124,12 @@ def to_file(row: Row[Any]) -> File:
 
 def stored_files(connection: Connection, column: str, values: Collection[str]) -> list[File]:
     """The files with one of these values in a column. Their labels leave out later marks."""
-    return list(map(to_file, connection.execute(select_files().where(files.c[column].in_(values)))))
+    return list(map(to_file, connection.execute(_files_by(column), {"values": list(values)})))
+
+
+@cache
+def _files_by(column: str) -> Select[Any]:
+    return select_files().where(files.c[column].in_(bindparam("values", expanding=True)))
 
 
 def current_files(connection: Connection, column: str, values: Collection[str]) -> list[File]:

@@ -11,9 +11,8 @@ from pathlib import PurePosixPath
 from typing import Final, NamedTuple, Self
 
 from sqlalchemy import (
-    ColumnElement,
     Connection,
-    bindparam,
+    Select,
     delete,
     exists,
     func,
@@ -25,7 +24,7 @@ from sqlalchemy import (
 from toolcell.caller import Caller
 from toolcell.provenance import graph
 from toolcell.provenance.files import File, select_files, to_file
-from toolcell.store.database import Database, upsert
+from toolcell.store.database import Database, matching, upsert
 from toolcell.store.tables import files, folder_files, folders
 
 MAX_NAME_BYTES: Final = 255
@@ -33,11 +32,13 @@ MAX_NAME_BYTES: Final = 255
 _SAME_FOLDER: Final = (folders.c.workspace == folder_files.c.workspace) & (
     folders.c.owner == folder_files.c.owner
 )
+_OWN: Final = matching(folder_files.c.workspace, folder_files.c.owner)
+_IN_VIEW: Final = _OWN & folder_files.c.path.is_not(None)
+_IDS: Final = select(folder_files.c.path, folder_files.c.file_id).where(_IN_VIEW)
 _LISTING: Final = (
     select(files.c.id, files.c.path, files.c.size, files.c.digest, files.c.created_at)
     .join_from(folder_files, files, files.c.id == folder_files.c.file_id)
-    .where(folder_files.c.workspace == bindparam("workspace"))
-    .where(folder_files.c.owner == bindparam("owner"), folder_files.c.path.is_not(None))
+    .where(_IN_VIEW)
 )
 
 
@@ -63,13 +64,13 @@ class Folder:
 
     async def listing(self, database: Database) -> dict[str, Listed]:
         """By path. Every run asks for this, so it reads no more than is laid out."""
-        rows = await database.rows(_LISTING, workspace=self.workspace, owner=self.owner)
+        rows = await database.rows(_LISTING, **self._key)
         return {file.path: file for file in map(Listed._make, rows)}
 
     def files(self, connection: Connection) -> dict[str, File]:
         """By path, oldest first. Their labels leave out later marks."""
         query = select_files().join_from(folder_files, files, files.c.id == folder_files.c.file_id)
-        rows = connection.execute(query.where(self._in_view).order_by(files.c.id))
+        rows = connection.execute(query.where(_IN_VIEW).order_by(files.c.id), self._key)
         return {row.path: to_file(row) for row in rows}
 
     def add_upload(self, connection: Connection, file: File, most: int) -> str | None:
@@ -77,10 +78,10 @@ class Folder:
         self._lock(connection)
         path = folder_files.c.path
         beneath = func.substr(path, 1, len(file.path) + 1) == f"{file.path}/"
-        found = self._ids(connection, (path == file.path) | beneath)
+        found = self._ids(connection, _IDS.where((path == file.path) | beneath))
         if found.keys() - {file.path}:
             return "a directory there has that name"
-        held = connection.scalar(select(func.count(path)).where(self._in_view)) or 0
+        held = connection.scalar(select(func.count(path)).where(_IN_VIEW), self._key) or 0
         if not found and held >= most:
             return f"that holds the limit of {most:,} files"
         if not self.expires_at:  # two uploads may share a name by chance, so the first must last
@@ -115,24 +116,21 @@ class Folder:
         query = select(files.c.id, files.c.size).where(
             files.c.id == folder_files.c.file_id,
             files.c.author == author,
-            folder_files.c.workspace == self.workspace,
-            folder_files.c.owner == self.owner,
+            _OWN,
             folder_files.c.path.is_(None),
         )
-        return list(connection.execute(query.order_by(files.c.id).limit(most)).tuples())
+        return list(connection.execute(query.order_by(files.c.id).limit(most), self._key).tuples())
 
     @property
-    def _in_view(self) -> ColumnElement[bool]:
-        own = (folder_files.c.workspace == self.workspace) & (folder_files.c.owner == self.owner)
-        return own & folder_files.c.path.is_not(None)
+    def _key(self) -> dict[str, str]:
+        return {"workspace": self.workspace, "owner": self.owner}
 
-    def _ids(self, connection: Connection, *where: ColumnElement[bool]) -> dict[str, str]:
-        query = select(folder_files.c.path, folder_files.c.file_id).where(self._in_view, *where)
-        return {row.path: row.file_id for row in connection.execute(query)}
+    def _ids(self, connection: Connection, query: Select[str, str] = _IDS) -> dict[str, str]:
+        return {row.path: row.file_id for row in connection.execute(query, self._key)}
 
     def _lock(self, connection: Connection) -> None:
         """Makes replicas change one folder in turn."""
-        row = {"workspace": self.workspace, "owner": self.owner, "expires_at": self.expires_at}
+        row = self._key | {"expires_at": self.expires_at}
         upsert(connection, folders, row, expires_at=self.expires_at)
 
     def _swap(self, connection: Connection, gone: Collection[str], added: list[File]) -> None:
@@ -141,8 +139,7 @@ class Folder:
             change = update(folder_files).values(path=None)
             connection.execute(change.where(folder_files.c.file_id.in_(ids)))
         if added:
-            own = {"workspace": self.workspace, "owner": self.owner}
-            rows = [own | {"path": file.path, "file_id": file.id} for file in added]
+            rows = [self._key | {"path": file.path, "file_id": file.id} for file in added]
             connection.execute(insert(folder_files), rows)
 
 

@@ -13,10 +13,11 @@ from toolcell import jsontext
 from toolcell.audit.reader import actor_of, entry_rows, select_calls
 from toolcell.provenance import labels
 from toolcell.provenance.labels import Labels
-from toolcell.store.database import upsert
+from toolcell.store.database import matching, upsert
 from toolcell.store.tables import edges, files, marks
 
 _BATCH: Final = 500
+_MARKS: Final = select(*marks.c["node_id", "number", "at"]).where(matching(marks.c.workspace))
 
 # Marks and endorsements are ordered by a number, since clocks step back and differ between
 # replicas. Those made by 0.1.0 have the number 0, and only their time to order them.
@@ -78,8 +79,8 @@ class Marks:
     """A workspace's marks as of now. Keep one for many nodes: it remembers what it has walked."""
 
     def __init__(self, connection: Connection, workspace: str) -> None:
-        query = select(*marks.c["node_id", "number", "at"]).filter_by(workspace=workspace)
-        self.made_at = {row.node_id: (row.number, row.at) for row in connection.execute(query)}
+        rows = connection.execute(_MARKS, {"workspace": workspace})
+        self.made_at = {row.node_id: (row.number, row.at) for row in rows}
         self._connection = connection
         self._unreached: set[str] = set()
 

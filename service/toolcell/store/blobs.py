@@ -13,13 +13,14 @@ from sqlalchemy import Connection, Table, func, select
 
 from toolcell import jsontext
 from toolcell.errors import ToolcellError
-from toolcell.store.database import Database, upsert
+from toolcell.store.database import Database, matching, upsert
 from toolcell.store.ids import new_id
 from toolcell.store.tables import chunks
 
 log = logging.getLogger("toolcell")
 
 CHUNK_SIZE: Final = 1 << 20
+_CHUNK: Final = select(chunks.c.data).where(matching(chunks.c.blob_id, chunks.c.number))
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,7 +90,7 @@ def damaged(blob: Blob) -> ToolcellError:
 
 
 def _chunk(blob_id: str, number: int, connection: Connection) -> bytes | None:
-    data = connection.scalar(select(chunks.c.data).filter_by(blob_id=blob_id, number=number))
+    data = connection.scalar(_CHUNK, {"blob_id": blob_id, "number": number})
     return data if isinstance(data, bytes) else None
 
 

@@ -6,10 +6,24 @@ import sqlite3
 import threading
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, Final, TypeVar
 
-from sqlalchemy import URL, Connection, Engine, Select, Table, event, make_url
+from sqlalchemy import (
+    URL,
+    Column,
+    ColumnElement,
+    Connection,
+    Engine,
+    Executable,
+    Select,
+    Table,
+    and_,
+    bindparam,
+    event,
+    make_url,
+)
 from sqlalchemy.dialects import postgresql
 from sqlalchemy.dialects import sqlite as sqlite_dialect
 from sqlalchemy.exc import ArgumentError, DatabaseError, DataError, InterfaceError, OperationalError
@@ -174,15 +188,30 @@ class Database:
         self.disconnects += 1
 
 
+def matching(*columns: Column[Any]) -> ColumnElement[bool]:
+    """Each equals the parameter of its name. For a frequent statement, so that it is built once."""
+    return and_(*(column == bindparam(column.name) for column in columns))
+
+
 def upsert(connection: Connection, table: Table, row: dict[str, Any], **changes: Any) -> bool:
     """Insert a row, or apply `changes` to the one with its key. False if nothing was written."""
-    dialect = sqlite_dialect if connection.dialect.name == "sqlite" else postgresql
-    insert = dialect.insert(table)  # with `.values(row)`, the statement cache would keep the row
+    build = _upsert if changes else _insert_unless_taken
+    # With `.values(row)`, the statement cache would keep the row.
+    statement = build(connection.dialect.name, table, **changes)
+    return connection.execute(statement, row).first() is not None
+
+
+def _upsert(dialect: str, table: Table, /, **changes: Any) -> Executable:
+    insert = (sqlite_dialect if dialect == "sqlite" else postgresql).insert(table)
     if changes:
         insert = insert.on_conflict_do_update(index_elements=table.primary_key, set_=changes)
     else:
         insert = insert.on_conflict_do_nothing()
-    return connection.execute(insert.returning(*table.primary_key), row).first() is not None
+    statement: Executable = insert.returning(*table.primary_key)
+    return statement
+
+
+_insert_unless_taken = lru_cache(_upsert)  # building a statement costs more than running it
 
 
 def stream_rows(connection: Connection, query: Select[Any]) -> Iterator[Sequence[Any]]:

@@ -16,7 +16,7 @@ from toolcell import policy
 from toolcell.caller import Caller
 from toolcell.errors import ToolcellError
 from toolcell.policy import KB, MB
-from toolcell.store.database import Database, upsert
+from toolcell.store.database import Database, matching, upsert
 from toolcell.store.ids import DAY_MS, first_id_at, now_ms
 from toolcell.store.tables import usage
 
@@ -25,6 +25,7 @@ Quota = Literal["files_mb", "record_mb_per_day", "tools", "pending_approvals"]
 SESSIONS: Final = 10
 _SMALL_BYTES: Final = 64 * KB  # so little may still go into the disk's reserve
 _DISK_SHARE: Final = 4  # a caller may hold four times what is still free: 80% of the room
+_AMOUNT: Final = select(usage.c.amount).where(matching(*usage.primary_key))
 _ADVICE: Final[dict[Quota, tuple[str, str]]] = {
     "files_mb": (
         "MB of uploads and output files",
@@ -105,7 +106,7 @@ class Quotas:
     def check_files(self, connection: Connection, caller: Caller, more: int) -> None:
         """Exact across replicas if it follows `add_file_bytes`, which locks the counts."""
         for account in accounts(caller.workspace, caller.actor):
-            held = connection.scalar(select(usage.c.amount).filter_by(**_key("files_mb", account)))
+            held = connection.scalar(_AMOUNT, _key("files_mb", account))
             self._check_bytes("files_mb", account, (held or 0) + more)
 
     def add_file_bytes(self, connection: Connection, workspace: str, actor: str, size: int) -> None:
