@@ -301,6 +301,15 @@ def test_a_connection_is_defined_granted_and_revoked(shell):
     assert "https://crm.invalid" in shell.out("connection", "list")
 
 
+def test_another_role_is_not_suggested_when_a_connection_refuses(shell, server):
+    shell.run("connection", "set", "own", "--base-url", server.url, "--as", "admin")
+    source = f"import urllib.request as web\ndef fetch(): web.urlopen('{server.url}/healthz')"
+    shell.run("submit", shell.write("fetch.py", source), "--connection", "own", "--as", "admin")
+    shell.run("connection", "grant", "own", "fetch", "--as", "admin")
+    refusal = shell.err("call", "fetch", exits=1)
+    assert "allow_private" in refusal and "--as" not in refusal
+
+
 def test_a_connection_is_imported_from_an_openapi_document_once_confirmed(shell):
     shell.env["DESK_KEY"] = "s3cret-value"
     document = Path(__file__).parents[1] / "support" / "helpdesk_openapi.yaml"

@@ -127,9 +127,11 @@ def test_it_never_covers_a_destructive_write(outbox, human, agent, admin):
     refused(agent.call("box", {"action": "empty"}, key="b"), ASKS)
 
 
-def test_it_never_covers_an_agents_tool(outbox, agent, host, admin):
+def test_it_never_covers_a_jailed_tool(outbox, agent, human, host, admin):
     agent.add("def mine(): ...", mode="write")
-    assert "rewrite" in refused(rule(admin, tool="mine"), "invalid_request")["message"]
+    human.add("import tools\ndef ours(): tools.mine()", mode="write")
+    for tool in ("mine", "ours"):
+        assert "runs in the jail" in refused(rule(admin, tool=tool), "invalid_request")["message"]
     refused(rule(admin, tool="yet_to_be_taken"), "not_found")
     for who in (agent, host):
         refused(rule(who), "forbidden")
@@ -202,7 +204,9 @@ def test_the_command_line_sets_targets_and_rules_and_endorses(outbox, server, ad
     shell = Shell(tmp_path, TOOLCELL_URL=server.url, TOOLCELL_TOKEN=admin.token)
     as_admin = ("--as", "admin")
     shell.run("slot", "allow", "send.to", "--ask", *as_admin)
-    shell.run("rule", "set", "mail", "--tool", "send", "--per-hour", 5, *as_admin)
+    set_rule = ("rule", "set", "mail", "--tool", "send", *as_admin, "--per-hour")
+    assert "up to 1 write an hour" in "".join(shell.run(*set_rule, 1))
+    shell.run(*set_rule, 5)
     wider = ("--allow", "send.to=amy", "--trusted-text", "Tell bob.")
     session = User(server.url, shell.out("session", "open", *wider, *as_admin))
     assert [send(session, to, to).status_code for to in ("amy", "bob")] == [200, 200]

@@ -46,6 +46,8 @@ def test_the_key_opens_only_with_its_passphrase(tmp_path, database_url, monkeypa
     monkeypatch.setenv(PASSPHRASE_VARIABLE, "wrong")
     with pytest.raises(SetupError, match="another passphrase"):
         Keys(Database(tmp_path, database_url))
+    with pytest.raises(SetupError, match="none was given"):
+        Keys(Database(tmp_path, database_url), [""])
 
 
 def test_a_policy_file_as_windows_saves_it_reads_the_same(tmp_path):

@@ -90,7 +90,8 @@ def _advice(envelope: dict[str, Any]) -> dict[str, object]:
                 "if it happened": command(f"settle {approval} --happened", "admin"),
                 "if it did not": command(f"settle {approval} --did-not-happen", "admin"),
             }
-        case "forbidden" if chosen.role == "agent":
+        # A recorded call was refused for what it did, as by a connection, and no role changes that.
+        case "forbidden" if chosen.role == "agent" and not envelope.get("call_id"):
             return {"note": "Commands act as an agent unless given a role, as in --as admin."}
     pending = approval and (code == "no_reply" or envelope["error"]["retryable"])
     return {"later": command(f"resume {approval}")} if pending else {}

@@ -122,7 +122,7 @@ def verify(
         where = opened.engine.url.database
         output.done(f"The record in {where} is intact (entries: {verdict.entries}).")
         if not kept:
-            output.note("Only a --checkpoint kept elsewhere is sure to show a cut tail.")
+            output.note("Only --checkpoint can prove that the newest entries were not deleted.")
     else:
         output.failed(
             "The record was tampered with or damaged", "\n".join(["", *verdict.problems]), err=False
@@ -205,3 +205,4 @@ def restore(
 
     backup.restore(file, data_folder.find(data), database, accept_damage=accept_damage)
     output.done(f"Restored {file}.")
+    output.note("Start the service with the same passphrase.")

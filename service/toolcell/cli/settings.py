@@ -194,7 +194,8 @@ def set_rule(
     """Make or renew a rule. No person sees what the writes that it covers say."""
     body = {"tool": tool, "connection": connection, "route": write, "per_hour": per_hour}
     terms = {"callers": caller or None, "expires_in_seconds": expires_in}
-    done = f"{name} now approves up to {per_hour} writes an hour, with no person."
+    writes = "1 write" if per_hour == 1 else f"{per_hour} writes"
+    done = f"{name} now approves up to {writes} an hour, with no person."
     remote.change("PUT", route("/admin/rules/{}", name), body | terms, done=done)
 
 

@@ -131,8 +131,8 @@ class Rules:
         version = version_by_id(connection, workspace, row.id)
         if (effect := WriteKind.of_tool(version)) is None:
             message = (
-                f"{rule.tool} is jailed code, which an agent can rewrite. Name what it writes "
-                "through: a trusted or mounted tool, or a connection's route."
+                f"{rule.tool} runs in the jail, and a rule cannot name a jailed tool. Name what it "
+                "writes through: a trusted or mounted tool, or a connection's route."
             )
             raise ToolcellError("invalid_request", message)
         contract = version.contract

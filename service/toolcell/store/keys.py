@@ -168,10 +168,11 @@ def _open(sealed: bytes, known: Sequence[str]) -> tuple[KeyRing, str]:
                 return msgspec.msgpack.decode(content, type=KeyRing), passphrase
             # An install's first key is stored bare.
             return KeyRing(content, int.from_bytes(_derive(content, "hash seed")[:4])), passphrase
+    which = "another passphrase" if any(known) else "a passphrase, and none was given"
     raise SetupError(
-        f"This database's key was sealed with another passphrase. Set {PASSPHRASE_VARIABLE} to "
-        "the one that its last rotation set, or else to the one first used: that variable, "
-        "PostgreSQL's password, or DATA/secret.key."
+        f"This database's key was sealed with {which}. Set {PASSPHRASE_VARIABLE} to it. If you "
+        "never set one, it is PostgreSQL's password at the first start, or the text of secret.key "
+        "in the original data folder."
     )
 
 
