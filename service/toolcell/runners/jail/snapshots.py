@@ -116,8 +116,8 @@ class Snapshots:
         """For a cell that is about to run a call which may be rewound."""
         rooms, now = self._large_rooms, time.monotonic()
         if rooms.pop(shelf, None) is None and len(rooms) >= LARGE_ROOMS:
-            oldest = next(iter(rooms))
-            if now - rooms[oldest] < IDLE_SECONDS:
+            oldest = next(iter(rooms), None)
+            if oldest is None or now - rooms[oldest] < IDLE_SECONDS:
                 return
             del rooms[oldest]
             oldest.room = ROOM
