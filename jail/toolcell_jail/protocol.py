@@ -7,6 +7,7 @@ Large data rides in the body, so the warden relays it without parsing it.
 import json
 import os
 import struct
+from io import BytesIO
 
 PREFIX = struct.Struct("!BII")
 MAX_HEAD = 1 << 20
@@ -55,6 +56,7 @@ USAGE = 42  # from the warden, when it changes during a call; head: "memory" (by
 SLOW_DOWN = 43  # to the warden: give the running job the lowest priority
 
 CHUNK_SIZE = 1 << 20
+_SMALL_READ = 64 << 10
 # Keys and values, where an array or object counts as three. Each takes about 100 bytes once parsed.
 MAX_JSON_VALUES = 4_000_000
 MAX_COPIES = 48 << 20  # bytes of one result's typed copies, which its entry keeps
@@ -102,17 +104,30 @@ class Channel:
         """The next frame's kind, and the whole frame as it came, to pass on."""
         prefix = self._read(PREFIX.size)
         kind, head_size, body_size = PREFIX.unpack(prefix)
-        return kind, prefix + self._read(head_size + body_size)
+        return kind, self._read(head_size + body_size, prefix)
 
-    def _read(self, size: int) -> bytes:
-        parts = []
+    def _read(self, size: int, start: bytes = b"") -> bytes:
+        """`start`, and then this many bytes."""
+        if size > _SMALL_READ:
+            return self._read_in_place(size, start)
         while size:
-            part = os.read(self.fd, size if size < CHUNK_SIZE else CHUNK_SIZE)
+            part = os.read(self.fd, size)
             if not part:
                 raise EOFError("the channel is closed")
-            parts.append(part)
+            start += part
             size -= len(part)
-        return b"".join(parts)
+        return start
+
+    def _read_in_place(self, size: int, start: bytes) -> bytes:
+        """A copy would cost more than the read, since each new page of memory is a fault."""
+        whole = BytesIO(bytes(len(start) + size))  # it takes those bytes over, and gives them back
+        at = whole.write(start)
+        with whole.getbuffer() as view:
+            while at < len(view):
+                if not (count := os.readv(self.fd, [view[at:]])):
+                    raise EOFError("the channel is closed")
+                at += count
+        return whole.getvalue()
 
 
 def write_all(fd: int, data: bytes | bytearray) -> None:

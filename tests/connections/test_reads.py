@@ -1,6 +1,7 @@
 """Reading through a connection, from the real jail."""
 
 import gzip
+import hashlib
 import json
 
 import pytest
@@ -294,6 +295,17 @@ def test_an_echoed_credential_reaches_no_cell_reply_log_or_store(api, server, ad
     assert "canary/" not in admin.get("/admin/connections").text + agent.get("/connections").text
     for path in (server.log, *server.data.glob("toolcell.db*")):
         assert TOKEN.encode() not in path.read_bytes()
+
+
+@pytest.mark.parametrize("ending", ["", TOKEN])
+def test_a_large_responses_digest_is_of_what_the_tool_got(api, admin, agent, ending):
+    api.routes["/v1/large"] = lambda _: (200, {}, f"{'a' * 500_000}{ending}".encode())
+    api.connect(admin)
+    api.add_tool(agent, "return requests.get(API + '/large').text")
+    reply = ok(agent.call("use"))
+    assert reply["result"] == "a" * 500_000 + (ending and "[redacted]")
+    digest = hashlib.sha256(reply["result"].encode()).hexdigest()
+    assert digest in admin.get(f"/admin/calls/{reply['call_id']}").text
 
 
 def test_a_stored_credential_stays_through_an_edit_but_not_through_a_move(

@@ -3,8 +3,11 @@
 import asyncio
 import contextlib
 import json
+import os
 import socket
+from concurrent.futures import ThreadPoolExecutor
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -13,6 +16,7 @@ from toolcell.policy import make_policy
 from toolcell.runners.exchange import GUEST_CODES, Exchange
 from toolcell.runners.frames import BadFrame, FrameStream
 from toolcell.runners.job import Job, Program
+from toolcell_jail import protocol
 from toolcell_jail.protocol import PREFIX
 
 POLICY = make_policy()
@@ -49,3 +53,22 @@ async def read(data):
 def test_no_bytes_break_the_reader(data):
     outcome = asyncio.run(read(data))
     assert outcome is None or outcome.error is None or outcome.error.code in GUEST_CODES
+
+
+@pytest.mark.parametrize("size", [0, 64 << 10, (64 << 10) + 1, 3 << 20])
+def test_a_cells_channel_reads_whole_frames_and_notices_a_cut_one(size):
+    body = os.urandom(size)
+    frame = protocol.pack(protocol.RESPONSE, {"id": 1}, body)
+    ours, theirs = socket.socketpair()
+
+    def send():
+        with theirs:
+            theirs.sendall(frame * 2 + frame[:-1])
+
+    with ours, ThreadPoolExecutor() as threads:
+        threads.submit(send)
+        channel = protocol.Channel(ours.fileno())
+        assert channel.receive() == (protocol.RESPONSE, {"id": 1}, body)
+        assert channel.receive_packed() == (protocol.RESPONSE, frame)
+        with pytest.raises(EOFError):
+            channel.receive()

@@ -150,8 +150,8 @@ class ConnectionRequests:
 
     async def _send(self, granted: Granted, request: CheckedRequest) -> Response:
         note = self._note(request)  # first, so that one which never returns is there too
-        response = await self._connections.send(granted.stored, request)
-        note |= {"status": response.status, "response_digest": jsontext.digest(response.body)}
+        response, digest = await self._connections.send(granted.stored, request)
+        note |= {"status": response.status, "response_digest": digest}
         note["duration_ms"] = now_ms() - note["at"]
         return response
 

@@ -7,6 +7,7 @@ from typing import Any, Final
 import sqlalchemy
 from sqlalchemy import Row, delete, select
 
+from toolcell import jsontext
 from toolcell.audit.writer import Entry, RecordWriter, Transaction
 from toolcell.caller import Caller
 from toolcell.connections.credentials import Credential, Stored, Vault, credential_for
@@ -167,8 +168,11 @@ class Connections:
             raise ToolcellError("not_found", f"There is no connection {name!r}.")
         return stored.definition.base_url, await self.oauth.current(stored)
 
-    async def send(self, stored: Stored, request: CheckedRequest) -> Response:
-        """Add the credential, send, and redact the response. Only a read is ever sent twice."""
+    async def send(self, stored: Stored, request: CheckedRequest) -> tuple[Response, str]:
+        """Add the credential and send. Returns the redacted response, and its body's digest.
+
+        Only a read is ever sent twice.
+        """
 
         async def send_with(credential: Credential) -> Response:
             parts = request.method, request.url, request.headers, request.body
@@ -195,9 +199,7 @@ class Connections:
             credential = await self.oauth.current(stored, rejected=token)
             secrets += credential.secrets
             response = await send_with(credential)
-        if len(response.body) > _SMALL_BODY:
-            return await asyncio.to_thread(response.redacted, secrets)
-        return response.redacted(secrets)
+        return await _redact_and_hash(response, secrets)
 
     async def _grants(self, workspace: str, grantees: tuple[str, ...]) -> list[Row[Any]]:
         def load(sql: sqlalchemy.Connection) -> list[Row[Any]]:
@@ -252,3 +254,17 @@ def _note(transaction: Transaction, caller: Caller, name: str, change: str, **de
     invalidate(transaction.connection)
     detail = {"connection": name, "change": change} | detail
     transaction.add(Entry("connection", caller.workspace, caller.actor, detail))
+
+
+async def _redact_and_hash(response: Response, secrets: tuple[str, ...]) -> tuple[Response, str]:
+    if len(response.body) <= _SMALL_BODY:
+        redacted = response.redacted(secrets)
+        return redacted, jsontext.digest(redacted.body)
+    # Both at once: hashing needs no turn of the interpreter, and few bodies hold a secret.
+    digest, redacted = await asyncio.gather(
+        asyncio.to_thread(jsontext.digest, response.body),
+        asyncio.to_thread(response.redacted, secrets),
+    )
+    if redacted.body != response.body:
+        digest = await asyncio.to_thread(jsontext.digest, redacted.body)
+    return redacted, digest

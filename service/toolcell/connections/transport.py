@@ -161,7 +161,7 @@ class Transport:
         return httpx.create_ssl_context()
 
     async def _read(self, response: httpx.Response, repeatable: bool, as_stored: bool) -> Response:
-        limit, body = self.limits.body_mb * MB, bytearray()
+        limit, size, chunks = self.limits.body_mb * MB, 0, []
 
         async def make_room(size: int) -> None:
             if repeatable:  # a write must not wait, or its outcome could become unknown
@@ -170,21 +170,23 @@ class Transport:
         try:
             async for chunk in response.aiter_raw():
                 await make_room(len(chunk))
-                body += chunk
-                if len(body) > limit:
+                chunks.append(chunk)
+                if (size := size + len(chunk)) > limit:
                     break
         finally:
             await response.aclose()
+        body = b"".join(chunks)
+        chunks.clear()
         coding = response.headers.get("content-encoding", "").lower()
         as_stored = as_stored and response.is_success
         if 0 < len(body) <= limit and coding not in ("", "identity") and not as_stored:
-            body[:] = await asyncio.to_thread(_decompress, bytes(body), coding, limit + 1)
+            body = await asyncio.to_thread(_decompress, body, coding, limit + 1)
             await make_room(len(body))
         if len(body) > limit:
             message = f"The response is larger than the limit of {self.limits.body_mb} MB."
             details = {"limit": "body_mb", "status": response.status_code}
             raise ToolcellError("resource_limit", message, details)
-        return Response(response.status_code, response.headers.raw, bytes(body), as_stored)
+        return Response(response.status_code, response.headers.raw, body, as_stored)
 
 
 def refuse_address(text: str, *, allow_private: bool, exposes_secret: bool) -> str | None:
