@@ -2,7 +2,7 @@
 
 from typing import Any, Final
 
-from sqlalchemy import Connection, Row, Select, func, select, update
+from sqlalchemy import Connection, Row, Select, bindparam, func, select, update
 
 from toolcell.audit.reader import entry_rows
 from toolcell.audit.writer import Entry, RecordWriter, Transaction
@@ -21,6 +21,9 @@ from toolcell.store.liveness import Liveness
 from toolcell.store.tables import approvals
 
 _FACTS: Final = select(*(column for column in approvals.c if column.name != "reply"))
+_MOVE_HELD: Final = update(approvals).filter_by(
+    id=bindparam("of"), state="running", call_id=bindparam("holder")
+)
 
 
 class Gate:
@@ -177,8 +180,8 @@ def move(
 
 def move_held(connection: Connection, approval_id: str, holder: str, **changes: Any) -> bool:
     """Change a running approval, and so lock it, if that call still holds it."""
-    change = update(approvals).filter_by(id=approval_id, state="running", call_id=holder)
-    return connection.execute(change, changes).rowcount == 1
+    given = {"of": approval_id, "holder": holder, **changes}
+    return connection.execute(_MOVE_HELD, given).rowcount == 1
 
 
 def by_key(connection: Connection, keyed: KeyedRequest) -> Row[Any] | None:

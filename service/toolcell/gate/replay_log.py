@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, Final
 
 import msgspec
-from sqlalchemy import Connection, Row, delete, exists, func, insert, select
+from sqlalchemy import Connection, Row, bindparam, delete, exists, func, insert, select
 
 from toolcell import admission, jsontext
 from toolcell.errors import ToolcellError
@@ -20,6 +20,8 @@ from toolcell.store.database import Database
 from toolcell.store.tables import approvals, replays
 
 _ROW_BYTES: Final = 300  # about what a row's other columns take
+_LAST: Final = select(func.max(replays.c.number)).filter_by(plan_id=bindparam("of"))
+_ADD: Final = insert(replays)
 
 
 class Logged(msgspec.Struct, frozen=True):
@@ -50,14 +52,14 @@ def add(connection: Connection, plan_id: str, new: Sequence[tuple[str, Logged]])
     """Returns the bytes added. The caller has locked the plan's approval."""
     if not new:
         return 0
-    last = connection.scalar(select(func.max(replays.c.number)).filter_by(plan_id=plan_id))
+    last = connection.scalar(_LAST, {"of": plan_id})
     rows: list[dict[str, Any]] = [
         {"plan_id": plan_id, "number": number, "request": request, "size": each.size}
         | {"head": each.head, "body": each.body, "labels": labels.to_text(each.labels)}
         | {"node_id": each.node_id, "effect": each.effect}
         for number, (request, each) in enumerate(new, (last or 0) + 1)
     ]
-    connection.execute(insert(replays), rows)
+    connection.execute(_ADD, rows)
     return sum(row["size"] for row in rows)
 
 

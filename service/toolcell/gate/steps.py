@@ -7,7 +7,7 @@ that nothing left.
 from collections.abc import Hashable, Sequence
 from typing import Any, Final
 
-from sqlalchemy import Connection, Row, insert, select, update
+from sqlalchemy import Connection, Row, bindparam, insert, select, update
 
 from toolcell.enums import ApprovalState
 from toolcell.errors import ToolcellError
@@ -18,6 +18,9 @@ from toolcell.tools.targets import key_of
 
 HOW_TO_GO_ON: Final = "Send the same request with the same key to go on."
 _HAS_LEFT: Final = steps.c.state != "unsent"
+# Built once: each step is moved twice, and building a statement costs more than running it.
+_MOVE_ALL: Final = update(steps).filter_by(approval_id=bindparam("of"), state=bindparam("old"))
+_MOVE_ONE: Final = _MOVE_ALL.filter_by(number=bindparam("step"))
 
 
 def add(
@@ -43,10 +46,9 @@ def move(
     connection: Connection, approval_id: str, number: int | None, old: str, new: str, **changes: Any
 ) -> bool:
     """Change the state of one step, or with None of all, unless someone else already has."""
-    change = update(steps).filter_by(approval_id=approval_id, state=old)
-    if number is not None:
-        change = change.filter_by(number=number)
-    return connection.execute(change, {"state": new, **changes}).rowcount > 0
+    change, which = (_MOVE_ALL, {}) if number is None else (_MOVE_ONE, {"step": number})
+    given = {"of": approval_id, "old": old, **which, "state": new, **changes}
+    return connection.execute(change, given).rowcount > 0
 
 
 def states(connection: Connection, approval_id: str) -> set[str]:
