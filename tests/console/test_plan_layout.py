@@ -114,7 +114,7 @@ def test_a_multipart_file_keeps_its_name_and_its_bytes():
     disposition = 'Content-Disposition: form-data; name="f"; filename="Zoë.csv"'
     body = f"--b\r\n{disposition}\r\n\r\né,1\r\n\n\r\n--b--\r\n"
     step = request(1, body, headers={"content-type": "multipart/form-data; boundary=b"})
-    assert uploads_of(step.outgoing) == [("Zoë.csv", "é,1\r\n\n".encode())]
+    assert uploads_of(step) == [("Zoë.csv", "é,1\r\n\n".encode())]
 
 
 def test_different_arguments_never_have_the_same_fields():

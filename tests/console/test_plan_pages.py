@@ -2,6 +2,7 @@
 
 import re
 
+import pyarrow
 import pytest
 from playwright.sync_api import expect
 
@@ -132,6 +133,14 @@ tools.load(pandas.DataFrame({'n': range(99_000)}))"""
         len(dataset)
         == ok(approver.get(f"/admin{path}"))["steps"][3]["arguments"][0]["value"]["size"]
     )
+
+
+def test_an_approver_gets_all_of_a_table_that_a_run_showed_as_text(agent, admin, approver):
+    admin.add("import pandas\ndef load(rows: pandas.DataFrame) -> int: return 1", mode="write")
+    shown = ok(agent.run("import pandas\npandas.DataFrame({'n': range(50)})"))
+    asked = agent.call("load", refs={"rows": shown["provenance"]["value_id"]}, key="k")
+    [dataset] = downloads(approver, address(asked))
+    assert pyarrow.ipc.open_file(dataset).read_all()["n"].to_pylist() == list(range(50))
 
 
 def test_a_file_that_the_host_gave_a_run_is_shown_too(user, admin, approver):

@@ -63,12 +63,14 @@ def put_previews(call: Call, values: dict[str, Any]) -> None:
         _put(values, given.dataset.path, shown)
 
 
-def files_in(call: Call, name: str) -> list[dict[str, Any]]:
-    """Those of an argument's large datasets. Its value cannot say: anyone can write a preview."""
+def contents_in(call: Call, name: str) -> list[dict[str, Any]]:
+    """For an approver: what is behind each preview in an argument. Anyone can write a preview."""
     return [
         {"path": list(dataset.path), "digest": file.digest, "file_id": dataset.file_id}
+        if file
+        else {"path": list(dataset.path), "kind": dataset.kind, "data": dataset.data}
         for dataset, file in _large(call)
-        if file and dataset.path[0] == name
+        if dataset.path[0] == name
     ]
 
 

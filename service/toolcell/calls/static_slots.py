@@ -59,7 +59,7 @@ def describe_arguments(call: Call, values: dict[str, Any], guards: Guards) -> li
         described.append(
             {"name": name, "value": value, "labels": own, "origin": origin, "static": static}
         )
-        if call.given_datasets and (datasets := dataset_arguments.files_in(call, name)):
+        if call.given_datasets and (datasets := dataset_arguments.contents_in(call, name)):
             described[-1]["datasets"] = datasets
         if argument and argument.members:
             described[-1]["members"] = [

@@ -6,7 +6,7 @@ from sqlalchemy import Connection, Row
 
 from toolcell.enums import ApprovalState
 from toolcell.gate import fluid_targets, steps
-from toolcell.gate.sent_files import files_of
+from toolcell.gate.sent_files import files_of, unstored_files
 from toolcell.provenance import graph
 from toolcell.tools.catalog import version_by_id
 from toolcell.tools.version import RUN, Version
@@ -21,6 +21,7 @@ def plan_of(connection: Connection, approval: Row[Any], state: ApprovalState) ->
     given = [argument for each in lists for argument in each or ()]
     for argument, files in zip(given, files_of(connection, approval, given), strict=True):
         argument["files"] = [file.view() for file in files]
+        argument["unstored_files"] = unstored_files(argument)
         _add_marks(argument, marks)
     code = _code(connection, approval) if any(e["arguments"] is not None for e in shown) else None
     for step in shown:

@@ -10,6 +10,7 @@ from sqlalchemy import Connection, Row
 from toolcell.provenance.files import File, current_files, files_with_digests
 
 _DIGEST: Final = re.compile(r"sha256:[0-9a-f]{64}")
+_SUFFIXES: Final = {"ndarray": "npy"}
 _AT_ONCE: Final = 5000  # ids in one query
 
 
@@ -62,4 +63,16 @@ def _named(argument: dict[str, Any]) -> Iterator[tuple[str, str]]:
 
 def _datasets(argument: dict[str, Any]) -> list[tuple[str, str]]:
     """The digest of each that passes by reference, and its file's id if that came with it."""
-    return [(each["digest"], each["file_id"]) for each in argument.get("datasets", ())]
+    return [(e["digest"], e["file_id"]) for e in argument.get("datasets", ()) if "digest" in e]
+
+
+def unstored_files(argument: dict[str, Any]) -> list[dict[str, str]]:
+    """Its datasets that are in no stored file, such as a short table that a run showed as text."""
+    return [
+        {
+            "path": ".".join([*map(str, each["path"]), _SUFFIXES.get(each["kind"], "arrow")]),
+            "content_base64": each["data"],
+        }
+        for each in argument.get("datasets", ())
+        if "data" in each
+    ]

@@ -58,6 +58,11 @@ class ListMember(View):
     labels: list[str]
 
 
+class UnstoredFile(View):
+    path: str
+    content_base64: str
+
+
 class ApprovalArgument(View):
     name: str
     value: Any
@@ -69,6 +74,8 @@ class ApprovalArgument(View):
     """For a list in `refs`, where each item of the value came from."""
     files: list[FileView] = Field(default_factory=list, exclude_if=lambda files: not files)
     """The files that it hands to the tool."""
+    unstored_files: list[UnstoredFile] = Field(default_factory=list, exclude_if=lambda v: not v)
+    """The whole of each dataset that `value` has a preview of, and that is not in `files`."""
 
 
 class SentStep(View):

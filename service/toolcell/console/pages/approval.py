@@ -50,7 +50,7 @@ async def approval_page(request: PageRequest) -> Response:
             previews=previews,
             uploads=[
                 (each, preview_of(each.path, each.size, each.contents))
-                for each in uploads_of(write.outgoing)
+                for each in uploads_of(write)
             ],
             version=service.review.version(caller, approval.version_id) if has_code else None,
             following=next_pending(request),
@@ -79,7 +79,7 @@ async def download_file(request: PageRequest) -> Response:
 
 @pages.get("/approvals/{subject}/upload/download", right="answer approvals")
 def download_upload(request: PageRequest) -> Response:
-    uploads = uploads_of(_shown(request)[1].outgoing)
+    uploads = uploads_of(_shown(request)[1])
     if not 1 <= request.number("part") <= len(uploads):
         raise ToolcellError("not_found", "This request has no such file.")
     return download_bytes(*uploads[request.number("part") - 1])

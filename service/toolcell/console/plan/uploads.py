@@ -1,10 +1,11 @@
-"""The files in the body of a write request."""
+"""The files that a write holds itself: in the body of its request, or as datasets."""
 
 import base64
 from contextlib import suppress
 from typing import Any, Final, NamedTuple
 
 from toolcell.connections.fields import multipart_parts
+from toolcell.gate.views import ApprovalView, StepView
 
 _MOST_PARTS: Final = 200
 
@@ -18,7 +19,21 @@ class SentFile(NamedTuple):
         return len(self.contents)
 
 
-def uploads_of(outgoing: dict[str, Any] | None) -> list[SentFile]:
+def uploads_of(write: ApprovalView | StepView) -> list[SentFile]:
+    datasets = (each for argument in write.arguments or () for each in argument.unstored_files)
+    return _in_body(write.outgoing) + [
+        SentFile(each.path, _decoded(each.content_base64)) for each in datasets
+    ]
+
+
+def _decoded(text: str) -> bytes:
+    try:
+        return base64.b64decode(text)
+    except ValueError:  # a tool forged it, and no other tool can read it either
+        return text.encode()
+
+
+def _in_body(outgoing: dict[str, Any] | None) -> list[SentFile]:
     """The named parts of a multipart body, or else a body that is not text."""
     if not outgoing or "url" not in outgoing:
         return []
