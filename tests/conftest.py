@@ -47,18 +47,17 @@ def server(request):
     return request.getfixturevalue(f"{getattr(request, 'param', 'sqlite')}_server")
 
 
-@pytest.fixture(scope="session")
-def fork_server():
+@pytest.fixture(scope="session", autouse=True)
+def _fork_server():
     start_fork_server()
 
 
 @pytest.fixture
-def start_server(tmp_path, fork_server):
+def start_server(tmp_path):
     """Start a server of the test's own; takes `Server`'s options."""
     started = []
 
     def start(**options):
-        options.setdefault("forked", not options.keys() & {"env", "program"})
         started.append(Server(options.pop("data", tmp_path / f"data{len(started)}"), **options))
         return started[-1]
 

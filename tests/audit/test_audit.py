@@ -1,10 +1,10 @@
 import asyncio
 import json
-import subprocess
 
 import pytest
 from sqlalchemy import delete, select, text, update
 
+from support import fork_server
 from support.server import TOOLCELL
 from toolcell.audit.verify import Audit
 from toolcell.audit.writer import Entry, RecordWriter, link
@@ -111,7 +111,7 @@ def test_audit_verify_exits_by_what_it_finds(audit, database, database_url, tmp_
     where = ["--data", database.data_dir, *(["--database", database_url] if database_url else [])]
 
     def verify(*more):
-        return subprocess.run([*TOOLCELL, "audit", "verify", *where, *more]).returncode
+        return fork_server.run([*TOOLCELL, "audit", "verify", *where, *more]).returncode
 
     (tmp_path / "kept.json").write_text(json.dumps(audit.checkpoint()))
     assert verify() == 0

@@ -2,7 +2,6 @@
 
 import json
 import os
-import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -14,6 +13,7 @@ from securesystemslib.dsse import Envelope
 from securesystemslib.signer import Key
 from sqlalchemy import insert, select, update
 
+from support import fork_server
 from support.cli import Shell
 from support.mock_api import MockApi, as_json
 from support.mounted import Remote
@@ -174,7 +174,7 @@ def test_a_rotation_that_is_killed_changes_nothing(database, database_url):
         "main()"
     )
     where = ["--data", database.data_dir, *(["--database", database_url] if database_url else [])]
-    assert subprocess.call([sys.executable, "-c", script, "key", "rotate", *where]) == -9
+    assert fork_server.run([sys.executable, "-c", script, "key", "rotate", *where]).returncode == -9
     assert Keys(database).ring == keys.ring and stored_secrets(database) == ["kept"]
     assert rotate_key(database).resealed == 1
 

@@ -12,6 +12,7 @@ from time import monotonic, time
 import httpx
 import pytest
 
+from support import fork_server
 from support.server import TOOLCELL, User, eventually, ok, refused
 from support.sign_on import GROUPS, Provider, SignOnServer, free_port, new_key
 from toolcell.auth.provider import REFETCH_SECONDS
@@ -150,7 +151,7 @@ def test_the_service_names_the_secret_that_it_lacks(tmp_path):
     write_policy(tmp_path, SETTINGS | {"issuer": f'"http://127.0.0.1:{free_port()}"'})
     env = os.environ | {"TOOLCELL_SIGN_ON_SECRET": ""}
     command = [*TOOLCELL, "serve", "--data", tmp_path, "--port", "0"]
-    ended = subprocess.run(command, env=env, capture_output=True, text=True, timeout=120)
+    ended = fork_server.run(command, env=env)
     assert ended.returncode and "Set TOOLCELL_SIGN_ON_SECRET" in ended.stderr
 
 

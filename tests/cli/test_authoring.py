@@ -3,11 +3,11 @@
 import json
 import os
 import shutil
-import subprocess
 from pathlib import Path
 
 import pytest
 
+from support import fork_server
 from support.server import TOOLCELL, ok, refused
 
 EXAMPLE = Path(__file__).parents[2] / "examples/packages/stock"
@@ -15,14 +15,12 @@ EXAMPLE = Path(__file__).parents[2] / "examples/packages/stock"
 
 @pytest.fixture
 def run(tmp_path):
-    def run(*arguments, user=None, status=0, stdin=""):
+    def run(*arguments, user=None, status=0):
         env = dict(os.environ)
         if user:
             env |= {"TOOLCELL_URL": str(user.base_url), "TOOLCELL_TOKEN": user.token}
         command = [*TOOLCELL, *map(str, arguments)]
-        ended = subprocess.run(
-            command, cwd=tmp_path, env=env, input=stdin, capture_output=True, text=True
-        )
+        ended = fork_server.run(command, cwd=tmp_path, env=env)
         assert ended.returncode == status, ended.stdout + ended.stderr
         return ended.stdout + (ended.stderr if status else "")
 

@@ -30,9 +30,9 @@ def receiver():
 
 
 @pytest.fixture(scope="module")
-def replicas(postgres, fork_server, receiver, tmp_path_factory):
+def replicas(postgres, receiver, tmp_path_factory):
     policy = {"approvals": {"webhook_url": receiver.url}}
-    options = {"database": postgres.new_database(), "policy": policy, "forked": True}
+    options = {"database": postgres.new_database(), "policy": policy}
     started = []
     try:
         for _ in range(2):

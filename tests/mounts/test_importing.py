@@ -66,9 +66,7 @@ def test_what_cannot_be_imported_says_why(text, cause):
     assert "made-up-secret" not in raised.value.message
 
 
-def test_from_import_to_removal_on_the_command_line(
-    remote, server, admin, agent, tmp_path, fork_server
-):
+def test_from_import_to_removal_on_the_command_line(remote, server, admin, agent, tmp_path):
     shell = Shell(tmp_path, TOOLCELL_URL=server.url, TOOLCELL_TOKEN=admin.token, CRM_KEY="made-up")
 
     def command(*words, **options):

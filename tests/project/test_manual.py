@@ -26,9 +26,9 @@ RUNNABLE = sorted(name for name in PAGES if any("test" in each.options for each 
 
 
 @pytest.fixture(scope="module")
-def service(tmp_path_factory, fork_server):
+def service(tmp_path_factory):
     """As after `make run`. Pages share its default workspace, so their tools' names differ."""
-    started = Server(tmp_path_factory.mktemp("manual") / ".toolcell", forked=True)
+    started = Server(tmp_path_factory.mktemp("manual") / ".toolcell")
     yield started
     started.stop()
 

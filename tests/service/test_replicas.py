@@ -2,7 +2,6 @@
 
 import itertools
 import random
-import subprocess
 import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -10,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 import pytest
 
+from support import fork_server
 from support.postgres import Postgres
 from support.samples import ECHO, sender, sent
 from support.server import TOOLCELL, User, eventually, ok, refused
@@ -117,4 +117,4 @@ def test_nothing_is_lost_or_repeated_when_a_replica_and_postgres_die(
         recorded |= {call["id"] for call in page["items"]}
         after = page["next"]
     assert set(acknowledged) <= recorded
-    subprocess.run([*TOOLCELL, "audit", "verify", *replicas[1].options], check=True)
+    fork_server.run([*TOOLCELL, "audit", "verify", *replicas[1].options], check=True)

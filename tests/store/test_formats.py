@@ -4,7 +4,6 @@ import errno
 import json
 import os
 import sqlite3
-import subprocess
 from contextlib import closing
 from itertools import product
 from pathlib import Path
@@ -12,6 +11,7 @@ from pathlib import Path
 import psycopg
 import pytest
 
+from support import fork_server
 from support.mock_api import TOKEN, MockApi
 from support.server import TOOLCELL, Server, User, eventually, ok, refused
 from toolcell.store.database import Database
@@ -66,7 +66,8 @@ def old(request, tmp_path):
             connection.execute((folder / "postgresql.sql").read_text())
     else:
         load_sqlite(folder / "backup.sql", tmp_path / "backup")
-        subprocess.check_call([*TOOLCELL, "restore", "--data", data, tmp_path / "backup"], env=env)
+        command = [*TOOLCELL, "restore", "--data", data, tmp_path / "backup"]
+        fork_server.run(command, env=env, check=True)
     if rotated:
         command = [
             *TOOLCELL,
@@ -76,7 +77,7 @@ def old(request, tmp_path):
             data,
             *(["--database", url] if url else []),
         ]
-        subprocess.check_call(command, env=env | {"TOOLCELL_NEW_SECRET_KEY": "new"})
+        fork_server.run(command, env=env | {"TOOLCELL_NEW_SECRET_KEY": "new"}, check=True)
         env["TOOLCELL_SECRET_KEY"] = "new"
     server = Server(data, database=url, env=env)
     users = {role: User(server.url, token) for role, token in facts["tokens"].items()}

@@ -4,12 +4,10 @@ import json
 import os
 import pty
 import subprocess
-import tempfile
 import textwrap
 from contextlib import suppress
-from pathlib import Path
 
-from support.fork_server import ForkedCommand
+from support import fork_server
 from support.server import TOOLCELL
 
 
@@ -38,7 +36,8 @@ class Shell:
                 out, err = process.communicate(stdin)
             status = process.returncode
         else:
-            status, out, err = self._run_forked([*map(str, arguments)])
+            done = fork_server.run([*TOOLCELL, *arguments], cwd=self.cwd, env=self.env)
+            status, out, err = done.returncode, done.stdout, done.stderr
         assert status == exits, out + err
         assert "Traceback" not in err, err
         return out, err
@@ -62,12 +61,3 @@ class Shell:
                 while chunk := screen.read(65536):
                     drawn += chunk
         return drawn.decode()
-
-    def _run_forked(self, arguments):
-        with tempfile.TemporaryDirectory() as folder:
-            outputs = Path(folder, "out"), Path(folder, "err")
-            command = ForkedCommand(arguments, *outputs, cwd=self.cwd, env=self.env)
-            try:
-                return command.wait(), *(each.read_text("utf-8") for each in outputs)
-            finally:
-                command.kill()

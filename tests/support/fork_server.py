@@ -3,30 +3,78 @@
 Imports are most of the time of a command or of a server's start, and the tests run hundreds.
 """
 
+import gc
 import multiprocessing.forkserver
 import os
+import pkgutil
+import runpy
 import subprocess
 import sys
 import tempfile
+from pathlib import Path
 
-# What `toolcell serve` imports as it starts, on a new database of either kind.
-PRELOADED = ["toolcell.cli.server", "toolcell.server", "alembic.command", "psycopg"]
+import toolcell.cli
+
+TOOLCELL = [sys.executable, "-m", "toolcell"]
+
+# What `toolcell` imports only once it needs it.
+PRELOADED = [
+    *(each.name for each in pkgutil.iter_modules(toolcell.cli.__path__, "toolcell.cli.")),
+    "toolcell.client",
+    "toolcell.server",
+    "toolcell.mcp.transport",
+    "toolcell.mounts.client.http",
+    "toolcell.mounts.client.session",
+    "alembic.command",
+    "alembic.config",
+    "httpcore",
+    "psycopg",
+    "sqlalchemy.dialects.postgresql.psycopg",
+    "rich.console",
+    "rich.table",
+]
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(PRELOADED)
+_started = False
 
 
 def start_fork_server():
+    """Until this is called, and so in benchmarks, nothing is forked."""
+    global _started
     multiprocessing.forkserver.ensure_running()
+    _started = True
 
 
-class ForkedCommand:
-    """Has the methods of `subprocess.Popen` that tests use. Its outputs are added to files.
+def start(command, stdout, stderr, *, cwd=".", env=None):
+    """Start a command, whose outputs are added to these files. One of this Python is forked."""
+    command, env = [*map(str, command)], dict(os.environ if env is None else env)
+    if _started and command[0] == sys.executable:
+        return ForkedPython(command[1:], stdout, stderr, cwd, env)
+    with open(stdout, "a") as out, open(stderr, "a") as err:
+        return subprocess.Popen(command, stdout=out, stderr=err, cwd=cwd, env=env)
+
+
+def run(command, *, check=False, **options):
+    """As `subprocess.run`, with both outputs captured as text."""
+    with tempfile.TemporaryDirectory() as folder:
+        outputs = Path(folder, "out"), Path(folder, "err")
+        process = start(command, *outputs, **options)
+        try:
+            status = process.wait()
+        finally:
+            process.kill()
+        out, err = (each.read_text("utf-8") for each in outputs)
+    assert status == 0 or not check, out + err
+    return subprocess.CompletedProcess(command, status, out, err)
+
+
+class ForkedPython:
+    """Has the methods of `subprocess.Popen` that tests use.
 
     It gets the test's variables, but /proc shows the fork server's variables and command line.
     """
 
-    def __init__(self, arguments, stdout, stderr, *, cwd=".", env=os.environ):
-        settings = (arguments, stdout, stderr, cwd, dict(env))
+    def __init__(self, *settings):
         self._process = _CONTEXT.Process(target=_main, args=settings)
         self._process.start()
         self.pid = self._process.pid
@@ -43,8 +91,7 @@ class ForkedCommand:
 
 
 def _main(arguments, stdout, stderr, cwd, env):
-    from toolcell.cli import main
-
+    gc.freeze()  # or its first collection would copy every page that it shares
     for descriptor, path in ((1, stdout), (2, stderr)):
         with open(path, "a") as file:
             os.dup2(file.fileno(), descriptor)
@@ -52,5 +99,9 @@ def _main(arguments, stdout, stderr, cwd, env):
     os.environ.clear()
     os.environ.update(env)
     tempfile.tempdir = None  # so that TMPDIR is read again
-    sys.argv = ["toolcell", *arguments]
-    main()
+    option, program, *rest = arguments
+    sys.argv = [program, *rest]
+    if option == "-c":
+        exec(program, {"__name__": "__main__"})
+    else:
+        {"-m": runpy.run_module, "-P": runpy.run_path}[option](program, run_name="__main__")

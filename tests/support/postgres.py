@@ -14,7 +14,8 @@ import pytest
 
 
 class Postgres:
-    def __init__(self, also_on=None):
+    def __init__(self, also_on=None, fsync=True):
+        self._fsync = fsync
         self._addresses = ",".join(filter(None, ["127.0.0.1", also_on]))
         found = shutil.which("initdb") or max(
             glob("/usr/lib/postgresql/*/bin/initdb"), default=None
@@ -38,7 +39,7 @@ class Postgres:
         self.start()
 
     def start(self):
-        options = f"-h {self._addresses} -p {self.port} -k ''"
+        options = f"-h {self._addresses} -p {self.port} -k ''{'' if self._fsync else ' -F'}"
         self._run("pg_ctl", "-w", "-l", "log", "-o", options, "start")
 
     def crash(self):
@@ -65,7 +66,7 @@ class Postgres:
 
 @pytest.fixture(scope="session")
 def postgres():
-    started = Postgres()
+    started = Postgres(fsync=False)  # which matters only if the machine itself crashes
     yield started
     started.remove()
 

@@ -2,6 +2,8 @@
 
 import gc
 import os
+import sys
+from unittest import mock
 
 import pytest
 
@@ -38,7 +40,9 @@ def pytest_collection():
     """Keep the garbage collector from walking all that the tests import, now or during a test."""
     gc.disable()
     try:
-        return (yield)
+        # pytest keeps the tests that it has compiled, unless PYTHONDONTWRITEBYTECODE is set.
+        with mock.patch.object(sys, "dont_write_bytecode", False):
+            return (yield)
     finally:
         gc.freeze()
         gc.enable()

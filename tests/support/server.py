@@ -3,22 +3,19 @@
 import json
 import re
 import secrets
-import subprocess
-import sys
 import textwrap
 import time
 from pathlib import Path
 
 import httpx
 
-from support.fork_server import ForkedCommand
+from support import fork_server
+from support.fork_server import TOOLCELL
 from toolcell.audit.writer import RecordWriter
 from toolcell.auth.tokens import NewToken, Tokens
 from toolcell.caller import operator
 from toolcell.policy import make_policy
 from toolcell.store.database import Database
-
-TOOLCELL = [sys.executable, "-m", "toolcell"]
 
 
 class User(httpx.Client):
@@ -89,10 +86,7 @@ def eventually(check, seconds=20):
 
 
 class Server:
-    """`policy` is nested like the policy file, as in `{"limits": {"memory_mb": 256}}`.
-
-    A `forked` server starts sooner, but takes no `env` or `program`.
-    """
+    """`policy` is nested like the policy file, as in `{"limits": {"memory_mb": 256}}`."""
 
     def __init__(
         self,
@@ -103,13 +97,12 @@ class Server:
         database=None,
         env=None,
         program=TOOLCELL,
-        forked=False,
     ):
         self.data, self.database, self.env = Path(data), database, env
         self.data.mkdir(parents=True, exist_ok=True)
         self.log = self.data.with_name(self.data.name + ".log")
         self.options = ["--data", str(self.data), *(["--database", database] if database else [])]
-        self.jail, self.port, self._program, self._forked = jail, 0, program, forked
+        self.jail, self.port, self._program = jail, 0, program
         lines = [
             f"{section}.{key} = {json.dumps(value)}"
             for section, settings in (policy or {}).items()
@@ -124,12 +117,9 @@ class Server:
     def start(self):
         """Start, or start again on the same port."""
         arguments = ["serve", *self.options, "--port", str(self.port), "--jail", self.jail]
-        with self.log.open("w") as log:
-            if self._forked:
-                self.process = ForkedCommand(arguments, self.log, self.log)
-            else:
-                command = [*self._program, *arguments]
-                self.process = subprocess.Popen(command, stdout=log, stderr=log, env=self.env)
+        self.log.write_text("")
+        command = [*self._program, *arguments]
+        self.process = fork_server.start(command, self.log, self.log, env=self.env)
 
         def listening():
             assert self.process.poll() is None, self.log.read_text()

@@ -33,9 +33,9 @@ IN_ASYNC = """
 
 
 @pytest.fixture(scope="module")
-def small(tmp_path_factory, fork_server):
+def small(tmp_path_factory):
     policy = {"pool": {"cells": 2}, "limits": {"inner_calls": 60, "inner_depth": 3}}
-    server = Server(tmp_path_factory.mktemp("small") / "data", policy=policy, forked=True)
+    server = Server(tmp_path_factory.mktemp("small") / "data", policy=policy)
     yield server
     server.stop()
 
