@@ -1,5 +1,8 @@
 """Do real work with popular libraries over HTTP, and time repeated calls against a plain tool's.
 
+Each row ends with the tool's own work: the same function, called again and again in one process
+outside the jail, which keeps all its caches. No call that starts from a clean state can cost less.
+
 It fails on a violation or a wrong answer, in a first call or a later one.
 
 Run: PYTHONPATH=tests .venv/bin/python benchmarks/libraries.py [LIBRARY ...]
@@ -13,8 +16,9 @@ import tempfile
 import time
 from pathlib import Path
 
-from support.library_tools import WORK, as_tool, try_library
+from support.library_tools import HEAVY, SCIENCE, WORK, as_tool, try_library
 from support.server import Server, User, ok
+from toolcell.runners.jail.launchers.base import VARIABLES
 
 WARM_UP, TIMED = 6, 15  # calls
 PLAIN = "def plain(): return 1"
@@ -24,6 +28,32 @@ SQUARES = {f"n{n}": n * n for n in range(500_000)}
 def work():
     return SQUARES["n4711"]
 """
+# As in a cell, so that both do the same work.
+SETTINGS = {
+    key: value
+    for key, value in VARIABLES.items()
+    if key.endswith(("THREADS", "PROCESSING", "BACKEND"))
+}
+OWN_WORK = f"""
+def own_work():
+    import contextlib, os, sys, tempfile, time
+    os.environ.update({SETTINGS})
+    seconds = []
+    for _ in range({WARM_UP + TIMED}):
+        with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+            started = time.perf_counter()
+            work()
+            seconds.append(time.perf_counter() - started)
+        if "matplotlib.pyplot" in sys.modules:  # or each round would draw over the last
+            sys.modules["matplotlib.pyplot"].close("all")
+    return seconds
+"""
+
+
+def time_own_work(human: User, source: str) -> float:
+    """A human's tool runs in a worker, which is an ordinary process with the same libraries."""
+    human.add(source + OWN_WORK)
+    return float(statistics.median(ok(human.call("own_work"))["result"][WARM_UP:]))
 
 
 def time_against_plain(agent: User, answer: object) -> tuple[float, float]:
@@ -42,9 +72,17 @@ def time_against_plain(agent: User, answer: object) -> tuple[float, float]:
     return both - plain, plain
 
 
-def row(name: str, agent: User, answer: object) -> float:
+def users(server: Server, name: str) -> tuple[User, User]:
+    workspace = f"{name}-{server.process.pid}"
+    agent, human = (server.user(role, workspace=workspace) for role in ("agent", "human"))
+    agent.timeout = human.timeout = 900
+    return agent, human
+
+
+def row(name: str, agent: User, answer: object, own_work: float) -> float:
     work, plain = time_against_plain(agent, answer)
-    print(f"{name:16} right {work * 1000:8.1f} ms {work / plain:7.1f} plain calls", flush=True)
+    cost = f"{work * 1000:8.1f} ms {work / plain:7.1f} plain calls"
+    print(f"{name:16} right {cost}   own work {own_work * 1000:6.1f} ms", flush=True)
     return work / plain
 
 
@@ -65,19 +103,20 @@ def main() -> int:
         server = Server(options.data or Path(scratch, "data"), jail=options.jail)
         try:
             for library in options.libraries:
-                agent = server.user("agent", workspace=f"{library}-{server.process.pid}")
-                agent.timeout = 900
+                agent, human = users(server, library)
                 fault = try_library(agent, library)
                 if not fault:
-                    costs.append(row(library, agent, WORK[library][1]))
+                    body, answer = WORK[library]
+                    source = as_tool(body, SCIENCE if library in HEAVY else "")
+                    costs.append(row(library, agent, answer, time_own_work(human, source)))
                 if library == "sympy" and not fault and repeats_its_draws(agent):
                     fault = "two calls drew the same random number"
                 failures += bool(fault)
                 if fault:
                     print(f"{library:16} {fault}", flush=True)
-            agent = server.user("agent", workspace=f"table-{server.process.pid}")
+            agent, human = users(server, "table")
             agent.add(LARGE_TABLE)
-            costs.append(row("a large table", agent, 4711**2))
+            costs.append(row("a large table", agent, 4711**2, time_own_work(human, LARGE_TABLE)))
         finally:
             server.stop()
     print(f"{len(options.libraries) - failures} of {len(options.libraries)} right")
