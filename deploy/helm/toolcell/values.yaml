@@ -1,7 +1,7 @@
 # See docs/deployment.md.
 
 # Built from images/service.Dockerfile, and pushed to a registry of yours.
-image: toolcell:0.1.0
+image: toolcell:0.2.0
 imagePullSecrets: []
 
 # A Secret that you make. Each key becomes a variable of the service.
