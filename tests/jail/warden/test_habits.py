@@ -3,11 +3,14 @@
 import re
 import subprocess
 import sys
+from unittest import mock
 
 import pytest
 
+from support.jails import Hooks, opened, violation
 from support.library_tools import as_tool, try_library
 from support.server import ok
+from toolcell.runners.jail import probes
 
 # Each is one expression that must be true, after `import` of the modules that it names.
 HABITS = {
@@ -116,3 +119,31 @@ def test_asking_for_io_uring_is_denied_and_noted(jail):
 def test_a_cell_has_no_sys_folder_for_libraries_to_stumble_on(jail):
     paths = ["/sys/fs/cgroup/cpu", "/sys/fs/cgroup/cgroup.controllers", "/sys/devices/system/cpu"]
     assert jail.value(f"return [path for path in {paths} if os.path.exists(path)]") == []
+
+
+def test_fontconfig_finds_a_font_and_its_cache_is_no_output(library_jail):
+    body = """
+        library = ctypes.CDLL("libfontconfig.so.1")  # which Cairo and Pango use
+        library.FcNameParse.restype = library.FcFontMatch.restype = ctypes.c_void_p
+        pattern = ctypes.c_void_p(library.FcNameParse(b"sans-serif"))
+        return bool(library.FcFontMatch(None, pattern, ctypes.byref(ctypes.c_int())))
+    """
+    outcome = library_jail.call(body, hooks=(hooks := Hooks()))
+    assert (outcome.error, outcome.result, outcome.logs, hooks.kept) == (None, b"true", "", {})
+
+
+def test_conda_s_libraries_may_look_for_their_own_files(tmp_path):
+    prefix = "/srv/conda [1]"
+    source = "def tool(): \n try: open({!r}, {!r})\n except OSError: return 'denied'"
+    with (
+        mock.patch.object(probes, "conda_prefix", return_value=prefix),
+        opened("bubblewrap", tmp_path) as jail,
+    ):
+
+        def attempt(path, mode="r"):
+            return jail.run(jail.job(source.format(f"{prefix}/{path}", mode)))
+
+        assert attempt("share/proj/proj.db").result == b'"denied"'
+        assert attempt("var/cache/index", "w").result == b'"denied"'
+        assert violation(attempt("lib/python3/site-packages/a.pth", "w"))[0] == "folder_escape"
+        assert violation(attempt("../.ssh/id"))[0] == "folder_escape"

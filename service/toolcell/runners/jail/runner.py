@@ -19,6 +19,7 @@ from toolcell.runners.jail.cell import Cell, NeverStarted, StartFailed
 from toolcell.runners.jail.launchers.base import Launcher
 from toolcell.runners.jail.launchers.bubblewrap import BubblewrapLauncher
 from toolcell.runners.jail.preparer import Preparer, version_key
+from toolcell.runners.jail.probes import harmless_probes
 from toolcell.runners.jail.selftest import self_test
 from toolcell.runners.job import Job, Outcome, Traits
 from toolcell.runners.pool import Pool, Stats
@@ -50,7 +51,7 @@ class JailRunner:
         self._setup = {
             "limits": msgspec.to_builtins(policy.limits) | {"max_body": max_body(policy)},
             "syscalls": read_toml(shipped("policies/syscalls.toml")),
-            "probes": read_toml(shipped("policies/probes.toml"))["probe"],
+            "probes": harmless_probes(),
         }
         self._loop = asyncio.get_running_loop()
         self.preparer = Preparer(policy)

@@ -9,6 +9,7 @@ from toolcell.runners.environments.target import Platform
 from toolcell_jail import layout
 
 HOSTNAME: Final = "toolcell"
+FONT_SETTINGS: Final = "/opt/fonts.conf"
 
 # What follows the interpreter on the warden's command line. The warden must be PID 1.
 # Not `-I`, which would ignore PYTHONHASHSEED too.
@@ -31,6 +32,7 @@ VARIABLES: Final = {
     "MPLBACKEND": "Agg",
     "XDG_CONFIG_HOME": f"{layout.HOME}/.cache/config",  # what an SDK keeps there is no output
     # Left to themselves, these libraries would do what a cell does not allow.
+    "FONTCONFIG_FILE": FONT_SETTINGS,
     "JOBLIB_MULTIPROCESSING": "0",
     "POLARS_TEMP_DIR": f"{layout.HOME}/.cache/polars",
     "POLARS_OOC_SPILL_DIR": f"{layout.HOME}/.cache/polars-spill",
@@ -56,6 +58,15 @@ SUPPLIED_FILES: Final = {
     "/etc/nsswitch.conf": "passwd: none\ngroup: none\nhosts: files dns\n",
     "/etc/hosts": f"127.0.0.1 localhost {HOSTNAME}\n::1 localhost\n",
     "/etc/resolv.conf": "nameserver 127.0.0.1\n",
+    # Or fontconfig, which Cairo and Pango use, would keep its cache in /var.
+    FONT_SETTINGS: f"""<fontconfig>
+{"".join(f"<dir>{folder}</dir>" for folder in layout.FONTS)}
+<cachedir>{layout.HOME}/.cache/fontconfig</cachedir>
+<alias><family>sans-serif</family><prefer><family>DejaVu Sans</family></prefer></alias>
+<alias><family>serif</family><prefer><family>DejaVu Serif</family></prefer></alias>
+<alias><family>monospace</family><prefer><family>DejaVu Sans Mono</family></prefer></alias>
+</fontconfig>
+""",
 }
 
 

@@ -182,7 +182,7 @@ def _site_packages() -> list[Path]:
 
 @contextlib.contextmanager
 def _supplied_files() -> Iterator[dict[str, int]]:
-    """A descriptor for each file of the cell's /etc, from which bubblewrap copies it."""
+    """A descriptor for each of the cell's files of settings, from which bubblewrap copies it."""
     with contextlib.ExitStack() as stack:
         descriptors = {}
         for path, text in base.SUPPLIED_FILES.items():
