@@ -172,3 +172,22 @@ def test_a_fluid_manifest_taints_the_tools_that_it_describes(human):
     ok(human.post("/packages", json={"files": files}))
     tool = ok(human.get("/tools/shop_ping"))["tool"]
     assert (tool["tainted"], tool["runner"]) == (True, "jail")
+
+
+def test_a_person_s_jailed_tool_calls_a_trusted_one_beside_it(human, agent):
+    def pushed(files):
+        reply = ok(push(human, '[tools.price]\nmode = "read_only"', PRICE | files))
+        return [tool["runner"] for tool in reply["tools"]], reply["warnings"]
+
+    calling = "import tools\ndef total(n: int) -> int: return n * tools.shop_price('a')"
+    so = "so it runs jailed."
+    assert pushed({"tools/total.py": calling}) == (
+        ["trusted", "jail"],
+        [f"shop_total: This tool is in a file that imports `tools`, {so}"],
+    )
+    assert ok(agent.call("shop_total", {"n": 2}))["result"] == 6
+
+    assert pushed({"tools/_calls.py": calling}) == (
+        ["jail"],
+        [f"shop_price: This tool has the helper _calls.py, which imports `tools`, {so}"],
+    )

@@ -10,7 +10,7 @@ from toolcell.caller import Caller
 from toolcell.calls.pipeline import CallPipeline
 from toolcell.errors import ToolcellError
 from toolcell.policy import Policy
-from toolcell.runners.job import INNER_MODULE, Job, JobFile, Outcome, Program, Runner, calls_tools
+from toolcell.runners.job import INNER_MODULE, Job, JobFile, Outcome, Program, Runner
 from toolcell.runners.long_jobs import LONG_MS
 from toolcell.runners.record_outcome import note_outcome
 from toolcell.store.ids import new_id
@@ -114,11 +114,10 @@ class SubmitPipeline:
         own = {path.partition("/")[0].removesuffix(".py") for path in draft.sources}
         if draft.submission.uses and INNER_MODULE not in own:  # it may import it by other means
             imports.add(INNER_MODULE)
+        if draft.trusted and INNER_MODULE in imports:  # first, since the jail has other libraries
+            await asyncio.to_thread(uses.require_jail, draft)
         pins = await self._dependencies.pin(draft, imports - {INNER_MODULE})
         draft.build = Build(draft.submission.name, tuple(sorted(imports)), pins)
-        if draft.trusted and calls_tools(imports, pins):
-            draft.require_jail("calls other tools")
-            await self._pin(draft)  # the jail has other libraries
 
     async def _compile(self, draft: Draft) -> None:
         runner, build, (own, *others) = self._runner(draft), draft.build, draft.files

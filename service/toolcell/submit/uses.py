@@ -10,10 +10,12 @@ from sqlalchemy import Connection
 
 from toolcell.caller import is_agent
 from toolcell.errors import ToolcellError
+from toolcell.runners.environments.target import Platform
 from toolcell.runners.job import INNER_MODULE, calls_tools
 from toolcell.submit.draft import Draft
+from toolcell.submit.inline_metadata import declared_requirements
 from toolcell.submit.request import MAX_USES
-from toolcell.submit.source import without_text
+from toolcell.submit.source import imported_modules, without_text
 from toolcell.tools import listing
 from toolcell.tools.contract import Contract
 
@@ -36,9 +38,24 @@ def named_tools(sources: Iterable[str]) -> set[str]:
     return names
 
 
+def require_jail(draft: Draft) -> None:
+    """For a person's draft that imports `tools`, unless that is a package which it declares."""
+    sources = draft.sources
+    declared = declared_requirements(sources, Platform.of_service().python_version)
+    if any(requirement.name == INNER_MODULE for requirement in declared):
+        return
+    importing = [path for path, text in sources.items() if INNER_MODULE in imported_modules(text)]
+    if importing and draft.files[0].path not in importing:
+        draft.require_jail(f"has the helper {importing[0]}, which imports `{INNER_MODULE}`")
+    elif importing and draft.package:  # where another function in the file may be the one to call
+        draft.require_jail(f"is in a file that imports `{INNER_MODULE}`")
+    else:
+        draft.require_jail("calls other tools")
+
+
 def add_uses(connection: Connection, draft: Draft) -> None:
     stated = draft.submission.uses
-    if not calls_tools(draft.build.imports, draft.build.requirements):
+    if draft.trusted or not calls_tools(draft.build.imports, draft.build.requirements):
         if stated:
             message = f"It has `uses`, so it cannot have a helper or package named {INNER_MODULE}."
             raise ToolcellError("invalid_request", message)

@@ -127,3 +127,10 @@ def test_in_process_a_tool_may_declare_only_what_the_service_has(inside):
         "message"
     ]
     assert "sqlalchemy<2" in message and "trusted.in_process" in message
+
+
+def test_a_person_s_tool_that_calls_tools_gets_the_jail_s_rules_for_dependencies(inside):
+    source = (
+        '# /// script\n# dependencies = ["cowsay"]\n# ///\nimport tools\ndef moo(): tools.add()'
+    )
+    assert inside.submit(source).json()["error"]["details"]["dependencies"] == ["cowsay"]
