@@ -114,6 +114,7 @@ def run(script):
         command += ["-append", "quiet panic=-1"]
         with subprocess.Popen(command, stdout=subprocess.PIPE, errors="replace") as machine:
             limit = threading.Timer(SECONDS, machine.kill)
+            limit.daemon = True  # or Ctrl-C would wait for it
             limit.start()
             passed = False
             for line in machine.stdout:

@@ -8,7 +8,7 @@ warden="$warden or (has_the_line and loop) or (hog and (allocation or forks or c
 uname -srm
 PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 python3 -m pytest --quiet --color=no --tb=short --noconftest \
     -o addopts=--import-mode=importlib -p no:cacheprovider -p pytest_timeout \
-    -p support.jail_fixtures -p support.emulated \
+    -p support.jail_fixtures -p support.emulated -p support.skips --fail-on-skip \
     -k "($snapshots or $warden or apparmor) and not docker and not pandas" \
     tests/jail/snapshots tests/platforms/apparmor_checks.py \
     tests/jail/warden/test_attempts.py tests/jail/warden/test_files.py \

@@ -187,6 +187,14 @@ def test_a_missing_engine_is_explained(monkeypatch, tmp_path):
         prepared()
 
 
+def test_a_podman_that_would_show_the_host_s_names_is_refused(monkeypatch, tmp_path):
+    version = {"Version": "4.9.3", "ApiVersion": "1.41", "Components": [{"Name": "Podman Engine"}]}
+    monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/nothing")
+    monkeypatch.setattr(docker_launcher.APIClient, "version", lambda *_, **__: version)
+    with pytest.raises(SetupError, match="Use Podman 5 or later"):
+        prepared()
+
+
 def test_a_base_image_without_libseccomp_is_explained(docker_engine, monkeypatch, tmp_path):
     base = os.environ.get("TOOLCELL_BASE_IMAGE", make_policy().docker.base_image)
     remove = "import glob, os; os.remove(*glob.glob('/usr/lib/*/libseccomp.so.2'))"

@@ -14,8 +14,9 @@ SYSCALL_INSTRUCTION = b"\x0f\x05" if _X86 else b"\x01\x00\x00\xd4"
 _GENERAL = 1
 # Besides those, all that code can change with no syscall. A processor has only some of them.
 # x86-64: floating point, XSAVE (all vector state), the shadow stack.
-# arm64: SVE, floating point, thread pointers, SME's matrix, FPMR, permission overlays, the GCS.
-_OTHER_SETS = (2, 0x202, 0x204) if _X86 else (0x405, 2, 0x401, 0x40C, 0x40E, 0x40F, 0x410)
+# arm64: SVE, floating point, thread pointers, SME's table (before its matrix, which writing it
+# turns on), SME's matrix, FPMR, permission overlays, the GCS.
+_OTHER_SETS = (2, 0x202, 0x204) if _X86 else (0x405, 2, 0x401, 0x40D, 0x40C, 0x40E, 0x40F, 0x410)
 _LARGEST_SET = 80 << 10
 
 

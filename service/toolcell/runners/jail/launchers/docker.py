@@ -121,6 +121,11 @@ class DockerLauncher:
             version = engine.version(api_version=False)
         self._api_version: str = version["ApiVersion"]
         if any("Podman" in part["Name"] for part in version.get("Components") or ()):
+            if int(version["Version"].partition(".")[0]) < 5:
+                raise SetupError(
+                    f"Podman {version['Version']} copies its host's /etc/hosts into each cell, "
+                    "where tools could read it. Use Podman 5 or later."
+                )
             # It takes a profile only as a path on its own host, and its default hides attempts.
             # The warden's filter still binds every tool, as it does under bubblewrap.
             self._seccomp, self._covered = "unconfined", COVERED + COVERED_UNDER_PODMAN
