@@ -15,12 +15,14 @@ from toolcell.policy import Policy
 from toolcell.runners.job import Outcome
 from toolcell.runners.record_outcome import note_outcome
 from toolcell.store import tables
+from toolcell.store.database import matching
 from toolcell.store.ids import now_ms
 from toolcell.store.keys import Keys
 from toolcell.store.liveness import Liveness
 from toolcell.store.tables import approvals
 
 _FACTS: Final = select(*(column for column in approvals.c if column.name != "reply"))
+_BY_KEY: Final = _FACTS.where(matching(*approvals.c["workspace", "actor", "key"]))
 _MOVE_HELD: Final = update(approvals).filter_by(
     id=bindparam("of"), state="running", call_id=bindparam("holder")
 )
@@ -185,13 +187,8 @@ def move_held(connection: Connection, approval_id: str, holder: str, **changes: 
 
 
 def by_key(connection: Connection, keyed: KeyedRequest) -> Row[Any] | None:
-    caller, columns = keyed.caller, approvals.c
-    query = _FACTS.where(
-        columns.workspace == caller.workspace,
-        columns.actor == caller.actor,
-        columns.key == keyed.key,
-    )
-    return connection.execute(query).first()
+    wanted = {"workspace": keyed.caller.workspace, "actor": keyed.caller.actor, "key": keyed.key}
+    return connection.execute(_BY_KEY, wanted).first()
 
 
 def in_progress(approval_id: str) -> ToolcellError:
