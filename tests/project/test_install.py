@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import shutil
 import signal
 import subprocess
@@ -10,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from support.prebuilt import lend_bytecode
 from support.samples import ECHO
 from support.server import Server, eventually, ok
 
@@ -38,7 +40,9 @@ def test_the_readmes_first_screen_reaches_a_call_and_a_violation(checkout, tmp_p
     start, first_steps = re.findall(r"```sh\n(.*?)```", (ROOT / "README.md").read_text(), re.S)[:2]
     env = {name: value for name, value in os.environ.items() if not name.startswith("MAKE")}
     env |= {"ARGS": "--port 0", "PYTHON": sys._base_executable}  # any free port; this Python
-    env["MAKEFLAGS"] = "COMPILE=true"  # compiling every library would double the time
+    # Compiling every library would double the time.
+    lend = shlex.join(["env", f"PYTHONPATH={ROOT / 'tests'}", sys.executable, "-msupport.prebuilt"])
+    env["MAKEFLAGS"] = "COMPILE=" + lend.replace(" ", "\\ ")
     log = tmp_path / "log"
     with log.open("w") as output:
         service = subprocess.Popen(
@@ -68,6 +72,7 @@ def test_an_installed_copy_runs_a_tool_away_from_the_checkout(checkout, tmp_path
     pins = ["-c", ROOT / ".ci" / "constraints.txt"]
     subprocess.run([*UV, "pip", "install", "-q", "-p", python, *pins, wanted], check=True)
     shutil.rmtree(checkout)
+    lend_bytecode(python.parents[1] / "lib")
 
     server = Server(tmp_path / "data", program=[python.with_name("toolcell")])
     try:

@@ -2,8 +2,11 @@
 
 import pytest
 
+from support.prebuilt import preinstall
 from support.server import Server, ok, refused
 
+# The service fetches every other package itself.
+LARGE = ["pandas", "pyarrow", "scipy", "matplotlib", "lxml", "openpyxl"]
 SPREADSHEET = """
 import io
 import pandas as pd
@@ -26,7 +29,8 @@ def round_trip(values: list[int]) -> list[int]:
 def server(request, tmp_path_factory):
     if request.param == "docker":
         request.getfixturevalue("docker_engine")
-    started = Server(tmp_path_factory.mktemp("dependencies") / "data", jail=request.param)
+    preinstall(data := tmp_path_factory.mktemp("dependencies") / "data", LARGE)
+    started = Server(data, jail=request.param)
     yield started
     started.stop()
 

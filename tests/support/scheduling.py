@@ -9,12 +9,14 @@ import pytest
 
 DOCKER = "docker"  # the group of all tests that use the `docker_engine` fixture
 SDKS = "sdks"  # and of those that use `sdk_server`, which builds a large environment
+POSTGRESQL = "postgresql"  # and of those that use the shared server on that database
 
 # These start first, so that no core is idle while one of them finishes alone.
 LONGEST_GROUPS = [
     "project/test_compose.py",
     DOCKER,
     SDKS,
+    POSTGRESQL,
     "service/test_faults.py",
     "project/test_install.py",
     "api/test_openapi.py",
@@ -26,6 +28,14 @@ LONGEST_GROUPS = [
     "service/test_replicas.py",
     "service/test_operations.py",
     "service/test_hijacked_agent.py",
+    "audit/test_rotation.py",
+    "calls/test_background.py",
+    "project/test_manual.py",
+    "console/test_review.py",
+    "gate/test_plans.py",
+    "gate/test_plan_crashes.py",
+    "api/test_slow_callers.py",
+    "store/test_formats.py",
     "store/test_store.py",
 ]
 
@@ -69,4 +79,6 @@ def _group(item):
         return DOCKER
     if "sdk_server" in item.fixturenames:
         return SDKS
+    if parameters.get("server") == POSTGRESQL:
+        return POSTGRESQL
     return item.nodeid.partition("::")[0].removeprefix("tests/")

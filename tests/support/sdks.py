@@ -10,6 +10,7 @@ import certifi
 import pytest
 
 from support.certificates import self_signed
+from support.prebuilt import preinstall
 from support.server import Server, ok, refused
 
 PINS = Path(__file__).with_name("sdks.txt").read_text().splitlines()[1:]
@@ -34,6 +35,7 @@ def sdk_server(tmp_path_factory, localhost_certificate):
     folder = tmp_path_factory.mktemp("sdks")
     usual = Path(os.environ.get("SSL_CERT_FILE") or certifi.where()).read_text()
     (folder / "trusted.pem").write_text(f"{usual}\n{localhost_certificate.read_text()}")
+    preinstall(folder / "data", PINS)
     started = Server(
         folder / "data",
         policy={"dependencies": {"allowed": [pin.partition("==")[0] for pin in PINS]}},
