@@ -16,7 +16,14 @@ from typing import (
 )
 
 import msgspec
-from pydantic import BaseModel, ConfigDict, StringConstraints, ValidationError, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    StringConstraints,
+    ValidationError,
+    model_validator,
+)
 
 from toolcell import jsontext
 from toolcell.errors import invalid_request
@@ -116,9 +123,13 @@ class Success(View):
 
 
 class Page(Success, Generic[T]):
+    # Or pydantic would search every module for the source of each Page[...], which slows the start.
+    model_config = ConfigDict(use_attribute_docstrings=False)
+
     items: list[T]
-    next: str | None = None
-    """Pass this as `after` to get the following page."""
+    next: str | None = Field(
+        default=None, description="Pass this as `after` to get the following page."
+    )
 
 
 def page_of(items: list[T], limit: int, cursor: str = "id") -> Page[T]:
