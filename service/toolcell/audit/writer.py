@@ -145,7 +145,12 @@ class RecordWriter:
 
     async def _append_large(self, entry: Entry) -> None:
         await admission.in_thread(self._write, [entry], 0)
-        admission.tidy_up(partial(self.database.after_bulk, entry.payload_size))
+        self.fold_after(entry)
+
+    def fold_after(self, entry: Entry) -> None:
+        """Once it is committed. A reply need not wait for the database to shorten its log."""
+        if entry.payload_size > SMALL_PAYLOAD:
+            admission.tidy_up(partial(self.database.after_bulk, entry.payload_size))
 
     def _append_directly(self, entries: Sequence[Entry]) -> bool:
         direct, lock = self.database.direct, self.database.write_lock

@@ -96,9 +96,7 @@ class Recorder:
             return make_reply()
 
         def commit() -> EncodedReply:
-            with self._record.transaction(
-                synced=bool(approval_id), bulk=entry.payload_size
-            ) as transaction:
+            with self._record.transaction(synced=bool(approval_id)) as transaction:
                 connection = transaction.connection
                 if may_be_given_up and entry_rows(connection, [call.id]):  # as lost
                     call.id = entry.id = new_id("call")
@@ -116,7 +114,12 @@ class Recorder:
                 call.effects.finish(connection, reply)
                 return reply
 
-        return await asyncio.shield(asyncio.to_thread(commit))
+        async def commit_and_fold() -> EncodedReply:
+            reply = await asyncio.to_thread(commit)
+            self._record.fold_after(entry)
+            return reply
+
+        return await asyncio.shield(commit_and_fold())
 
 
 def is_own_violation(error: ToolcellError) -> bool:
