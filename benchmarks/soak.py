@@ -8,6 +8,7 @@ import statistics
 import sys
 import tempfile
 from collections import Counter
+from contextlib import closing
 from pathlib import Path
 
 from support.load import POLICY, Load
@@ -39,17 +40,19 @@ def measure(service: Process) -> dict[str, float]:
     }
 
 
-def soak(server: Server, folder: Path, calls: int) -> list[dict[str, float]]:
-    load, rows = Load(server, folder), []
+def soak(load: Load, calls: int) -> list[dict[str, float]]:
+    rows = []
     print(f"{'calls':>8}", *ALLOWED_GROWTH, sep="  ")
     for number in range(1, ROWS + 1):
         with load:
             load.wait_for(calls * number // ROWS - len(load.acknowledged), seconds=3600)
-        rows.append(row := measure(Process.of(server.process.pid)))
+        rows.append(row := measure(Process.of(load.server.process.pid)))
         figures = (f"{row[name]:{len(name)}.1f}" for name in ALLOWED_GROWTH)
         print(f"{len(load.acknowledged):8}", *figures, sep="  ", flush=True)
     print("Outcomes:", dict(Counter(load.acknowledged.values()).most_common()))
-    print(f"Writes: {len(load.written)}. Files: {len(load.files)}.", flush=True)
+    print("Steps:", dict(load.completed.most_common()))
+    print(load.summary(), flush=True)
+    assert load.rewinds > load.completed["hot"] / 2, "most calls of the hot tool were not rewound"
     load.check_nothing_is_lost_or_repeated()
     load.verify_record()
     return rows
@@ -62,7 +65,8 @@ def main() -> int:
     with tempfile.TemporaryDirectory(prefix="toolcell-soak-") as folder:
         server = Server(Path(folder, "data"), policy=POLICY)
         try:
-            rows = soak(server, Path(folder), calls)
+            with closing(Load(server, Path(folder))) as load:
+                rows = soak(load, calls)
         finally:
             server.stop()
         with server.log.open() as log:

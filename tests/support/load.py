@@ -4,38 +4,22 @@ import json
 import random
 import secrets
 import socket
-import subprocess
 import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import ExitStack, closing, suppress
 
+from support import load_steps
+from support.cli import Shell
+from support.load_steps import COMMON, RARE, STEPS, TRANSPORTS, Interrupted
+from support.mock_api import MockApi, as_json
+from support.mounted import Remote
+from support.plans import NOTES
 from support.samples import sender, sent
-from support.server import TOOLCELL, eventually, ok
+from support.server import eventually, ok
 
-# Each is submitted twice: as `NAME_jail` and as `NAME_trusted`.
-TOOLS = {
-    "shout": "def NAME(text: str) -> str:\n    print(text)\n    return text.upper()",
-    "divide": "def NAME(a: int, b: int) -> int:\n    return a // b",
-    "total": (
-        "from pydantic import BaseModel\n"
-        "class Line(BaseModel):\n    price: int\n    count: int\n"
-        "def NAME(lines: list[Line]) -> int:\n    return sum(x.price * x.count for x in lines)"
-    ),
-    "reverse": (
-        "from pathlib import Path\n"
-        "def NAME(file: Path) -> int:\n"
-        "    return Path('out.txt').write_text(file.read_text()[::-1])"
-    ),
-    "crash": "import os\ndef NAME() -> int:\n    os._exit(3)",
-    "stall": "import time\ndef NAME() -> None:\n    time.sleep(60)",
-}
-DEFACE = "def deface() -> None:\n    open(__file__, 'w')"
 POLICY = {"quarantine": {"folder_escape": 1_000_000}}
-
-
-class Interrupted(Exception):
-    """The reply was another failure than the one expected, or there was none."""
+RUNNERS = ("jail", "trusted")
 
 
 class Connection:
@@ -74,20 +58,41 @@ class Load:
     """Runs inside a `with` block. An unexpected failure fails it, unless it is `tolerated`."""
 
     def __init__(self, server, folder, *, tolerated=(), threads=4, rare=1):
-        self.server, self.outbox = server, folder / "outbox"
-        self.admin, self.agent = server.user("admin"), server.user("agent")
-        for name, source in TOOLS.items():
+        self.server, self.folder, self.outbox = server, folder, folder / "outbox"
+        self.admin, self.agent = server.user("admin"), server.user("agent", "loader")
+        self.acknowledged, self.written, self.files, self.notes = {}, set(), {}, {}
+        self.completed, self.interrupted = Counter(), Counter()  # by the step's name
+        self.interruptions, self.tolerated = Counter(), {*tolerated}  # by the outcome
+        self.rewinds, self.last_in_cell, self.lock = 0, {}, threading.Lock()
+        self.steps = STEPS | {step: STEPS[step] * rare for step in RARE}
+        self._stop, self._threads = threading.Event(), threads
+        with ExitStack() as started:
+            self._add_tools()
+            self._start_mocks(started)
+            self.close = started.pop_all().close
+
+    def _add_tools(self):
+        for name, source in load_steps.TOOLS.items():
             fields = {"mode": "read_only", "timeout_ms": 200 if name == "stall" else 60_000}
             self.agent.add(source.replace("NAME", f"{name}_jail"), **fields)
             self.admin.add(source.replace("NAME", f"{name}_trusted"), **fields)
-        self.agent.add(DEFACE)
+        self.agent.add(load_steps.DEFACE)
+        self.agent.add(load_steps.REMEMBER)
         self.admin.add(sender(self.outbox, then="return to"), mode="write")
-        self.acknowledged, self.written, self.files = {}, set(), {}
-        self.interruptions, self.tolerated = Counter(), {*tolerated}
-        self.steps = {_shout: 4000, _divide: 2500, _total: 1000, _chain: 1000, _misfit: 500}
-        self.steps |= {_file: 100 * rare, _write: 100 * rare, _replace: 3 * rare}
-        self.steps |= {_crash: 2, _stall: 1, _deface: 1}
-        self._stop, self._threads = threading.Event(), threads
+
+    def _start_mocks(self, started):
+        self.api, self.remotes = started.enter_context(MockApi()), {}
+        self.api.routes["/v1/notes"] = self._take_note
+        self.api.connect(self.admin, writes=[NOTES], grant={"agent": "loader", "writes": True})
+        for name in TRANSPORTS:
+            remote = self.remotes[name] = Remote(self.folder / name, name)
+            started.callback(remote.stop)
+            remote.mount(self.admin, name)
+
+    def _take_note(self, request):
+        note = json.loads(request.body)
+        self.notes.setdefault(note["id"], []).append(note)
+        return as_json(201, {"saved": f"saved {note['id']}"})
 
     def __enter__(self):
         self._stop.clear()
@@ -102,17 +107,38 @@ class Load:
             each.result()
 
     @property
-    def failed(self):
+    def is_stopping(self):
+        """Inside the block, that means that a caller has failed."""
         return self._stop.is_set()
+
+    def wait_until(self, check, seconds=90):
+        eventually(lambda: check() or self.is_stopping, seconds)
+        assert not self.is_stopping, "a caller failed"
 
     def wait_for(self, calls, seconds=90):
         """Until this many more calls have been answered."""
         target = len(self.acknowledged) + calls
-        eventually(lambda: len(self.acknowledged) >= target or self.failed, seconds)
-        assert not self.failed, "a caller failed"
+        self.wait_until(lambda: len(self.acknowledged) >= target, seconds)
+
+    def take_each_step(self):
+        """Once, whatever the dice say, and the hot one until it has been rewound."""
+        caller, rewinds = _Caller(self), self.rewinds
+        with closing(caller.connection):
+            for step in COMMON | RARE:
+                caller.take(step)
+            eventually(lambda: caller.take(load_steps.hot) or self.rewinds > rewinds, 90)
+
+    def effects(self):
+        """How often each write has arrived, at the outbox, the API or a mounted server."""
+        arrived = Counter(line.partition("|")[0] for line in sent(self.outbox))
+        arrived.update({name: len(notes) for name, notes in self.notes.items()})
+        for remote in self.remotes.values():
+            calls = (each["params"] for each in remote.seen("tools/call"))
+            arrived.update(each["arguments"]["value"] for each in calls if each["name"] == "send")
+        return arrived
 
     def check_nothing_is_lost_or_repeated(self):
-        effects = Counter(line.partition("|")[0] for line in sent(self.outbox))
+        effects = self.effects()
         assert set(effects.values()) == {1} and self.written <= effects.keys()
         unrecorded, after = dict(self.acknowledged), ""
         while after is not None:
@@ -125,15 +151,20 @@ class Load:
             assert self.admin.get(f"/files/{file_id}/content").text == text
 
     def verify_record(self):
-        subprocess.run([*TOOLCELL, "audit", "verify", *self.server.options], check=True)
+        print(Shell(self.folder).out("audit", "verify", *self.server.options))
+
+    def summary(self):
+        return (
+            f"{len(self.acknowledged):,} calls, {len(self.written):,} approved writes, "
+            f"{self.completed['plan']:,} plans, {len(self.files):,} files, "
+            f"{self.rewinds:,} rewinds seen; interrupted: {dict(self.interruptions)}"
+        )
 
     def _keep_calling(self):
         caller = _Caller(self)
         try:
             while not self._stop.is_set():
-                [step] = random.choices([*self.steps], [*self.steps.values()])
-                with suppress(Interrupted):
-                    step(caller, random.choice(("jail", "trusted")), secrets.token_hex(8))
+                caller.take(*random.choices([*self.steps], [*self.steps.values()]))
         finally:
             self._stop.set()
             caller.connection.close()
@@ -142,6 +173,12 @@ class Load:
 class _Caller:
     def __init__(self, load):
         self.load, self.connection = load, Connection(load.server.port)
+
+    def take(self, step):
+        self.step = step.__name__
+        with suppress(Interrupted):
+            step(self, random.choice(RUNNERS), secrets.token_hex(8))
+            self.load.completed[self.step] += 1
 
     def send(self, target, body=b"", *, expect=("ok",), user=None, key=None):
         load = self.load
@@ -157,93 +194,10 @@ class _Caller:
             return reply
         assert outcome in load.tolerated, (target, body, outcome, reply)
         load.interruptions[outcome] += 1
+        load.interrupted[self.step] += 1
         load._stop.wait(0.02)
-        raise Interrupted(outcome)
+        raise Interrupted(outcome, reply.get("call_id"))
 
     def call(self, tool, arguments, refs=None, **options):
         body = {"arguments": arguments, "refs": refs or {}}
         return self.send(f"POST /tools/{tool}/call", body, **options)
-
-
-def _shout(caller, runner, word):
-    text = word * random.randrange(1, 20)
-    reply = caller.call(f"shout_{runner}", {"text": text})
-    assert reply["result"] == text.upper() and reply["provenance"]["tainted"]
-
-
-def _divide(caller, runner, word):
-    a, b = int(word, 16), random.randrange(5)
-    reply = caller.call(
-        f"divide_{runner}", {"a": a, "b": b}, expect=["ok" if b else "execution_failed"]
-    )
-    assert reply["result"] == a // b if b else not reply["ok"]
-
-
-def _total(caller, runner, word):
-    lines = [{"price": ord(letter), "count": n} for n, letter in enumerate(word)]
-    expected = sum(line["price"] * line["count"] for line in lines)
-    assert caller.call(f"total_{runner}", {"lines": lines})["result"] == expected
-
-
-def _chain(caller, runner, word):
-    first = caller.call("divide_jail", {"a": int(word, 16), "b": 3})["provenance"]["value_id"]
-    reply = caller.call(f"divide_{runner}", {"b": 5}, {"a": first})
-    assert reply["result"] == int(word, 16) // 15
-    assert "unreviewed_code" in reply["provenance"]["labels"]
-
-
-def _misfit(caller, runner, word):
-    reply = caller.call(f"divide_{runner}", {"a": 1, "b": word}, expect=["invalid_input"])
-    assert word in reply["error"]["message"]
-
-
-def _file(caller, runner, word):
-    text = word * 100
-    file_id = caller.send("POST /files?name=in.txt", text.encode())["file"]["id"]
-    caller.load.files[file_id] = text
-    reply = caller.call(f"reverse_{runner}", {}, {"file": file_id})
-    [output] = reply["files"]
-    assert reply["result"] == len(text)
-    caller.load.files[output["id"]] = text[::-1]
-
-
-def _write(caller, runner, word):
-    """Sent again with the same key after any failure, as a careful client would."""
-    load, answers = caller.load, []
-    expect = {"ok", "approval_required"} | load.tolerated & {"outcome_unknown"}
-    while len(answers) < 2 and not load._stop.is_set():
-        with suppress(Interrupted):
-            reply = caller.call("send", {"to": word}, key=word, user=load.admin, expect=expect)
-            if reply["ok"]:
-                load.written.add(word)
-                answers.append(reply)
-                assert reply["result"] == word and reply == answers[0]
-            elif reply["error"]["code"] == "outcome_unknown":
-                assert not answers
-                return
-            else:
-                approval = reply["error"]["details"]["approval_id"]
-                caller.send(f"POST /admin/approvals/{approval}/approve", user=load.admin)
-
-
-def _replace(caller, runner, word):
-    name = f"constant_{threading.get_native_id()}_{runner}"
-    tool = {
-        "name": name,
-        "source": f"def {name}() -> str:\n    return '{word}'",
-        "mode": "read_only",
-    }
-    caller.send("POST /tools", tool, user=caller.load.admin if runner == "trusted" else None)
-    assert caller.call(name, {})["result"] == word
-
-
-def _crash(caller, runner, word):
-    caller.call(f"crash_{runner}", {}, expect=["execution_failed"])
-
-
-def _stall(caller, runner, word):
-    caller.call(f"stall_{runner}", {}, expect=["timeout"])
-
-
-def _deface(caller, runner, word):
-    caller.call("deface", {}, expect=["jail_violation"])
