@@ -65,7 +65,7 @@ class McpTransport:
             events = _notifications(watch)
             await StreamingResponse(events, 200, headers, "text/event-stream")(scope, receive, send)
         else:
-            await self._sdk.handle_request(scope, receive, send)
+            await self._to_sdk(scope, b"", receive, send)
 
     async def _post(self, request: Request, send: Send, older: bool) -> None:
         try:
@@ -91,7 +91,6 @@ class McpTransport:
                 send = _naming_a_session(send)
             case {"method": "notifications/cancelled", "params": {"requestId": str() | int()}}:
                 self._handlers.cancel(request, message["params"]["requestId"])
-        # The SDK would refuse a large message or another content type in plain text.
         if len(body := jsontext.dumps(message)) > _LARGEST_MESSAGE:
             problem = (
                 "Apart from an object of `arguments`, the message is larger than the limit of "
@@ -99,10 +98,14 @@ class McpTransport:
             )
             error = ToolcellError("invalid_request", problem, status=413)
             return await _refuse(request, send, INVALID_REQUEST, error)
+        return await self._to_sdk(scope, body, request.receive, send)
+
+    async def _to_sdk(self, scope: Scope, body: bytes, receive: Receive, send: Send) -> None:
+        """It gets no body that is large or of another type, which it would refuse in plain text."""
         headers = [pair for pair in scope["headers"] if not pair[0].startswith(b"content-")]
         headers.append((b"content-type", b"application/json"))
-        receive = _replaying(body, request.receive)
-        return await self._sdk.handle_request({**scope, "headers": headers}, receive, send)
+        scope = {**scope, "headers": headers}
+        await self._sdk.handle_request(scope, _replaying(body, receive), send)
 
 
 async def _notifications(watch: AsyncIterator[bool]) -> AsyncIterator[bytes]:
