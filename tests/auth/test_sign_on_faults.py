@@ -5,14 +5,18 @@ import re
 import socket
 import subprocess
 import sys
+from base64 import urlsafe_b64encode
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from time import monotonic, time
+from urllib.parse import urlencode
 
 import httpx
 import pytest
 
 from support import fork_server
+from support.fuzzing import Fuzzer, dumps
 from support.server import TOOLCELL, User, eventually, ok, refused
 from support.sign_on import GROUPS, Provider, SignOnServer, free_port, new_key
 from toolcell.auth.provider import REFETCH_SECONDS
@@ -100,6 +104,35 @@ def test_a_flood_of_bad_tokens_spares_the_provider_and_other_callers(server, pro
         assert ping(server, good).is_success and ok(agent.get("/tools"))
         assert {each.result().status_code for each in flood} == {401}
     assert provider.key_fetches - fetches <= 1 + (monotonic() - began) / REFETCH_SECONDS
+
+
+def test_odd_queries_and_tokens_sign_nobody_on(server, provider):
+    """The only address that the service contacts is the test's own provider."""
+    fuzzer = Fuzzer(server)
+
+    def odd_query(dice, *names):
+        chosen = dice.sample(names, dice.randrange(len(names) + 1))
+        return {name: dice.text().encode(errors="surrogatepass") for name in chosen}
+
+    def check(browser, dice):
+        left = browser.get("/console/sign-on?" + urlencode(odd_query(dice, "next", "workspace")))
+        assert left.headers["location"].startswith(provider.issuer)
+        assert len(left.headers["set-cookie"]) <= 4096
+        back = {"state": httpx.URL(left.headers["location"]).params["state"], "code": "a"}
+        back |= {"iss": provider.issuer} | odd_query(dice, "state", "code", "iss", "error")
+        refusal = browser.get(f"/console/sign-on/callback?{urlencode(back)}")
+        assert 400 <= refusal.status_code < 500 and "<x-evil>" not in refusal.text, back
+        header = {"alg": "RS256", "kid": provider.keys[0].kid, "typ": "at+jwt", "crit": []}
+        dice.damage(header)
+        forged = urlsafe_b64encode(b" " + dumps(header).encode()[:9000]).rstrip(b"=").decode()
+        token = ".".join([forged, *provider.token().split(".")[1:]])
+        assert ping(server, token, browser).status_code == 401, header
+
+    with httpx.Client(base_url=server.url, trust_env=False, timeout=60) as browser:
+        fuzzer.run("signing on", partial(check, browser))
+    fuzzer.check_no_faults()
+    print(f"{fuzzer.examples:,} odd sign-ons and forged access tokens")
+    assert ping(server, provider.token()).is_success
 
 
 def test_a_sign_in_follows_a_change_of_policy(server, provider):
