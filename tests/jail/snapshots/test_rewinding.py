@@ -164,7 +164,15 @@ def checked(launcher, tmp_path, monkeypatch):
 
 
 def some(names):
-    return st.lists(st.tuples(st.sampled_from(sorted(names)), st.integers(1, 60_000)), max_size=4)
+    actions = st.tuples(st.sampled_from(sorted(names)), st.integers(1, 60_000))
+    return st.lists(actions, max_size=4).map(until_read_only)
+
+
+def until_read_only(actions):
+    """A later action of the same call could write to that page, which would rightly crash it."""
+    names = [name for name, _ in actions]
+    read_only = "a mapping made read-only"
+    return actions[: names.index(read_only) + 1] if read_only in names else actions
 
 
 def test_a_rewound_process_equals_its_birth_byte_for_byte(checked):
