@@ -6,7 +6,7 @@ import pytest
 
 pytest.register_assert_rewrite("support")
 
-from support.fork_server import start_fork_server  # noqa: E402
+from support import fork_server  # noqa: E402
 from support.server import Server  # noqa: E402
 
 pytest_plugins = [
@@ -49,7 +49,8 @@ def server(request):
 
 @pytest.fixture(scope="session", autouse=True)
 def _fork_server():
-    start_fork_server()
+    with fork_server.running():
+        yield
 
 
 @pytest.fixture

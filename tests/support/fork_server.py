@@ -4,6 +4,7 @@ Imports are most of the time of a command or of a server's start, and the tests 
 """
 
 import gc
+import multiprocessing.connection
 import multiprocessing.forkserver
 import os
 import pkgutil
@@ -11,6 +12,8 @@ import runpy
 import subprocess
 import sys
 import tempfile
+import threading
+from contextlib import contextmanager
 from pathlib import Path
 
 import toolcell.cli
@@ -35,20 +38,28 @@ PRELOADED = [
 ]
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(PRELOADED)
-_started = False
+_running = threading.Event()
+# A child's status can be read only once, and starting another child reads those of all.
+_reading_status = threading.Lock()
 
 
-def start_fork_server():
-    """Until this is called, and so in benchmarks, nothing is forked."""
-    global _started
+@contextmanager
+def running():
+    """Outside this block, and so in benchmarks, nothing is forked."""
     multiprocessing.forkserver.ensure_running()
-    _started = True
+    _running.set()
+    try:
+        yield
+    finally:
+        _running.clear()
+        for child in multiprocessing.active_children():  # or Python would wait for them at exit
+            child.kill()
 
 
 def start(command, stdout, stderr, *, cwd=".", env=None):
     """Start a command, whose outputs are added to these files. One of this Python is forked."""
     command, env = [*map(str, command)], dict(os.environ if env is None else env)
-    if _started and command[0] == sys.executable:
+    if _running.is_set() and command[0] == sys.executable:
         return ForkedPython(command[1:], stdout, stderr, cwd, env)
     with open(stdout, "a") as out, open(stderr, "a") as err:
         return subprocess.Popen(command, stdout=out, stderr=err, cwd=cwd, env=env)
@@ -76,15 +87,17 @@ class ForkedPython:
 
     def __init__(self, *settings):
         self._process = _CONTEXT.Process(target=_main, args=settings)
-        self._process.start()
+        with _reading_status:
+            self._process.start()
         self.pid = self._process.pid
         self.terminate, self.kill = self._process.terminate, self._process.kill
 
     def poll(self):
-        return self._process.exitcode
+        with _reading_status:
+            return self._process.exitcode
 
     def wait(self, timeout=None):
-        self._process.join(timeout)
+        multiprocessing.connection.wait([self._process.sentinel], timeout)
         if self.poll() is None:
             raise subprocess.TimeoutExpired("toolcell", timeout)
         return self.poll()

@@ -70,7 +70,10 @@ def own_processes(but=()):
 
 
 def with_constant(module, name, value):
-    """The `toolcell` command with one constant changed, so that a test need not wait as long."""
+    """The `toolcell` command with one constant changed, so that a test need not wait as long.
+
+    The module is already imported by then, so it must read the constant each time that it uses it.
+    """
     script = f"import toolcell.{module} as m, toolcell.cli as cli; m.{name} = {value!r}; cli.main()"
     return [sys.executable, "-c", script]
 
