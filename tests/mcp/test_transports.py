@@ -13,6 +13,7 @@ import httpx2
 import pytest
 
 from mcp import Client, MCPError, StdioServerParameters
+from support.fork_server import UNFORKED
 from support.mcp_client import connect, good, listed, manage
 from support.mounted import Remote
 from support.server import TOOLCELL, eventually, ok, refused
@@ -287,7 +288,7 @@ def test_a_batch_holds_only_json_rpc_whatever_its_type_and_size(agent):
 
 def test_the_first_client_and_the_first_mount_may_arrive_together(start_server, tmp_path):
     """Each loads a different part of the SDK, in a thread."""
-    admin, remote = start_server().user("admin"), Remote(tmp_path / "remote")
+    admin, remote = start_server(program=UNFORKED).user("admin"), Remote(tmp_path / "remote")
     with ThreadPoolExecutor() as pool:
         ping = pool.submit(admin.post, "/mcp", json=rpc("ping"), headers=ACCEPT)
         assert "look" in remote.mount(admin)

@@ -19,6 +19,7 @@ from pathlib import Path
 import toolcell.cli
 
 TOOLCELL = [sys.executable, "-m", "toolcell"]
+UNFORKED = [Path(sys.executable).with_name("toolcell")]  # for a test of what is imported when
 
 # What `toolcell` imports only once it needs it.
 PRELOADED = [
@@ -30,6 +31,7 @@ PRELOADED = [
     "toolcell.mounts.client.session",
     "alembic.command",
     "alembic.config",
+    "anyio._backends._asyncio",
     "httpcore",
     "psycopg",
     "sqlalchemy.dialects.postgresql.psycopg",
