@@ -59,7 +59,8 @@ def check():
         changed = differences(self.at_birth, state_of(self.pid))
         rewind(self, room)
         left = differences(self.at_birth, state_of(self.pid))
-        print(f"rewound: {len(changed)} changed, left {left}", file=sys.stderr, flush=True)
+        kind = "with files" if self.with_files else "stateless"
+        print(f"rewound {kind}: {len(changed)} changed, left {left}", file=sys.stderr, flush=True)
 
     Rewinder.__init__, Rewinder.rewind = make_and_note, rewind_and_compare
 

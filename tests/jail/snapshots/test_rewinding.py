@@ -67,12 +67,26 @@ left.append(n); os.makedirs(f'/tmp/d{len(left)}/e'); os.chmod(f'/tmp/d{len(left)
     "a lazy import": "left.append(__import__('colorsys'))",
     "its logs by name": "with open('/dev/stdout', 'w') as file: file.write('left')",
     "a listing": "left.append(os.listdir(fd := os.open('/work', 0))); os.close(fd)",
+    "its logs, to read": "os.close(os.open('/proc/self/fd/1', os.O_RDWR | os.O_NONBLOCK))",
+    "offsets": "for fd in range(4): libc.lseek(fd, n, 0), libc.ftruncate(fd, n), libc.fsync(fd)",
+    "a file with no name": "os.write(fd := os.open('/tmp', os.O_TMPFILE | 1), b'x'); os.close(fd)",
+    "duplicates": """
+fd = os.open('/dev/stdin', 0); os.set_inheritable(fd, True)
+for each in (libc.dup(fd), libc.fcntl(fd, 1030, 40), fd): os.close(each)""",
+    "the scratch folders": "for d in (b'/work', b'/tmp'): libc.chmod(d, 0), libc.rmdir(d + b'/.')",
 }
 SPOILING = {
     "an open file": "os.open('/dev/null', 0)",
     "many files at once": "for fd in [os.open('/dev/null', 0) for _ in range(300)]: os.close(fd)",
     "another stdin": "os.close(0); os.open('/dev/zero', 0)",
     "stdin, by a long number": "libc.close(ctypes.c_long(1 << 32)); os.open('/dev/zero', 0)",
+    "an open path": "os.open('/work', os.O_PATH)",
+    "an open file with no name": "os.open('/tmp', os.O_TMPFILE | os.O_RDWR)",
+    "a high descriptor": "os.close(libc.fcntl(fd := os.open('/work', 0), 1030, 200)); os.close(fd)",
+    "a signal for a file's size": """
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGXFSZ])
+libc.ftruncate(fd := os.open('/tmp/f', os.O_RDWR | os.O_CREAT), 1 << 30); os.close(fd)""",
+    "close-on-exec, by long numbers": "libc.syscall(FCNTL, *map(ctypes.c_long, (1 << 32, 2, 1)))",
     "close-on-exec": "libc.fcntl(0, 2, 1)",
     "close-on-exec, by ioctl": "libc.ioctl(0, 0x5451)",
     "a duplicate of its logs": "os.close(os.dup(1))",
@@ -101,7 +115,7 @@ ACTIONS = STATELESS | ON_FILES | SPOILING
 
 TOOL = f"""{PRELUDE}import _thread, resource, select, signal, zlib
 SIZE, X86, left, libm = 4 << 20, {platform.machine() == "x86_64"}, [], ctypes.CDLL("libm.so.6")
-libc.mmap.restype = ctypes.c_void_p
+FCNTL, libc.mmap.restype = 72 if X86 else 25, ctypes.c_void_p
 start = libc.mmap(None, 2 * SIZE, 7, 0x22, -1, 0)
 start += -start % (2 << 20)
 at = lambda offset: ctypes.c_void_p(start + offset)
@@ -120,7 +134,7 @@ def in_memory():
 def in_kernel():
     return [os.umask(0), os.getcwd(), os.nice(0), os.listdir("/tmp"), os.get_blocking(0),
             signal.alarm(0), resource.getrlimit(resource.RLIMIT_NOFILE), os.dup(0),
-            list(signal.sigpending()), os.path.exists("/proc/self/fd/9")]
+            list(signal.sigpending()), os.path.exists("/proc/self/fd/9"), os.stat(".").st_mode]
 
 def tool(actions, thorough=False):
     found = {{"pid": os.getpid(), "memory": in_memory(), "kernel": thorough and in_kernel()}}
@@ -183,24 +197,27 @@ def test_a_rewound_process_equals_its_birth_byte_for_byte(checked):
         @settings(max_examples=14, deadline=None, suppress_health_check=list(HealthCheck))
         @given(
             st.sampled_from(list(AT_LOAD)),
+            st.booleans(),
             st.lists(some(STATELESS) | some(STATELESS | ON_FILES) | some(ACTIONS), max_size=4),
         )
-        @example("memory that a fork wipes", [[(name, 999)] for name in STATELESS])
-        @example("nothing", [[(name, 999)] for name in ON_FILES])
-        @example("huge pages", [[("one more page", n)] for n in (5, 5, 40_000)])
-        def leaves_nothing(at_load, calls):
+        @example("memory that a fork wipes", False, [[(name, 999)] for name in STATELESS])
+        @example("nothing", True, [[(name, 999)] for name in ON_FILES])
+        @example("huge pages", False, [[("one more page", n)] for n in (5, 5, 40_000)])
+        def leaves_nothing(at_load, with_files, calls):
             tool.load(at_load)
-            clean = tool.call(thorough=True, caller="w/other")
+            # A thorough call spoils its copy, and the later ones then get the wider filter.
+            clean = tool.call(thorough=with_files, caller="w/other")
             for actions in calls:
                 assert tool.call(actions)["memory"] == clean["memory"]
-            last = tool.call(thorough=True)
-            assert last | {"pid": 0} == clean | {"pid": 0}
+            last, new = (tool.call(thorough=True, caller=each) for each in ("w/a", "w/new"))
+            assert last | {"pid": 0} == new | {"pid": 0}
+            assert not with_files or last["kernel"] == clean["kernel"]
 
         leaves_nothing()
-    assert len(said) >= len(STATELESS)
-    assert [
-        line for line in said if not re.fullmatch(r"rewound: [1-9]\d* changed, left \[]", line)
-    ] == []
+    pattern = r"rewound (stateless|with files): [1-9]\d* changed, left \[]"
+    assert [line for line in said if not re.fullmatch(pattern, line)] == []
+    assert sum("stateless" in line for line in said) >= len(STATELESS)
+    assert sum("with files" in line for line in said) >= len(ON_FILES)
 
 
 @pytest.fixture(scope="module")

@@ -7,6 +7,7 @@ A copy `with_files` may also use files, if it closes them all.
 
 import fcntl
 import os
+import re
 import select
 import struct
 import time
@@ -26,6 +27,9 @@ PATIENCE = 0.05  # seconds from a copy's answer to its last mark
 SECCOMP_SET_MODE_FILTER, SIOCOUTQ = 1, 0x5411
 BPF_INSTRUCTION = 8
 _NOTHING = bytes(4)
+# The table of descriptors never shrinks, and `select` can tell its size. A file that grows too
+# large raises SIGXFSZ, which the warden does not see while the process blocks it.
+_LEFT_BY_FILES = re.compile(rb"\n(?:FDSize|SigPnd|ShdPnd):.*")
 
 
 class Rewinder:
@@ -42,7 +46,7 @@ class Rewinder:
         process.registers.put(pid)
         self._registers = [process.registers, *registers.other_sets(pid)]
         self._signal_mask = kernel.signal_mask(pid)
-        self._descriptors = _descriptors(pid) if with_files else None
+        self._file_state = _file_state(pid) if with_files else None
         self.pages = Pages(copy)
 
     def rewind(self, room: int) -> None:
@@ -51,8 +55,8 @@ class Rewinder:
         if fcntl.ioctl(self._copy.channel, SIOCOUTQ, _NOTHING) != _NOTHING:
             raise Unfit("it has left bytes unread")
         if self.with_files:
-            if _descriptors(pid) != self._descriptors:
-                raise Unfit("it has left a file open, or had many open at once")
+            if _file_state(pid) != self._file_state:
+                raise Unfit("its use of files has left something in the kernel")
             os.fchmod(self._copy.logs, 0)  # as in a new copy, so that no other call can open them
         self.pages.write_back(room)
         kernel.cancel_syscall(pid)
@@ -63,11 +67,10 @@ class Rewinder:
         kernel.set_signal_mask(pid, self._signal_mask)
 
 
-def _descriptors(pid: int) -> tuple[list[str], bytes]:
-    """With the size of their table, which never shrinks and which `select` can tell."""
+def _file_state(pid: int) -> tuple[list[str], list[bytes]]:
+    """All that the `on_files` syscalls can leave in a process."""
     with open(f"/proc/{pid}/status", "rb", buffering=0) as status:
-        size = status.read().partition(b"\nFDSize:")[2].partition(b"\n")[0]
-    return os.listdir(f"/proc/{pid}/fd"), size
+        return os.listdir(f"/proc/{pid}/fd"), _LEFT_BY_FILES.findall(status.read())
 
 
 class RewindMonitor(CallMonitor):
