@@ -79,6 +79,18 @@ def test_a_file_reaches_the_findings_only_if_every_call_gets_its_labels(hot):
         assert "a" in hooks.reads
 
 
+def test_no_other_tool_gets_the_modules_that_a_rehearsal_found(hot):
+    """Their order would tell it what is in a file whose labels it does not get."""
+    top = "order = open('canary').read().split()"
+    then = "if name == 'colorsys': [__import__(each) for each in order]"
+    assert found(hot, top, then, files={"canary": b"graphlib stringprep"}) == DONE_AHEAD
+    names = ["colorsys", "stringprep", "graphlib"]
+    source = f"""import {", ".join(names)}, sys
+def tool(): return [each for each in sys.modules if each in {names}]"""
+    outcome = hot.run(hot.job(source, imports=names, caller="another/a"))
+    assert json.loads(outcome.result) == names
+
+
 def test_an_import_after_a_change_of_settings_is_left_to_the_call(hot):
     assert found(hot, "import os; os.environ['A'] = 'b'") == ["colorsys+"]
 

@@ -110,12 +110,18 @@ class Preparer:
             snapshot = await self._extend(cell, job, snapshot, stage)
         return snapshot
 
-    async def _extend(self, cell: Cell, job: Job, parent: Snapshot, names: Imports) -> Snapshot:
-        """A snapshot that has done these imports too, or as many of them as it can."""
+    async def _extend(
+        self, cell: Cell, job: Job, parent: Snapshot, names: Imports, only_for: Hashable = None
+    ) -> Snapshot:
+        """A snapshot that has done these imports too, or as many of them as it can.
+
+        Any job with those imports may use it, unless it is `only_for` one version.
+        """
         missing = tuple(name for name in names if not parent.has(name))
         if not missing or job.program.key in self._refused:
             return parent
-        child = parent.child(parent.imports.union(missing), missing)
+        done = parent.imports.union(missing)
+        child = parent.child((only_for, done) if only_for else done, missing)
         if found := cell.shelf.by_key.get(child.key):
             return found
         trial = Job("call", NOTHING, LoadingHooks(job.hooks), IMPORT_MS)
@@ -132,7 +138,7 @@ class Preparer:
         # One library that starts a thread should not cost the tool its others.
         groups = imports.by_package(missing, MAX_TRIED_ALONE)
         for group in groups if len(groups) > 1 else ():
-            parent = await self._extend(cell, job, parent, group)
+            parent = await self._extend(cell, job, parent, group, only_for)
         return parent
 
     async def _with_version(
@@ -149,9 +155,9 @@ class Preparer:
     async def _with_findings(
         self, cell: Cell, job: Job, parent: Snapshot, version: Hashable, found: Findings
     ) -> Snapshot:
-        further = await self._extend(cell, job, parent, found.modules)
+        """Findings may derive from the tool's files, so only calls with their labels get them."""
+        further = await self._extend(cell, job, parent, found.modules, only_for=version)
         snapshot = await self._with_tool(cell, job, further, version, found)
-        # What derives from the tool's files may reach only calls that get their labels.
         return snapshot if found.files_read <= snapshot.files_read else parent
 
     async def _rehearse(self, cell: Cell, job: Job, snapshot: Snapshot, version: Hashable) -> None:
