@@ -18,7 +18,8 @@ _WORD: Final = re.compile(r"([A-Za-z0-9]+)")
 class Redactor:
     """Replaces each secret with `mark`, be it plain, escaped, or in base64, hex or UTF-16.
 
-    A `suspects` value may be a secret or ordinary words, so it is replaced only after its name.
+    `suspects` maps names to values that may be secrets or just ordinary words. Such a value is
+    replaced only where it follows its name.
     """
 
     def __init__(
@@ -31,7 +32,7 @@ class Redactor:
         self._after_name = dict(map(_after_name, self._suspects.items()))
 
     def for_errors(self) -> "Redactor":
-        """An error can spare some ordinary words, so this replaces the suspects everywhere."""
+        """Also replaces the suspects everywhere: losing a word of an error does little harm."""
         return Redactor([*self._secrets, *self._suspects.values()], self._mark.decode())
 
     def data(self, data: bytes) -> bytes:
@@ -74,19 +75,28 @@ def _patterns(secrets: tuple[str, ...]) -> dict[bytes, bytes]:
     patterns = {}
     for secret in secrets:
         for text in (secret, *_in_base64(secret.encode())):
-            telltale = max(_WORD.findall(text), key=len, default="")
-            patterns[_however_escaped(text)] = telltale.encode()
+            patterns[_however_escaped(text)] = _telltale(text)
         patterns |= {re.escape(each): each for each in _transcribed(secret)}
     return patterns
 
 
 def _after_name(suspect: tuple[str, str]) -> tuple[bytes, bytes]:
-    """As in `X_DOOR=value` or `"x-door": "value"`, with some bytes that all its matches contain."""
+    """As in `X_DOOR=value` or `"x-door": "value"`, with some bytes that all its matches contain.
+
+    Servers change the case of a header's name, but not of a variable's. So `TENANT=acme-prod`
+    leaves the result `{"tenant": "acme-prod"}` alone.
+    """
     name, value = suspect
-    spelt = "[-_]".join(map(re.escape, re.split("[-_]", name)))
-    before = rf"""((?i:{spelt})[\\"' ]{{0,8}}[=:,][\\"' b]{{0,8}}?)"""
-    telltale = max(_WORD.findall(value), key=len, default="")
-    return before.encode() + _however_escaped(value), telltale.encode()
+    spelt = re.escape(name)
+    if "-" in name or not name.isupper():
+        spelt = "(?i:" + "[-_]".join(map(re.escape, re.split("[-_]", name))) + ")"
+    before = rf"""({spelt}[\\"' ]{{0,8}}[=:,][\\"' b]{{0,8}}?)"""
+    return before.encode() + _however_escaped(value) + rb"(?![A-Za-z0-9])", _telltale(value)
+
+
+def _telltale(text: str) -> bytes:
+    """Its longest run of letters and digits, which no escaping changes."""
+    return str(max(_WORD.findall(text), key=len, default="")).encode()
 
 
 def _in_base64(secret: bytes) -> Iterator[str]:

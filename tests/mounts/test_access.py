@@ -53,6 +53,26 @@ def test_a_result_keeps_such_words_unless_it_names_them(said, shown):
     assert Access(headers={"X-Door": "open sesame"}).redactor().value(said) == shown
 
 
+@pytest.mark.parametrize(
+    ("env", "said"),
+    [
+        ({"TENANT": "acme-prod"}, {"tenant": "acme-prod", "note": "Tenant: acme-prod"}),
+        ({"TARGET": "develop"}, "TARGET=development"),
+        ({"ENABLED_TOOLS": "create_or_update_file"}, {"name": "create_or_update_file"}),
+        ({"COMPANY": "Bank of New York"}, "Paid to Bank of New York."),
+    ],
+)
+def test_an_ordinary_result_that_mentions_a_setting_is_unchanged(env, said):
+    assert Access(env=env).redactor().value(said) == said
+
+
+def test_an_error_is_still_read_when_a_setting_is_one_of_mcps_own_words(remote, admin):
+    remote.mount(admin, env={"SCOPE": "content"})
+    result = '{"isError": true, "content": [{"type": "text", "text": "No content here."}]}'
+    failed = admin.call("crm_look", {"do": "result", "value": result})
+    assert refused(failed, "execution_failed")["message"] == "No [redacted] here."
+
+
 def test_no_program_outlives_a_killed_service_and_none_starts_before_it_is_needed(
     remote, start_server
 ):

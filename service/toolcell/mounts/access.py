@@ -28,7 +28,8 @@ _PLAIN_NAME: Final = re.compile(
 _SETTING: Final = re.compile(
     r"(?i)(path|home|dir|directory|file|folder|root|host|region|zone|name|user|email|type|mode|env"
     r"|level|lang|locale|tz|version|model|project|bucket|database|schema|profile|namespace|domain"
-    r"|option|agent|(?<![a-z])(id|db|org|team|repo|lc_[a-z]+))s?$"
+    r"|branch|cluster|stage|environment|language|format|company|organi[sz]ation|location|country"
+    r"|tool|toolset|prompt|title|option|agent|(?<![a-z])(id|db|org|team|repo|lc_[a-z]+))s?$"
 )
 _WORDS: Final = re.compile(r"(?:(?:[^\W\d_][^\W\dA-Z_]{,15}|[A-Z]{1,16})(?:[ ,./_-]++|$))++")
 _PASSPHRASE: Final = re.compile(r"(?:[^\W_]+[ _-]){3}[^,/]+")  # four words or more, and not a list

@@ -53,8 +53,6 @@ async def outcome_of(
 def _convert(
     result: dict[str, Any], encoded: bytes, plan: MountedVersion, redactor: Redactor
 ) -> tuple[Outcome, dict[str, bytes]]:
-    if result.get("isError"):
-        redactor = redactor.for_errors()
     if redactor.data(encoded) != encoded:
         result = redactor.value(result)
     if result.get("resultType", "complete") != "complete":
@@ -67,7 +65,8 @@ def _convert(
             content.warnings["A part of the server's result could not be read."] = None
     text, value = "\n".join(content.texts), result.get("structuredContent")
     if result.get("isError"):
-        return failed(text or (jsontext.dumps(value).decode() if value else "")), {}
+        said = text or (jsontext.dumps(value).decode() if value else "")
+        return failed(redactor.for_errors().text(said)), {}
     outcome = Outcome(warnings=list(content.warnings))
     if value is not None:  # its text is meant to say the same, so it is kept only as a log
         outcome.logs, outcome.logs_cut = text[:_SMALL], len(text) > _SMALL
