@@ -8,6 +8,7 @@ from support import fork_server
 from support.server import TOOLCELL
 from toolcell.audit.verify import Audit
 from toolcell.audit.writer import Entry, RecordWriter, link
+from toolcell.caller import operator
 from toolcell.errors import ToolcellError
 from toolcell.store.database import Database
 from toolcell.store.ids import now_ms
@@ -105,6 +106,12 @@ def test_a_forged_retention_entry_excuses_nothing(audit, database):
     forged = Entry("retention", "", "retention", {"before": now_ms() + 1, "seal": "00"})
     asyncio.run(RecordWriter(database).append(forged))
     assert "not by retention" in audit.verify().problems[0]
+
+
+def test_every_admin_is_told_of_a_changed_entry_that_is_in_no_workspace(audit, database):
+    asyncio.run(RecordWriter(database).append(entry := Entry("retention", "", "retention")))
+    tamper(database, update(entries).filter_by(id=entry.id).values(actor="agent:b"))
+    assert audit.verify_for(operator("w"), []).problems == [f"{entry.id} was changed or moved."]
 
 
 def test_audit_verify_exits_by_what_it_finds(audit, database, database_url, tmp_path):

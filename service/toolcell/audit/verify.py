@@ -47,7 +47,7 @@ class Verdict(View):
 
 class _Problem(NamedTuple):
     text: str
-    workspace: str | None = None  # None if it is the whole record's
+    workspace: str = ""  # empty if it is the whole record's, as an entry of retention is
 
 
 class _Findings(NamedTuple):
@@ -59,7 +59,7 @@ class _Findings(NamedTuple):
     def verdict(self, workspace: str | None) -> Verdict:
         """A workspace learns whether the whole record holds, but nothing of another's contents."""
         problems = (
-            each.text if workspace is None or each.workspace in (None, workspace) else ELSEWHERE
+            each.text if workspace is None or each.workspace in ("", workspace) else ELSEWHERE
             for each in self.problems
         )
         return Verdict.model_validate(
