@@ -20,9 +20,12 @@ def test_retention_drops_old_data_once_no_approval_needs_it(start_server, databa
     admin.add(ECHO)
     admin.add(sender(outbox, then="return open(body).read() if body else ''"), mode="write")
 
+    approved = []
+
     def approve(reply):
         approval_id = refused(reply, "approval_required")["details"]["approval_id"]
         ok(admin.post(f"/admin/approvals/{approval_id}/approve"))
+        approved.append(approval_id)
 
     old, file = ok(admin.call("echo", {"text": "old"})), admin.upload("a.txt", b"old")
     approve(admin.call("send", {"to": "a"}, key="done"))
@@ -51,6 +54,9 @@ def test_retention_drops_old_data_once_no_approval_needs_it(start_server, databa
     refused(admin.get(f"/files/{file['id']}/content"), "not_found")
     refused(admin.call("send", {"to": "a"}, key="done"), "idempotency_conflict")
     assert len(sent(outbox)) == 2
+    dropped, young = (ok(admin.get(f"/admin/approvals/{each}")) for each in approved)
+    assert (dropped["arguments"], dropped["steps"][0]["arguments"]) == (None, None)
+    assert young["arguments"][0]["value"] == "b"
     assert ok(admin.get(f"/values/{new['provenance']['value_id']}"))["value"] == "new"
     assert ok(admin.post("/admin/audit/verify"))["ok"]
 
