@@ -120,7 +120,7 @@ class Channel:
 
     def _read_in_place(self, size: int, start: bytes) -> bytes:
         """A copy would cost more than the read, since each new page of memory is a fault."""
-        whole = BytesIO(bytes(len(start) + size))  # it takes those bytes over, and gives them back
+        whole = BytesIO(bytes(len(start) + size))  # neither this nor `getvalue` copies them
         at = whole.write(start)
         with whole.getbuffer() as view:
             while at < len(view):

@@ -148,7 +148,7 @@ class RecordWriter:
         self.fold_after(entry)
 
     def fold_after(self, entry: Entry) -> None:
-        """Once it is committed. A reply need not wait for the database to shorten its log."""
+        """After a large entry has been committed, shorten SQLite's log in the background."""
         if entry.payload_size > SMALL_PAYLOAD:
             admission.tidy_up(partial(self.database.after_bulk, entry.payload_size))
 

@@ -64,7 +64,10 @@ def put_previews(call: Call, values: dict[str, Any]) -> None:
 
 
 def contents_in(call: Call, name: str) -> list[dict[str, Any]]:
-    """For an approver: what is behind each preview in an argument. Anyone can write a preview."""
+    """For an approver: the file or the data of each large dataset in an argument.
+
+    The previews in its value cannot be trusted to name them, since any caller can write one.
+    """
     return [
         {"path": list(dataset.path), "digest": file.digest, "file_id": dataset.file_id}
         if file

@@ -260,7 +260,7 @@ async def _redact_and_hash(response: Response, secrets: tuple[str, ...]) -> tupl
     if len(response.body) <= _SMALL_BODY:
         redacted = response.redacted(secrets)
         return redacted, jsontext.digest(redacted.body)
-    # Both at once: hashing needs no turn of the interpreter, and few bodies hold a secret.
+    # Both at once: hashing releases the GIL, and few bodies hold a secret and need a second hash.
     digest, redacted = await asyncio.gather(
         asyncio.to_thread(jsontext.digest, response.body),
         asyncio.to_thread(response.redacted, secrets),

@@ -18,7 +18,7 @@ from sqlalchemy import (
 from toolcell.gate.types import Action, Step
 from toolcell.store.tables import approval_contents, approvals
 
-CALL: Final = 0  # in the place of a step's number
+CALL: Final = 0  # the `number` of the call's own row; steps count from 1
 
 
 def add_call(connection: Connection, approval_id: str, action: Action) -> None:

@@ -78,7 +78,7 @@ def response_status(connection: Connection, approval_id: str) -> int | None:
 
 
 def of_approval(connection: Connection, approval: Row[Any]) -> list[dict[str, Any]]:
-    """Whole. An approval from before there were plans holds its one step's contents itself."""
+    """Its steps, with their contents. One stored by 0.1.0 keeps those with the call's."""
     query = select(steps).filter_by(approval_id=approval.id).order_by(steps.c.number)
     held, none = contents.of_steps(connection, approval.id), {"arguments": None, "outgoing": None}
     found = [row._asdict() | held.get(row.number, none) for row in connection.execute(query)]
