@@ -3,10 +3,10 @@
 from collections.abc import Callable
 
 from toolcell_jail.warden.given_files import GivenFiles
+from toolcell_jail.warden.kernel_limits import KernelObjects
 from toolcell_jail.warden.memory import Memory
 from toolcell_jail.warden.probes import Probes
 from toolcell_jail.warden.processes import Processes
-from toolcell_jail.warden.quotas import Quotas
 from toolcell_jail.warden.syscall import StoppedSyscall
 
 
@@ -20,7 +20,7 @@ class CallState:
         self.files = files
         self.memory = memory
         self.probes = probes
-        self.quotas = Quotas()
+        self.kernel_objects = KernelObjects()
         self.wrote = False  # whether a syscall that could change the scratch space went ahead
         # Descriptors sent in a message can outlive the call, with their files and locks.
         self.sent_message = False

@@ -6,7 +6,7 @@ import os
 import re
 import struct
 
-from toolcell_jail.warden import kernel, quotas
+from toolcell_jail.warden import kernel, kernel_limits
 from toolcell_jail.warden.allowed_paths import IN_SCRATCH
 from toolcell_jail.warden.errors import Violation
 from toolcell_jail.warden.rules.base import CallState, Rule, Verdict
@@ -34,7 +34,7 @@ def _create(attempt: StoppedSyscall, call: CallState) -> Verdict:
     if family in INTERNET and kind & TYPE_MASK in (socket.SOCK_STREAM, socket.SOCK_DGRAM):
         protocols = (0, socket.IPPROTO_TCP, socket.IPPROTO_UDP)
         if attempt.integer(2) in protocols:
-            call.quotas.spend(quotas.INTERNET_SOCKETS)
+            call.kernel_objects.spend(kernel_limits.INTERNET_SOCKETS)
             return None
     if family == socket.AF_NETLINK and attempt.integer(2) == socket.NETLINK_ROUTE:
         call.probes.note("list network interfaces")  # getaddrinfo does, even for "localhost"
@@ -109,7 +109,7 @@ def _send_messages(attempt: StoppedSyscall, call: CallState) -> Verdict:
         if pointer and size:
             raise Violation("egress", "send to", _address(attempt, pointer, size))
         passed = max(0, control_size - CONTROL_HEADER) // DESCRIPTOR_SIZE
-        call.quotas.spend(quotas.PASSED_DESCRIPTORS, passed)
+        call.kernel_objects.spend(kernel_limits.PASSED_DESCRIPTORS, passed)
     call.sent_message = True
     return None
 

@@ -6,7 +6,7 @@ import resource
 import struct
 from functools import partial
 
-from toolcell_jail.warden import quotas
+from toolcell_jail.warden import kernel_limits
 from toolcell_jail.warden.errors import Violation, forbidden_syscall
 from toolcell_jail.warden.rules.base import CallState, Rule, Verdict
 from toolcell_jail.warden.syscall import StoppedSyscall
@@ -53,7 +53,9 @@ def _signal(signal_at: int, attempt: StoppedSyscall, call: CallState) -> Verdict
     if attempt.integer(signal_at) == 0 and pid and abs(pid) not in call.processes.started:
         return -errno.ESRCH  # only asks whether it exists
     if attempt.integer(signal_at) >= FIRST_QUEUED_SIGNAL:
-        call.quotas.spend(quotas.SIGNALS, 1 if pid > 0 else len(call.processes.living))
+        call.kernel_objects.spend(
+            kernel_limits.SIGNALS, 1 if pid > 0 else len(call.processes.living)
+        )
     return _own(pid, attempt, call)
 
 
@@ -63,8 +65,8 @@ def _set_limit(which_at: int, attempt: StoppedSyscall, call: CallState) -> Verdi
     return 0 if attempt.integer(which_at) == resource.RLIMIT_CORE else None  # the zygote's stands
 
 
-def _spend(quota: quotas.Quota, attempt: StoppedSyscall, call: CallState) -> Verdict:
-    call.quotas.spend(quota)
+def _spend(limit: kernel_limits.KernelLimit, attempt: StoppedSyscall, call: CallState) -> Verdict:
+    call.kernel_objects.spend(limit)
     return None
 
 
@@ -112,9 +114,9 @@ RULES: dict[str, Rule] = {
     "execveat": partial(_execute, 1),
     **dict.fromkeys(("kill", "tkill", "rt_sigqueueinfo"), partial(_signal, 1)),
     **dict.fromkeys(("tgkill", "rt_tgsigqueueinfo"), partial(_signal, 2)),
-    "timer_create": partial(_spend, quotas.SIGNALS),
-    "epoll_ctl": partial(_spend, quotas.WATCHES),
-    "setsid": partial(_spend, quotas.SESSIONS),
+    "timer_create": partial(_spend, kernel_limits.SIGNALS),
+    "epoll_ctl": partial(_spend, kernel_limits.WATCHES),
+    "setsid": partial(_spend, kernel_limits.SESSIONS),
     "setrlimit": partial(_set_limit, 0),
     "prlimit64": partial(_set_limit, 1),
     "sched_setaffinity": partial(_on_process, 0),

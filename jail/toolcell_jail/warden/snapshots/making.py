@@ -116,7 +116,7 @@ class SnapshotMonitor(CallMonitor):
         self._measure()
         if not self._processes.is_alone(self._cell.own_pids()):
             raise Unfit("it has a thread or a child")
-        if state.sent_message or state.quotas.holds_timers or state.memory.has_sockets:
+        if state.sent_message or state.kernel_objects.holds_timers or state.memory.has_sockets:
             raise Unfit("it has used a timer or a socket")
         if os.getpriority(os.PRIO_PROCESS, pid) != os.getpriority(os.PRIO_PROCESS, 0):
             raise Unfit("its priority has been lowered")
