@@ -183,6 +183,11 @@ def test_definitions_are_chosen_by_name_or_by_query(agent):
     refused(agent.get("/definitions", params={"format": "yaml"}), "invalid_request")
 
 
+def test_arguments_that_are_no_json_are_named(agent):
+    error = refused(dispatch(agent, "toolcell", '{"action": '), "invalid_request")
+    assert error["message"].startswith("arguments: ")
+
+
 def test_a_dispatched_call_is_an_agents_whatever_the_token(human):
     human.add("def mail(to: str) -> str: return to", mode="read_only", static_params=["to"])
     refused(dispatch(human, "mail", {"to": "x"}), "fluid_to_static_sink")

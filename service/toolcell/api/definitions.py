@@ -4,7 +4,7 @@ import asyncio
 from typing import Annotated, Any
 
 from fastapi import Query, Request, Response
-from pydantic import Field, field_validator
+from pydantic import Field
 
 from toolcell import jsontext, models
 from toolcell.api.prefer import preferred_wait
@@ -17,7 +17,7 @@ from toolcell.api.routing import (
     read_json,
     service_of,
 )
-from toolcell.calls.request import CallRequest
+from toolcell.calls.request import parsing_text
 from toolcell.discovery.definitions import MANAGEMENT_TOOL
 from toolcell.discovery.providers import Export, export
 from toolcell.discovery.search import Match
@@ -41,10 +41,7 @@ class FunctionCall(models.Request):
     arguments: dict[str, Any] = Field(default_factory=dict)
     """An object, or a string that holds one."""
 
-    @field_validator("arguments", mode="before", json_schema_input_type=dict[str, Any] | str | None)
-    @classmethod
-    def _parse_text(cls, arguments: Any) -> Any:
-        return CallRequest(arguments=arguments).arguments
+    _parse_text = parsing_text("arguments")
 
 
 @router.get("/search")

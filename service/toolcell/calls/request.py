@@ -15,6 +15,18 @@ from toolcell.provenance.values import Provenance
 MAX_REFERENCES: Final = 1000
 
 
+def parsing_text(field: str) -> Any:
+    """A validator that lets an object be sent as the text of its JSON, or as null."""
+
+    def parse(sent: Any) -> Any:
+        if isinstance(sent, str):
+            return jsontext.loads(sent.strip().encode() or b"{}")
+        return {} if sent is None else sent
+
+    accepted = dict[str, Any] | str | None
+    return field_validator(field, mode="before", json_schema_input_type=accepted)(parse)
+
+
 class CallRequest(Request):
     arguments: dict[str, Any] = Field(default_factory=dict, max_length=1000)
     """The tool's.
@@ -30,12 +42,7 @@ class CallRequest(Request):
     dry_run: bool = False
     """Only check it."""
 
-    @field_validator("arguments", mode="before", json_schema_input_type=dict[str, Any] | str | None)
-    @classmethod
-    def _parse_text(cls, arguments: Any) -> Any:
-        if isinstance(arguments, str):
-            return jsontext.loads(arguments.strip().encode() or b"{}")
-        return {} if arguments is None else arguments
+    _parse_text = parsing_text("arguments")
 
     @field_validator("refs")
     @classmethod
