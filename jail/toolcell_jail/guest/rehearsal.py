@@ -4,23 +4,28 @@ Its process is thrown away. Only names and patterns reach a snapshot, so no stat
 """
 
 import json
+import os
 import re
 import signal
 import sys
 import time
 import warnings
 from contextlib import suppress
+from types import FrameType
 from typing import Any
 
+from toolcell_jail import layout
 from toolcell_jail.guest import jobs, loading
 from toolcell_jail.guest.channel import JobChannel
 
-MAX_CPU = 2.0  # seconds
+MAX_SECONDS = 2.0
 TICK = 0.05
-MAX_IDLE_TICKS = 3  # in a row, after which the tool is taken to be waiting
-IDLE_CPU = 0.001  # in one tick
-MAX_MODULES = 2000
+OWN_TICKS = 6  # of all that a snapshot could not do ahead: the tool's work, and its waiting
+MAX_NATIVE_CPU = 0.5  # seconds in one stretch of native code, where no handler can run
 MAX_PATTERNS_SIZE = 128 << 10
+_PREPARING = ("_find_and_load", "_compile")  # functions of `importlib` and `re`
+
+_settings: list[object] = []  # as they were before the tool was loaded
 
 
 class _Enough(BaseException):
@@ -37,6 +42,14 @@ class _ImportLog:
         self.names[name] = None
 
 
+def note_settings() -> None:
+    _settings[:] = _present_settings()
+
+
+def _present_settings() -> list[object]:
+    return [dict(os.environ), [each for each in sys.path if each != layout.TOOL]]
+
+
 def rehearse(head: dict[str, Any], body: bytes, channel: JobChannel) -> bytes:
     """What it found, as JSON. A call that fails has still shown something."""
     log, cache = _ImportLog(), vars(re)["_cache"]
@@ -49,6 +62,9 @@ def rehearse(head: dict[str, Any], body: bytes, channel: JobChannel) -> bytes:
         finally:
             signal.signal(signal.SIGALRM, signal.SIG_IGN)
     modules = [n for n in list(log.names) if n in sys.modules and not loading.is_tool_module(n)]
+    # An import may depend on them. The service looks for such a change, but only in the main file.
+    if head["plan"]["helpers"] and _present_settings() != _settings:
+        modules = []
     patterns, room = [], MAX_PATTERNS_SIZE
     for kind, pattern, flags in [key for key in list(cache) if key not in known]:
         text = pattern.decode("latin-1") if kind is bytes else pattern
@@ -56,7 +72,7 @@ def rehearse(head: dict[str, Any], body: bytes, channel: JobChannel) -> bytes:
         if len(found) <= room:
             patterns.append(found)
             room -= len(found)
-    return json.dumps({"modules": modules[:MAX_MODULES], "patterns": patterns}).encode()
+    return json.dumps({"modules": modules, "patterns": patterns}).encode()
 
 
 def compile_patterns(patterns: list[str]) -> None:
@@ -70,17 +86,30 @@ def compile_patterns(patterns: list[str]) -> None:
 
 
 def _stop_if_slow() -> None:
-    """A real call waits for the rehearsal, so that ends early if the tool waits or works long."""
-    began = last = time.process_time()
-    idle_ticks = 0
+    """A real call waits for the rehearsal, so only imports and patterns get more than a moment."""
+    deadline, ticks_left = time.monotonic() + MAX_SECONDS, OWN_TICKS
 
-    def check(*_: object) -> None:
-        nonlocal last, idle_ticks
-        now = time.process_time()
-        last, idle_ticks = now, idle_ticks + 1 if now - last < IDLE_CPU else 0
-        signal.setitimer(signal.ITIMER_REAL, TICK)
-        if idle_ticks >= MAX_IDLE_TICKS or now - began > MAX_CPU:
+    def check(_: int, frame: FrameType | None) -> None:
+        nonlocal ticks_left
+        if time.monotonic() > deadline:
+            ticks_left = min(ticks_left - 1, 0)
+        elif not _is_preparing(frame):
+            ticks_left -= 1
+        if ticks_left < -OWN_TICKS:  # the tool catches every exception
+            os._exit(1)
+        set_timers()
+        if ticks_left <= 0:
             raise _Enough
 
+    def set_timers() -> None:
+        signal.setitimer(signal.ITIMER_REAL, TICK)
+        signal.setitimer(signal.ITIMER_PROF, MAX_NATIVE_CPU)  # whose signal ends the process
+
     signal.signal(signal.SIGALRM, check)
-    signal.setitimer(signal.ITIMER_REAL, TICK)
+    set_timers()
+
+
+def _is_preparing(frame: FrameType | None) -> bool:
+    while frame and frame.f_code.co_name not in _PREPARING:
+        frame = frame.f_back
+    return frame is not None

@@ -6,7 +6,7 @@ from typing import Any
 
 from toolcell.audit.batch import EntryBatch
 from toolcell.audit.reader import entry_rows
-from toolcell.audit.writer import RecordWriter
+from toolcell.audit.writer import Entry, RecordWriter
 from toolcell.calls import dataset_results, replies
 from toolcell.calls.call import Call
 from toolcell.errors import ToolcellError
@@ -15,6 +15,7 @@ from toolcell.policy import Policy
 from toolcell.provenance import labels
 from toolcell.provenance.datasets import note_datasets
 from toolcell.provenance.files import File, add_outputs, new_file
+from toolcell.runners.job import Outcome
 from toolcell.runners.record_outcome import note_outcome
 from toolcell.store.ids import new_id
 from toolcell.tools.review import count_violation
@@ -87,7 +88,8 @@ class Recorder:
         violation = error if error and is_own_violation(error) else None
         may_be_given_up = bool(approval_id) or call.detached
         run = call.run if call.run and not error and call.run.changes_folder(call.outcome) else None
-        if not (outputs or violation or may_be_given_up or run):
+        rehearsed = call.outcome.rehearsal_violation
+        if not (outputs or violation or rehearsed or may_be_given_up or run):
             if (outer := call.outer) and not outer.effects.plan:  # so no write can follow it
                 outer.inner_entries = outer.inner_entries or EntryBatch(self._record)
                 await outer.inner_entries.add(entry)
@@ -110,6 +112,9 @@ class Recorder:
                 if violation and not call.run:
                     limits = self._quarantine if _may_quarantine(call) else None
                     count_violation(transaction, call.version, violation, limits)
+                if rehearsed:
+                    transaction.add(_rehearsal_entry(call, rehearsed))
+                    count_violation(transaction, call.version, rehearsed, None)
                 reply = make_reply()
                 call.effects.finish(connection, reply)
                 return reply
@@ -125,6 +130,14 @@ class Recorder:
 def is_own_violation(error: ToolcellError) -> bool:
     """As against one that an inner call has already been charged with."""
     return error.code == "jail_violation" and "inner_call" not in error.details
+
+
+def _rehearsal_entry(call: Call, violation: ToolcellError) -> Entry:
+    version = call.version
+    entry = Entry("rehearsal", version.workspace, "jail", {}, version.name, version.id)
+    note_outcome(entry, Outcome(), violation)
+    entry.labels = call.entry.labels  # the target may come from the tool's files
+    return entry
 
 
 def _may_quarantine(call: Call) -> bool:

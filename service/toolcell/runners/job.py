@@ -123,6 +123,7 @@ class Outcome(msgspec.Struct):
     datasets: Sequence[SentDataset] = ()
     probes: list[str] = []  # harmless attempts that were denied
     folder: FolderUse = FolderUse()
+    rehearsal_violation: ToolcellError | None = None  # by the same code, but not in this job
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,6 +8,7 @@ import pytest
 
 from support.jails import Hooks, opened
 from support.server import eventually, ok
+from toolcell.runners.jail import rehearsal
 
 # It says what it found done, and then imports and compiles what its caller names.
 LAZY = """
@@ -29,7 +30,13 @@ def hot(tmp_path_factory):
         yield jail
 
 
-def call(jail, top="", then="", name="shlex", **options):
+def call(jail, *source, **options):
+    """The call after the first, which is the one that waits for the rehearsal."""
+    first_call(jail, *source, **options | {"hooks": None})
+    return first_call(jail, *source, **options)
+
+
+def first_call(jail, top="", then="", name="shlex", **options):
     """With "colorsys" as the made-up argument."""
     source = LAZY.format(top=textwrap.dedent(top), then=then)
     job = jail.job(source, arguments=json.dumps({"name": name}).encode(), **options)
@@ -51,14 +58,37 @@ def test_a_snapshot_learns_from_the_rehearsal_and_from_no_call(hot, top):
 def test_nothing_else_of_a_rehearsal_is_kept(hot):
     then = "sys.path_hooks.append(0); found.append(sys.path_hooks.count(0))"
     then += "; print(name); open(name, 'w').close()"
-    outcome = call(hot, then=then, hooks=(hooks := Hooks()))
-    assert json.loads(outcome.result) == [*DONE_AHEAD, 1]
-    assert (outcome.logs, list(hooks.kept)) == ("shlex\n", ["shlex"])
+    for expected in ([1], [*DONE_AHEAD, 1]):
+        outcome = first_call(hot, then=then, hooks=(hooks := Hooks()))
+        assert json.loads(outcome.result) == expected
+        assert (outcome.logs, list(hooks.kept)) == ("shlex\n", ["shlex"])
 
 
 @pytest.mark.parametrize("ending", ["1 / 0", "sys.exit()", "__import__('time').sleep(999)"])
 def test_a_rehearsal_that_fails_or_waits_still_counts(hot, ending):
     assert found(hot, then=f"if name == 'colorsys': {ending}") == DONE_AHEAD
+
+
+@pytest.mark.parametrize("work", ["pass", "time.sleep(0.002), sum(range(9999))"])
+def test_a_rehearsal_is_cut_short_in_the_tool_s_own_work(hot, work):
+    top = f"""
+        import time
+        def work():
+            until = time.monotonic() + 1.9  # within what imports would get
+            while time.monotonic() < until: {work}
+            import wave
+    """
+    assert found(hot, top, "if name == 'colorsys': work()") == DONE_AHEAD
+
+
+@pytest.mark.parametrize(
+    "work",
+    ["sum(range(10**12))", "exec('while 1:\\n try: time.sleep(99)\\n except: pass')"],
+    ids=["native", "catching everything"],
+)
+def test_a_rehearsal_that_will_not_stop_is_ended_before_its_timeout(hot, work, monkeypatch):
+    monkeypatch.setattr(rehearsal, "TIMEOUT_MS", 3_600_000)
+    assert found(hot, "import time", f"if name == 'colorsys': {work}") == []
 
 
 @pytest.mark.parametrize(
@@ -71,8 +101,9 @@ def test_a_rehearsal_that_breaks_its_process_costs_no_call(hot, ending):
 
 def test_a_file_reaches_the_findings_only_if_every_call_gets_its_labels(hot):
     then, files = "if name == 'colorsys': open('a').read()", {"a": b"x"}
-    assert found(hot, "", then, files=files, hooks=(hooks := Hooks())) == []
-    assert hooks.reads == []
+    for _ in range(2):
+        assert first_call(hot, "", then, files=files, hooks=(hooks := Hooks())).result == b"[]"
+        assert hooks.reads == []
     top = "if 'colorsys' not in sys.modules: open('a').read()"  # so only in its first loading
     for _ in range(2):
         assert found(hot, top, then, files=files, hooks=(hooks := Hooks())) == DONE_AHEAD
@@ -93,6 +124,14 @@ def tool(): return [each for each in sys.modules if each in {names}]"""
 
 def test_an_import_after_a_change_of_settings_is_left_to_the_call(hot):
     assert found(hot, "import os; os.environ['A'] = 'b'") == ["colorsys+"]
+
+
+@pytest.mark.parametrize("change", ["os.environ['A'] = 'b'", "sys.path.insert(0, '/tool/a')", "0"])
+def test_an_import_after_a_helper_s_change_of_settings_is_left_to_the_call(hot, change):
+    files = {"helper.py": f"import os, sys; {change}".encode()}
+    plan = hot.plan("import helper\ndef tool(name): ...", files=files)
+    expected = DONE_AHEAD if change == "0" else ["colorsys+"]
+    assert found(hot, "import helper", files=files, plan=plan) == expected
 
 
 def test_a_pattern_s_warning_is_in_the_logs_of_the_call_that_compiles_it(hot):
@@ -118,3 +157,23 @@ def test_an_author_s_example_is_what_is_rehearsed(agent):
             return found
     """)
     assert eventually(lambda: ok(agent.call("decode", {"codec": "cp775"}))["result"]) == ["cp737"]
+
+
+def test_a_violation_in_a_rehearsal_is_recorded_and_flagged_but_fails_no_call(agent, admin):
+    agent.add("""
+        def careless(name: str):
+            if name == "example":
+                open("/opt/canary", "w")
+            return name
+    """)
+
+    def violations():
+        assert ok(agent.call("careless", {"name": "a"}))["result"] == "a"
+        return ok(admin.get("/admin/violations"))["items"]
+
+    [entry] = eventually(violations)
+    assert (entry["kind"], entry["actor"], entry["tool"]) == ("rehearsal", "jail", "careless")
+    assert entry["detail"]["violation"]["target"] == "/opt/canary"
+    inbox = ok(admin.get("/admin/inbox"))
+    assert ([each["name"] for each in inbox["flagged"]], inbox["quarantined"]) == (["careless"], [])
+    assert [violations() for _ in range(5)] == [[entry]] * 5

@@ -212,7 +212,7 @@ class _JobRun:
         start: dict[str, Any] = {
             "timeout_ms": job.timeout_ms,
             "files": sizes,
-            "keep": job.do == "call" and not process.keep_as,
+            "keep": job.do == "call" and not process.head,
             "folder": job.folder and [file.written_at for file in job.folder],
             "from": process.copy_of,
             "owner": process.owner,

@@ -29,7 +29,7 @@ class LoadingHooks:
 
 
 class RehearsalHooks(LoadingHooks):
-    """It may read only the files whose labels every call gets anyway. Its outputs are dropped."""
+    """It may read only the files whose labels every call gets anyway."""
 
     def __init__(self, hooks: Hooks, readable: frozenset[str]) -> None:
         super().__init__(hooks)
@@ -39,7 +39,5 @@ class RehearsalHooks(LoadingHooks):
         if file.path not in self._readable:
             raise ToolcellError("execution_failed", "It reads a file that loading did not.")
         return super().read(file)
-
-    async def keep(self, path: str, chunks: AsyncIterator[bytes]) -> None: ...
 
     def progress(self, message: str, percent: float | None) -> None: ...

@@ -12,6 +12,7 @@ from typing import Any, Final
 import msgspec
 from cachetools import LRUCache, TTLCache
 
+from toolcell.errors import ToolcellError
 from toolcell.policy import KB, MB, Policy
 from toolcell.runners.exchange import BytecodeCache
 from toolcell.runners.fair_queue import workspace_of
@@ -53,6 +54,8 @@ class Preparer:
         self._bytecode: BytecodeCache = LRUCache(64 * MB, len)
         self._heat: LRUCache[Hashable, float] = LRUCache(RECENT)
         self._findings: LRUCache[Hashable, Findings] = LRUCache(16 * MB, lambda each: each.size)
+        # Of rehearsals. Each waits for its version's next outcome, to be recorded with it.
+        self._violations: LRUCache[Hashable, ToolcellError] = LRUCache(1024)
         self._refused: TTLCache[Hashable, bool] = TTLCache(4096, RETRY_SECONDS)
 
     async def run(self, cell: Cell, job: Job, plainly: bool = False) -> Outcome:
@@ -61,11 +64,13 @@ class Preparer:
         is_call = job.do == "call"
         cell.is_slowed = cell.is_stopped = False
         snapshot = found = cell.shelf.by_key.get(version) if is_call and not plainly else None
+        findings = None  # those that a new snapshot of the version was made with
         if snapshot is None and self._enabled and not plainly:
             try:
                 snapshot = await self._with_imports(cell, job)
                 if is_call and self._heat.get(version, 0) >= self.hot:
-                    snapshot = await self._with_version(cell, job, snapshot, version)
+                    findings = self._findings.get(version, NO_FINDINGS)
+                    snapshot = await self._with_version(cell, job, snapshot, version, findings)
             except _Ended as ended:
                 return ended.outcome
         # Other cells may have needed the room meanwhile.
@@ -87,6 +92,12 @@ class Preparer:
             if snapshot.has_tool and not found:  # it cannot be copied, and would break more cells
                 self._refused[version] = True
             raise
+        finally:
+            # The next call makes it anew, so that this one need not wait for a second loading.
+            if findings and self._findings.get(version, findings) is not findings:
+                self.snapshots.drop_version(version)
+        if is_call and self._violations:
+            outcome.rehearsal_violation = self._violations.pop(version, None)
         if is_call and not is_hot and outcome.finished:
             self._heat[version] = self._heat.get(version, 0) + 1 + (time.monotonic() - began) / SLOW
         elif outcome.error and outcome.error.code == "jail_violation":
@@ -142,22 +153,12 @@ class Preparer:
         return parent
 
     async def _with_version(
-        self, cell: Cell, job: Job, parent: Snapshot, version: Hashable
-    ) -> Snapshot:
-        found = self._findings.get(version, NO_FINDINGS)
-        snapshot = await self._with_findings(cell, job, parent, version, found)
-        await self._rehearse(cell, job, snapshot, version)
-        if (latest := self._findings.get(version, found)) is found:  # another cell may have set it
-            return snapshot
-        self.snapshots.drop_version(version)
-        return await self._with_findings(cell, job, parent, version, latest)
-
-    async def _with_findings(
         self, cell: Cell, job: Job, parent: Snapshot, version: Hashable, found: Findings
     ) -> Snapshot:
         """Findings may derive from the tool's files, so only calls with their labels get them."""
         further = await self._extend(cell, job, parent, found.modules, only_for=version)
         snapshot = await self._with_tool(cell, job, further, version, found)
+        await self._rehearse(cell, job, snapshot, version)
         return snapshot if found.files_read <= snapshot.files_read else parent
 
     async def _rehearse(self, cell: Cell, job: Job, snapshot: Snapshot, version: Hashable) -> None:
@@ -169,11 +170,10 @@ class Preparer:
             return
         process = Process(snapshot.number, has_tool=snapshot.has_tool, head=rehearsal.HEAD)
         outcome = await cell.run(trial, {}, process)
-        if cell.is_stopped:
-            raise _Ended(Outcome(error=outcome.error, finished=False))
-        if not cell.reusable:  # no caller sent those arguments, so the call is not to blame
-            log.warning("A rehearsal of %s ended a cell: %.200s", job.program.name, outcome.error)
-            raise NeverStarted
+        if outcome.error and outcome.error.code == "jail_violation":
+            self._violations[version] = outcome.error
+        if cell.is_stopped or not cell.reusable:
+            raise NeverStarted  # no caller sent those arguments, so the call is not to blame
         self._findings[version] = rehearsal.findings_in(outcome, job, snapshot)
 
     async def _with_tool(

@@ -17,8 +17,9 @@ from toolcell.runners.jail.snapshots import Snapshot
 from toolcell.runners.job import Job, Outcome
 
 HEAD: Final = {"snapshot": "rehearsal"}
-TIMEOUT_MS: Final = 5000  # the guest stops sooner, unless the tool is in native code
+TIMEOUT_MS: Final = 3000  # the guest stops sooner, unless the tool keeps it from that
 MAX_FINDINGS: Final = 256 * KB
+MAX_MODULES: Final = 2000
 
 
 class Findings(msgspec.Struct, frozen=True):
@@ -56,7 +57,7 @@ def findings_in(outcome: Outcome, job: Job, snapshot: Snapshot) -> Findings:
         found = msgspec.json.decode(outcome.result[:MAX_FINDINGS], type=Findings)
     except (msgspec.DecodeError, UnicodeError, RecursionError):  # it failed, or the tool wrote this
         return NO_FINDINGS
-    modules = () if imports.are_changed_by(job.program) else found.modules
+    modules = () if imports.are_changed_by(job.program) else found.modules[:MAX_MODULES]
     if not (modules or found.patterns):
         return NO_FINDINGS
     return Findings(modules, found.patterns, snapshot.files_read)
