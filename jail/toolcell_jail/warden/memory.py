@@ -4,6 +4,7 @@ RLIMIT_DATA stops one process at once. This adds them up, with what no rlimit co
 """
 
 import contextlib
+import errno
 import resource
 from typing import NamedTuple
 
@@ -39,6 +40,8 @@ def above(pid: int, limit_mb: int) -> Allowance:
 def own(pid: int) -> int:
     """What a process holds that no other shares."""
     status, rollup = (_fields(f"/proc/{pid}/{name}") for name in ("status", "smaps_rollup"))
+    if not (rollup and "VmPTE" in status):
+        raise ProcessLookupError(errno.ESRCH, "It has been killed.")
     return rollup["Private_Dirty"] + status["VmSwap"] + status["VmPTE"]
 
 
