@@ -26,28 +26,33 @@ ALLOWED_GROWTH = {
     "MB a process": 1.15,
     "descriptors a process": 1.15,
 }
+# Snapshots are a cache that fills slowly, so they are held to its size and not to their growth.
+HELD, MOST_HELD = "held in one cell", 60  # 48 snapshots, 8 waiting copies, and a few on their way
 
 
 def measure(service: Process) -> dict[str, float]:
-    others = [each for each in service.descendants() if each.is_running]
+    beneath = [each for each in service.descendants() if not each.is_held]
+    others = [each for each in beneath if each.is_running]
+    held = [sum(each.is_held for each in child.descendants()) for child in service.children()]
     return {
         "service MB": service.status("RssAnon") / 1024,
         "service descriptors": service.descriptors(),
         "service threads": service.status("Threads"),
-        "processes": len(service.descendants()),
+        "processes": len(beneath),
         "MB a process": statistics.mean(each.status("RssAnon") for each in others) / 1024,
         "descriptors a process": statistics.mean(each.descriptors() for each in others),
+        HELD: max(held),
     }
 
 
 def soak(load: Load, calls: int) -> list[dict[str, float]]:
     rows = []
-    print(f"{'calls':>8}", *ALLOWED_GROWTH, sep="  ")
+    print(f"{'calls':>8}", *ALLOWED_GROWTH, HELD, sep="  ")
     for number in range(1, ROWS + 1):
         with load:
             load.wait_for(calls * number // ROWS - len(load.acknowledged), seconds=3600)
         rows.append(row := measure(Process.of(load.server.process.pid)))
-        figures = (f"{row[name]:{len(name)}.1f}" for name in ALLOWED_GROWTH)
+        figures = (f"{row[name]:{len(name)}.1f}" for name in row)
         print(f"{len(load.acknowledged):8}", *figures, sep="  ", flush=True)
     print("Outcomes:", dict(Counter(load.acknowledged.values()).most_common()))
     print("Steps:", dict(load.completed.most_common()))
@@ -78,7 +83,9 @@ def main() -> int:
         late = statistics.median(row[name] for row in rows[-quarter:])
         grew |= late > early * allowed
         print(f"{name}: {early:.1f} -> {late:.1f}", "GREW" if late > early * allowed else "flat")
-    return int(grew or bool(complaints))
+    held = max(row[HELD] for row in rows)
+    print(f"{HELD}: at most {held}", "TOO MANY" if held > MOST_HELD else "within the limit")
+    return int(grew or held > MOST_HELD or bool(complaints))
 
 
 if __name__ == "__main__":

@@ -62,8 +62,7 @@ def members(server):
                 found["warden"].append(warden)
                 zygotes = sorted(warden.children(), key=lambda each: int(each.started))[:1]
                 found["zygote"] += zygotes
-                # With the copies that wait for a call, which are held in the same way.
-                held = [each for each in warden.descendants() if ") t " in each.read("stat")]
+                held = [each for each in warden.descendants() if each.is_held]
                 found["snapshot"] += [each for each in held if each not in zygotes]
     return found
 
@@ -94,7 +93,9 @@ def is_whole_again(load):
 
 
 def test_killing_a_process_fails_only_the_calls_in_it(start_server, start_load):
-    server = start_server(policy=POLICY | {"pool": {"idle_seconds": 2}})
+    # A snapshot that is killed while it is being made is not tried again for so long.
+    program = with_constant("runners.jail.preparer", "RETRY_SECONDS", 1)
+    server = start_server(policy=POLICY | {"pool": {"idle_seconds": 2}}, program=program)
     failures = ("execution_failed", "jail_unavailable", "definition_load_error", *IN_DOUBT)
     load, beneath = start_load(server, tolerated=failures, rare=10), []
     victims = KINDS * 3 * ROUNDS

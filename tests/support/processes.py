@@ -23,6 +23,11 @@ class Process:
             return stat[19] == self.started and stat[0] != "Z"
         return False
 
+    @property
+    def is_held(self):
+        """By a warden, as a snapshot is, or a copy that waits for a call."""
+        return ") t " in self.read("stat")
+
     def read(self, name):
         with suppress(OSError):
             return Path(f"/proc/{self.pid}/{name}").read_text(errors="replace")
