@@ -31,7 +31,8 @@ HELD, MOST_HELD = "held in one cell", 60  # 48 snapshots, 8 waiting copies, and 
 
 
 def measure(service: Process) -> dict[str, float]:
-    beneath = [each for each in service.descendants() if not each.is_held]
+    everyone = service.descendants()
+    beneath = [each for each in everyone if not each.is_held]
     others = [each for each in beneath if each.is_running]
     held = [sum(each.is_held for each in child.descendants()) for child in service.children()]
     return {
@@ -40,7 +41,8 @@ def measure(service: Process) -> dict[str, float]:
         "service threads": service.status("Threads"),
         "processes": len(beneath),
         "MB a process": statistics.mean(each.status("RssAnon") for each in others) / 1024,
-        "descriptors a process": statistics.mean(each.descriptors() for each in others),
+        # With the held ones, for each of which its warden has a few.
+        "descriptors a process": statistics.mean(each.descriptors() for each in everyone),
         HELD: max(held),
     }
 

@@ -26,6 +26,7 @@ ROUNDS = int(os.environ.get("FAULT_ROUNDS", "1"))
 DISK = 64 << 20
 IN_DOUBT = ("in_progress", "outcome_unknown")
 KINDS = ("warden", "zygote", "worker", "launcher", "snapshot")
+PROGRAMS = {"worker": "toolcell.runners.trusted.worker_main", "stdio": "mcp_server.py"}
 SMALL_DISK_TESTS = []
 
 pytestmark = pytest.mark.timeout(300 + 60 * (ROUNDS - 1))
@@ -48,29 +49,25 @@ def impatient_server(tmp_path_factory):
     started.stop()
 
 
-def members(server):
-    """The server's own processes, by kind."""
-    found = {kind: [] for kind in (*KINDS, "stdio")}
-    for child in Process.of(server.process.pid).children():
-        if "toolcell.runners.trusted.worker_main" in child.read("cmdline"):
-            found["worker"].append(child)
-        if "mcp_server.py" in child.read("cmdline"):
-            found["stdio"].append(child)
-        for warden in child.children():
+def members(server, kind):
+    """The server's own processes of one kind."""
+    children = Process.of(server.process.pid).children()
+    if program := PROGRAMS.get(kind):
+        return [child for child in children if program in child.read("cmdline")]
+    for launcher in random.sample(children, len(children)):  # reading all cells would be slow
+        for warden in launcher.children():
             if warden.status("NSpid") == 1:
-                found["launcher"].append(child)
-                found["warden"].append(warden)
                 zygotes = sorted(warden.children(), key=lambda each: int(each.started))[:1]
-                found["zygote"] += zygotes
-                held = [each for each in warden.descendants() if each.is_held]
-                found["snapshot"] += [each for each in held if each not in zygotes]
-    return found
+                if kind == "snapshot":
+                    return [e for e in warden.descendants() if e.is_held and e not in zygotes]
+                return {"launcher": [launcher], "warden": [warden], "zygote": zygotes}[kind]
+    return []
 
 
 def kill_one(server, kind):
     """Returns the processes that were beneath it."""
     while True:
-        victim = random.choice(eventually(lambda: members(server)[kind], 90))
+        victim = random.choice(eventually(lambda: members(server, kind), 90))
         beneath = victim.descendants()
         with suppress(ProcessLookupError):
             os.kill(victim.pid, signal.SIGKILL)
