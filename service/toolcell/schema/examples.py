@@ -9,10 +9,22 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, Final
 
-from toolcell.schema.tree import Schema, Subschema, TooIntricate, alternatives, members_of, types_of
+from toolcell import jsontext
+from toolcell.errors import ToolcellError
+from toolcell.schema import cost, cpu_limit
+from toolcell.schema.tree import (
+    Schema,
+    Subschema,
+    TooIntricate,
+    alternatives,
+    is_plain,
+    members_of,
+    types_of,
+)
 
 _MAX_SIZE: Final = 20_000  # values and characters, all together
 _MAX_DEPTH: Final = 12
+_QUICK_WEIGHT: Final = 400  # a heavier schema is tried in a limited process
 _PREFERRED: Final = ("string", "integer", "number", "boolean", "array", "object", "null")
 _BY_FORMAT: Final = {
     "date": "2024-01-31",
@@ -29,7 +41,19 @@ _BY_FORMAT: Final = {
 
 
 def sample_arguments(schema: dict[str, Any]) -> dict[str, Any] | None:
-    """The required arguments, the same every time. None where no fitting ones were found."""
+    """The required arguments, the same every time. None where no fitting ones were found.
+
+    It may block, as a costly check does: see `cpu_limit`.
+    """
+    if is_plain(jsontext.dumps(schema)) and cost.weight_of(Schema(schema).start()) <= _QUICK_WEIGHT:
+        return _sample(schema)
+    with suppress(ToolcellError):  # it took too long
+        found: dict[str, Any] | None = cpu_limit.in_limited_process("schema", _sample, schema)
+        return found
+    return None
+
+
+def _sample(schema: dict[str, Any]) -> dict[str, Any] | None:
     with suppress(TooIntricate, RecursionError, LookupError):
         arguments: dict[str, Any] = _Sampler().value(Schema(schema, formats=True).start())
         return arguments

@@ -4,12 +4,11 @@ Its real calls would show that best, but one could then leave a message for the 
 called once with arguments that are made up from its contract, in a process that is thrown away.
 """
 
-import asyncio
 from typing import Final
 
 import msgspec
 
-from toolcell import jsontext
+from toolcell import admission, jsontext
 from toolcell.policy import KB
 from toolcell.runners.jail import imports
 from toolcell.runners.jail.hooks import RehearsalHooks
@@ -45,7 +44,7 @@ async def job_for(job: Job, snapshot: Snapshot) -> Job | None:
         return None
     if program.sample_arguments is None:
         return None
-    if (arguments := await asyncio.to_thread(program.sample_arguments)) is None:
+    if (arguments := await admission.in_thread(program.sample_arguments)) is None:
         return None
     # A new job, so that nothing of the call can reach the findings.
     hooks = RehearsalHooks(job.hooks, snapshot.files_read)

@@ -4,7 +4,7 @@ import time
 
 from msgspec.structs import replace
 
-from toolcell import jsontext
+from toolcell import admission, jsontext
 from toolcell.calls.pipeline import CallPipeline
 from toolcell.errors import ToolcellError
 from toolcell.schema import cpu_limit
@@ -53,8 +53,9 @@ async def _run_test(
         return True, "the schema refused its input"
 
     reason = calls.tests.why_untestable(version, test.input)
-    if test.name == MADE_UP and test.input == sample_arguments(version.contract.input_schema):
-        reason = reason or "its input is not a real example"
+    if test.name == MADE_UP and not reason:
+        made_up = await admission.in_thread(sample_arguments, version.contract.input_schema)
+        reason = "its input is not a real example" if test.input == made_up else None
     if reason and test.kind == "invalid":
         raise _failed(test, f"its input fits the parameters, and it cannot be run, as {reason}")
     if reason:
