@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 
-from support.jails import Hooks, opened
+from support.jails import Hooks, opened, violation
 from support.server import eventually, ok
 from toolcell.runners.jail import rehearsal
 
@@ -108,6 +108,14 @@ def test_a_file_reaches_the_findings_only_if_every_call_gets_its_labels(hot):
     for _ in range(2):
         assert found(hot, top, then, files=files, hooks=(hooks := Hooks())) == DONE_AHEAD
         assert "a" in hooks.reads
+
+
+def test_a_loading_that_fails_after_the_findings_has_their_labels_too(hot):
+    top = "open('/opt/canary', 'w') if 'colorsys' in sys.modules else open('a').read()"
+    first_call(hot, top, files={"a": b"x"})
+    source, hooks = LAZY.format(top=top, then=""), Hooks()
+    outcome = hot.run(hot.job(source, files={"a": b"x"}, hooks=hooks))
+    assert (violation(outcome)[1], hooks.reads) == ("/opt/canary", ["a"])
 
 
 def test_no_other_tool_gets_the_modules_that_a_rehearsal_found(hot):

@@ -4,7 +4,14 @@ from collections.abc import AsyncIterator
 from typing import Any
 
 from toolcell.errors import ToolcellError
-from toolcell.runners.job import Hooks, JobFile
+from toolcell.runners.job import Hooks, Job, JobFile
+
+
+def count_as_read(job: Job, paths: frozenset[str]) -> None:
+    """Give a job the labels of these files of its tool, which a snapshot read in its place."""
+    for file in job.program.files:
+        if file.path in paths:
+            job.hooks.read(file)
 
 
 class LoadingHooks:

@@ -18,7 +18,7 @@ from toolcell.runners.exchange import BytecodeCache
 from toolcell.runners.fair_queue import workspace_of
 from toolcell.runners.jail import imports, rehearsal
 from toolcell.runners.jail.cell import Cell, NeverStarted, Process
-from toolcell.runners.jail.hooks import LoadingHooks
+from toolcell.runners.jail.hooks import LoadingHooks, count_as_read
 from toolcell.runners.jail.imports import Imports
 from toolcell.runners.jail.rehearsal import NO_FINDINGS, Findings
 from toolcell.runners.jail.snapshots import Snapshot, Snapshots
@@ -78,9 +78,8 @@ class Preparer:
             snapshot = cell.shelf.zygote
         is_hot = snapshot.key == version
         self.snapshots.touch(snapshot)
-        for file in job.program.files if snapshot.files_read else ():
-            if file.path in snapshot.files_read:
-                job.hooks.read(file)  # which counts it as read
+        if snapshot.files_read:
+            count_as_read(job, snapshot.files_read)
         owner = f"{job.caller}." if is_hot and self._rewinds else ""
         if owner:
             self.snapshots.offer_large_room(cell.shelf)
@@ -155,11 +154,11 @@ class Preparer:
     async def _with_version(
         self, cell: Cell, job: Job, parent: Snapshot, version: Hashable, found: Findings
     ) -> Snapshot:
-        """Findings may derive from the tool's files, so only calls with their labels get them."""
+        count_as_read(job, found.files_read)  # since the findings may derive from them
         further = await self._extend(cell, job, parent, found.modules, only_for=version)
         snapshot = await self._with_tool(cell, job, further, version, found)
         await self._rehearse(cell, job, snapshot, version)
-        return snapshot if found.files_read <= snapshot.files_read else parent
+        return snapshot
 
     async def _rehearse(self, cell: Cell, job: Job, snapshot: Snapshot, version: Hashable) -> None:
         if version in self._findings or cell.is_slowed:
