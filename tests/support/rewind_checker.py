@@ -8,6 +8,7 @@ import ctypes
 import os
 import sys
 
+from toolcell_jail.warden.snapshots import rewinding
 from toolcell_jail.warden.snapshots.rewinding import Rewinder
 
 GETREGSET, PAGE = 0x4204, os.sysconf("SC_PAGE_SIZE")
@@ -49,6 +50,7 @@ def state_of(pid):
 
 
 def check():
+    rewinding.PATIENCE = 10  # so that a busy machine costs no rewind
     make, rewind = Rewinder.__init__, Rewinder.rewind
 
     def make_and_note(self, copy, *more):

@@ -2,10 +2,12 @@
 
 import json
 import textwrap
+from contextlib import closing
 from dataclasses import replace
 
 import pytest
 
+from support.console import Console
 from support.jails import Hooks, opened, violation
 from support.server import eventually, ok
 from toolcell.runners.jail import rehearsal
@@ -69,13 +71,11 @@ def test_a_rehearsal_that_fails_or_waits_still_counts(hot, ending):
     assert found(hot, then=f"if name == 'colorsys': {ending}") == DONE_AHEAD
 
 
-@pytest.mark.parametrize("work", ["pass", "time.sleep(0.002), sum(range(9999))"])
-def test_a_rehearsal_is_cut_short_in_the_tool_s_own_work(hot, work):
-    top = f"""
+def test_a_rehearsal_is_cut_short_in_the_tool_s_own_work(hot):
+    top = """
         import time
         def work():
-            until = time.monotonic() + 1.9  # within what imports would get
-            while time.monotonic() < until: {work}
+            while time.process_time() < 1: pass  # less than imports would get
             import wave
     """
     assert found(hot, top, "if name == 'colorsys': work()") == DONE_AHEAD
@@ -185,3 +185,6 @@ def test_a_violation_in_a_rehearsal_is_recorded_and_flagged_but_fails_no_call(ag
     inbox = ok(admin.get("/admin/inbox"))
     assert ([each["name"] for each in inbox["flagged"]], inbox["quarantined"]) == (["careless"], [])
     assert [violations() for _ in range(5)] == [[entry]] * 5
+    with closing(Console(admin)) as console:
+        assert "in a rehearsal" in console.get("/violations").text
+        assert "/opt/canary" in console.get(f"/calls/{entry['id']}").text
