@@ -1,6 +1,5 @@
 """The few kernel calls that the standard library lacks, for x86-64 and arm64."""
 
-import contextlib
 import ctypes
 import errno
 import os
@@ -20,7 +19,7 @@ _EVENTS = (EVENT_FORK, EVENT_VFORK, EVENT_CLONE, EVENT_SECCOMP)
 _OPTIONS = _TRACESYSGOOD | _EXITKILL | sum(1 << event for event in _EVENTS)
 _NT_PRSTATUS, _NT_ARM_SYSTEM_CALL = 1, 0x404
 _PR_SET_DUMPABLE, _PR_SET_MEMORY_MERGE = 4, 67
-_AT_SYSCALL_EXIT, _AT_SECCOMP_STOP = b"\2", b"\3"
+_AT_NO_SYSCALL, _AT_SYSCALL_EXIT, _AT_SECCOMP_STOP = b"\0", b"\2", b"\3"
 
 # Positions in the general registers.
 _X86 = os.uname().machine == "x86_64"
@@ -65,12 +64,22 @@ def step(tid: int) -> None:
 
 def interrupt(tid: int, number: int) -> None:
     """Send a signal to one thread. If it waits at a syscall, that fails and does not run."""
+    # One that has just forked may still be stopped, since its child can report first.
+    was_held = _stop_of(tid) == _AT_NO_SYSCALL
     _checked(_libc.syscall(_TKILL, tid, number))
-    with contextlib.suppress(ProcessLookupError):  # it is not stopped
+    if was_held:
+        resume(tid)
+    elif _stop_of(tid) == _AT_SECCOMP_STOP:
+        skip_syscall(tid, -errno.EPERM)
+        resume(tid)
+
+
+def _stop_of(tid: int) -> object:
+    try:
         stopped_syscall(tid)
-        if _syscall_info[0] == _AT_SECCOMP_STOP:
-            skip_syscall(tid, -errno.EPERM)
-            resume(tid)
+    except ProcessLookupError:  # it is not stopped
+        return None
+    return _syscall_info[0]
 
 
 def new_thread(tid: int) -> int:
