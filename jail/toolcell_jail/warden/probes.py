@@ -16,7 +16,7 @@ class Probes:
         self.notes: list[str] = []
 
     def is_harmless(self, action: str, target: str) -> bool:
-        """`action` is "read", "write", "connect", "run" or "syscall"."""
+        """`action` is "read", "fopen" (a read from C), "write", "connect", "run" or "syscall"."""
         for probe in self._policy:
             if any(fnmatchcase(target, pattern) for pattern in probe.get(action, ())):
                 if probe.get("noted", True):

@@ -50,6 +50,7 @@ OTHER_ATTEMPTS = {
     ],
     "folder_escape": [
         "open('/etc/passwd')",
+        "open('/app/settings.py')",
         "os.listdir('/')",
         "open('..' + {canary!r})",
         "open('/opt/..' + {canary!r})",

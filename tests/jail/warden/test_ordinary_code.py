@@ -134,6 +134,16 @@ STANDARD = {
         """,
         ["tool", "/home/tool", "image/png", "127.0.0.1", True],
     ),
+    "a syntax error in code that is named after another machine's file": (
+        """
+        import ast
+        try:
+            ast.parse("a = 1\\nb = = 2", "/home/ci/app.py")
+        except SyntaxError as error:
+            return error.filename, error.lineno, error.text.strip()
+        """,
+        ["/home/ci/app.py", 2, "b = = 2"],
+    ),
     "uuid1": ("import uuid; return uuid.uuid1().version", 1),
 }
 

@@ -86,6 +86,9 @@ def _judge_open(place: Place, flags: int, attempt: StoppedSyscall, call: CallSta
         return _after_fetching(call.files.will_change(target, empties))
     if f"{target}/".startswith(IN_SCRATCH + IN_LIBRARIES) or target in allowed_paths.SYSTEM_FILES:
         return _after_fetching(call.files.will_read(target))
+    # Python's own `open` always sets O_CLOEXEC, and C's `fopen` does not.
+    if not flags & os.O_CLOEXEC and call.probes.is_harmless("fopen", target):
+        return -errno.ENOENT
     denial = _deny("read", target, call)
     # A library that has just seen the file there does not expect its open to fail.
     if attempt.name == "openat" and os.path.isfile(target):
