@@ -5,7 +5,7 @@ from playwright.sync_api import expect
 
 from support.console import ask, follow, press, shows
 from support.samples import ECHO, Listener, sender, sent
-from support.server import ok, refused
+from support.server import eventually, ok, refused
 
 
 @pytest.fixture
@@ -254,3 +254,25 @@ def test_a_picture_is_uploaded_and_shown_but_runs_and_fetches_nothing(tab, admin
             page.get_by_role("link", name="Download").click()
         assert saved.value.suggested_filename == "chart.svg"
         assert listener.connections == 0
+
+
+def test_a_violation_in_a_rehearsal_is_recorded_and_flagged_but_fails_no_call(tab, agent, admin):
+    agent.add("""
+        def careless(name: str):
+            if name == "example":
+                open("/opt/canary", "w")
+            return name
+    """)
+
+    def violations():
+        assert ok(agent.call("careless", {"name": "a"}))["result"] == "a"
+        return ok(admin.get("/admin/violations"))["items"]
+
+    [entry] = eventually(violations)
+    assert (entry["kind"], entry["actor"], entry["tool"]) == ("rehearsal", "jail", "careless")
+    assert entry["detail"]["violation"]["target"] == "/opt/canary"
+    inbox = ok(admin.get("/admin/inbox"))
+    assert ([each["name"] for each in inbox["flagged"]], inbox["quarantined"]) == (["careless"], [])
+    assert [violations() for _ in range(5)] == [[entry]] * 5
+    shows(tab(admin, "/violations"), "in a rehearsal")
+    shows(tab(admin, f"/calls/{entry['id']}"), "/opt/canary")

@@ -2,12 +2,10 @@
 
 import json
 import textwrap
-from contextlib import closing
 from dataclasses import replace
 
 import pytest
 
-from support.console import Console
 from support.jails import Hooks, opened, violation
 from support.server import eventually, ok
 from toolcell.runners.jail import rehearsal
@@ -165,26 +163,3 @@ def test_an_author_s_example_is_what_is_rehearsed(agent):
             return found
     """)
     assert eventually(lambda: ok(agent.call("decode", {"codec": "cp775"}))["result"]) == ["cp737"]
-
-
-def test_a_violation_in_a_rehearsal_is_recorded_and_flagged_but_fails_no_call(agent, admin):
-    agent.add("""
-        def careless(name: str):
-            if name == "example":
-                open("/opt/canary", "w")
-            return name
-    """)
-
-    def violations():
-        assert ok(agent.call("careless", {"name": "a"}))["result"] == "a"
-        return ok(admin.get("/admin/violations"))["items"]
-
-    [entry] = eventually(violations)
-    assert (entry["kind"], entry["actor"], entry["tool"]) == ("rehearsal", "jail", "careless")
-    assert entry["detail"]["violation"]["target"] == "/opt/canary"
-    inbox = ok(admin.get("/admin/inbox"))
-    assert ([each["name"] for each in inbox["flagged"]], inbox["quarantined"]) == (["careless"], [])
-    assert [violations() for _ in range(5)] == [[entry]] * 5
-    with closing(Console(admin)) as console:
-        assert "in a rehearsal" in console.get("/violations").text
-        assert "/opt/canary" in console.get(f"/calls/{entry['id']}").text
