@@ -276,3 +276,16 @@ def test_a_violation_in_a_rehearsal_is_recorded_and_flagged_but_fails_no_call(ta
     assert [violations() for _ in range(5)] == [[entry]] * 5
     shows(tab(admin, "/violations"), "in a rehearsal")
     shows(tab(admin, f"/calls/{entry['id']}"), "/opt/canary")
+
+
+def test_a_violation_whose_line_is_not_known_is_shown(tab, agent, admin):
+    agent.add("""
+        import os, signal
+        def quiet():
+            signal.signal(signal.SIGSYS, signal.SIG_IGN)
+            os.listdir("/")
+    """)
+    assert "line" not in refused(agent.call("quiet"), "jail_violation")["details"]
+    page = tab(admin, "/overview")
+    follow(page, "Tried to reach a file outside its folder")
+    shows(page, "It was blocked", ".violation")

@@ -12,6 +12,7 @@ import psycopg
 import pytest
 
 from support import fork_server
+from support.console import Console
 from support.mock_api import TOKEN, MockApi
 from support.server import TOOLCELL, Server, User, eventually, ok, refused
 from toolcell.store.database import Database
@@ -90,6 +91,7 @@ def old(request, tmp_path):
 def test_what_a_release_stored_opens_whole(old):
     kind, facts, users = old
     refused(users["revoked"].get("/tools"), "unauthorized")
+    check_console(facts, **users)
     check_tools(facts, **users)
     check_provenance(facts, **users)
     check_slots(facts, **users)
@@ -102,6 +104,13 @@ def test_what_a_release_stored_opens_whole(old):
     kept = {"checkpoints": [facts["checkpoint"]]}
     verdict = ok(users["admin"].post("/admin/audit/verify", json=kept))
     assert (verdict["ok"], verdict["problems"]) == (True, [])
+
+
+def check_console(facts, admin, **_):
+    with closing(Console(admin)) as console:
+        pages = {path: response.status_code for path, response in console.crawl()}
+    assert f"/approvals/{facts['approvals']['pending']['id']}" in pages
+    assert {path: status for path, status in pages.items() if status >= 400} == {}
 
 
 def check_tools(facts, agent, admin, **_):

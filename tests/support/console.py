@@ -1,5 +1,6 @@
 """Driving the console, in a browser or with plain requests."""
 
+import html
 import re
 
 import httpx
@@ -24,6 +25,15 @@ class Console(httpx.Client):
 
     def send_form(self, path, **fields):
         return self.post(path, data={"csrf": self.csrf} | fields)
+
+    def crawl(self):
+        """Each page that links lead to, with its response."""
+        paths = ["/"]
+        for path in paths:
+            yield path, (response := self.get(path))
+            for link in re.findall(r'<a [^>]*href="/console(/[^"#]*)', response.text):
+                if (link := html.unescape(link)) not in paths and "download" not in link:
+                    paths.append(link)
 
 
 def ask(caller, tool, arguments=None, *, key="k", **fields):
