@@ -53,6 +53,11 @@ def test_a_result_keeps_such_words_unless_it_names_them(said, shown):
     assert Access(headers={"X-Door": "open sesame"}).redactor().value(said) == shown
 
 
+def test_a_header_that_is_named_in_capitals_is_found_in_lower_case():
+    redactor = Access(headers={"DOOR": "open sesame"}).redactor()
+    assert redactor.value({"door": "open sesame"}) == {"door": "[redacted]"}
+
+
 @pytest.mark.parametrize(
     ("env", "said"),
     [

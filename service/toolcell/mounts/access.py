@@ -75,7 +75,8 @@ class Access(BaseModel):
     @property
     def _unexplained(self) -> dict[str, str]:
         """The headers and variables that are not settings by their names or their values."""
-        named = (self.headers | self.env).items()
+        headers = {name.lower(): value for name, value in self.headers.items()}
+        named = (headers | self.env).items()
         return {name: value for name, value in named if _may_be_a_password(name, value)}
 
     @property
