@@ -179,6 +179,12 @@ def select_calls(version_id: str) -> Select[str, str]:
     return select(entries.c.id, entries.c.actor).filter_by(version_id=version_id).where(is_call)
 
 
+def has_rehearsal(connection: Connection, workspace: str, version_id: str) -> bool:
+    """Goes by the index of kinds, since rehearsals are few and a version's calls may be many."""
+    rehearsed = select(entries.c.version_id).filter_by(workspace=workspace, kind="rehearsal")
+    return version_id in connection.scalars(rehearsed).all()
+
+
 def _equals(column: ColumnElement[str], value: str, *, indexed: bool) -> ColumnElement[bool]:
     """Hides a column's index where another is narrower, which SQLite cannot tell by itself."""
     return (column if indexed else column.concat("")) == value

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from toolcell.audit.batch import EntryBatch
-from toolcell.audit.reader import entry_rows
+from toolcell.audit.reader import entry_rows, has_rehearsal
 from toolcell.audit.writer import Entry, RecordWriter
 from toolcell.calls import dataset_results, replies
 from toolcell.calls.call import Call
@@ -112,7 +112,8 @@ class Recorder:
                 if violation and not call.run:
                     limits = self._quarantine if _may_quarantine(call) else None
                     count_violation(transaction, call.version, violation, limits)
-                if rehearsed:
+                # Each replica rehearses after each start, and an admin may have cleared the flag.
+                if rehearsed and not has_rehearsal(connection, entry.workspace, call.version.id):
                     transaction.add(_rehearsal_entry(call, rehearsed))
                     count_violation(transaction, call.version, rehearsed, None)
                 reply = make_reply()

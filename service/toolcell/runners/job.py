@@ -41,6 +41,7 @@ class Program:
     plan: Any = None  # what the compile noted for the guest; opaque out here
     # Makes up arguments from its contract alone, for a rehearsal.
     sample_arguments: Callable[[], dict[str, Any] | None] | None = field(default=None, repr=False)
+    helpers_change_imports: bool = False  # see `jail.imports.changes_imports`
 
     @property
     def calls_tools(self) -> bool:

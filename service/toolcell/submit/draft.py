@@ -32,6 +32,7 @@ class Draft:
     """Implements the runners' `Hooks`: its code may read the submitted files, and do no more."""
 
     files: list[DraftFile]  # the tool's own first
+    helpers_change_imports: bool
     manifest: Manifest | None
     authored_by: Authorship
     timeout_ms: int
@@ -86,6 +87,7 @@ class Draft:
             workspace=caller.workspace,
             name=self.name,
             owner=caller.actor,
+            helpers_change_imports=self.helpers_change_imports,
         )
 
     async def read(self, file: JobFile) -> AsyncIterator[bytes]:

@@ -10,6 +10,7 @@ from toolcell.caller import Caller
 from toolcell.calls.pipeline import CallPipeline
 from toolcell.errors import ToolcellError
 from toolcell.policy import Policy
+from toolcell.runners.jail.imports import changes_imports
 from toolcell.runners.job import INNER_MODULE, Job, JobFile, Outcome, Program, Runner
 from toolcell.runners.long_jobs import LONG_MS
 from toolcell.runners.record_outcome import note_outcome
@@ -99,6 +100,8 @@ class SubmitPipeline:
         for file in files:
             if file.is_code:
                 refuse_credentials(file.content, file.path)
+        helpers = (file.content for file in files if file.kind == "helper")
+        draft.helpers_change_imports = any(map(changes_imports, helpers))
         draft.manifest = read_manifest(submission.manifest) if submission.manifest else None
         with database.read() as connection:
             tool = tool_to_replace(connection, caller, draft.name)
@@ -123,7 +126,13 @@ class SubmitPipeline:
         runner, build, (own, *others) = self._runner(draft), draft.build, draft.files
         beside = tuple(JobFile(file.id, file.path, len(file.content)) for file in others)
         program = Program(
-            build.function, new_id("draft"), own.content, beside, build.imports, build.requirements
+            build.function,
+            new_id("draft"),
+            own.content,
+            beside,
+            build.imports,
+            build.requirements,
+            helpers_change_imports=draft.helpers_change_imports,
         )
         limit_ms = min(max(draft.timeout_ms, _LEAST_COMPILE_MS), LONG_MS)
         job = Job("compile", program, draft, limit_ms, draft.caller.full_name)

@@ -15,6 +15,7 @@ from toolcell.errors import RUN as RUN
 from toolcell.provenance import labels
 from toolcell.provenance.files import File, current_files, kept_blob
 from toolcell.provenance.labels import Labels
+from toolcell.runners.jail.imports import changes_imports
 from toolcell.runners.job import JobFile, Program
 from toolcell.schema.examples import sample_arguments
 from toolcell.schema.signature import signature
@@ -65,6 +66,7 @@ class Version:
     workspace: str
     name: str
     owner: str
+    helpers_change_imports: bool = False
     endorsed_by: str | None = None
     quarantine_reason: str | None = None
     # Of the tool that it belongs to. A draft belongs to none.
@@ -135,6 +137,7 @@ class Version:
             build.requirements,
             build.plan,
             partial(sample_arguments, self.contract.input_schema),
+            self.helpers_change_imports,
         )
 
     def bindings(self, caller: Caller) -> dict[str, tuple[Any, str]]:
@@ -246,6 +249,7 @@ def load_version(connection: Connection, *where: ColumnElement[bool]) -> Version
         return None
     files = current_files(connection, "version_id", [row.id])
     own_files = tuple(sorted(files, key=lambda file: (file.kind != "tool", file.path)))
+    helpers = (kept_blob(file) for file in own_files if file.kind == "helper")
     contract = msgspec.convert(row.contract, Contract)
     settings = slot_settings(connection, row.workspace, row.name)
     settings = {name: each for name, each in settings.items() if name in contract.parameters}
@@ -258,6 +262,7 @@ def load_version(connection: Connection, *where: ColumnElement[bool]) -> Version
         **columns,
         source=blobs.get(connection, kept_blob(own_files[0])),
         files=own_files,
+        helpers_change_imports=any(changes_imports(blobs.get(connection, b)) for b in helpers),
         bound={name: each["value"] for name, each in settings.items() if "value" in each},
         allowed={name: each["allow"] for name, each in settings.items() if "allow" in each},
         asks=frozenset(name for name, each in settings.items() if each.get("ask")),

@@ -8,6 +8,7 @@ import pytest
 
 from support.jails import Hooks, opened, violation
 from support.server import eventually, ok
+from toolcell.runners.fair_queue import workspace_of
 from toolcell.runners.jail import rehearsal
 
 # It says what it found done, and then imports and compiles what its caller names.
@@ -132,12 +133,45 @@ def test_an_import_after_a_change_of_settings_is_left_to_the_call(hot):
     assert found(hot, "import os; os.environ['A'] = 'b'") == ["colorsys+"]
 
 
-@pytest.mark.parametrize("change", ["os.environ['A'] = 'b'", "sys.path.insert(0, '/tool/a')", "0"])
-def test_an_import_after_a_helper_s_change_of_settings_is_left_to_the_call(hot, change):
-    files = {"helper.py": f"import os, sys; {change}".encode()}
-    plan = hot.plan("import helper\ndef tool(name): ...", files=files)
-    expected = DONE_AHEAD if change == "0" else ["colorsys+"]
-    assert found(hot, "import helper", files=files, plan=plan) == expected
+@pytest.mark.parametrize("how", ["import zoneinfo", "zoneinfo = __import__('zoneinfo')"])
+def test_an_import_after_a_helper_s_change_of_settings_is_left_to_the_call(agent, how):
+    helper = textwrap.dedent(f"""
+        import os
+        def zones(name):
+            if name == "own":  # which no rehearsal sends
+                os.environ["PYTHONTZPATH"] = "/tool/zones"
+            {how}
+            return zoneinfo.TZPATH
+    """)
+    source = "import helper\ndef zones(name: str): return helper.zones(name)"
+    agent.add(source, files=[{"path": "helper.py", "content": helper}])
+    for _ in range(8):
+        assert ok(agent.call("zones", {"name": "own"}))["result"] == ["/tool/zones"]
+
+
+def test_a_dropped_version_takes_its_rehearsal_s_modules_with_it(hot):
+    before = len(snapshots := hot.pool.preparer.snapshots)
+    assert found(hot, "# to be dropped") == DONE_AHEAD
+    assert len(snapshots) == before + 2
+    job = hot.job(LAZY.format(top="# to be dropped", then=""))
+    hot.pool.drop_snapshots(workspace_of(job.caller), job.program.key)
+    eventually(lambda: len(snapshots) == before)
+
+
+def test_a_cleared_flag_does_not_come_back_with_the_next_rehearsal(start_server):
+    server = start_server()
+    agent, admin = server.user("agent"), server.user("admin")
+    version = agent.add("def careless(name: str): name == 'a' or open('/opt/canary', 'w')")
+
+    def flagged():
+        ok(agent.call("careless", {"name": "a"}))
+        return ok(admin.get("/admin/inbox"))["flagged"]
+
+    eventually(flagged)
+    ok(admin.post(f"/admin/versions/{version['id']}/release", json={"reason": "It is harmless."}))
+    server.kill()
+    server.start()
+    assert not any(flagged() for _ in range(10))
 
 
 def test_a_pattern_s_warning_is_in_the_logs_of_the_call_that_compiles_it(hot):

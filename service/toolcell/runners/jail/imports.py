@@ -28,7 +28,7 @@ _STATEMENT: Final = re.compile(
 _NAME: Final = re.compile(r"(?:^\(?|,)\s{0,80}([\w.]{1,200})")
 # After one of these, an import might find another module, or a library other settings.
 _CHANGES_IMPORTS: Final = re.compile(
-    r"environ(?:\[[^\]\n]{0,200}\] ?=[^=]|\.(?:update|setdefault|pop)| \|=)|putenv"
+    r"environ(?:\[[^\]\n]{0,200}\] ?=[^=]|\.(?:update|setdefault|pop)| \|=)|putenv|patch\.dict"
     r"|sys\.(?:path\.|path ?\+?=|path\[|modules\[|meta_path)"
 )
 
@@ -48,7 +48,12 @@ def stages(job: Job) -> tuple[Imports, ...]:
 
 def are_changed_by(program: Program) -> bool:
     """Whether an import might turn out otherwise once the program has begun."""
-    return bool(_CHANGES_IMPORTS.search(program.source[:MAX_SCANNED].decode(errors="replace")))
+    return program.helpers_change_imports or changes_imports(program.source)
+
+
+def changes_imports(source: bytes) -> bool:
+    """Whether it seems to change the environment's variables, or where modules are found."""
+    return bool(_CHANGES_IMPORTS.search(source[:MAX_SCANNED].decode(errors="replace")))
 
 
 def by_package(names: Imports, most: int) -> list[Imports]:
@@ -61,6 +66,8 @@ def by_package(names: Imports, most: int) -> list[Imports]:
 def _stages(job: Job) -> tuple[Imports, ...]:
     program = job.program
     packages = [name for name in program.imports if name != INNER_MODULE or not program.calls_tools]
+    if program.helpers_change_imports:  # any import may come after that change
+        packages = []
     source = program.source[:MAX_SCANNED].decode(errors="replace") if packages else ""
     change = _CHANGES_IMPORTS.search(source)
     named = _named_in(source[: change.start()] if change else source, packages)

@@ -125,7 +125,8 @@ class Snapshots:
         shelf.room, rooms[shelf] = LARGE_ROOM, now
 
     def drop_version(self, key: Hashable) -> None:
-        for snapshot in [each for each in self._shelves if each.key == key]:
+        """With the snapshots of what its rehearsal imported."""
+        for snapshot in [each for each in self._shelves if each.key in (key, (key, each.imports))]:
             self._remove(snapshot)
 
     def forget(self, shelf: Shelf) -> None:
