@@ -32,7 +32,7 @@ class Draft:
     """Implements the runners' `Hooks`: its code may read the submitted files, and do no more."""
 
     files: list[DraftFile]  # the tool's own first
-    helpers_change_imports: bool
+    helpers_change_imports = False
     manifest: Manifest | None
     authored_by: Authorship
     timeout_ms: int
