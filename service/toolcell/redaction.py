@@ -6,7 +6,7 @@ This stops slips, such as an error that quotes a URL. It cannot stop code that m
 import base64
 import json
 import re
-from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
+from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any, Final
 
@@ -18,22 +18,22 @@ _WORD: Final = re.compile(r"([A-Za-z0-9]+)")
 class Redactor:
     """Replaces each secret with `mark`, be it plain, escaped, or in base64, hex or UTF-16.
 
-    `suspects` maps names to values that may be secrets or just ordinary words. Such a value is
+    `suspects` pairs names with values that may be secrets or just ordinary words. Such a value is
     replaced only where it follows its name.
     """
 
     def __init__(
-        self, secrets: Iterable[str], mark: str, suspects: Mapping[str, str] | None = None
+        self, secrets: Iterable[str], mark: str, suspects: Sequence[tuple[str, str]] = ()
     ) -> None:
         self._secrets = tuple(sorted(secrets, key=len, reverse=True))  # one may contain another
         self._patterns = _patterns(self._secrets)
         self._mark = mark.encode()
-        self._suspects = suspects or {}
-        self._after_name = dict(map(_after_name, self._suspects.items()))
+        self._suspects = [value for _, value in suspects]
+        self._after_name = dict(map(_after_name, suspects))
 
     def for_errors(self) -> "Redactor":
         """Also replaces the suspects everywhere: losing a word of an error does little harm."""
-        return Redactor([*self._secrets, *self._suspects.values()], self._mark.decode())
+        return Redactor([*self._secrets, *self._suspects], self._mark.decode())
 
     def data(self, data: bytes) -> bytes:
         for pattern, telltale in self._patterns.items():
@@ -55,8 +55,7 @@ class Redactor:
         return self.text(value) if isinstance(value, str) else value
 
     def _member(self, key: str, value: Any) -> Any:
-        is_suspect = value in self._suspects.values()
-        if is_suspect and self.text(pair := f"{key}={value}") != pair:
+        if value in self._suspects and self.text(pair := f"{key}={value}") != pair:
             return self._mark.decode()
         return self.value(value)
 

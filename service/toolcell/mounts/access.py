@@ -59,7 +59,7 @@ class Access(BaseModel):
     def secrets(self) -> tuple[str, ...]:
         """All that must not come back. A plain setting, such as a folder's path, may."""
         named = [*self.headers.items(), *self.env.items()]
-        found = [value for value in self._unexplained.values() if not _is_few_words(value)]
+        found = [value for _, value in self._unexplained if not _is_few_words(value)]
         named += [("", word) for word in (*(self.command or ()), self.url or "")]
         named += [pair for pair in pairwise(self.command or ()) if _is_option(*pair)]
         if self.url:
@@ -69,15 +69,14 @@ class Access(BaseModel):
         return tuple(dict.fromkeys([*Credential(auth=self.auth).secrets, *long_enough]))
 
     def redactor(self, *more_secrets: str) -> Redactor:
-        suspects = {name: text for name, text in self._unexplained.items() if _is_few_words(text)}
+        suspects = [(name, value) for name, value in self._unexplained if _is_few_words(value)]
         return Redactor([*self.secrets, *more_secrets], HIDDEN, suspects)
 
     @property
-    def _unexplained(self) -> dict[str, str]:
+    def _unexplained(self) -> list[tuple[str, str]]:
         """The headers and variables that are not settings by their names or their values."""
-        headers = {name.lower(): value for name, value in self.headers.items()}
-        named = (headers | self.env).items()
-        return {name: value for name, value in named if _may_be_a_password(name, value)}
+        headers = [(name.lower(), value) for name, value in self.headers.items()]
+        return [pair for pair in (*headers, *self.env.items()) if _may_be_a_password(*pair)]
 
     @property
     def shown_url(self) -> str | None:
