@@ -235,3 +235,13 @@ def test_habits_from_other_sandboxes_cost_no_turn(agent):
     assert [file["path"] for file in ok(agent.get("/folder"))["items"]] == [".cache/kept"]
     error = refused(agent.run("open('/mnt/user-data/uploads/a')"), "jail_violation")
     assert "/mnt/data" in error["message"]
+
+
+def test_imports_are_done_ahead_unless_a_module_of_the_folder_changes_settings(agent):
+    code = "import sys\nahead = 'zoneinfo' in sys.modules\n"
+    code += "import outer, zoneinfo\nahead, zoneinfo.TZPATH"
+    agent.upload("outer.py", b"import inner")
+    agent.upload("inner.py", b"N = 1")
+    assert ok(agent.run(code))["result"][0] is True
+    agent.upload("inner.py", b"import os\nos.environ['PYTHONTZPATH'] = '/tmp/zones'")
+    assert ok(agent.run(code))["result"] == [False, ["/tmp/zones"]]

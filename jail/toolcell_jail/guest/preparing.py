@@ -99,6 +99,7 @@ def _load_tool(head: dict[str, Any], body: bytes, channel: JobChannel, watched: 
     exit_functions = atexit._ncallbacks()
     code = jobs.code_of(head, body[: head["code_size"]], channel)
     states = _generator_states()
+    rehearsal.note_settings()
     with _refusing_unrepeatable(), watched():
         tool = jobs.load(head, code)
         calling.prepare(tool, head["plan"])

@@ -14,6 +14,7 @@ from contextlib import suppress
 from types import FrameType
 from typing import Any
 
+from toolcell_jail import layout
 from toolcell_jail.guest import jobs, loading
 from toolcell_jail.guest.channel import JobChannel
 
@@ -23,6 +24,8 @@ OWN_TICKS = 6  # of all that a snapshot could not do ahead: the tool's work, and
 MAX_NATIVE_CPU = 0.5  # seconds in one stretch of native code, where no handler can run
 MAX_PATTERNS_SIZE = 128 << 10
 _PREPARING = ("_find_and_load", "_compile")  # functions of `importlib` and `re`
+
+_settings: list[object] = []  # as they were before a snapshot loaded the tool
 
 
 class _Enough(BaseException):
@@ -39,10 +42,18 @@ class _ImportLog:
         self.names[name] = None
 
 
+def note_settings() -> None:
+    _settings[:] = _present_settings()
+
+
+def _present_settings() -> list[object]:
+    return [dict(os.environ), [each for each in sys.path if each != layout.TOOL]]
+
+
 def rehearse(head: dict[str, Any], body: bytes, channel: JobChannel) -> bytes:
     """What it found, as JSON. A call that fails has still shown something."""
     log, cache = _ImportLog(), vars(re)["_cache"]
-    known = set(cache)
+    known, settings = set(cache), _settings or _present_settings()
     sys.meta_path.insert(0, log)
     with suppress(BaseException):
         try:
@@ -51,6 +62,9 @@ def rehearse(head: dict[str, Any], body: bytes, channel: JobChannel) -> bytes:
         finally:
             signal.signal(signal.SIGALRM, signal.SIG_IGN)
     modules = [n for n in list(log.names) if n in sys.modules and not loading.is_tool_module(n)]
+    # An import may depend on them, and the service cannot see every change in the source.
+    if _present_settings() != settings:
+        modules = []
     patterns, room = [], MAX_PATTERNS_SIZE
     for kind, pattern, flags in [key for key in list(cache) if key not in known]:
         text = pattern.decode("latin-1") if kind is bytes else pattern

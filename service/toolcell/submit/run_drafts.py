@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any, Final, TypeVar
 
+from sqlalchemy import Connection
+
 from toolcell import admission, jsontext
 from toolcell.audit.writer import RowBeside
 from toolcell.caller import Caller
@@ -17,10 +19,12 @@ from toolcell.connections.registry import Connections
 from toolcell.errors import ToolcellError
 from toolcell.policy import KB, Policy
 from toolcell.provenance import labels
-from toolcell.provenance.files import run_source
-from toolcell.provenance.folders import Folder
+from toolcell.provenance.files import kept_blob, run_source, stored_files
+from toolcell.provenance.folders import Folder, Listed
+from toolcell.runners.jail.imports import MAX_SCANNED, changes_imports
 from toolcell.runners.job import INNER_MODULE
 from toolcell.schema.validate import Validator
+from toolcell.store import blobs
 from toolcell.store.database import Database, upsert
 from toolcell.submit.authorship import agent_wrote
 from toolcell.submit.build_contract import timeout_for
@@ -41,6 +45,7 @@ _QUICK_TO_SCAN: Final = 8 * KB
 _NAME: Final = FILE.removesuffix(".py")
 _COMMENT_LINE: Final = re.compile(r"^#.*\n", re.MULTILINE)
 _PINS_SECONDS: Final = 300
+_MOST_HELPERS: Final = 50
 
 
 @dataclass(slots=True)
@@ -100,6 +105,7 @@ class RunDrafts:
             workspace=caller.workspace,
             name=RUN,
             owner=caller.actor,
+            helpers_change_imports=bool(own) and await self._may_change_imports(given),
             session=caller.session,
         )
         vars(version)["validator"] = validator  # as the cached property would, at far more cost
@@ -123,6 +129,19 @@ class RunDrafts:
             known.pins = await self._dependencies.pin(draft, imports)
             known.expires_at = time.monotonic() + _PINS_SECONDS
         return known.pins
+
+    async def _may_change_imports(self, given: dict[str, Listed]) -> bool:
+        """Of all the folder's modules, since one may import another. Too much to read is a yes."""
+        modules = [file for path, file in given.items() if path.endswith(".py")]
+        if len(modules) > _MOST_HELPERS or sum(file.size for file in modules) > MAX_SCANNED:
+            return True
+        ids = tuple(file.id for file in modules)
+
+        def scan(connection: Connection) -> bool:
+            kept = [file for file in stored_files(connection, "id", ids) if file.blob_id]
+            return any(changes_imports(blobs.get(connection, kept_blob(file))) for file in kept)
+
+        return await self._database.cached(("helpers", ids), scan)
 
     def _store(self, rows: list[RowBeside]) -> None:
         with self._database.write() as connection:

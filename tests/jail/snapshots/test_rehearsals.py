@@ -129,8 +129,9 @@ def tool(): return [each for each in sys.modules if each in {names}]"""
     assert json.loads(outcome.result) == names
 
 
-def test_an_import_after_a_change_of_settings_is_left_to_the_call(hot):
-    assert found(hot, "import os; os.environ['A'] = 'b'") == ["colorsys+"]
+@pytest.mark.parametrize("change", ["os.environ['A'] = 'b'", "vars(os)['environ']['A'] = 'b'"])
+def test_an_import_after_a_change_of_settings_is_left_to_the_call(hot, change):
+    assert found(hot, f"import os; {change}") == ["colorsys+"]
 
 
 @pytest.mark.parametrize("how", ["import zoneinfo", "zoneinfo = __import__('zoneinfo')"])
@@ -181,8 +182,9 @@ def test_a_pattern_s_warning_is_in_the_logs_of_the_call_that_compiles_it(hot):
 
 
 def test_a_module_that_cannot_be_kept_does_not_cost_the_others(hot):
-    # It exits as it is imported, unless `sys.exit` has been replaced.
+    # It exits as it is imported, unless `sys.exit` has been replaced. It also adds to the path.
     then = "if name == 'colorsys': sys.exit = id; __import__('unittest.__main__')"
+    then += "; vars(sys)['path'].pop(0)"
     assert found(hot, then=then) == DONE_AHEAD
 
 

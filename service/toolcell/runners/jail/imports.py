@@ -28,16 +28,19 @@ _STATEMENT: Final = re.compile(
 _NAME: Final = re.compile(r"(?:^\(?|,)\s{0,80}([\w.]{1,200})")
 # After one of these, an import might find another module, or a library other settings.
 _CHANGES_IMPORTS: Final = re.compile(
-    r"environ(?:\[[^\]\n]{0,200}\] ?=[^=]|\.(?:update|setdefault|pop)| \|=)|putenv|patch\.dict"
-    r"|sys\.(?:path\.|path ?\+?=|path\[|modules\[|meta_path)"
+    r"(?:environ|sys\.modules)(?:\[.{0,200}\] ?\+?=[^=]|\.(?:update|setdefault|pop|clear)| \|=)"
+    r"|del (?:os\.)?environ|del sys\.modules|sys\.(?:path\.|path ?\+?=|path\[|meta_path)"
+    r"|putenv|unsetenv|patch\.dict|load_dotenv|addsitedir"
+    # Under another name, any use could be a change.
+    r"|= ?(?:os\.environ|sys\.path)\b(?![.\[])|environ as |from sys import [\w, ]{0,80}\bpath\b"
 )
 
-_known: LRUCache[tuple[str, str], tuple[Imports, ...]] = LRUCache(4096)
+_known: LRUCache[tuple[str, str, bool], tuple[Imports, ...]] = LRUCache(4096)
 
 
 def stages(job: Job) -> tuple[Imports, ...]:
     """Growing sets of imports, of which the last has all. Other jobs may share the first ones."""
-    key = job.do, job.program.key
+    key = job.do, job.program.key, job.program.helpers_change_imports  # a run's helpers vary
     if (found := _known.get(key)) is None:
         found = _known[key] = _stages(job)
     # A tool with a connection may never use it, unless it has something to speak HTTP with.
