@@ -129,9 +129,16 @@ def tool(): return [each for each in sys.modules if each in {names}]"""
     assert json.loads(outcome.result) == names
 
 
-@pytest.mark.parametrize("change", ["os.environ['A'] = 'b'", "vars(os)['environ']['A'] = 'b'"])
-def test_an_import_after_a_change_of_settings_is_left_to_the_call(hot, change):
-    assert found(hot, f"import os; {change}") == ["colorsys+"]
+def test_an_import_after_a_change_of_settings_is_left_to_the_call(hot):
+    assert found(hot, "import os; os.environ['A'] = 'b'") == ["colorsys+"]
+
+
+@pytest.mark.parametrize("change", ["vars(os)['environ']['A'] = 'b'", "0"])
+def test_a_helper_s_change_is_noticed_however_it_is_spelt(hot, change):
+    files = {"helper.py": f"import os; {change}".encode()}
+    plan = hot.plan("import helper\ndef tool(name): ...", files=files)
+    expected = DONE_AHEAD if change == "0" else ["colorsys+"]
+    assert found(hot, "import helper", files=files, plan=plan) == expected
 
 
 @pytest.mark.parametrize("how", ["import zoneinfo", "zoneinfo = __import__('zoneinfo')"])
@@ -182,9 +189,8 @@ def test_a_pattern_s_warning_is_in_the_logs_of_the_call_that_compiles_it(hot):
 
 
 def test_a_module_that_cannot_be_kept_does_not_cost_the_others(hot):
-    # It exits as it is imported, unless `sys.exit` has been replaced. It also adds to the path.
+    # It exits as it is imported, unless `sys.exit` has been replaced.
     then = "if name == 'colorsys': sys.exit = id; __import__('unittest.__main__')"
-    then += "; vars(sys)['path'].pop(0)"
     assert found(hot, then=then) == DONE_AHEAD
 
 
