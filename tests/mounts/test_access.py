@@ -57,6 +57,7 @@ def test_a_result_keeps_such_words_unless_it_names_them(said, shown):
 def test_headers_whose_names_differ_only_in_case_are_both_hidden(values):
     redactor = Access(headers=dict(zip(["X-Door", "x-door"], values, strict=True))).redactor()
     assert [redactor.text(f"x-door: {value}") for value in values] == ["x-door: [redacted]"] * 2
+    assert redactor.value({"x-door": ", ".join(values)}) == {"x-door": "[redacted], [redacted]"}
 
 
 def test_a_header_that_is_named_in_capitals_is_found_in_lower_case():

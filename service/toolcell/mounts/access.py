@@ -1,6 +1,7 @@
 """How to reach a server. It is stored sealed as a whole, since a secret can be in any part."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 from functools import cached_property
 from itertools import pairwise
@@ -59,7 +60,7 @@ class Access(BaseModel):
     def secrets(self) -> tuple[str, ...]:
         """All that must not come back. A plain setting, such as a folder's path, may."""
         named = [*self.headers.items(), *self.env.items()]
-        found = [value for _, value in self._unexplained if not _is_few_words(value)]
+        found = [value for name, value in self._unexplained if (name, value) not in self._suspects]
         named += [("", word) for word in (*(self.command or ()), self.url or "")]
         named += [pair for pair in pairwise(self.command or ()) if _is_option(*pair)]
         if self.url:
@@ -69,8 +70,14 @@ class Access(BaseModel):
         return tuple(dict.fromkeys([*Credential(auth=self.auth).secrets, *long_enough]))
 
     def redactor(self, *more_secrets: str) -> Redactor:
-        suspects = [(name, value) for name, value in self._unexplained if _is_few_words(value)]
-        return Redactor([*self.secrets, *more_secrets], HIDDEN, suspects)
+        return Redactor([*self.secrets, *more_secrets], HIDDEN, self._suspects)
+
+    @cached_property
+    def _suspects(self) -> list[tuple[str, str]]:
+        """Hidden only after their names. A server may join a repeated header, so none is one."""
+        counts = Counter(map(str.lower, self.headers))
+        pairs = self._unexplained
+        return [(name, value) for name, value in pairs if _is_few_words(value) and counts[name] < 2]
 
     @property
     def _unexplained(self) -> list[tuple[str, str]]:
