@@ -242,6 +242,6 @@ def test_imports_are_done_ahead_unless_a_module_of_the_folder_changes_settings(a
     code += "import outer, zoneinfo\nahead, zoneinfo.TZPATH"
     agent.upload("outer.py", b"import inner")
     agent.upload("inner.py", b"N = 1")
-    assert ok(agent.run(code))["result"][0] is True
+    assert all(ok(agent.run(code))["result"][0] for _ in range(8))  # enough to make it hot
     agent.upload("inner.py", b"import os\nos.environ['PYTHONTZPATH'] = '/tmp/zones'")
-    assert ok(agent.run(code))["result"] == [False, ["/tmp/zones"]]
+    assert [ok(agent.run(code))["result"] for _ in range(8)] == [[False, ["/tmp/zones"]]] * 8

@@ -53,7 +53,7 @@ def _present_settings() -> list[object]:
 def rehearse(head: dict[str, Any], body: bytes, channel: JobChannel) -> bytes:
     """What it found, as JSON. A call that fails has still shown something."""
     log, cache = _ImportLog(), vars(re)["_cache"]
-    known = set(cache)
+    known, settings = set(cache), _settings or _present_settings()
     sys.meta_path.insert(0, log)
     with suppress(BaseException):
         try:
@@ -64,7 +64,7 @@ def rehearse(head: dict[str, Any], body: bytes, channel: JobChannel) -> bytes:
     modules = [n for n in list(log.names) if n in sys.modules and not loading.is_tool_module(n)]
     # An import may depend on them. Libraries make harmless changes too, so only a tool with
     # helpers, whose changes are the hardest to see in its source, loses its modules for one.
-    if head["plan"]["helpers"] and _present_settings() != _settings:
+    if head["plan"]["helpers"] and _present_settings() != settings:
         modules = []
     patterns, room = [], MAX_PATTERNS_SIZE
     for kind, pattern, flags in [key for key in list(cache) if key not in known]:

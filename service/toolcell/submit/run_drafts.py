@@ -138,10 +138,13 @@ class RunDrafts:
         ids = tuple(file.id for file in modules)
 
         def scan(connection: Connection) -> bool:
-            kept = [file for file in stored_files(connection, "id", ids) if file.blob_id]
-            return any(changes_imports(blobs.get(connection, kept_blob(file))) for file in kept)
+            found = map(kept_blob, stored_files(connection, "id", ids))
+            return any(changes_imports(blobs.get(connection, blob)) for blob in found)
 
-        return await self._database.cached(("helpers", ids), scan)
+        try:
+            return await self._database.cached(("helpers", ids), scan)
+        except ToolcellError:  # a damaged file fails only the run that opens it
+            return True
 
     def _store(self, rows: list[RowBeside]) -> None:
         with self._database.write() as connection:

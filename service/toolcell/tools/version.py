@@ -128,6 +128,8 @@ class Version:
         beside = tuple(JobFile(f.id, f.path, f.size, f.digest) for f in self.files[1:])
         build = self.build
         key = self.id if self.trusted else self.digest  # a worker keeps state under its key
+        if self.name == RUN and self.helpers_change_imports:  # its digest leaves out its folder
+            key += "+"
         return Program(
             build.function,
             key,

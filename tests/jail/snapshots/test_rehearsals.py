@@ -133,6 +133,12 @@ def test_an_import_after_a_change_of_settings_is_left_to_the_call(hot):
     assert found(hot, "import os; os.environ['A'] = 'b'") == ["colorsys+"]
 
 
+def test_a_tool_with_a_helper_keeps_its_modules_though_no_snapshot_loads_it(hot):
+    files = {"helper.py": b""}
+    plan = hot.plan("import helper\ndef tool(name): ...", files=files)
+    assert found(hot, "import time; time.time()", files=files, plan=plan) == DONE_AHEAD
+
+
 @pytest.mark.parametrize("change", ["vars(os)['environ']['A'] = 'b'", "0"])
 def test_a_helper_s_change_is_noticed_however_it_is_spelt(hot, change):
     files = {"helper.py": f"import os; {change}".encode()}

@@ -35,12 +35,12 @@ _CHANGES_IMPORTS: Final = re.compile(
     r"|= ?(?:os\.environ|sys\.path)\b(?![.\[])|environ as |from sys import [\w, ]{0,80}\bpath\b"
 )
 
-_known: LRUCache[tuple[str, str, bool], tuple[Imports, ...]] = LRUCache(4096)
+_known: LRUCache[tuple[str, str], tuple[Imports, ...]] = LRUCache(4096)
 
 
 def stages(job: Job) -> tuple[Imports, ...]:
     """Growing sets of imports, of which the last has all. Other jobs may share the first ones."""
-    key = job.do, job.program.key, job.program.helpers_change_imports  # a run's helpers vary
+    key = job.do, job.program.key
     if (found := _known.get(key)) is None:
         found = _known[key] = _stages(job)
     # A tool with a connection may never use it, unless it has something to speak HTTP with.
