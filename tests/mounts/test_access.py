@@ -14,6 +14,15 @@ from toolcell.mounts.access import Access
 
 over_http = pytest.mark.parametrize("remote", ["http"], indirect=True)
 TOKEN = "made-up-token-1"
+WITHOUT_TOOLS = """
+import json, os, sys
+about = {"name": "odd", "version": "1"}
+result = {"protocolVersion": "2025-06-18", "capabilities": {}, "serverInfo": about}
+for asked in map(json.loads, sys.stdin):
+    if "id" in asked:
+        print(json.dumps({"jsonrpc": "2.0", "id": asked["id"], "result": result}), flush=True)
+os._exit(0)
+"""
 
 
 def told(user):
@@ -180,6 +189,8 @@ def test_a_private_address_must_be_allowed(remote, admin):
             },
             "status 4. It said: bad [redacted]",
         ),
+        ({"command": ["/bin/sh", "-c", "exec <&- >&- 2>&-; /bin/sleep 0.1; exit 5"]}, "status 5"),
+        ({"command": [sys.executable, "-c", WITHOUT_TOOLS]}, "its listing has no list of tools"),
         ({"command": ["/bin/sh"], "cwd": "/no/such/folder"}, "/no/such/folder"),
         ({"command": ["x"], "url": "http://127.0.0.1:1"}, "either `url` or `command`"),
         ({"url": "http://127.0.0.1:1", "env": {"A": "b"}}, "`env` goes with `command`"),

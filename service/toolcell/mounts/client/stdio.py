@@ -68,8 +68,13 @@ class StdioWire(Wire):
             try:
                 yield (lines := _Lines(self, stdout, stdin)), lines
             finally:
+                # The status of a server that we ask to exit would hide why we asked.
+                hung_up = stdout.at_eof() or stdout.exception() or stdin.is_closing()
+                left_first = hung_up or self._group[-1].poll() is not None
                 stdin.transport.abort()  # which is how MCP asks a server to exit
                 await asyncio.wait([printing], timeout=_SECONDS_TO_EXIT)
+                if left_first and not self.trouble:
+                    await self._note_exit_status()
 
     def _start(self, home: str, *streams: socket.socket) -> None:
         access = self.access
@@ -104,11 +109,14 @@ class StdioWire(Wire):
             )
         )
 
+    async def _note_exit_status(self) -> None:
+        """A process closes its streams a moment before it has a status."""
+        with suppress(subprocess.TimeoutExpired):
+            status = await asyncio.to_thread(self._group[-1].wait, _SECONDS_TO_EXIT)
+            self.trouble = f"its process ended with status {status}"
+
     async def _end(self, home: str) -> None:
         if self._group:
-            status = self._group[-1].poll()
-            if status is not None and not self.trouble:
-                self.trouble = f"its process ended with status {status}"
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(self._group[0].pid, signal.SIGKILL)
         for process in self._group:
