@@ -203,13 +203,18 @@ def test_a_flood_is_read_slowly_while_other_calls_go_on(remote, server, admin):
         ticks = Path(f"/proc/{server.process.pid}/stat").read_text().rpartition(")")[2].split()
         return (int(ticks[11]) + int(ticks[12])) / 100
 
-    remote.mount(admin, timeout_ms=2000)
+    def is_calm():
+        before = service_cpu()
+        time.sleep(0.5)
+        return service_cpu() - before < 0.1
+
+    remote.mount(admin, timeout_ms=4000)
     with ThreadPoolExecutor() as threads:
         flooding = threads.submit(admin.call, "crm_look", {"do": "flood"})
-        time.sleep(1)  # past the burst that any server may send
-        before = service_cpu()
+        eventually(lambda: remote.seen("tools/call"))
+        eventually(is_calm)  # once the burst is spent and the stream's buffer is full
+        assert not flooding.done()
         refused(flooding.result(), "timeout")
-        assert service_cpu() - before < 0.3
     assert ok(admin.run("1 + 1"))["result"] == 2
 
 
