@@ -19,6 +19,13 @@ from toolcell.runners.jail.imports import changes_imports
         "sys.path.insert(0, 'vendor')",
         "from sys import argv, path",
         "sys.modules['old'] = new",
+        "sys.modules[\n    'old'\n] = new",
+        "sys.modules['old']  = new",
+        "sys.modules['old'], other = new, 1",
+        "del(sys.modules['old'])",
+        "loaded = sys.modules",
+        "from sys import modules",
+        "settings = environ",
         "sys.modules.pop('numpy')",
     ],
 )

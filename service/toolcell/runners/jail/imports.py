@@ -28,11 +28,13 @@ _STATEMENT: Final = re.compile(
 _NAME: Final = re.compile(r"(?:^\(?|,)\s{0,80}([\w.]{1,200})")
 # After one of these, an import might find another module, or a library other settings.
 _CHANGES_IMPORTS: Final = re.compile(
-    r"(?:environ|sys\.modules)(?:\[.{0,200}\] ?\+?=[^=]|\.(?:update|setdefault|pop|clear)| \|=)"
-    r"|del (?:os\.)?environ|del sys\.modules|sys\.(?:path\.|path ?\+?=|path\[|meta_path)"
+    r"(?:environ|sys\.modules)(?:\.(?:update|setdefault|pop|clear)| \|="
+    r"|\[(?:.{0,200}\]|\n[^\]]{0,200}+\])(?: {0,80}+\+?=[^=]|, ?\w{1,80}+ = ))"
+    r"|del[ (](?:(?:os\.)?environ|sys\.modules)|sys\.(?:path\.|path ?\+?=|path\[|meta_path)"
     r"|putenv|unsetenv|patch\.dict|load_dotenv|addsitedir"
     # Under another name, any use could be a change.
-    r"|= ?(?:os\.environ|sys\.path)\b(?![.\[])|environ as |from sys import [\w, ]{0,80}\bpath\b"
+    r"|= ?(?:(?:os\.)?environ|sys\.path|sys\.modules)\b(?![.\[])"
+    r"|environ as |from sys import [\w, ]{0,80}\b(?:path|modules)\b"
 )
 
 _known: LRUCache[tuple[str, str], tuple[Imports, ...]] = LRUCache(4096)
