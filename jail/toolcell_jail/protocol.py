@@ -7,6 +7,7 @@ Large data rides in the body, so the warden relays it without parsing it.
 import json
 import os
 import struct
+from _json import make_encoder as _encoder
 from io import BytesIO
 
 PREFIX = struct.Struct("!BII")
@@ -69,13 +70,23 @@ MAX_OPEN_REQUESTS = 32  # of one job; the warden holds back further ones
 # For JSON that the service wrote. `json.loads` also runs a regular expression, and in a fresh fork
 # each page that is touched must be copied.
 parse = json.JSONDecoder().raw_decode
+_refuse = json.JSONEncoder().default
 
 Head = dict[str, object]
 Frame = tuple[int, Head, bytes]
 
 
+def to_json(value: object, loosely: bool = False) -> str:
+    """Compact JSON. For a small value, `json.dumps` takes three times as long.
+
+    `loosely`, it also takes NaN and lone surrogates, and leaves it to the reader to refuse them.
+    """
+    escape = json.encoder.encode_basestring_ascii if loosely else json.encoder.encode_basestring
+    return "".join(_encoder({}, _refuse, escape, None, ":", ",", False, False, loosely)(value, 0))
+
+
 def pack(kind: int, head: Head, body: bytes = b"") -> bytes:
-    encoded = json.dumps(head).encode() if head else b""
+    encoded = to_json(head, loosely=True).encode() if head else b""
     return b"".join((PREFIX.pack(kind, len(encoded), len(body)), encoded, body))
 
 
@@ -97,8 +108,12 @@ class Channel:
     def receive(self) -> Frame:
         """The next frame. Raises EOFError once the peer is gone."""
         kind, head_size, body_size = PREFIX.unpack(self._read(PREFIX.size))
-        head = parse(self._read(head_size).decode())[0] if head_size else {}
-        return kind, head, self._read(body_size)
+        if body_size > _SMALL_READ:
+            text, body = self._read(head_size), self._read(body_size)
+        else:
+            rest = self._read(head_size + body_size)
+            text, body = rest[:head_size], rest[head_size:]
+        return kind, parse(text.decode())[0] if text else {}, body
 
     def receive_packed(self) -> tuple[int, bytes]:
         """The next frame's kind, and the whole frame as it came, to pass on."""

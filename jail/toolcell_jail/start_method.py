@@ -1,6 +1,7 @@
 """How `multiprocessing` starts processes, in cells and workers."""
 
 import importlib
+import sys
 
 
 def default_to_fork() -> None:
@@ -10,4 +11,9 @@ def default_to_fork() -> None:
     """
     context = importlib.import_module("multiprocessing.context")._default_context
     context._default_context = context.get_context("fork")
-    context.set_start_method(None, force=True)
+    forget_choice()
+
+
+def forget_choice() -> None:
+    """Undo a call of `set_start_method`."""
+    sys.modules["multiprocessing.context"]._default_context.set_start_method(None, force=True)

@@ -5,7 +5,8 @@ import json
 import textwrap
 import threading
 from contextlib import contextmanager
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from toolcell import jsontext
 from toolcell.policy import make_policy

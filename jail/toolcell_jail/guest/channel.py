@@ -41,6 +41,8 @@ class JobChannel:
     def ask(self, head: protocol.Head, body: bytes = b"") -> Response:
         """Send a REQUEST and wait for its RESPONSE."""
         request_id = self.post(head, body)
+        if responses := self.collect([request_id], bool, _nothing):  # if no other thread waits
+            return responses[request_id]
         woken = allocate_lock()
         woken.acquire()
 
@@ -93,7 +95,11 @@ class JobChannel:
         return self._channel.fd
 
     def _take(self, ids: list[int]) -> dict[int, Response]:
-        return {each: self._responses.pop(each) for each in ids if each in self._responses}
+        found = {}
+        for each in ids:
+            if each in self._responses:
+                found[each] = self._responses.pop(each)
+        return found
 
     def answer(self, kind: int, head: protocol.Head, body: bytes) -> None:
         _flush_logs()
@@ -104,6 +110,10 @@ class JobChannel:
         with self._lock:
             self._answered = True
             self._channel.send(kind, head, body)
+
+
+def _nothing() -> None:
+    pass
 
 
 def _flush_logs() -> None:

@@ -72,9 +72,9 @@ def _main_module(name: str) -> ModuleType:
 def _variables(head: dict[str, Any], text: bytes) -> dict[str, Any]:
     """Each of `refs` as a value, or as the path of a file."""
     arguments = protocol.parse(text.decode())[0]
-    if head["datasets"]:
+    if head.get("datasets"):
         receiving.restore(receiving.in_job(head, arguments), arguments)
-    calling.put_paths(arguments, head["inputs"])
+    calling.put_paths(arguments, head.get("inputs", {}))
     return {name: arguments[name] for name in head["plan"]["variables"]}
 
 

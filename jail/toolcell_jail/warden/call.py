@@ -41,7 +41,7 @@ class CallMonitor:
         self._poll = select.poll()
         for fd in (cell.from_service.fd, cell.events, fork.logs, fork.channel):
             self._poll.register(fd, select.POLLIN)
-        self._channel_open = True
+        self._channel_open, self._listening_for = True, select.POLLIN
         self._activity, self._memory, self._asleep = Activity(), 0, False
         self._folder: Head | None = None  # what a run did to its folder
 
@@ -111,14 +111,12 @@ class CallMonitor:
             relay.send()
         if self._service_is_busy():
             return
-        more = relay.read_channel() if fork.channel in ready or self._has_exited() else None
+        exit_code = processes.exit_code
+        more = relay.read_channel() if fork.channel in ready or exit_code is not None else None
         self._channel_open &= more is not False
         relay.pass_on()
-        if processes.exit_code is not None and not (more or self._is_over() or relay.open_requests):
-            raise errors.died(processes.exit_code)
-
-    def _has_exited(self) -> bool:
-        return self._processes.exit_code is not None
+        if exit_code is not None and not (more or self._is_over() or relay.open_requests):
+            raise errors.died(exit_code)
 
     def _service_is_busy(self) -> bool:
         # The guest's frames wait meanwhile: a blocked write would keep the warden from timing out.
@@ -128,9 +126,12 @@ class CallMonitor:
         wanted = select.POLLOUT if self._relay.outbox else 0
         if self._channel_open and not self._service_is_busy():
             wanted |= select.POLLIN
-        self._poll.register(self._fork.channel, wanted)
-        if not wanted:
-            self._poll.unregister(self._fork.channel)
+        if wanted != self._listening_for:
+            self._listening_for = wanted
+            if wanted:
+                self._poll.register(self._fork.channel, wanted)
+            else:
+                self._poll.unregister(self._fork.channel)
 
     def _read_from_service(self) -> None:
         kind, frame = self._cell.from_service.receive_packed()

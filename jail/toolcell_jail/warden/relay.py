@@ -12,7 +12,7 @@ from toolcell_jail.warden.forks import Fork
 
 READ_SIZE = 1 << 16
 FINAL = (protocol.RESULT, protocol.FAILURE)
-PASSING = (protocol.BYTECODE, protocol.PROGRESS, protocol.REQUEST)
+FROM_GUEST = (protocol.BYTECODE, protocol.PROGRESS, protocol.REQUEST, *FINAL)
 # Progress is dropped past these bounds, so that a flood costs the service nothing.
 PROGRESS_BURST, PROGRESS_PER_SECOND, PROGRESS_SIZE = 1000, 20, 32 << 10
 UNREAD_RESPONSES = 8  # of the largest size, that the warden keeps for a guest
@@ -54,7 +54,7 @@ class Relay:
         self.holds_back = False
         if not self.open_requests:
             self._open_size = 0
-        if sum(map(len, self.outbox)) > self._limits["max_body"] * UNREAD_RESPONSES:
+        if self.outbox and sum(map(len, self.outbox)) > self._limits["max_body"] * UNREAD_RESPONSES:
             raise CallAborted("execution_failed", "The tool does not read the service's answers.")
         self.send(frame)
 
@@ -107,7 +107,7 @@ class Relay:
         kind, head_size, body_size = PREFIX.unpack_from(self._inbox)
         if kind == protocol.RESULT and body_size > self._limits["result_mb"] << 20:
             raise over_limit("result_mb", f"{self._limits['result_mb']} MB for its result")
-        if kind not in FINAL + PASSING:
+        if kind not in FROM_GUEST:
             raise CallAborted(
                 "execution_failed", "The tool wrote stray bytes to the guest's channel."
             )

@@ -7,7 +7,7 @@ is none, and they do nothing.
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import (
     AbstractAsyncContextManager,
     asynccontextmanager,
@@ -15,17 +15,17 @@ from contextlib import (
     nullcontext,
     suppress,
 )
-from contextvars import copy_context
 from typing import Any, TypeVar
 
 from toolcell import jsontext
 from toolcell.admission.lanes import Admission, Ticket, current
 from toolcell.admission.memory import COPIES, SHARE, UNCOUNTED, WITH_REFERENCES
+from toolcell.admission.metering import start_part
 from toolcell.errors import ToolcellError
 from toolcell.jsontext.scan import memory_to_parse
 from toolcell.policy import MB
 
-__all__ = ["COPIES", "Admission", "Ticket", "memory_to_parse"]
+__all__ = ["COPIES", "Admission", "Ticket", "memory_to_parse", "start_part"]
 
 T = TypeVar("T")
 
@@ -45,8 +45,8 @@ def _competing() -> Ticket | None:
     return ticket if ticket and ticket.lane.admission.has_others(ticket.lane) else None
 
 
-async def start_part() -> None:
-    """Beside other callers, a `Part` waits for its turn as a request of its own would."""
+async def wait_as_a_request() -> None:
+    """Beside other callers, a part of a request waits for its turn as a whole one would."""
     if ticket := _competing():
         await ticket.start()
 
@@ -170,23 +170,6 @@ def tidy_up(work: Callable[[], None]) -> None:
     The caller is charged its time, and the request keeps its memory, which slows a flood. But the
     request is not open meanwhile, or whoever acts on its reply would seem to compete with it.
     """
-    task = Part().start(asyncio.to_thread(work))
+    task = start_part(asyncio.to_thread, work)
     if ticket := current.get():
         ticket.tidying = task
-
-
-class Part:
-    """Work that a request waits for, such as an inner call. Its memory is given back as it ends."""
-
-    def __init__(self) -> None:
-        whole = current.get()
-        self._ticket = whole and whole.part()
-
-    def start(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
-        """Do the work in a task."""
-        context = copy_context()
-        context.run(current.set, self._ticket)
-        task = asyncio.get_running_loop().create_task(work, context=context)
-        if ticket := self._ticket:
-            task.add_done_callback(lambda _: ticket.release())
-        return task

@@ -28,6 +28,7 @@ COMPETING_SECONDS: Final = (
     5  # how long after their requests overlap two callers still count as competing
 )
 HEAVY_SECONDS: Final = 0.002  # of the service's time; a plain call takes a fifth of this
+SHORT_SECONDS: Final = HEAVY_SECONDS / 4
 LIGHT_SHARE: Final = 1 / 2  # of the service's time, for one caller beside others
 HEAVY_SHARE: Final = 1 / 5
 CREDIT_SECONDS: Final = 1  # of rest that a caller is spared, so that a short burst costs nothing
@@ -147,7 +148,7 @@ class Ticket:
         self.lane, self.token_id = lane, token_id
         self.users = 1  # the request, and any work of its that is still going on
         self.threads = 0
-        self.started_at = self._seconds = 0.0
+        self.started_at = self._seconds = self._uncharged = 0.0
         self._weight = weight
         self.tidying: asyncio.Task[None] | None = None  # see `tidy_up`
         self.holding = Holding(lane.share)
@@ -172,9 +173,16 @@ class Ticket:
         return self.users > 0 and now - self.started_at < (1 if self.threads else STARTING_SECONDS)
 
     def charge(self, seconds: float) -> None:
+        """Short steps are added up, and the lane hears of them together."""
         if self.users:
-            self._seconds += seconds
-            self.lane.charge(seconds, HEAVY_SHARE if self._seconds > HEAVY_SECONDS else LIGHT_SHARE)
+            self._uncharged += seconds
+            if self._uncharged >= SHORT_SECONDS:
+                self._charge_lane()
+
+    def _charge_lane(self) -> None:
+        seconds, self._uncharged = self._uncharged, 0
+        self._seconds += seconds
+        self.lane.charge(seconds, HEAVY_SHARE if self._seconds > HEAVY_SECONDS else LIGHT_SHARE)
 
     def take(self, size: int) -> bool:
         return not self.users or self.lane.admission.memory.take(self.holding, size)
@@ -191,9 +199,11 @@ class Ticket:
     def release(self) -> None:
         self.users -= 1
         if not self.users:
+            self._charge_lane()
             self.lane.open -= self._weight
             self._weight = 0
-            self.lane.changed.set()
+            if self.lane.waiting:
+                self.lane.changed.set()
             if self.tidying:
                 self.tidying.add_done_callback(lambda _: self._give_memory_back())
             else:
@@ -202,7 +212,7 @@ class Ticket:
     def _give_memory_back(self) -> None:
         if self.holding.overdraws:  # once its frames are gone
             asyncio.get_running_loop().call_soon(self._end_overdraft)
-        else:
+        elif self.holding.counted:
             self.lane.admission.memory.give_back(self.holding)
 
     def _end_overdraft(self) -> None:

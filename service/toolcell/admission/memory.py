@@ -12,6 +12,8 @@ import time
 from dataclasses import dataclass
 from typing import Final
 
+import msgspec
+
 from toolcell.policy import KB, MB
 
 UNCOUNTED: Final = 64 * KB  # for each request
@@ -33,8 +35,7 @@ class Share:
     overdrew_at: float = 0
 
 
-@dataclass(eq=False, slots=True)
-class Holding:
+class Holding(msgspec.Struct, eq=False):
     """What one request holds."""
 
     share: Share

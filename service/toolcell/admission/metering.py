@@ -3,7 +3,7 @@
 import asyncio
 import time
 import types
-from collections.abc import Callable, Coroutine, Generator
+from collections.abc import Callable, Coroutine, Generator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
@@ -28,7 +28,25 @@ async def on_ticket(work: Coroutine[Any, Any, T], ticket: Ticket) -> T:
         ticket.release()
 
 
-async def metered(work: Coroutine[Any, Any, T], ticket: Ticket) -> T:
+def start_part(work: Callable[..., Coroutine[Any, Any, T]], *arguments: Any) -> asyncio.Task[T]:
+    """A task for work that a request waits for, such as an inner call.
+
+    It has a ticket of its own, so its memory is given back as it ends.
+    """
+    return asyncio.Task(_as_part(work, arguments), loop=asyncio.get_running_loop())
+
+
+async def _as_part(work: Callable[..., Coroutine[Any, Any, T]], arguments: Sequence[Any]) -> T:
+    if (whole := current.get()) is None:
+        return await work(*arguments)
+    current.set(ticket := whole.part())
+    try:
+        return await _steps(work(*arguments), ticket)
+    finally:
+        ticket.release()
+
+
+async def _metered(work: Coroutine[Any, Any, T], ticket: Ticket) -> T:
     return await _steps(work, ticket)
 
 
@@ -57,7 +75,7 @@ def _new_task(loop: asyncio.AbstractEventLoop, work: Any, **options: Any) -> asy
     ticket = current.get() if context is None else context.get(current)
     if ticket is None or not ticket.users:
         return asyncio.Task(work, loop=loop, **options)
-    task = asyncio.Task(metered(work, ticket), loop=loop, **options)
+    task = asyncio.Task(_metered(work, ticket), loop=loop, **options)
     task.add_done_callback(lambda _: work.close())  # in case it was cancelled before it began
     return task
 

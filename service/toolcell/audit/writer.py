@@ -6,10 +6,11 @@ import sqlite3
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import Context, copy_context
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any, Final, Literal
 
+import msgspec
 from sqlalchemy import Connection, Table, insert
 from sqlalchemy.dialects import sqlite
 
@@ -38,16 +39,15 @@ EntryKind = Literal[
 ]  # fmt: skip
 
 
-@dataclass(slots=True)
-class Entry:
+class Entry(msgspec.Struct):
     kind: EntryKind
     workspace: str
     actor: str
-    detail: dict[str, Any] = field(default_factory=dict)
+    detail: dict[str, Any] = {}
     tool: str | None = None
     version_id: str | None = None
     outcome: str = "ok"
-    id: str = field(default_factory=lambda: new_id("rec"))
+    id: str = msgspec.field(default_factory=lambda: new_id("rec"))
     duration_us: int = 0
     labels: str = ""
     parents: Sequence[str] = ()  # the values and files that it drew on
@@ -57,7 +57,7 @@ class Entry:
     result: bytes | None = None
     rows_beside: Sequence[RowBeside] = ()  # of other tables, to commit with it
     kept_beside: int = 0  # bytes that it stores for good in other tables, for the quota
-    context: Context = field(default_factory=copy_context)  # of its request, for tracing
+    context: Context = msgspec.field(default_factory=copy_context)  # of its request, for tracing
 
     @property
     def payload_size(self) -> int:

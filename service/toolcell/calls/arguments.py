@@ -2,6 +2,7 @@
 
 import re
 from functools import partial
+from operator import attrgetter
 
 from sqlalchemy import Connection
 
@@ -20,6 +21,7 @@ from toolcell.tools.catalog import find_input
 
 _FILE_ID = re.compile(r"file_[0-9a-f]{34}")
 _MAX_LIST_MB = 16
+_LABELS = attrgetter("labels")
 
 
 async def resolve(call: Call, database: Database) -> None:
@@ -31,16 +33,15 @@ async def resolve(call: Call, database: Database) -> None:
     if sent.refs:
         _check_references(call)
         await admission.with_room(lambda: database.query(partial(_follow_references, call=call)))
-    if stray := [name for name in sent.fluid if name not in call.arguments]:
-        # A misspelt name here would let an untrusted value pass as static.
-        raise ToolcellError("invalid_request", f"`fluid` names {stray[0]!r}, which was not sent.")
+    for name in sent.fluid:
+        if name not in call.arguments:  # misspelt, it would let an untrusted value pass as static
+            raise ToolcellError("invalid_request", f"`fluid` names {name!r}, which was not sent.")
 
     for name, (value, by) in call.version.bindings(caller).items():
         # A null is what strict function calling sends for a parameter that it leaves alone.
         if name not in call.arguments or call.arguments[name].value is None:
             call.arguments[name] = labels.bound(value, by)
-    if call.arguments:
-        call.labels = labels.join(call.labels, *(each.labels for each in call.arguments.values()))
+    call.labels = labels.join(call.labels, *map(_LABELS, call.arguments.values()))
 
 
 def validate(call: Call) -> dict[str, object]:
@@ -54,7 +55,8 @@ def validate(call: Call) -> dict[str, object]:
     values = call.version.validator.arguments(given, hidden, call.sent.refs, text)
     if call.given_datasets:
         dataset_arguments.put_previews(call, values)
-    call.arguments = {name: call.arguments[name] for name in values}
+    if values is not given:
+        call.arguments = {name: call.arguments[name] for name in values}
     call.entry.arguments = text if values is given and not call.given_datasets else dumps(values)
     return values
 

@@ -4,7 +4,9 @@ import asyncio
 import sys
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
-from typing import Any, NamedTuple
+from typing import Any, Final, NamedTuple
+
+import msgspec
 
 from toolcell import admission, jsontext
 from toolcell.audit.batch import EntryBatch
@@ -14,7 +16,7 @@ from toolcell.calls.effects import Effects
 from toolcell.calls.progress import OnProgress, ProgressReport
 from toolcell.calls.request import CallRequest
 from toolcell.calls.run import Run
-from toolcell.calls.settings import NO_SETTINGS
+from toolcell.calls.settings import NO_SETTINGS, CallSettings
 from toolcell.errors import ToolcellError
 from toolcell.gate.gate import Gate
 from toolcell.gate.repeats import Repeats
@@ -34,74 +36,80 @@ from toolcell_jail.protocol import MAX_COPIES, MAX_DATASETS
 Message = tuple[dict[str, Any], bytes]  # a frame's head and body
 Answer = Callable[[dict[str, Any], bytes], Awaitable[Message]]
 
+_SET_LATER: Final[Any] = None  # by `__post_init__`
+
 
 class GivenDataset(NamedTuple):
     dataset: Dataset  # its path starts with the parameter
     file: File | None
 
 
-class Call:
+class Call(msgspec.Struct, eq=False):
     """Implements the runners' `Hooks`."""
 
-    def __init__(
-        self,
-        blob_writer: BlobWriter,
-        gate: Gate,
-        caller: Caller,
-        version: Version,
-        runner: Runner,
-        request: CallRequest,
-        on_progress: OnProgress | None = None,
-        outer: "Call | None" = None,
-    ) -> None:
-        self.id = new_id("call")
-        self.outer = outer  # the call whose code made this one
-        self.depth: int = outer.depth + 1 if outer else 0
-        self.inner_calls = 0  # at any depth; only the outermost call counts them
-        self.inner_entries: EntryBatch | None = None  # committed by the time that its code ends
-        self.loan: Loan | None = None  # its place in the pool, if it makes inner calls
-        self._loans: Loans = (*outer._loans, outer.loan) if outer and outer.loan else ()
-        self.slots = SlotValues()
-        self.files_read: dict[str, File] = {}
-        self.files: list[File] = []  # its outputs, once they are recorded
-        self.caller, self.version, self.runner, self.sent = caller, version, runner, request
-        self.arguments: dict[str, Labelled] = {}
-        self.inputs: dict[str, File] = {}  # as in `Job.inputs`
-        self.given_datasets: dict[Path, GivenDataset] = {}  # in its arguments
-        self.datasets: list[Dataset] = []  # in its result
-        self.copies: dict[str, bytearray] = {}  # of those that also have their JSON
-        self.max_json = sys.maxsize  # as in `Job`
-        self.labels: Labels = version.result_labels  # only ever joined with more
-        self.parents: dict[str, None] = {}  # an ordered set
-        self.outputs: list[tuple[str, blobs.Blob]] = []
-        self.batch: Batch | None = None  # their contents
-        self.effects: Effects = Effects(gate, self.id, outer.effects if outer else None)
-        self.repeats: Repeats | None = None  # if its code may run again, in a later pass
-        self.base_urls: dict[str, str] = {}  # of its connections
-        self.hidden_modules: tuple[str, ...] = ()
-        self.settings = NO_SETTINGS
-        self.on_request: Answer | None = None  # for its connections
-        self.on_inner_request: Answer | None = None
-        self.warnings: dict[str, None] = {}  # the service's own; an ordered set
-        self.outcome = Outcome()
-        self.recorded = False
-        self.reports: tuple[ProgressReport, ...] = ()  # its latest progress
-        self.started: asyncio.Future[None] | None = None  # for one who waits until its tool runs
-        self.detached = False  # it goes on in the background
-        self.stopped: ToolcellError | None = None  # why the service has cancelled its task
-        self.run: Run | None = None  # for one-off code
+    blob_writer: BlobWriter
+    gate: Gate
+    caller: Caller
+    version: Version
+    runner: Runner
+    sent: CallRequest
+    on_progress: OnProgress | None = None
+    outer: "Call | None" = None  # the call whose code made this one
+
+    id: str = _SET_LATER
+    labels: Labels = _SET_LATER  # only ever joined with more
+    effects: Effects = _SET_LATER
+    entry: Entry = _SET_LATER
+    began_ns: int = msgspec.field(default_factory=time.perf_counter_ns)
+    depth: int = 0
+    inner_calls: int = 0  # at any depth; only the outermost call counts them
+    inner_entries: EntryBatch | None = None  # committed by the time that its code ends
+    loan: Loan | None = None  # its place in the pool, if it makes inner calls
+    loans: Loans = ()  # of the calls above it
+    slots: SlotValues = msgspec.field(default_factory=SlotValues)
+    files_read: dict[str, File] = {}
+    files: list[File] = []  # its outputs, once they are recorded
+    arguments: dict[str, Labelled] = {}
+    inputs: dict[str, File] = {}  # as in `Job.inputs`
+    given_datasets: dict[Path, GivenDataset] = {}  # in its arguments
+    datasets: list[Dataset] = []  # in its result
+    copies: dict[str, bytearray] = {}  # of those that also have their JSON
+    max_json: int = sys.maxsize  # as in `Job`
+    parents: dict[str, None] = {}  # an ordered set
+    outputs: list[tuple[str, blobs.Blob]] = []
+    batch: Batch | None = None  # their contents
+    repeats: Repeats | None = None  # if its code may run again, in a later pass
+    base_urls: dict[str, str] = {}  # of its connections
+    hidden_modules: tuple[str, ...] = ()
+    settings: CallSettings = NO_SETTINGS
+    on_request: Answer | None = None  # for its connections
+    on_inner_request: Answer | None = None
+    warnings: dict[str, None] = {}  # the service's own; an ordered set
+    outcome: Outcome = msgspec.field(default_factory=Outcome)
+    recorded: bool = False
+    reports: tuple[ProgressReport, ...] = ()  # its latest progress
+    started: asyncio.Future[None] | None = None  # for one who waits until its tool runs
+    detached: bool = False  # it goes on in the background
+    stopped: ToolcellError | None = None  # why the service has cancelled its task
+    run: Run | None = None  # for one-off code
+
+    def __post_init__(self) -> None:
+        caller, version, outer = self.caller, self.version, self.outer
+        self.id, self.labels = new_id("call"), version.result_labels
+        self.effects = Effects(self.gate, self.id, outer.effects if outer else None)
         self.entry = Entry(
             "call", caller.workspace, caller.actor, {}, version.name, version.id, id=self.id
         )
         if outer:
-            self.entry.detail["outer_call"] = outer.id
-        self._blob_writer = blob_writer
-        self._on_progress = on_progress
-        self._started = time.perf_counter_ns()
+            self.depth, self.entry.detail["outer_call"] = outer.depth + 1, outer.id
+            self.loans = (*outer.loans, outer.loan) if outer.loan else ()
+
+    def __repr__(self) -> str:
+        return f"<Call {self.id}>"  # never its arguments or settings
 
     @property
     def duration_us(self) -> int:
-        return (time.perf_counter_ns() - self._started) // 1000
+        return (time.perf_counter_ns() - self.began_ns) // 1000
 
     @property
     def outermost(self) -> "Call":
@@ -114,6 +122,9 @@ class Call:
             if file:  # under a name that no parameter has
                 datasets[-1]["input"] = place = f"dataset-{len(datasets)}"
                 self.inputs[place] = file
+        inputs = {}
+        for name, given in self.inputs.items():
+            inputs[name] = JobFile(given.id, given.name, given.size, given.digest)
         return Job(
             "call",
             version.program,
@@ -121,15 +132,12 @@ class Call:
             version.contract.timeout_ms,
             self.outermost.caller.full_name,
             self.entry.arguments or b"{}",
-            {
-                name: JobFile(file.id, file.name, file.size, file.digest)
-                for name, file in self.inputs.items()
-            },
+            inputs,
             self.base_urls,
             self.hidden_modules,
             datasets=datasets,
             max_json=self.max_json,
-            loans=self._loans,
+            loans=self.loans,
             repeat=self.repeats.for_guest() if self.repeats else None,
             folder=self.run.job_files() if self.run else None,
         )
@@ -160,7 +168,7 @@ class Call:
             return self.run.read(file, self._note_read)
         stored = next(f for f in (*self.version.files, *self.inputs.values()) if f.id == file.id)
         self._note_read(stored)
-        return blobs.stream(self._blob_writer.database, kept_blob(stored))
+        return blobs.stream(self.blob_writer.database, kept_blob(stored))
 
     def _note_read(self, file: File) -> None:
         self.draw_on(file.id, file.labels)
@@ -172,7 +180,7 @@ class Call:
         elif not (self.sent.dry_run or (self.effects.planning and not self.outer)):
             if self.batch is None:  # a write that has happened must not fail for its files
                 over_quota = self.effects.claimed
-                self.batch = self._blob_writer.batch(self.caller, over_quota=over_quota)
+                self.batch = self.blob_writer.batch(self.caller, over_quota=over_quota)
             self.outputs.append((path, await self.batch.put(chunks)))
 
     async def _keep_copy(self, name: str, chunks: AsyncIterator[bytes]) -> None:
@@ -192,8 +200,8 @@ class Call:
     def progress(self, message: str, percent: float | None) -> None:
         number = self.reports[-1].number + 1 if self.reports else 1
         self.reports = (*self.reports[-19:], ProgressReport(number, message, percent))
-        if self._on_progress:
-            self._on_progress(message, percent)
+        if self.on_progress:
+            self.on_progress(message, percent)
 
     async def make_repeatable(self) -> None:
         self.repeats = self.effects.repeats()

@@ -227,8 +227,8 @@ class CallPipeline:
             self._blob_writer, self._gate, caller, version, runner, _NO_REQUEST, None, outer
         )
 
-    async def _attend_inner(self, call: Call) -> EncodedReply:
-        return await self.running.attend(call, self._attend(call, None), None)
+    def _attend_inner(self, call: Call) -> Awaitable[EncodedReply]:
+        return self.running.attend(call, self._attend(call, None), None)
 
 
 def _keyed(caller: Caller, key: str, name: str, request: CallRequest) -> KeyedRequest:

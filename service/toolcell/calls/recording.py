@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from toolcell.audit.batch import EntryBatch
@@ -9,6 +10,7 @@ from toolcell.audit.reader import entry_rows, has_rehearsal
 from toolcell.audit.writer import Entry, RecordWriter
 from toolcell.calls import dataset_results, replies
 from toolcell.calls.call import Call
+from toolcell.calls.run import Run
 from toolcell.errors import ToolcellError
 from toolcell.models import EncodedReply
 from toolcell.policy import Policy
@@ -33,13 +35,15 @@ class Recorder:
             self._record.quotas.check_disk(len(result))
             if call.batch:
                 await asyncio.to_thread(call.batch.make_room)
-        outputs = [new_file(call.caller, "output", *each, call.labels) for each in call.outputs]
+        outputs = []
+        for path, blob in call.outputs:
+            outputs.append(new_file(call.caller, "output", path, blob, call.labels))
         if call.outcome.datasets:
             result = await dataset_results.settle(call, result, outputs)
         if call.run and outputs:
             call.warnings.update(dict.fromkeys(call.run.warnings_of_strays(call.outcome, outputs)))
         call.entry.result, call.files = result, outputs
-        return await self._commit(call, lambda: replies.success(call, result, outputs), outputs)
+        return await self._commit(call, partial(replies.success, call, result, outputs), outputs)
 
     async def dry_run(self, call: Call, would: dict[str, Any]) -> EncodedReply:
         call.entry.outcome = "dry_run"
@@ -86,16 +90,29 @@ class Recorder:
         if call.effects.planning:  # so it may have been given stand-ins
             entry.detail["planning"] = True
         violation = error if error and is_own_violation(error) else None
-        may_be_given_up = bool(approval_id) or call.detached
         run = call.run if call.run and not error and call.run.changes_folder(call.outcome) else None
         rehearsed = call.outcome.rehearsal_violation
-        if not (outputs or violation or rehearsed or may_be_given_up or run):
+        if not (outputs or violation or rehearsed or approval_id or call.detached or run):
             if (outer := call.outer) and not outer.effects.plan:  # so no write can follow it
                 outer.inner_entries = outer.inner_entries or EntryBatch(self._record)
                 await outer.inner_entries.add(entry)
             else:
                 await self._record.append(entry)
             return make_reply()
+        return await self._commit_with_changes(call, make_reply, outputs, violation, run)
+
+    async def _commit_with_changes(
+        self,
+        call: Call,
+        make_reply: Callable[[], EncodedReply],
+        outputs: list[File] | None,
+        violation: ToolcellError | None,
+        run: Run | None,
+    ) -> EncodedReply:
+        """The entry, and what the call changes in other tables, in one transaction."""
+        entry, approval_id = call.entry, call.effects.approval_id
+        may_be_given_up = bool(approval_id) or call.detached
+        rehearsed = call.outcome.rehearsal_violation
 
         def commit() -> EncodedReply:
             with self._record.transaction(synced=bool(approval_id)) as transaction:

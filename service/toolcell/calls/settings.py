@@ -1,9 +1,11 @@
 """The settings that a package gives one call. No secret among them is in what comes back."""
 
-from collections.abc import AsyncIterator, Collection
+from collections.abc import AsyncIterator, Awaitable, Collection
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Final
+
+from msgspec.structs import replace
 
 from toolcell import admission, jsontext
 from toolcell.errors import ToolcellError
@@ -26,12 +28,13 @@ class CallSettings:
             for name, value in self.values.items()
         ]
 
-    async def run(self, runner: Runner, job: Job) -> Outcome:
+    def run(self, runner: Runner, job: Job) -> Awaitable[Outcome]:
         if self.values:
             given = jsontext.loads_stored(job.arguments)
             job = replace(job, arguments=jsontext.dumps(given | self.values))
-        if not self.secret:
-            return await runner.run(job)
+        return self._run_masked(runner, job) if self.secret else runner.run(job)
+
+    async def _run_masked(self, runner: Runner, job: Job) -> Outcome:
         masker = Redactor([self.values[name] for name in self.secret], MASK)
         outcome = await runner.run(replace(job, hooks=_MaskedHooks(job.hooks, masker)))
         await admission.in_thread(_mask, outcome, masker)

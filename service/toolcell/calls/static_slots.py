@@ -18,10 +18,11 @@ from toolcell.tools.version import Version
 def check_slots(call: Call) -> Guards:
     """Fills in `call.slots`. Returns its mode, and every parameter that is a static slot in it."""
     version, contract = call.version, call.version.contract
-    guards = contract.guards_for(_action(call))
+    guards = contract.guards_for(_action(call) if contract.actions else None)
     bindings = version.bindings(call.caller)
     slots = {*guards.static_params, *version.allow_lists(call.caller), *bindings}
-    if not call.runner.traits.watched:  # a path that is not a reference is one on the host
+    # A path that is not a reference is one on the host.
+    if contract.path_params and not call.runner.traits.watched:
         slots.update(name for name in contract.path_params if not call.is_filled_by_files(name))
     if call.given_datasets:
         keep_out_of_slots(call, slots)

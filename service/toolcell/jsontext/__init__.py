@@ -59,7 +59,8 @@ def _by_value(value: Any) -> Any:
 
 _decode = msgspec.json.Decoder(float_hook=_read_number).decode
 _decode_rounded = msgspec.json.Decoder().decode
-dumps = msgspec.json.Encoder(enc_hook=_as_it_came).encode
+_encoder = msgspec.json.Encoder(enc_hook=_as_it_came)
+dumps, dumps_lines = _encoder.encode, _encoder.encode_lines
 canonical = msgspec.json.Encoder(enc_hook=_by_value, order="sorted").encode
 
 _SPACE: Final = b" \t\r\n"

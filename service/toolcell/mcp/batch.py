@@ -57,7 +57,7 @@ async def serve_batch(
         await admission.take_turn()
         if await request.is_disconnected():
             return
-        await admission.Part().start(serve(message, relay))
+        await admission.start_part(serve, message, relay)
     if started:
         await send({"type": "http.response.body"})
     else:  # it held only notifications

@@ -24,7 +24,7 @@ class Labelled(msgspec.Struct, frozen=True):
 
 
 def join(first: Labels, *others: Labels) -> Labels:
-    return Labels(first.union(*others))
+    return first.union(*others)  # type: ignore[return-value]
 
 
 def to_text(labels: Labels) -> str:

@@ -98,27 +98,32 @@ class Exchange:
         self._bytecode_due = bytecode is None and not has_tool
         code = b"" if has_tool else bytecode or program.source
         max_result = self._limits.result_mb * MB
-        head = jsontext.dumps(
-            {
-                "do": job.do,
-                "name": program.name,
-                "folder": folder,
-                "code_size": len(code),
-                "cached": bytecode is not None,
-                "plan": program.plan,
-                "inputs": dict(inputs),
-                "connections": dict(job.connections),
-                "tools": program.calls_tools,
-                "max_result": max_result,
-                "max_memory": self._limits.memory_mb * MB,
-                "spill": (spill, min(job.max_json, max_result)) if job.max_json else None,
-                "datasets": job.datasets,
-                **(more or {}),
-                "repeat": job.repeat,
-            }
-        )
-        prefix = protocol.PREFIX.pack(protocol.JOB, len(head), len(code) + len(job.arguments))
-        return b"".join((prefix, head, code, job.arguments))
+        head = {
+            "do": job.do,
+            "name": program.name,
+            "folder": folder,
+            "code_size": len(code),
+            "plan": program.plan,
+            "max_result": max_result,
+            **(more or {}),
+        }
+        # The rest is left out where it is empty, since the guest pays for each field.
+        if bytecode is not None:
+            head["cached"] = True
+        if job.max_json:
+            head["spill"] = spill, min(job.max_json, max_result)
+        if inputs or job.datasets or job.connections or job.repeat or program.calls_tools:
+            head.update(
+                inputs=dict(inputs),
+                datasets=job.datasets,
+                connections=dict(job.connections),
+                repeat=job.repeat,
+                tools=program.calls_tools,
+                max_memory=self._limits.memory_mb * MB,
+            )
+        text = jsontext.dumps(head)
+        prefix = protocol.PREFIX.pack(protocol.JOB, len(text), len(code) + len(job.arguments))
+        return b"".join((prefix, text, code, job.arguments))
 
     async def accept(self, kind: int, head: dict[str, Any], body: bytes) -> bytes:
         """Act on a guest's frame, and return the packed frame that answers it, if any.
@@ -149,6 +154,8 @@ class Exchange:
         if len(body) > self._limits.result_mb * MB:
             message = f"The result is larger than the limit of {self._limits.result_mb} MB."
             return Outcome(error=ToolcellError("resource_limit", message, {"limit": "result_mb"}))
+        if head is _PLAIN_RESULT:
+            return Outcome(body)
         warnings = [text[:MAX_TEXT] for text in head.warnings[:MAX_WARNINGS]]
         return Outcome(body, warnings=warnings, datasets=head.datasets)
 

@@ -3,13 +3,16 @@
 import asyncio
 import socket
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, Final, Self
 
 from toolcell import admission, jsontext
 from toolcell.runners.time_limit import TimeLimit
 from toolcell_jail.protocol import CHUNK, CHUNK_SIZE, MAX_HEAD, PREFIX, REQUEST
 
 Frame = tuple[int, dict[str, Any], bytes]
+OnRequest = Callable[[dict[str, Any], bytes], None]
+
+_SHORT_FRAME: Final = 4 << 10  # too little to be worth charging to its caller
 
 
 class BadFrame(Exception):
@@ -27,6 +30,7 @@ class FrameStream(asyncio.Protocol):
         self._unread = bytearray()
         self._wanted = 0  # bytes, while `receive` waits for them
         self._arrival: asyncio.Future[None] | None = None
+        self._on_request: OnRequest | None = None  # while `receive` waits for a frame to begin
         self._writable = asyncio.Event()
         self._writable.set()
         self._ended: Exception | None = None
@@ -45,6 +49,10 @@ class FrameStream(asyncio.Protocol):
     def is_open(self) -> bool:
         return not self._transport.is_closing()
 
+    @property
+    def is_backed_up(self) -> bool:
+        return not self._writable.is_set()
+
     def write(self, frames: bytes) -> None:
         """Queue packed frames. If the peer is gone, the next `receive` says so."""
         if not self._transport.is_closing():
@@ -56,11 +64,14 @@ class FrameStream(asyncio.Protocol):
         if self._transport.is_closing():
             raise ConnectionResetError
 
-    async def receive(self) -> Frame:
-        """The next frame. Raises BadFrame, or EOFError or OSError once the peer is gone."""
+    async def receive(self, on_request: OnRequest | None = None) -> Frame:
+        """The next frame. Raises BadFrame, or EOFError or OSError once the peer is gone.
+
+        Meanwhile a short REQUEST may go straight to `on_request`, which spares waking this task.
+        """
         unread = self._unread
         if len(unread) < PREFIX.size:
-            await self._read(PREFIX.size)
+            await self._read(PREFIX.size, on_request)
         kind, head_size, body_size = PREFIX.unpack_from(unread)
         if head_size > MAX_HEAD or body_size > (CHUNK_SIZE if kind == CHUNK else self._max_body):
             raise BadFrame("a frame is larger than its limit")
@@ -87,14 +98,15 @@ class FrameStream(asyncio.Protocol):
     def close(self) -> None:
         self._transport.abort()
 
-    async def _read(self, size: int) -> None:
+    async def _read(self, size: int, on_request: OnRequest | None = None) -> None:
         if not self._ended:
             self._wanted, self._arrival = size, self._loop.create_future()
+            self._on_request = on_request
             self._transport.resume_reading()
             try:
                 await self._arrival
             finally:
-                self._wanted, self._arrival = 0, None
+                self._wanted, self._arrival, self._on_request = 0, None, None
         if self._ended and len(self._unread) < size:
             raise self._ended
 
@@ -108,7 +120,11 @@ class FrameStream(asyncio.Protocol):
         self._transport = transport
 
     def data_received(self, data: bytes) -> None:
-        self._unread += self._unwrap(data)
+        data = self._unwrap(data)
+        if self._on_request and not self._unread and (request := _lone_request(data)):
+            self._on_request(*request)
+            return
+        self._unread += data
         if len(self._unread) >= self._wanted:
             self._wake()
             if len(self._unread) > CHUNK_SIZE:
@@ -127,6 +143,18 @@ class FrameStream(asyncio.Protocol):
 
     def resume_writing(self) -> None:
         self._writable.set()
+
+
+def _lone_request(data: bytes) -> tuple[dict[str, Any], bytes] | None:
+    """Its head and body, if the data is one short and sound REQUEST."""
+    if PREFIX.size < len(data) <= _SHORT_FRAME and data[0] == REQUEST:
+        _, head_size, body_size = PREFIX.unpack_from(data)
+        if (body_at := PREFIX.size + head_size) + body_size == len(data):
+            try:
+                return _parse_head(data[PREFIX.size : body_at]), data[body_at:]
+            except BadFrame:  # for `receive` to raise
+                pass
+    return None
 
 
 def _parse_head(text: bytes) -> dict[str, Any]:

@@ -1,8 +1,9 @@
 """What every runner takes and gives back. The layers above know runners only by these types."""
 
 import re
-from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Annotated, Any, Final, Literal, Protocol
 
 import msgspec
@@ -28,7 +29,7 @@ class JobFile:
     written_at: int = 0  # of a file in a run's folder
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Program:
     """The part of a job that is the same for every call of a version."""
 
@@ -43,7 +44,7 @@ class Program:
     sample_arguments: Callable[[], dict[str, Any] | None] | None = field(default=None, repr=False)
     helpers_change_imports: bool = False  # see `jail.imports.changes_imports`
 
-    @property
+    @cached_property
     def calls_tools(self) -> bool:
         return calls_tools(self.imports, self.requirements)
 
@@ -68,8 +69,7 @@ class Hooks(Protocol):
         """Answer a REQUEST frame; several may be open. A ToolcellError ends the job with it."""
 
 
-@dataclass(slots=True)
-class Job:
+class Job(msgspec.Struct):
     do: Literal["compile", "call"]
     program: Program
     hooks: Hooks
@@ -77,16 +77,19 @@ class Job:
     caller: str = ""  # `Caller.full_name`: whose turn it takes in the queue
     arguments: bytes = b"{}"
     # By parameter, or as "sheets/2" for a member of a list.
-    inputs: Mapping[str, JobFile] = field(default_factory=dict)
-    connections: Mapping[str, str] = field(default_factory=dict)  # name -> base URL
+    inputs: Mapping[str, JobFile] = {}
+    connections: Mapping[str, str] = {}  # name -> base URL
     hidden_modules: tuple[str, ...] = ()  # of denied packages; no import may find them
     loans: Loans = ()  # an inner call may run in the place of the job that waits for it
     datasets: Sequence[Mapping[str, Any]] = ()  # in the arguments; see `guest/datasets`
     # A dataset in the result goes by reference if its JSON would pass this, or the limit on
     # results. With 0, it is only ever JSON.
     max_json: int = 0
-    repeat: Mapping[str, Any] | None = field(default=None, repr=False)  # see `guest/repeatable`
+    repeat: Mapping[str, Any] | None = None  # see `guest/repeatable`
     folder: Sequence[JobFile] | None = None  # a run's, which it finds in its working directory
+
+    def __repr__(self) -> str:
+        return f"<Job {self.do} {self.program.name}>"  # `repeat` is as secret as a credential
 
 
 @dataclass(frozen=True, slots=True)
@@ -139,7 +142,7 @@ class Traits:
 class Runner(Protocol):
     traits: Traits
 
-    async def run(self, job: Job) -> Outcome:
+    def run(self, job: Job) -> Awaitable[Outcome]:
         """Run one job. Cancelling the task stops the tool.
 
         Raises a ToolcellError with a code in NEVER_STARTED only if the job never started.

@@ -1,5 +1,6 @@
 """A running job is never interrupted, so those that may take very long get only half of a pool."""
 
+from collections.abc import Awaitable
 from contextlib import AsyncExitStack
 from typing import Final
 
@@ -22,9 +23,10 @@ class LongJobs:
         self._queue = FairQueue(max(size_of(places, settings).places // 2, 1), settings)
         self._large = large
 
-    async def run(self, job: Job) -> Outcome:
-        if job.timeout_ms <= LONG_MS:
-            return await self._runner.run(job)
+    def run(self, job: Job) -> Awaitable[Outcome]:
+        return self._runner.run(job) if job.timeout_ms <= LONG_MS else self._run_long(job)
+
+    async def _run_long(self, job: Job) -> Outcome:
         async with AsyncExitStack() as stack:
             if not job.loans:
                 for queue in (self._large, self._queue) if admission.overdraws() else [self._queue]:

@@ -5,7 +5,7 @@ import os
 import threading
 import time
 import traceback
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -80,14 +80,16 @@ class Metrics:
 
     def _count(self) -> None:
         with self._counting:
-            now = time.monotonic()
+            now, counts = time.monotonic(), defaultdict[tuple[str, str], int](int)
             while self._uncounted:
                 kind, outcome, duration_us, workspace, tool = self._uncounted.popleft()
                 # A tool may declare error codes of its own.
-                self._entries.labels(kind, outcome if outcome in _OUTCOMES else "other").inc()
+                counts[kind, outcome if outcome in _OUTCOMES else "other"] += 1
                 if kind == "call":
                     self._seconds.observe(duration_us / 1e6)
                     self._tools.add(workspace, tool, outcome, duration_us, now)
+            for labels, count in counts.items():
+                self._entries.labels(*labels).inc(count)
 
 
 class JsonLog(logging.Handler):
@@ -135,7 +137,7 @@ class JsonLog(logging.Handler):
         while not closing:
             closing = self._closing.wait(0.2)
             lines = [self._lines.popleft() for _ in range(len(self._lines))]
-            unwritten = memoryview(b"".join(jsontext.dumps(line) + b"\n" for line in lines))
+            unwritten = memoryview(jsontext.dumps_lines(lines))
             with suppress(OSError):
                 while unwritten:
                     unwritten = unwritten[os.write(2, unwritten) :]

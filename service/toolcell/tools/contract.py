@@ -53,6 +53,8 @@ class Contract(msgspec.Struct, frozen=True, omit_defaults=True):
     @property
     def strictest_mode(self) -> Mode:
         """The most that a call can do, short of an action that nobody listed."""
+        if not self.actions:
+            return self.mode or "read_only"
         modes = [self.mode or "read_only", *(guards.mode for guards in self.actions.values())]
         return max(modes, key=MODES.index)
 

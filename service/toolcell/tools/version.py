@@ -81,11 +81,11 @@ class Version:
     allowed: Mapping[str, list[Any]] = field(default_factory=dict)
     asks: frozenset[str] = frozenset()  # slots whose other values go to an approver
 
-    @property
+    @cached_property
     def trusted(self) -> bool:
         return self.authored_by == "human"
 
-    @property
+    @cached_property
     def runner(self) -> RunnerName:
         return runner_of(self.authored_by, self.build.server)
 
@@ -100,7 +100,7 @@ class Version:
         held = [self.contract, self.build, self.allowed, self.bound]
         return len(self.source) + 10 * len(jsontext.dumps(held))
 
-    @property
+    @cached_property
     def code_labels(self) -> Labels:
         """The labels of a value that its code made up, such as a default."""
         return self.labels if self.trusted else self.result_labels

@@ -41,8 +41,8 @@ def first_call(jail, top="", then="", name="shlex", **options):
     """With "colorsys" as the made-up argument."""
     source = LAZY.format(top=textwrap.dedent(top), then=then)
     job = jail.job(source, arguments=json.dumps({"name": name}).encode(), **options)
-    program = replace(job.program, sample_arguments=lambda: {"name": "colorsys"})
-    outcome = jail.run(replace(job, program=program))
+    job.program = replace(job.program, sample_arguments=lambda: {"name": "colorsys"})
+    outcome = jail.run(job)
     assert outcome.error is None, (outcome.error, outcome.trace)
     return outcome
 

@@ -28,6 +28,7 @@ class Leftovers:
         self._futures: weakref.WeakSet[Future[Any]] = weakref.WeakSet()
         self._written: dict[int, _Inode] = {}  # by descriptor
         self._files: list[weakref.ref[Any]] = []
+        self._own_descriptors = len(os.listdir("/dev/fd")) - 1  # less that of the listing
         os.environ.setdefault("MPLBACKEND", "Agg")  # nobody is there to look at a window
         pictures.install(working_dir)
         patching.apply(
@@ -46,6 +47,8 @@ class Leftovers:
             return True
         if pyplot := sys.modules.get("matplotlib.pyplot"):
             pyplot.close("all")  # or the next job would draw on this one's figure
+        if os.stat("/dev/fd").st_size == self._own_descriptors:  # their number, since Linux 6.2
+            return False
         written = _open_for_writing()
         if written:
             self._flush(written)
@@ -92,12 +95,12 @@ class Leftovers:
 
 def _needs_exit(tool: loading.Tool) -> bool:
     """Whether it has a figure of its own, or an object that saves when it is dropped."""
-    kinds = set(map(type, vars(tool.module).values()))
-    return tool.loads_a_figure or any(
-        hasattr(kind, "__del__")
-        and (loading.is_tool_module(kind.__module__) or kind.__module__ == "shelve")
-        for kind in kinds
-    )
+    for kind in set(map(type, vars(tool.module).values())) - shutdown.ORDINARY:
+        if hasattr(kind, "__del__") and (
+            loading.is_tool_module(kind.__module__) or kind.__module__ == "shelve"
+        ):
+            return True
+    return tool.loads_a_figure
 
 
 def _open_for_writing() -> dict[int, _Inode]:

@@ -21,7 +21,7 @@ from toolcell_jail.guest import loading
 
 # An object with one of these may have work left: a file, a log handler, a `weakref.finalize`.
 _SIGNS = ("__del__", "close", "atexit")
-_ORDINARY = {
+ORDINARY = {
     *(dict, list, tuple, set, frozenset, type, str, int, float, bool, type(None)),
     *(types.FunctionType, types.BuiltinFunctionType, types.MethodType, types.ModuleType),
     *(types.CellType, types.GenericAlias),
@@ -44,7 +44,7 @@ def is_needed(module: str, exit_functions: int) -> bool:
     if _thread._count() or atexit._ncallbacks() != exit_functions:
         return True
     scope = getattr(sys.modules.get(module), "__dict__", {})  # for those that gc does not track
-    kinds = {*map(type, gc.get_objects()), *map(type, scope.values())} - _ORDINARY
+    kinds = {*map(type, gc.get_objects()), *map(type, scope.values())} - ORDINARY
     return any(sign in vars(base) for kind in kinds for base in kind.__mro__ for sign in _SIGNS)
 
 

@@ -48,7 +48,8 @@ class Tools(ModuleType):
     def __getattr__(self, name: str) -> "ToolFunction":
         if name.startswith("_"):
             raise AttributeError(f"module 'tools' has no attribute {name!r}")
-        return ToolFunction(name, self._channel, self._job)
+        function = vars(self)[name] = ToolFunction(name, self._channel, self._job)
+        return function
 
 
 def install(channel: JobChannel, job: dict[str, Any]) -> None:
@@ -119,7 +120,9 @@ class ToolFunction:
             raise ToolError("invalid_input", f"{self.__name__}: {refusal}") from None
         for warning in encoder.warnings:
             print(f"tools.{self.__name__}: {warning}", file=sys.stderr)
-        head["datasets"] = encoder.head.get("datasets", [])
+        head.pop("datasets", None)
+        if datasets := encoder.head.get("datasets"):
+            head["datasets"] = datasets
         return body
 
     def _decode(self, response: dict[str, Any], body: bytes) -> tuple[Any, dict[str, str]]:

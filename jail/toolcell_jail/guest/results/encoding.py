@@ -29,7 +29,7 @@ _SMALLER = (
 )
 _AS_IT_IS = frozenset({str, bool, type(None)})
 
-_encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
+_encode = protocol.to_json
 _encode_sorted = json.JSONEncoder(sort_keys=True).encode
 _key_may_not_be_text = re.compile(r'":(?:(?<=\d":)|(?<=true":|null":)|(?<=false":))').search
 

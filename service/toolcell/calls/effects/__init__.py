@@ -5,8 +5,7 @@ approved under that call's key, and that call's reply is the one that repeats ge
 at a time, so at most one is ever in doubt.
 """
 
-from collections import defaultdict
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -37,17 +36,18 @@ def key_required(what: str) -> ToolcellError:
 class Effects:
     """The effects of one call and of its inner calls. It has none until it is allowed to write."""
 
+    _mode: Mode = "read_only"
+    _names: Sequence[str] = ()  # of the tools from the outermost call down to this one
+    _inner_call: Mapping[str, Any] = {}  # as an approver is shown it
+    _arguments: list[dict[str, Any]] | None = None
+    scope = ""  # which run of jailed code this is, among those of the outermost call
+    own: Effect | None = None  # if the call as a whole is a write
+
     def __init__(self, gate: Gate, call_id: str, outer: "Effects | None" = None) -> None:
         self._gate, self._call_id, self._outer = gate, call_id, outer
         self._shared: Shared = outer._shared if outer else Shared()
-        self._mode: Mode = "read_only"
-        self._names: list[str] = []  # of the tools from the outermost call down to this one
-        self._inner_call: dict[str, Any] = {}  # as an approver is shown it
-        self._arguments: list[dict[str, Any]] | None = None
         self.fluid: list[dict[str, Any]] = []  # in its slots; each step beneath it shows them
-        self._inner_counts: dict[str, int] = defaultdict(int)
-        self.scope = ""  # which run of jailed code this is, among those of the outermost call
-        self.own: Effect | None = None  # if the call as a whole is a write
+        self._inner_counts: dict[str, int] = {}
 
     async def allow(self, action: Action | None) -> None:
         """None is for a call that has no key, and may turn out to need none."""
@@ -107,8 +107,8 @@ class Effects:
 
     def scope_of_inner(self, request: str) -> str:
         """Names an inner call alike in every pass."""
-        self._inner_counts[request] += 1
-        return request_digest([self.scope, request, self._inner_counts[request]])
+        count = self._inner_counts[request] = self._inner_counts.get(request, 0) + 1
+        return request_digest([self.scope, request, count])
 
     async def run_tool(
         self, step: Step, run: Callable[[], Awaitable[Outcome]], traits: Traits
@@ -225,7 +225,7 @@ class Effects:
         assert self.may_write or self.fluid
         if self._shared.plan is None:
             self.end(key_required("This code reaches a write"))
-        outgoing = (step.outgoing or {}) | self._inner_call
+        outgoing = {**(step.outgoing or {}), **self._inner_call}
         mode = max(step.mode, self._mode, key=MODES.index)
         step = replace(step, mode=mode, arguments=self._arguments, outgoing=outgoing or None)
         step.fluid_targets = [*self._fluid_from_the_top(), *step.fluid_targets]

@@ -56,23 +56,27 @@ def fill(inner: Call, given: dict[str, Any], files: Mapping[str, File]) -> None:
     so_far, origin = inner.outer.labels, f"the code of {inner.outer.version.name}"
     inner.labels = labels.join(inner.labels, so_far)  # even the choice to call says something
     for name, value in given.items():
-        argument = labels.computed(value, so_far, origin)
-        paths = _as_list(value) if name in inner.version.contract.path_params else []
-        found = [files[path] for path in paths if isinstance(path, str) and path in files]
-        if found:
-            if len(found) < len(paths):
-                missing = next(p for p in paths if not (isinstance(p, str) and p in files))
-                raise ToolcellError("invalid_input", f"{name}: there is no file {missing!r:.200}.")
-            is_list = isinstance(value, list)
-            for index, file in enumerate(found):
-                inner.inputs[f"{name}/{index}" if is_list else name] = file
-                inner.draw_on(file.id, file.labels)
-            # By digest: an approval must hold for these contents, and ids differ when it resumes.
-            digests = ", ".join(file.digest for file in found)
-            names = [file.name for file in found]
-            value = names if is_list else names[0]
-            argument = replace(argument, value=value, origin=f"{origin}, as {digests}")
-        inner.arguments[name] = argument
+        inner.arguments[name] = labels.computed(value, so_far, origin)
+        if files and name in inner.version.contract.path_params:
+            _give_files(inner, name, files)
+
+
+def _give_files(inner: Call, name: str, files: Mapping[str, File]) -> None:
+    argument = inner.arguments[name]
+    paths, is_list = _as_list(argument.value), isinstance(argument.value, list)
+    found = [files[path] for path in paths if isinstance(path, str) and path in files]
+    if not found:
+        return
+    if len(found) < len(paths):
+        missing = next(p for p in paths if not (isinstance(p, str) and p in files))
+        raise ToolcellError("invalid_input", f"{name}: there is no file {missing!r:.200}.")
+    for index, file in enumerate(found):
+        inner.inputs[f"{name}/{index}" if is_list else name] = file
+        inner.draw_on(file.id, file.labels)
+    # By digest: an approval must hold for these contents, and ids differ when it resumes.
+    origin = f"{argument.origin}, as {', '.join(file.digest for file in found)}"
+    names = [file.name for file in found]
+    inner.arguments[name] = replace(argument, value=names if is_list else names[0], origin=origin)
 
 
 def _as_list(value: Any) -> list[Any]:

@@ -116,12 +116,12 @@ class InnerRequests:
         inner = pipeline.new_call(outer, version)
         await admission.hold_to_parse(body)
         given = await cpu_limit.inline_or_thread(arguments.by_name, inner, body)
-        if wanted.files is None:
+        if wanted.files is None and (wanted.datasets or version.contract.path_params):
             if not wanted.as_json and datasets.needs_json(inner, wanted.datasets):
                 return {"needs_json": True}, b""
             if paths := arguments.paths_in(inner, given) + datasets.paths_of(wanted.datasets):
                 return {"needs_files": paths}, b""
-        files = self._files.by_path(wanted.files or {})
+        files = self._files.by_path(wanted.files) if wanted.files else {}
         arguments.fill(inner, given, files)
         datasets.give(inner, given, wanted.datasets, files)
         self._count()
@@ -144,7 +144,7 @@ class InnerRequests:
         outer, reply = self._outer, None
         admission.count_against_rate()
         self._pipeline.quotas.admit(inner.caller)
-        await admission.start_part()
+        await admission.wait_as_a_request()
         try:
             reply = await self._pipeline.attend(inner)
         finally:  # also for a failure, which says as much as a result
@@ -201,7 +201,7 @@ class InnerRequests:
             if len(self._outer.warnings) < _MOST_WARNINGS:
                 self._outer.warnings[f"{inner.version.name}: {warning}"] = None
         assert inner.entry.result is not None
-        files = self._files.add_outputs(inner.files)
+        files = self._files.add_outputs(inner.files) if inner.files else {}
         head: dict[str, Any] = {}
         if inner.datasets:
             held = {each.file_id for each in inner.datasets}

@@ -187,7 +187,7 @@ class _JobRun:
             self._stream.write(SLOW_DOWN)
         with self._stream.time_limit.until(self._deadline + GRACE_SECONDS):
             while True:
-                kind, head, body = await self._stream.receive()
+                kind, head, body = await self._stream.receive(self._start_request)
                 self.heard = True
                 if kind == protocol.END:
                     self.retires_cell = head.get("retire", False)
@@ -236,9 +236,17 @@ class _JobRun:
             self._outputs.append(head["path"])
             await self._job.hooks.keep(head["path"], self._receive_file())
         elif kind == protocol.REQUEST:
-            self.requests.start(head, body)
+            self._start_request(head, body)
         elif kind != protocol.CHUNK:  # which is the rest of a file that `keep` did not want
             await self._exchange.accept(kind, head, body)
+
+    def _start_request(self, head: dict[str, Any], body: bytes) -> None:
+        self.heard = True
+        try:
+            if not self._stopped_by:
+                self.requests.start(head, body)
+        except BadFrame as error:
+            self.stop(error)
 
     async def _send_file(self, file: JobFile | None) -> None:
         if file is None:  # the tool's own source, for a traceback or `inspect`

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from typing import Any, TypeVar
 
 from toolcell import admission
@@ -56,8 +56,10 @@ class OpenRequests:
         self, stream: FrameStream, answer: Answer, on_error: Callable[[Exception], None]
     ) -> None:
         self._stream, self._answer, self._on_error = stream, answer, on_error
+        self._loop = asyncio.get_running_loop()
         self._tasks: set[asyncio.Task[None]] = set()
         self._waiters: dict[object, Waiter] = {}
+        self._context = copy_context()  # the job's, whoever calls `start`
 
     def start(self, head: dict[str, Any], body: bytes) -> None:
         request_id = head.get("id") if type(head.get("id")) is int else None
@@ -66,9 +68,7 @@ class OpenRequests:
             self._stream.write(protocol.pack(protocol.RESPONSE, {"id": request_id}))
             return
         self._waiters[request_id] = waiter = Waiter()
-        task = admission.Part().start(self._respond(waiter, head, body))
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
+        self._tasks.add(self._context.run(admission.start_part, self._respond, waiter, head, body))
 
     def cancel(self) -> None:
         for task in self._tasks:
@@ -93,7 +93,10 @@ class OpenRequests:
             await admission.take_turn(just_started=True)
             await admission.hold(admission.COPIES * len(body), patient=True)
             self._stream.write(await self._answer(protocol.REQUEST, head, body))
-            with suppress(ConnectionError):  # the next `receive` says so
-                await self._stream.drain()
+            if self._stream.is_backed_up:
+                with suppress(ConnectionError):  # the next `receive` says so
+                    await self._stream.drain()
         except Exception as error:
             self._on_error(error)
+        finally:
+            self._tasks.discard(asyncio.current_task(self._loop))

@@ -8,6 +8,7 @@ import sys
 import tempfile
 import time
 from abc import ABC, abstractmethod
+from collections.abc import Awaitable
 from pathlib import Path
 from typing import Final, NamedTuple
 
@@ -20,7 +21,15 @@ from toolcell.runners.frames import BadFrame, Frame
 from toolcell.runners.job import Job, Outcome, Traits
 from toolcell.runners.pool import Pool
 from toolcell.runners.time_limit import TimeLimit
-from toolcell.runners.trusted.files import FileCopies, Links, chunks_of, find_outputs
+from toolcell.runners.trusted.files import (
+    FileCopies,
+    Links,
+    Stamp,
+    backdate,
+    chunks_of,
+    find_outputs,
+    stamp_of,
+)
 from toolcell.runners.usage import NO_USAGE, Usage
 from toolcell_jail.guest import LoadedToolCache
 from toolcell_jail.outputs import is_link_to
@@ -54,6 +63,7 @@ class Worker(ABC):
         self.policy = policy
         self.home = Path(tempfile.mkdtemp(prefix="toolcell-worker-")).resolve()
         self.work: Path | None = None  # its working directory, if it has one of its own
+        self._when_empty: Stamp | None = None  # of that folder
         self.logs = Logs(policy)
         self.sound = True
         self._usage, self._next_look = NO_USAGE, 0.0
@@ -72,7 +82,7 @@ class Worker(ABC):
     def send(self, frame: bytes) -> None: ...
 
     @abstractmethod
-    async def receive(self) -> Frame: ...
+    def receive(self) -> Awaitable[Frame]: ...
 
     @abstractmethod
     def is_asleep(self) -> bool: ...
@@ -95,7 +105,7 @@ class Worker(ABC):
         self.sound = False  # until the guest answers
         own = await self._tool_files(job)
         inputs, paths = await self._fetch_inputs(job) if job.inputs else (None, {})
-        links = self._link_tool_files(job, own)
+        links = self._link_tool_files(job, own) if self.work and job.program.files else {}
         self.logs.clear()
         outcome = await self.exchange_frames(job, str(own.folder), paths)
         try:
@@ -162,8 +172,7 @@ class Worker(ABC):
 
     def _link_tool_files(self, job: Job, own: FileCopies) -> Links:
         """As in a cell, a relative path finds the tool's own files."""
-        paths = [file.path for file in job.program.files] if self.work else ()
-        links = {f"{self.work}/{path}": f"{own.folder}/{path}" for path in paths}
+        links = {f"{self.work}/{f.path}": f"{own.folder}/{f.path}" for f in job.program.files}
         for link, target in links.items():
             os.makedirs(os.path.dirname(link), exist_ok=True)
             os.symlink(target, link)
@@ -171,7 +180,11 @@ class Worker(ABC):
 
     def _has_written(self, links: Links) -> bool:
         """With links in subfolders it says yes, and the slower way finds out."""
-        left = {f"{self.work}/{name}" for name in os.listdir(self.work)} if self.work else set()
+        if not self.work or (self._when_empty and stamp_of(str(self.work)) == self._when_empty):
+            return False
+        stamp = backdate(str(self.work))  # first, so that whatever the listing misses changes it
+        left = {f"{self.work}/{name}" for name in os.listdir(self.work)}
+        self._when_empty = None if left else stamp
         return left != links.keys() or not all(map(is_link_to, links, links.values()))
 
     async def _finish_files(

@@ -12,7 +12,7 @@ from toolcell_jail.outputs import Outputs, OverLimit, is_link_to
 from toolcell_jail.protocol import CHUNK_SIZE
 
 Links = dict[str, str]  # from the working directory to the tool's files
-_Stamp = tuple[int, int, int]  # inode, size and time of the last write
+Stamp = tuple[int, int, int]  # inode, size and time of the last write
 
 
 class FileCopies:
@@ -20,8 +20,8 @@ class FileCopies:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.paths: dict[str, _Stamp | None] = {}
-        self._folders: dict[str, _Stamp | None] = {}
+        self.paths: dict[str, Stamp | None] = {}
+        self._folders: dict[str, Stamp | None] = {}
 
     async def save(self, job: Job, files: Mapping[str, JobFile]) -> None:
         """`files` are by their path in the folder."""
@@ -32,17 +32,17 @@ class FileCopies:
                 async for chunk in job.hooks.read(file):
                     await asyncio.to_thread(copy.write, chunk)
         for parent, _, names in os.walk(self.folder):
-            self._folders[parent] = _backdate(parent)
-            self.paths |= {f"{parent}/{name}": _backdate(f"{parent}/{name}") for name in names}
+            self._folders[parent] = backdate(parent)
+            self.paths |= {f"{parent}/{name}": backdate(f"{parent}/{name}") for name in names}
 
     def is_as_given(self, path: str) -> bool:
-        return path in self.paths and _stamp(path) == self.paths[path]
+        return path in self.paths and stamp_of(path) == self.paths[path]
 
     @property
     def untouched(self) -> bool:
         """A quick test. If it fails, perhaps only a cache or a temporary file was made."""
-        stamps = (*self.paths.items(), *self._folders.items())
-        return all(_stamp(path) == stamp for path, stamp in stamps)
+        stamps = self.paths | self._folders
+        return list(map(stamp_of, stamps)) == list(stamps.values())
 
     def has_changed(self) -> bool:
         if not all(map(self.is_as_given, self.paths)):
@@ -86,14 +86,14 @@ async def chunks_of(path: str) -> AsyncIterator[bytes]:
             yield chunk
 
 
-def _backdate(path: str) -> _Stamp | None:
+def backdate(path: str) -> Stamp | None:
     """File times are coarse, so a write that came at once might otherwise not show."""
     earlier = time.time() - 5
     os.utime(path, (earlier, earlier))
-    return _stamp(path)
+    return stamp_of(path)
 
 
-def _stamp(path: str) -> _Stamp | None:
+def stamp_of(path: str) -> Stamp | None:
     try:
         status = os.lstat(path)
     except OSError:

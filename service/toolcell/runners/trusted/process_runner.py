@@ -8,7 +8,7 @@ import signal
 import socket
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Awaitable, Sequence
 from pathlib import Path
 from typing import Final
 
@@ -106,8 +106,8 @@ class _Process(Worker):
     def send(self, frame: bytes) -> None:
         self._stream.write(frame)
 
-    async def receive(self) -> Frame:
-        return await self._stream.receive()
+    def receive(self) -> Awaitable[Frame]:
+        return self._stream.receive()
 
     async def exchange_frames(self, job: Job, folder: str, inputs: dict[str, str]) -> Outcome:
         try:

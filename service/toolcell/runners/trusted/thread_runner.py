@@ -7,6 +7,7 @@ import io
 import queue
 import sys
 import threading
+from collections.abc import Awaitable
 from contextvars import ContextVar
 from typing import Any, Final
 
@@ -96,8 +97,8 @@ class _Thread(Worker):
     def send(self, frame: bytes) -> None:
         self._channel.to_guest.put(frame)
 
-    async def receive(self) -> Frame:
-        return await self._channel.from_guest.get()
+    def receive(self) -> Awaitable[Frame]:
+        return self._channel.from_guest.get()
 
     async def close(self) -> None:
         if not self._channel.closed and not self.sound and self._thread.is_alive():

@@ -43,7 +43,7 @@ def main(channel_fd: int, working_dir: str, environment: str, hidden: list[Path]
             elif kind == protocol.JOB:  # and not a late answer to the last job's request
                 os.chdir(working_dir)
                 _restore_streams(streams)
-                start_method.default_to_fork()  # the last tool may have set it
+                start_method.forget_choice()  # of the last tool
                 guest.run(head, body, channel, tool_cache, leftovers.settle)
 
 
