@@ -57,7 +57,7 @@ USAGE = 42  # from the warden, when it changes during a call; head: "memory" (by
 SLOW_DOWN = 43  # to the warden: give the running job the lowest priority
 
 CHUNK_SIZE = 1 << 20
-_SMALL_READ = 64 << 10
+_SMALL = 64 << 10  # bytes, which cost less to copy than another syscall
 # Keys and values, where an array or object counts as three. Each takes about 100 bytes once parsed.
 MAX_JSON_VALUES = 4_000_000
 MAX_COPIES = 48 << 20  # bytes of one result's typed copies, which its entry keeps
@@ -86,8 +86,12 @@ def to_json(value: object, loosely: bool = False) -> str:
 
 
 def pack(kind: int, head: Head, body: bytes = b"") -> bytes:
+    return _prefix_and_head(kind, head, len(body)) + body
+
+
+def _prefix_and_head(kind: int, head: Head, body_size: int) -> bytes:
     encoded = to_json(head, loosely=True).encode() if head else b""
-    return b"".join((PREFIX.pack(kind, len(encoded), len(body)), encoded, body))
+    return PREFIX.pack(kind, len(encoded), body_size) + encoded
 
 
 def unpack(frame: bytes) -> tuple[Head, bytes]:
@@ -103,12 +107,16 @@ class Channel:
         self.fd = fd
 
     def send(self, kind: int, head: Head, body: bytes = b"") -> None:
-        write_all(self.fd, pack(kind, head, body))
+        if len(body) <= _SMALL:
+            write_all(self.fd, pack(kind, head, body))
+        else:  # without a copy
+            write_all(self.fd, _prefix_and_head(kind, head, len(body)))
+            write_all(self.fd, body)
 
     def receive(self) -> Frame:
         """The next frame. Raises EOFError once the peer is gone."""
         kind, head_size, body_size = PREFIX.unpack(self._read(PREFIX.size))
-        if body_size > _SMALL_READ:
+        if body_size > _SMALL:
             text, body = self._read(head_size), self._read(body_size)
         else:
             rest = self._read(head_size + body_size)
@@ -123,7 +131,7 @@ class Channel:
 
     def _read(self, size: int, start: bytes = b"") -> bytes:
         """`start`, and then this many bytes."""
-        if size > _SMALL_READ:
+        if size > _SMALL:
             return self._read_in_place(size, start)
         while size:
             part = os.read(self.fd, size)

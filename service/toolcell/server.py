@@ -13,10 +13,9 @@ from typing import TYPE_CHECKING
 
 import uvicorn
 import uvloop
-from fastapi import FastAPI
 
 from toolcell.api.admission import Admitting
-from toolcell.api.app import make_api
+from toolcell.api.app import Api, make_api
 from toolcell.api.slow_clients import TimeoutProtocol, drop_deaf_peers
 from toolcell.console.site import mount_console
 from toolcell.errors import SetupError
@@ -87,10 +86,10 @@ class _DrainingServer(uvicorn.Server):
         self._running.start_draining(at_once=self.force_exit)  # Ctrl-C for the second time
 
 
-def _http_server(app: FastAPI, policy: Policy) -> uvicorn.Server:
+def _http_server(app: Api, policy: Policy) -> uvicorn.Server:
     longest_call = policy.pool.queue_seconds + policy.limits.max_timeout_ms // 1000
     config = uvicorn.Config(
-        Admitting(app, app.state.service, app.state.sign_on),
+        Admitting(app, app.service, app.state.sign_on),
         http=TimeoutProtocol,
         lifespan="off",
         ws="none",
@@ -100,7 +99,7 @@ def _http_server(app: FastAPI, policy: Policy) -> uvicorn.Server:
         timeout_keep_alive=75,  # longer than a load balancer's, so that it closes first
         timeout_graceful_shutdown=longest_call + 5,
     )
-    return _DrainingServer(config, app.state.service)
+    return _DrainingServer(config, app.service)
 
 
 def _listen(host: str, port: int) -> socket.socket:

@@ -35,7 +35,7 @@ def run(
     )
     kind = protocol.RESULT
     reply: dict[str, Any] = {}
-    last = False
+    last, is_pure = False, head["do"] == "call" and head["plan"].get("pure")
     try:
         try:
             result, reply = work(head, body, job_channel, tool_cache)
@@ -44,14 +44,15 @@ def run(
                 last = True
                 tool_cache.forget()
                 shutdown.shut_down()
-        if tool_cache is None and head["do"] == "call" and not head["plan"].get("pure"):
+        if tool_cache is None and head["do"] == "call" and not is_pure:
             module = running.MODULE if "run" in head["plan"] else "tool_" + head["name"]
             needed = shutdown.is_needed(module, exit_functions)
             if needed and "warm_up" not in head:
                 shutdown.shut_down()
     except BaseException as error:
         kind, result, reply = protocol.FAILURE, b"", failures.describe(error, head)
-    shutdown.flush_c_streams()
+    if not is_pure:
+        shutdown.flush_c_streams()
     if warnings := pictures.end_job():
         reply["warnings"] = reply.get("warnings", []) + warnings
     if last:

@@ -8,6 +8,7 @@ import builtins
 import os
 import sys
 from collections.abc import Callable
+from functools import cached_property
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -36,8 +37,11 @@ class Tool:
         self.function = function
         self.code = code
         self.adapters: dict[str, Callable[[Any], Any]] = {}  # by parameter, built on first use
-        self.numbers = Numbers()
         self.loads_a_figure = False  # whether its top-level code left one open
+
+    @cached_property
+    def numbers(self) -> Numbers:
+        return Numbers()
 
 
 class LoadedToolCache:

@@ -42,6 +42,7 @@ class Health(Success):
 
 
 class Api(FastAPI):
+    service: Service
     traced = False
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -68,7 +69,7 @@ class Api(FastAPI):
         return schema
 
 
-def make_api(service: Service, traces: Traces | None = None) -> FastAPI:
+def make_api(service: Service, traces: Traces | None = None) -> Api:
     app = Api(
         title="toolcell",
         version=version("toolcell"),
@@ -84,7 +85,7 @@ def make_api(service: Service, traces: Traces | None = None) -> FastAPI:
             "logs": False,  # they would carry what callers sent
         },
     )
-    app.state.service, app.traced = service, traces is not None
+    app.service, app.traced = service, traces is not None
     handle_failures(app)
     for module in _FOR_CALLERS + _FOR_ADMINS:
         app.include_router(module.router)

@@ -32,7 +32,7 @@ def header(scope: Scope, name: bytes) -> str | None:
 
 
 def service_of(request: Request) -> Service:
-    service: Service = request.scope["app"].state.service
+    service: Service = request.scope["app"].service
     return service
 
 

@@ -21,6 +21,7 @@ log = logging.getLogger("toolcell")
 
 CHUNK_SIZE: Final = 1 << 20
 _CHUNK: Final = select(chunks.c.data).where(matching(chunks.c.blob_id, chunks.c.number))
+_CHUNKS: Final = select(chunks.c.data).where(matching(chunks.c.blob_id)).order_by(chunks.c.number)
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,8 +47,7 @@ def rows_of(content: bytes) -> tuple[Blob, list[tuple[Table, dict[str, Any]]]]:
 
 
 def get(connection: Connection, blob: Blob) -> bytes:
-    query = select(chunks.c.data).where(chunks.c.blob_id == blob.id).order_by(chunks.c.number)
-    content = b"".join(connection.scalars(query))
+    content = b"".join(connection.scalars(_CHUNKS, {"blob_id": blob.id}))
     if jsontext.digest(content) != blob.digest:
         raise damaged(blob)
     return content

@@ -4,7 +4,18 @@ from dataclasses import replace
 from typing import Any
 
 import msgspec
-from sqlalchemy import ColumnElement, Connection, Row, Select, and_, exists, select, update
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    Row,
+    Select,
+    and_,
+    bindparam,
+    exists,
+    literal,
+    select,
+    update,
+)
 
 from toolcell.audit.writer import Entry, EntryKind, RecordWriter, Transaction
 from toolcell.caller import Caller, is_agent
@@ -12,7 +23,7 @@ from toolcell.errors import ToolcellError
 from toolcell.models import Page, page_of
 from toolcell.provenance import labels
 from toolcell.provenance.files import File, find_file
-from toolcell.store.database import invalidate
+from toolcell.store.database import invalidate, matching
 from toolcell.store.ids import now_ms
 from toolcell.store.tables import packages, tools, versions
 from toolcell.tools.contract import Contract, weakening
@@ -21,6 +32,7 @@ from toolcell.tools.version import (
     Build,
     Version,
     load_version,
+    select_version,
     select_versions,
     slot_settings,
 )
@@ -32,6 +44,13 @@ _IN_DISABLED_PACKAGE = exists().where(
     ~packages.c.enabled,
 )
 _IS_SERVED = ~tools.c.retired & ~_IN_DISABLED_PACKAGE
+# Built once, since building it would be a third of a tool's first call.
+_CURRENT = select_version(
+    matching(tools.c.workspace, tools.c.name),
+    tools.c.session.in_([literal(""), bindparam("session")]),
+    IS_CURRENT,
+    _IS_SERVED,
+)
 
 
 def visible_to(caller: Caller) -> ColumnElement[bool]:
@@ -53,7 +72,7 @@ class Catalog:
         caller.require("call tools")
         version = await self._database.cached(
             ("tool", caller.workspace, caller.session, name),
-            lambda connection: _named(connection, caller, name, IS_CURRENT, _IS_SERVED),
+            lambda connection: _current(connection, caller, name),
         )
         if version.contract.people_only and caller.role == "agent":
             raise _no_such_tool(name)
@@ -139,9 +158,8 @@ def change_tool(
 
 
 def version_by_id(connection: Connection, workspace: str, version_id: str) -> Version:
-    version = load_version(
-        connection, versions.c.id == version_id, versions.c.workspace == workspace
-    )
+    query = select_version(versions.c.id == version_id, versions.c.workspace == workspace)
+    version = load_version(connection, query)
     if version is None:
         raise ToolcellError("not_found", f"There is no version {version_id!r}.")
     return version
@@ -208,10 +226,20 @@ def _offered_to(caller: Caller) -> list[ColumnElement[bool]]:
     return [~versions.c.people_only] if caller.role == "agent" else []
 
 
+def _current(connection: Connection, caller: Caller, name: str) -> Version:
+    version = load_version(
+        connection, _CURRENT, workspace=caller.workspace, session=caller.session, name=name
+    )
+    if version is None:
+        raise _no_such_tool(name)
+    return version
+
+
 def _named(
     connection: Connection, caller: Caller, name: str, *where: ColumnElement[bool]
 ) -> Version:
-    version = load_version(connection, visible_to(caller), tools.c.name == name, *where)
+    query = select_version(visible_to(caller), tools.c.name == name, *where)
+    version = load_version(connection, query)
     if version is None:
         raise _no_such_tool(name)
     return version

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import Any, Literal
 
 import msgspec
@@ -21,6 +21,7 @@ from toolcell.schema.examples import sample_arguments
 from toolcell.schema.signature import signature
 from toolcell.schema.validate import Validator
 from toolcell.store import blobs
+from toolcell.store.database import matching
 from toolcell.store.tables import reviews, slots, tools, versions
 from toolcell.tools.contract import Contract
 from toolcell.tools.targets import SHOWN_MEMBERS, with_members
@@ -28,6 +29,9 @@ from toolcell.tools.targets import SHOWN_MEMBERS, with_members
 IS_CURRENT = tools.c.version_id == versions.c.id
 # A flag passes to the current version too, or an agent could shed it with an edit or a rollback.
 IS_FLAGGED = reviews.c.flagged.is_(True) | (IS_CURRENT & tools.c.flagged)
+_SLOT_SETTINGS = select(*slots.c["parameter", "rule"]).where(
+    matching(*slots.c["workspace", "tool"])
+)
 
 
 class Tested(msgspec.Struct, frozen=True):
@@ -187,6 +191,7 @@ def runner_of(authored_by: Authorship, server: str) -> RunnerName:
     return "mounted" if server else "trusted" if authored_by == "human" else "jail"
 
 
+@cache
 def select_versions() -> Select[Any]:
     """Versions, each joined with its tool and with what was decided about its code."""
     reviewed = and_(
@@ -239,14 +244,18 @@ def version_rows(connection: Connection, ids: Collection[str]) -> dict[str, Row[
 
 def slot_settings(connection: Connection, workspace: str, tool: str) -> dict[str, dict[str, Any]]:
     """The slot settings under a tool's name, by parameter."""
-    query = select(slots.c.parameter, slots.c.rule).filter_by(workspace=workspace, tool=tool)
-    return {row.parameter: row.rule for row in connection.execute(query)}
+    rows = connection.execute(_SLOT_SETTINGS, {"workspace": workspace, "tool": tool})
+    return {row.parameter: row.rule for row in rows}
 
 
-def load_version(connection: Connection, *where: ColumnElement[bool]) -> Version | None:
+def select_version(*where: ColumnElement[bool]) -> Select[Any]:
     # A session's own tool comes first, so that a later one of that name cannot shadow it.
-    query = select_versions().where(*where).order_by(tools.c.session.desc()).limit(1)
-    row = connection.execute(query).first()
+    return select_versions().where(*where).order_by(tools.c.session.desc()).limit(1)
+
+
+def load_version(connection: Connection, query: Select[Any], **parameters: str) -> Version | None:
+    """`query` is from `select_version`."""
+    row = connection.execute(query, parameters).first()
     if row is None:
         return None
     files = current_files(connection, "version_id", [row.id])
@@ -255,9 +264,10 @@ def load_version(connection: Connection, *where: ColumnElement[bool]) -> Version
     contract = msgspec.convert(row.contract, Contract)
     settings = slot_settings(connection, row.workspace, row.name)
     settings = {name: each for name, each in settings.items() if name in contract.parameters}
-    namesake = select(tools.c.id).filter_by(workspace=row.workspace, session="", name=row.name)
-    if settings and row.session and connection.scalar(namesake):  # they are meant for that one
-        settings = {}
+    if settings and row.session:
+        namesake = select(tools.c.id).filter_by(workspace=row.workspace, session="", name=row.name)
+        if connection.scalar(namesake):  # they are meant for that one
+            settings = {}
     columns = row._asdict()
     columns.update(contract=contract, build=msgspec.convert(row.build, Build))
     return Version(
