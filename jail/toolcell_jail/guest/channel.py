@@ -3,7 +3,7 @@
 import os
 import sys
 from _thread import allocate_lock
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any, Protocol
 
 from toolcell_jail import protocol
@@ -41,29 +41,35 @@ class JobChannel:
     def ask(self, head: protocol.Head, body: bytes = b"") -> Response:
         """Send a REQUEST and wait for its RESPONSE."""
         request_id = self.post(head, body)
-        if responses := self.collect([request_id], bool, _nothing):  # if no other thread waits
-            return responses[request_id]
+        return self.wait_for_any([request_id])[request_id]
+
+    def new_id(self) -> int:
+        if self._answered or os.getpid() != self._pid:
+            raise OSError("Only the tool's first process can reach the service, until it returns.")
+        with self._state:
+            self._last_id += 1
+            return self._last_id
+
+    def post(self, head: protocol.Head, body: bytes = b"", request_id: int = 0) -> int:
+        """Send a REQUEST, and return its id."""
+        request_id = request_id or self.new_id()
+        self.send(protocol.REQUEST, {**head, "id": request_id}, body)
+        return request_id
+
+    def wait_for_any(self, ids: Collection[int]) -> dict[int, Response]:
+        """Another thread may add to `ids` meanwhile, before it posts that request."""
         woken = allocate_lock()
         woken.acquire()
 
         def wait(reads: bool) -> bool:
             return reads or not woken.acquire()
 
-        while not (responses := self.collect([request_id], wait, woken.release)):
+        while not (responses := self.collect(ids, wait, woken.release)):
             pass
-        return responses[request_id]
-
-    def post(self, head: protocol.Head, body: bytes = b"") -> int:
-        """Send a REQUEST, and return its id."""
-        if self._answered or os.getpid() != self._pid:
-            raise OSError("Only the tool's first process can reach the service, until it returns.")
-        with self._state:
-            self._last_id = request_id = self._last_id + 1
-        self.send(protocol.REQUEST, {**head, "id": request_id}, body)
-        return request_id
+        return responses
 
     def collect(
-        self, ids: list[int], wait: Callable[[bool], bool], wake: Callable[[], None]
+        self, ids: Collection[int], wait: Callable[[bool], bool], wake: Callable[[], None]
     ) -> dict[int, Response]:
         """The responses to these that have come, after at most one `wait`.
 
@@ -94,11 +100,10 @@ class JobChannel:
         assert isinstance(self._channel, protocol.Channel)
         return self._channel.fd
 
-    def _take(self, ids: list[int]) -> dict[int, Response]:
+    def _take(self, ids: Collection[int]) -> dict[int, Response]:
         found = {}
-        for each in ids:
-            if each in self._responses:
-                found[each] = self._responses.pop(each)
+        for each in self._responses.keys() & ids:
+            found[each] = self._responses.pop(each)
         return found
 
     def answer(self, kind: int, head: protocol.Head, body: bytes) -> None:
@@ -110,10 +115,6 @@ class JobChannel:
         with self._lock:
             self._answered = True
             self._channel.send(kind, head, body)
-
-
-def _nothing() -> None:
-    pass
 
 
 def _flush_logs() -> None:

@@ -9,6 +9,7 @@ sent without it, the response is "needs_json", and the call is sent again with "
 """
 
 import sys
+from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
@@ -16,8 +17,9 @@ from toolcell_jail import layout, protocol
 from toolcell_jail.guest.channel import JobChannel
 from toolcell_jail.guest.datasets import receiving
 from toolcell_jail.guest.datasets.sending import place_of
-from toolcell_jail.guest.failures import Refusal
-from toolcell_jail.guest.results.encoding import Encoder
+from toolcell_jail.guest.failures import Refusal, well_formed
+from toolcell_jail.guest.inner.async_requests import MAX_BODY, AsyncRequests
+from toolcell_jail.guest.results.encoding import Encoder, plain_json
 
 
 class ToolError(Exception):
@@ -59,7 +61,9 @@ def install(channel: JobChannel, job: dict[str, Any]) -> None:
 class ToolFunction:
     """One tool."""
 
-    _threads: Any = None  # for `aio`; asyncio's own executor has only a few
+    # For `aio`.
+    _requests: AsyncRequests | None = None
+    _threads: Any = None  # asyncio's own executor has only a few
 
     def __init__(self, name: str, channel: JobChannel, job: dict[str, Any]) -> None:
         self.__name__ = name
@@ -73,12 +77,16 @@ class ToolFunction:
 
     async def aio(self, /, *args: Any, **kwargs: Any) -> Any:
         """The same call, without blocking the event loop."""
-        import asyncio
-        from concurrent.futures import ThreadPoolExecutor
-
-        threads = ToolFunction._threads or ThreadPoolExecutor(protocol.MAX_OPEN_REQUESTS)
-        ToolFunction._threads = threads
-        return await asyncio.wrap_future(threads.submit(self, *args, **kwargs))
+        text = plain_json({"args": args, "kwargs": kwargs})
+        body = (text or "").encode(errors="surrogatepass")
+        if not (text and len(body) <= MAX_BODY and well_formed(text) == text):
+            return await self._in_thread(self, *args, **kwargs)
+        response, result = await self._ask_soon({"inner": "call", "tool": self.__name__}, body)
+        if response.get("needs_files"):  # nothing has been called yet
+            return await self._in_thread(self, *args, **kwargs)
+        if response.get("files") or response.get("datasets"):
+            return (await self._in_thread(self._decode, response, result))[0]
+        return self._decode(response, result)[0]
 
     def with_files(self, /, *args: Any, **kwargs: Any) -> tuple[Any, dict[str, str]]:
         """The result, and the path here of each file that the tool wrote, by its name."""
@@ -150,8 +158,26 @@ class ToolFunction:
         return b"".join(chunks)
 
     def _ask(self, head: protocol.Head, body: bytes) -> tuple[dict[str, Any], bytes]:
-        response, content = self._channel.ask(head, body)
+        return self._unless_failed(*self._channel.ask(head, body))
+
+    async def _ask_soon(self, head: protocol.Head, body: bytes) -> tuple[dict[str, Any], bytes]:
+        import asyncio
+
+        requests = ToolFunction._requests = ToolFunction._requests or AsyncRequests(self._channel)
+        requests.ask(head, body, response := asyncio.get_running_loop().create_future())
+        return self._unless_failed(*await response)
+
+    def _unless_failed(self, response: dict[str, Any], body: bytes) -> tuple[dict[str, Any], bytes]:
         if error := response.get("error"):
             message = f"{self.__name__}: {error['message']}"
             raise ToolError(error["code"], message, error["details"], error["retryable"])
-        return response, content
+        return response, body
+
+    @classmethod
+    async def _in_thread(cls, work: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """For what may block: large or unusual values, and files."""
+        import asyncio
+        from concurrent.futures import ThreadPoolExecutor
+
+        threads = cls._threads = cls._threads or ThreadPoolExecutor(protocol.MAX_OPEN_REQUESTS)
+        return await asyncio.wrap_future(threads.submit(work, *args, **kwargs))

@@ -22,8 +22,8 @@ def install(given: dict[str, Any], channel: JobChannel) -> None:
     stamps.install(readings.real_time)
     post, collect, answer = channel.post, channel.collect, channel.answer
 
-    def post_with_readings(head: protocol.Head, body: bytes = b"") -> int:
-        return post({**head, "clock": new} if (new := readings.take_new()) else head, body)
+    def post_with_readings(head: protocol.Head, *rest: Any) -> int:
+        return post({**head, "clock": new} if (new := readings.take_new()) else head, *rest)
 
     def collect_and_note(*arguments: Any) -> Any:
         responses = collect(*arguments)

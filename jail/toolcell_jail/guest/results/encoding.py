@@ -55,7 +55,7 @@ class Encoder:
         self._first_missing = ""
 
     def encode(self, value: Any) -> bytes:
-        if not (text := _plain_json(value)):
+        if not (text := plain_json(value)):
             text = _encode(value := self.plain(value))
         if self._datasets:
             if is_too_large(text, self.limit):
@@ -266,7 +266,7 @@ def _in_order(items: list[Any]) -> list[Any]:
         return items
 
 
-def _plain_json(value: Any) -> str | None:
+def plain_json(value: Any) -> str | None:
     """The usual case, done wholly in C. None when the value needs a closer look."""
     try:
         text = _encode(value)
