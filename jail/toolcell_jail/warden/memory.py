@@ -5,6 +5,7 @@ RLIMIT_DATA stops one process at once. This adds them up, with what no rlimit co
 
 import contextlib
 import errno
+import re
 import resource
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ from toolcell_jail.warden.errors import over_limit
 SOCKET_BUFFER = 512 << 10  # the most that a Unix socket holds under the kernel's default settings
 MAPPING_OVERHEAD = 2 * resource.getpagesize()  # the rest of its last page, and its inode
 LEAST_FOR_LIBRARIES_MB = 512
+_FIELD = re.compile(rb"\n(Tgid|RssAnon|VmData|VmPTE|VmSwap|Private_Dirty|Pss_Anon):\s+(\d+)")
 
 
 class Allowance(NamedTuple):
@@ -80,13 +82,13 @@ class Memory:
 
 
 def _fields(path: str) -> dict[str, int]:
-    """The numbers in a file of /proc, taken as kilobytes. Empty once the process is gone."""
+    """The numbers of `_FIELD` in a file of /proc, taken as kilobytes. Empty if it is gone."""
     try:
         with open(path, "rb", buffering=0) as file:
-            rows = [line.split() for line in file.read().split(b"\n")]
+            found = _FIELD.findall(file.read())
     except OSError:
         return {}
-    return {r[0][:-1].decode(): int(r[1]) << 10 for r in rows if len(r) > 1 and r[1].isdigit()}
+    return {name.decode(): int(number) << 10 for name, number in found}
 
 
 def _unix_sockets() -> int:

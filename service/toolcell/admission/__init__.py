@@ -96,7 +96,11 @@ async def hold(size: int, *, patient: bool = False) -> None:
 
     Raises `overloaded` after `pool.queue_seconds`, unless `patient`.
     """
-    if (ticket := current.get()) and not ticket.take(size):
+    if (ticket := current.get()) is None:
+        return
+    if ticket.holding.size + size <= UNCOUNTED:
+        ticket.holding.size += size
+    elif not ticket.take(size):
         await ticket.wait_for_room(size, patient=patient)
 
 

@@ -208,9 +208,14 @@ class Call(msgspec.Struct, eq=False):
         if self.repeats:
             self.labels = labels.join(self.labels, *await self.repeats.load())
 
-    async def request(self, head: dict[str, Any], body: bytes) -> Message:
-        if (repeats := self.repeats) is None:
-            return await self._answer(head, body)
+    def request(self, head: dict[str, Any], body: bytes) -> Awaitable[Message]:
+        if self.repeats:
+            return self._answer_repeatably(self.repeats, head, body)
+        return self._answer(head, body)
+
+    async def _answer_repeatably(
+        self, repeats: Repeats, head: dict[str, Any], body: bytes
+    ) -> Message:
         if "clock" in head:
             repeats.note(head.pop("clock"), self.labels)
         before = repeats.writes_not_sent

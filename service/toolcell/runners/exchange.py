@@ -10,7 +10,7 @@ from toolcell import jsontext
 from toolcell.errors import ToolcellError
 from toolcell.policy import KB, MB, Policy
 from toolcell.runners.environments.requirements import missing_module_advice
-from toolcell.runners.frames import BadFrame
+from toolcell.runners.frames import BadFrame, pack
 from toolcell.runners.job import Job, Outcome, SentDatasets
 from toolcell_jail import protocol
 
@@ -121,9 +121,7 @@ class Exchange:
                 tools=program.calls_tools,
                 max_memory=self._limits.memory_mb * MB,
             )
-        text = jsontext.dumps(head)
-        prefix = protocol.PREFIX.pack(protocol.JOB, len(text), len(code) + len(job.arguments))
-        return b"".join((prefix, text, code, job.arguments))
+        return pack(protocol.JOB, head, code, job.arguments)
 
     async def accept(self, kind: int, head: dict[str, Any], body: bytes) -> bytes:
         """Act on a guest's frame, and return the packed frame that answers it, if any.
@@ -145,7 +143,7 @@ class Exchange:
         elif kind == protocol.REQUEST:
             echoed = {"id": head.pop("id")} if type(head.get("id")) is int else {}
             head, body = await self._job.hooks.request(head, body)
-            return protocol.pack(protocol.RESPONSE, head | echoed, body)
+            return pack(protocol.RESPONSE, head | echoed, body)
         else:
             raise BadFrame(f"a frame of kind {kind} came out of turn")
         return b""

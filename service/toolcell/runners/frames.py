@@ -2,7 +2,7 @@
 
 import asyncio
 import socket
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, Final, Self
 
 from toolcell import admission, jsontext
@@ -143,6 +143,12 @@ class FrameStream(asyncio.Protocol):
 
     def resume_writing(self) -> None:
         self._writable.set()
+
+
+def pack(kind: int, head: Mapping[str, Any], *body: bytes) -> bytes:
+    """A frame. Unlike a cell, the service has a fast JSON library."""
+    text = jsontext.dumps(head) if head else b""
+    return b"".join((PREFIX.pack(kind, len(text), sum(map(len, body))), text, *body))
 
 
 def _lone_request(data: bytes) -> tuple[dict[str, Any], bytes] | None:

@@ -65,7 +65,7 @@ class Hooks(Protocol):
 
     def progress(self, message: str, percent: float | None) -> None: ...
 
-    async def request(self, head: dict[str, Any], body: bytes) -> tuple[dict[str, Any], bytes]:
+    def request(self, head: dict[str, Any], body: bytes) -> Awaitable[tuple[dict[str, Any], bytes]]:
         """Answer a REQUEST frame; several may be open. A ToolcellError ends the job with it."""
 
 

@@ -123,7 +123,7 @@ class Database:
         """
         if self.direct:
             try:
-                cursor = self.direct.execute(sqlite.text_of(query), parameters)
+                cursor = self.direct.execute(sqlite.text_of(query), parameters or ())
                 if len(found := cursor.fetchmany(_FEW_ROWS)) < _FEW_ROWS:
                     return found
                 cursor.close()

@@ -8,11 +8,11 @@ from typing import Any, Final, Self
 
 import msgspec
 
-from toolcell import admission, jsontext
+from toolcell import admission
 from toolcell.errors import ToolcellError, internal_error
 from toolcell.policy import Policy
 from toolcell.runners.exchange import BytecodeCache, Exchange, garbled, max_body, timed_out
-from toolcell.runners.frames import BadFrame, FrameStream
+from toolcell.runners.frames import BadFrame, FrameStream, pack
 from toolcell.runners.jail.launchers.base import Launched, Launcher
 from toolcell.runners.jail.requests import OpenRequests
 from toolcell.runners.jail.snapshots import Shelf, Snapshots
@@ -220,9 +220,7 @@ class _JobRun:
         }
         if process.head:
             start.update(keep_as=process.keep_as, libraries="modules" in process.head)
-        head = jsontext.dumps(start)
-        prefix = protocol.PREFIX.pack(protocol.START, len(head), len(job_frame))
-        return b"".join((prefix, head, job_frame))
+        return pack(protocol.START, start, job_frame)
 
     async def _handle(self, kind: int, head: dict[str, Any], body: bytes) -> None:
         if self._stopped_by:

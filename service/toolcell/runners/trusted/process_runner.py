@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import logging
 import os
+import select
 import signal
 import socket
 import subprocess
@@ -69,7 +70,7 @@ class _Process(Worker):
         self._undo = contextlib.ExitStack()
         self._activity = Activity()
         self._has_pydantic = False
-        self._log_pipe = -1
+        self._log_pipe, self._log_poll = -1, select.poll()
         self._closing: asyncio.Future[None] | None = None
 
     async def start(self, key: WorkerKey, hidden: list[Path]) -> None:
@@ -120,7 +121,8 @@ class _Process(Worker):
         if not outcome.finished:
             await self.close()  # before the reply, so that nothing is left running
             return outcome
-        self._read_logs()
+        if self._log_poll.poll(0):  # quicker than a read that fails
+            self._read_logs()
         return outcome
 
     async def close(self) -> None:
@@ -149,6 +151,7 @@ class _Process(Worker):
     def _open_log_pipe(self) -> int:
         self._log_pipe, writing_end = os.pipe()
         os.set_blocking(self._log_pipe, False)
+        self._log_poll.register(self._log_pipe, select.POLLIN)
         loop = asyncio.get_running_loop()
         loop.add_reader(self._log_pipe, self._read_logs)
         self._undo.callback(self._close_log_pipe)
@@ -157,6 +160,7 @@ class _Process(Worker):
     def _close_log_pipe(self) -> None:
         if self._log_pipe >= 0:
             asyncio.get_running_loop().remove_reader(self._log_pipe)
+            self._log_poll.unregister(self._log_pipe)
             os.close(self._log_pipe)
             self._log_pipe = -1
 
