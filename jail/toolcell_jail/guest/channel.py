@@ -41,7 +41,7 @@ class JobChannel:
     def ask(self, head: protocol.Head, body: bytes = b"") -> Response:
         """Send a REQUEST and wait for its RESPONSE."""
         request_id = self.post(head, body)
-        return self.wait_for_any([request_id])[request_id]
+        return self.wait_for_any((request_id,))[request_id]
 
     def new_id(self) -> int:
         if self._answered or os.getpid() != self._pid:
@@ -77,7 +77,7 @@ class JobChannel:
         if so returns whether to read now. Otherwise it may block until `wake` is called.
         """
         with self._state:
-            if found := self._take(ids):
+            if self._responses and (found := self._take(ids)):
                 return found
             reads, self._reading = not self._reading, True
             if not reads:

@@ -33,7 +33,7 @@ def start_part(work: Callable[..., Coroutine[Any, Any, T]], *arguments: Any) -> 
 
     It has a ticket of its own, so its memory is given back as it ends.
     """
-    return asyncio.Task(_as_part(work, arguments), loop=asyncio.get_running_loop())
+    return asyncio.Task(_as_part(work, arguments))
 
 
 async def _as_part(work: Callable[..., Coroutine[Any, Any, T]], arguments: Sequence[Any]) -> T:

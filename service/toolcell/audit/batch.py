@@ -6,7 +6,7 @@ from typing import Final
 
 from toolcell.audit.writer import SMALL_PAYLOAD, Entry, RecordWriter
 
-MOST_ENTRIES: Final = 32
+MOST_ENTRIES: Final = 64
 MOST_SECONDS: Final = 0.05
 
 

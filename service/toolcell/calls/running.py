@@ -50,7 +50,7 @@ class RunningCalls:
         rows: BackgroundRows,
     ) -> None:
         self._quotas, self._tokens, self._rows = record.quotas, tokens, rows
-        self._catalog = catalog
+        self._catalog, self._loop = catalog, asyncio.get_running_loop()
         self._drain_seconds = policy.pool.drain_seconds
         self._tasks: dict[Call, asyncio.Task[Any]] = {}
         self._background: dict[Call, _Background] = {}
@@ -73,7 +73,7 @@ class RunningCalls:
             # Or code could cut a trusted write short at a moment of its choice, by timing out.
             writes = call.version.contract.strictest_mode != "read_only"
         if wait is None and not writes:  # the plain call needs no task of its own
-            self._tasks[call] = asyncio.current_task()  # type: ignore[assignment]
+            self._tasks[call] = asyncio.current_task(self._loop)  # type: ignore[assignment]
             try:
                 return await steps
             finally:

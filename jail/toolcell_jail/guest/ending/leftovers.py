@@ -4,6 +4,7 @@ Threads are waited for, and files are flushed. What only an exit can finish, suc
 is open in the working folder, makes this job the worker's last.
 """
 
+import _thread
 import fcntl
 import os
 import stat
@@ -28,6 +29,7 @@ class Leftovers:
         self._futures: weakref.WeakSet[Future[Any]] = weakref.WeakSet()
         self._written: dict[int, _Inode] = {}  # by descriptor
         self._files: list[weakref.ref[Any]] = []
+        self._descriptors = os.open("/dev/fd", os.O_RDONLY)
         self._own_descriptors = len(os.listdir("/dev/fd")) - 1  # less that of the listing
         os.environ.setdefault("MPLBACKEND", "Agg")  # nobody is there to look at a window
         pictures.install(working_dir)
@@ -41,13 +43,13 @@ class Leftovers:
 
     def settle(self, tool: loading.Tool | None) -> bool:
         """Finish what can be finished now. Returns whether the rest needs an exit."""
-        if threading.active_count() > 1:
+        if _thread._count():
             self._wait_for_threads()
         if self._has_exit_function or (tool and _needs_exit(tool)):
             return True
         if pyplot := sys.modules.get("matplotlib.pyplot"):
             pyplot.close("all")  # or the next job would draw on this one's figure
-        if os.stat("/dev/fd").st_size == self._own_descriptors:  # their number, since Linux 6.2
+        if os.fstat(self._descriptors).st_size == self._own_descriptors:  # so from Linux 6.2 on
             return False
         written = _open_for_writing()
         if written:

@@ -37,6 +37,9 @@ Spill = tuple[str, int]  # the arguments of `Datasets`
 
 
 class Encoder:
+    _datasets: Datasets | None = None
+    _missing, _first_missing = 0, ""
+
     def __init__(
         self, limit: int, spill: Spill | None = None, root: str = "result", for_code: bool = False
     ) -> None:
@@ -44,15 +47,12 @@ class Encoder:
         self._for_code = for_code
         self.limit = limit
         self._spill = spill
-        self._datasets: Datasets | None = None
         self.warnings: list[str] = []
         self.path: list[str | int] = [root] if root else []
         self._root = len(self.path)
         self._modes: dict[type, str] = {}  # how pydantic is to dump each class of model
         self._drawn: dict[Any, str] = {}  # the file of each figure
         self._parents: list[int] = []  # the ids of the values that the current one is inside
-        self._missing = 0
-        self._first_missing = ""
 
     def encode(self, value: Any) -> bytes:
         if not (text := plain_json(value)):

@@ -21,11 +21,9 @@ def by_name(inner: Call, body: bytes) -> dict[str, Any]:
         sent = jsontext.loads(body)
     except ValueError as error:
         raise ToolcellError("invalid_input", f"The arguments cannot be read: {error}.") from error
-    match sent:
-        case {"args": list(positional), "kwargs": dict(named)}:
-            pass
-        case _:
-            raise ToolcellError("invalid_input", "The arguments are not a list and an object.")
+    positional, named = map(sent.get, ("args", "kwargs")) if type(sent) is dict else (None, None)
+    if not (type(positional) is list and type(named) is dict):
+        raise ToolcellError("invalid_input", "The arguments are not a list and an object.")
     if not positional:
         return named
     names = list(inner.version.input_schema_for(inner.caller)["properties"])
