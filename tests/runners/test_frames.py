@@ -72,3 +72,32 @@ def test_a_cells_channel_reads_whole_frames_and_notices_a_cut_one(size):
         assert channel.receive_packed() == (protocol.RESPONSE, frame)
         with pytest.raises(EOFError):
             channel.receive()
+
+
+def request(number, body=b""):
+    return protocol.pack(protocol.REQUEST, {"id": number}, body)
+
+
+@pytest.mark.parametrize(
+    ("arrivals", "passed_on", "received"),
+    [
+        ([request(1), request(2), protocol.pack(protocol.END, {"id": 3})], [1, 2], 3),
+        ([request(1) + request(2)], [], 1),
+        ([request(1, bytes(5000))], [], 1),
+        ([request(1, request(2))[: -len(request(2))], request(2)], [], 1),
+        ([protocol.pack(protocol.PROGRESS, {"id": 1}), request(2)], [], 1),
+    ],
+    ids=["alone", "two at once", "long", "inside another", "behind another"],
+)
+def test_only_a_short_request_that_comes_alone_skips_the_receiver(arrivals, passed_on, received):
+    async def follow():
+        ours, theirs = socket.socketpair()
+        with theirs, contextlib.closing(await FrameStream.open(ours, 1 << 20)) as stream:
+            seen = []
+            frame = asyncio.create_task(stream.receive(lambda head, _: seen.append(head["id"])))
+            await asyncio.sleep(0)
+            for data in arrivals:
+                stream.data_received(data)
+            return seen, (await frame)[1]["id"]
+
+    assert asyncio.run(follow()) == (passed_on, received)

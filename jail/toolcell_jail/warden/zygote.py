@@ -10,6 +10,7 @@ import gc
 import io
 import os
 import resource
+import select
 import signal
 import site
 import struct
@@ -98,6 +99,7 @@ def _serve(control: _socket.socket) -> NoReturn:
     channel = Channel(CHANNEL_FD)
     channel.send(protocol.READY, dict(preparing.loaded_modules(without=set())))
     while True:
+        select.select([control], [], [])  # in `recvmsg`, it would also wake as its pid is read
         _, [(_, _, passed)], _, _ = control.recvmsg(1, room)
         stdin, logs, frames = DESCRIPTORS.unpack(passed)
         pid = os.fork()

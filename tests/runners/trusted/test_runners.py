@@ -48,6 +48,19 @@ def test_a_tool_that_closes_its_output_does_not_break_the_next(either):
     assert result(either, "def say() -> int: return print('hello') or 1") == 1
 
 
+def test_a_worker_notices_a_file_at_once_after_calls_that_left_none(admin):
+    admin.add("""
+        left_open = []
+        def maybe(write: bool) -> None:
+            if write:
+                left_open.append(open("out.txt", "w"))
+                left_open[-1].write("unflushed")
+    """)
+    for write in [False, False, True, False, True, False]:
+        files = ok(admin.call("maybe", {"write": write})).get("files", [])
+        assert [file["size"] for file in files] == [len("unflushed")] * write
+
+
 def test_a_loop_is_stopped_at_its_timeout(either, tmp_path):
     beat = tmp_path / "beat"
     source = f"def spin():\n    while True: open({str(beat)!r}, 'a').write('.')"

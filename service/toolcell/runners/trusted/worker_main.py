@@ -32,7 +32,7 @@ def main(channel_fd: int, working_dir: str, environment: str, hidden: list[Path]
 
     channel, tool_cache = protocol.Channel(channel_fd), guest.LoadedToolCache()
     leftovers = Leftovers(working_dir)
-    streams = _restore_streams(())
+    streams: dict[int, TextIO] = {}
     channel.send(protocol.READY, {})
     with contextlib.suppress(EOFError):
         while True:
@@ -42,22 +42,17 @@ def main(channel_fd: int, working_dir: str, environment: str, hidden: list[Path]
                 channel.send(protocol.READY, {})
             elif kind == protocol.JOB:  # and not a late answer to the last job's request
                 os.chdir(working_dir)
-                if streams != (sys.stdout, sys.stderr) or sys.stdout.closed or sys.stderr.closed:
-                    streams = _restore_streams(streams)
+                _restore_streams(streams)
                 start_method.forget_choice()  # of the last tool
                 guest.run(head, body, channel, tool_cache, leftovers.settle)
 
 
-def _restore_streams(streams: tuple[TextIO, ...]) -> tuple[TextIO, TextIO]:
-    """Set stdout and stderr to these, which a tool may have closed or replaced, or to new ones."""
-    kept = dict(enumerate(streams, 1))
-    sys.stdout, sys.stderr = (
-        kept[fd]
-        if fd in kept and not kept[fd].closed
-        else os.fdopen(fd, "w", 1, "utf-8", "backslashreplace", closefd=False)
-        for fd in (1, 2)
-    )
-    return sys.stdout, sys.stderr
+def _restore_streams(streams: dict[int, TextIO]) -> None:
+    """The last tool may have closed or replaced them."""
+    for fd, name in ((1, "stdout"), (2, "stderr")):
+        if fd not in streams or streams[fd].closed:
+            streams[fd] = os.fdopen(fd, "w", 1, "utf-8", "backslashreplace", closefd=False)
+        setattr(sys, name, streams[fd])
 
 
 if __name__ == "__main__":

@@ -1,0 +1,109 @@
+"""`aio` gives what a plain inner call gives, and never holds up the code's event loop."""
+
+import pytest
+
+from support.samples import sender, sent
+from support.scripts import ADD, NAP, children
+from support.server import ok, refused
+
+SAME = "def same(value):\n    return value"
+
+
+def result(caller, code):
+    return ok(caller.run(code))["result"]
+
+
+def test_more_calls_than_may_be_open_each_get_their_own_answer_without_a_thread_each(agent):
+    agent.add(ADD)
+    code = """
+        import _thread, asyncio
+        calls = [tools.add.aio(n if n % 50 else "text") for n in range(400)]
+        answers = await asyncio.gather(*calls, return_exceptions=True)
+        [getattr(each, "code", each) for each in answers], _thread._count()
+    """
+    expected = [n if n % 50 else "invalid_input" for n in range(400)]
+    assert result(agent, code) == [expected, 1]
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        "'é' * 5000",
+        "'\\ud800'",
+        "float('nan')",
+        "iter(range(3))",
+        "{1: 'a', 'b': (2,)}",
+        "object()",
+    ],
+)
+def test_an_unusual_argument_is_treated_as_in_a_plain_call(agent, value):
+    agent.add(SAME)
+    code = """
+        try:
+            answer = {}({})
+        except tools.ToolError as error:
+            answer = str(error)
+        answer
+    """
+    plain = result(agent, code.format("tools.same", value))
+    assert result(agent, code.format("await tools.same.aio", value)) == plain
+
+
+def test_files_and_datasets_pass_both_ways(agent, admin):
+    agent.add("from pathlib import Path\ndef size(file: Path) -> int: return file.stat().st_size")
+    agent.add("def write() -> str:\n    open('out.txt', 'w').write('abc')\n    return 'out.txt'")
+    agent.add("import numpy\ndef ones() -> numpy.ndarray: return numpy.ones(3, 'int8')")
+    code = "await tools.size.aio(await tools.write.aio()), str((await tools.ones.aio()).dtype)"
+    reply = ok(agent.run(code))
+    assert reply["result"] == [3, "int8"]
+    assert [each["tool"] for each in children(admin, reply)] == ["write", "size", "ones"]
+
+
+def test_threads_and_several_loops_share_the_channel(agent):
+    agent.add(ADD)
+    code = """
+        import asyncio
+        from concurrent.futures import ThreadPoolExecutor
+
+        async def twenty(a):
+            return sum(await asyncio.gather(*(tools.add.aio(a, b) for b in range(20))))
+
+        def mixed(a):
+            return asyncio.run(twenty(a)) + sum(tools.add(a, b) for b in range(20))
+
+        list(ThreadPoolExecutor(4).map(mixed, range(8)))
+    """
+    assert result(agent, code) == [2 * (20 * a + sum(range(20))) for a in range(8)]
+
+
+def test_a_call_that_is_cancelled_while_it_waits_its_turn_is_never_made(agent, admin):
+    admin.add(NAP, mode="read_only")
+    admin.add(ADD, mode="read_only")
+    code = """
+        import asyncio
+
+        async def give_up():
+            calls = [*(tools.nap.aio(0.2) for _ in range(32)), *map(tools.add.aio, range(5))]
+            tasks = list(map(asyncio.create_task, calls))
+            await asyncio.sleep(0)
+            for task in tasks:
+                task.cancel()
+
+        asyncio.run(give_up())
+        tools.nap(0)
+    """
+    assert [each["tool"] for each in children(admin, ok(agent.run(code)))] == ["nap"] * 33
+
+
+def test_writes_are_planned_together_and_sent_once(agent, admin, tmp_path):
+    admin.add(sender(tmp_path / "outbox"), mode="write")
+    code = """
+        import asyncio, time
+        stamp = str(time.time())
+        await asyncio.gather(*(tools.send.aio(to, stamp) for to in "abc"))
+        stamp
+    """
+    asked = refused(agent.run(code, key="k"), "approval_required")
+    ok(admin.post(f"/admin/approvals/{asked['details']['approval_id']}/approve"))
+    stamp = ok(agent.run(code, key="k"))["result"]
+    assert sorted(sent(tmp_path / "outbox")) == [f"{to}|{stamp}" for to in "abc"]
