@@ -65,8 +65,9 @@ class DraftTests:
     async def run(self, call: Call, draft: Hooks) -> Outcome:
         """The second half: run it and check its result. The submit's entry is its record."""
         assert self.why_untestable(call.version, call.sent.arguments) is None
-        program = replace(call.version.program, sample_arguments=None)  # so it is not rehearsed
-        job = replace(call.job(), program=program, hooks=draft, max_json=0)
+        job = call.job()
+        job.program = replace(job.program, sample_arguments=None)  # so it is not rehearsed
+        job.hooks, job.max_json = draft, 0
         call.outcome = await call.runner.run(job)
         with suppress(ToolcellError):  # it is the outcome's error too
             await cpu_limit.inline_or_thread(checked_result, call)

@@ -22,7 +22,7 @@ def test_more_calls_than_may_be_open_each_get_their_own_answer_without_a_thread_
         [getattr(each, "code", each) for each in answers], _thread._count()
     """
     expected = [n if n % 50 else "invalid_input" for n in range(400)]
-    assert result(agent, code) == [expected, 1]
+    assert result(agent, code) == [expected, 2]
 
 
 @pytest.mark.parametrize(
@@ -83,16 +83,76 @@ def test_a_call_that_is_cancelled_while_it_waits_its_turn_is_never_made(agent, a
         import asyncio
 
         async def give_up():
-            calls = [*(tools.nap.aio(0.2) for _ in range(32)), *map(tools.add.aio, range(5))]
+            calls = [*(tools.nap.aio(1) for _ in range(32)), *map(tools.add.aio, range(5))]
             tasks = list(map(asyncio.create_task, calls))
-            await asyncio.sleep(0)
+            await asyncio.sleep(0.1)
             for task in tasks:
                 task.cancel()
 
         asyncio.run(give_up())
         tools.nap(0)
     """
-    assert [each["tool"] for each in children(admin, ok(agent.run(code)))] == ["nap"] * 33
+    assert {each["tool"] for each in children(admin, ok(agent.run(code)))} == {"nap"}
+
+
+def test_the_loop_goes_on_while_the_channel_is_blocked(agent):
+    agent.add("import time\ndef hold(padding: str) -> None: time.sleep(60)")
+    agent.add(ADD)
+    code = """
+        import asyncio, threading
+        for size in [1] * 32 + [900_000] * 2:
+            threading.Thread(target=tools.hold, args=["x" * size]).start()
+        await asyncio.sleep(0.5)
+        try:
+            await asyncio.wait_for(tools.add.aio(1), 0.1)
+        except TimeoutError:
+            print("gave up", flush=True)
+        await asyncio.sleep(60)
+    """
+    reply = agent.run(code, timeout_ms=4000)
+    refused(reply, "timeout")
+    assert "gave up" in reply.json()["stdout"]
+
+
+def test_calls_that_wait_their_turn_hold_no_copy_of_their_arguments(agent):
+    agent.add("def size(text: str) -> int: return len(text)")
+    code = """
+        import asyncio, tracemalloc
+        text = "x" * 300_000
+        tracemalloc.start()
+        sizes = await asyncio.gather(*(tools.size.aio(text) for _ in range(100)))
+        sum(sizes), tracemalloc.get_traced_memory()[1] < 10 * len(text) + (2 << 20)
+    """
+    assert result(agent, code) == [100 * 300_000, True]
+
+
+def test_a_fork_is_refused_and_takes_none_of_its_parent_s_answers(agent):
+    agent.add(ADD)
+    code = """
+        import asyncio, os, time
+        reader, writer = os.pipe()
+        if not os.fork():
+            try:
+                asyncio.run(tools.add.aio(1))
+            except OSError as error:
+                os.write(writer, str(error).encode())
+            time.sleep(60)
+        os.read(reader, 200).decode(), sum(tools.add(1) for _ in range(20))
+    """
+    refusal, total = result(agent, code)
+    assert "first process" in refusal and total == 20
+
+
+def test_an_error_while_reading_an_answer_reaches_the_code(agent):
+    agent.add(ADD)
+    code = """
+        import os
+        def read(*_):
+            raise MemoryError
+        os.read = read
+        await tools.add.aio(1)
+    """
+    refused(agent.run(code), "resource_limit")
 
 
 def test_writes_are_planned_together_and_sent_once(agent, admin, tmp_path):

@@ -61,6 +61,19 @@ def test_a_worker_notices_a_file_at_once_after_calls_that_left_none(admin):
         assert [file["size"] for file in files] == [len("unflushed")] * write
 
 
+def test_an_open_file_is_flushed_though_the_tool_closed_another(start_server):
+    source = """
+        import os
+        left_open = []
+        def swap() -> None:
+            left_open.append(open("out.txt", "w"))
+            left_open[0].write("unflushed")
+            os.close(0)
+    """
+    (admin := start_server().user("admin")).add(source)
+    assert [file["size"] for file in ok(admin.call("swap"))["files"]] == [len("unflushed")]
+
+
 def test_a_loop_is_stopped_at_its_timeout(either, tmp_path):
     beat = tmp_path / "beat"
     source = f"def spin():\n    while True: open({str(beat)!r}, 'a').write('.')"

@@ -7,6 +7,7 @@ is open in the working folder, makes this job the worker's last.
 import _thread
 import fcntl
 import os
+import select
 import stat
 import sys
 import threading
@@ -22,6 +23,24 @@ from toolcell_jail.guest.results import pictures
 _Inode = tuple[int, int]  # with its device
 
 
+class _OwnDescriptors:
+    """Those that the worker has before its first job."""
+
+    def __init__(self) -> None:
+        self._folder = os.open("/dev/fd", os.O_RDONLY)
+        self._closed = select.poll()  # asked for no event, it reports those that are closed
+        listed = list(map(int, os.listdir("/dev/fd")))
+        for fd in listed:
+            self._closed.register(fd, 0)
+        for fd, _ in self._closed.poll(0):  # the listing's own
+            self._closed.unregister(fd)
+        self._count = len(listed) - 1
+
+    def are_all(self) -> bool:
+        """Whether no other is open. Only Linux 6.2 and later can say yes, by the folder's size."""
+        return not self._closed.poll(0) and os.fstat(self._folder).st_size == self._count
+
+
 class Leftovers:
     def __init__(self, working_dir: str) -> None:
         self._folders = working_dir, os.path.join(os.path.dirname(working_dir), "inputs")
@@ -29,8 +48,7 @@ class Leftovers:
         self._futures: weakref.WeakSet[Future[Any]] = weakref.WeakSet()
         self._written: dict[int, _Inode] = {}  # by descriptor
         self._files: list[weakref.ref[Any]] = []
-        self._descriptors = os.open("/dev/fd", os.O_RDONLY)
-        self._own_descriptors = len(os.listdir("/dev/fd")) - 1  # less that of the listing
+        self._descriptors = _OwnDescriptors()
         os.environ.setdefault("MPLBACKEND", "Agg")  # nobody is there to look at a window
         pictures.install(working_dir)
         patching.apply(
@@ -49,7 +67,7 @@ class Leftovers:
             return True
         if pyplot := sys.modules.get("matplotlib.pyplot"):
             pyplot.close("all")  # or the next job would draw on this one's figure
-        if os.fstat(self._descriptors).st_size == self._own_descriptors:  # so from Linux 6.2 on
+        if self._descriptors.are_all():
             return False
         written = _open_for_writing()
         if written:

@@ -1,7 +1,8 @@
-"""Short requests that async code waits for. One thread reads the responses to them all."""
+"""Requests that async code waits for. One thread sends them all, and one reads their responses."""
 
 from _thread import allocate_lock, start_new_thread
 from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
@@ -11,39 +12,76 @@ from toolcell_jail.guest.channel import JobChannel, Response
 if TYPE_CHECKING:
     from asyncio import Future
 
-MAX_BODY = 2 << 10  # all that may be open then fit in the socket, so sending never blocks a loop
+    Answer = Future[Response | None]
+
+MakeBody = Callable[[], bytes | None]
 
 
 class AsyncRequests:
     def __init__(self, channel: JobChannel) -> None:
         self._channel = channel
-        self._lock = allocate_lock()
-        self._queue: deque[tuple[protocol.Head, bytes, int, Future[Response]]] = deque()
-        self._open: dict[int, Future[Response]] = {}
-        start_new_thread(self._serve, ())
+        self._queue: deque[tuple[int, protocol.Head, MakeBody, Answer]] = deque()
+        self._open: dict[int, Answer] = {}
+        self._error: BaseException | None = None  # that has ended one of the threads
+        self._started = allocate_lock()
+        self._bell = allocate_lock()  # released to wake the sender
 
-    def ask(self, head: protocol.Head, body: bytes, response: "Future[Response]") -> None:
-        """A request that still waits for its turn is dropped if `response` is cancelled."""
-        self._queue.append((head, body, self._channel.new_id(), response))
-        self._send_queued()
+    def ask(self, head: protocol.Head, make_body: MakeBody, answer: "Answer") -> None:
+        """The body is made once the request's turn has come, unless `answer` is cancelled by then.
 
-    def _send_queued(self) -> None:
-        with self._lock:
-            while self._queue and len(self._open) < protocol.MAX_OPEN_REQUESTS:
-                head, body, request_id, response = self._queue.popleft()
-                if not response.cancelled():
-                    self._open[request_id] = response  # first, since any thread may read its answer
-                    self._channel.post(head, body, request_id)
+        With no body nothing is sent, and the answer is None.
+        """
+        self._queue.append((self._channel.new_id(), head, make_body, answer))
+        if self._started.acquire(blocking=False):
+            try:
+                start_new_thread(self._keep_doing, (self._read,))
+                start_new_thread(self._keep_doing, (self._send,))
+            except RuntimeError as error:
+                self._error = error
+        if self._error:
+            raise self._error
+        self._wake_sender()
 
-    def _serve(self) -> None:
-        while True:
-            for request_id, arrived in self._channel.wait_for_any(self._open).items():
-                response = self._open.pop(request_id)
-                with suppress(RuntimeError):  # its loop has closed
-                    response.get_loop().call_soon_threadsafe(_resolve, response, arrived)
-            self._send_queued()
+    def _wake_sender(self) -> None:
+        if self._bell.locked():
+            with suppress(RuntimeError):  # another thread got there first
+                self._bell.release()
+
+    def _keep_doing(self, step: Callable[[], None]) -> None:
+        try:
+            while True:
+                step()
+        except BaseException as error:
+            self._error = error
+            for answer in (*(each[-1] for each in self._queue.copy()), *self._open.values()):
+                _settle(answer, error)
+
+    def _send(self) -> None:
+        self._bell.acquire()
+        while self._queue and len(self._open) < protocol.MAX_OPEN_REQUESTS and not self._error:
+            request_id, head, make_body, answer = self._queue[0]
+            self._open[request_id] = answer  # first, since any thread may read the response
+            self._queue.popleft()
+            if not answer.cancelled() and (body := make_body()):
+                self._channel.post(head, body, request_id)
+            else:
+                _settle(self._open.pop(request_id), None)
+
+    def _read(self) -> None:
+        for request_id, response in self._channel.wait_for_any(self._open).items():
+            _settle(self._open.pop(request_id), response)
+        if self._queue:
+            self._wake_sender()
 
 
-def _resolve(response: "Future[Response]", arrived: Response) -> None:
-    if not response.cancelled():
-        response.set_result(arrived)
+def _settle(answer: "Answer", outcome: Response | BaseException | None) -> None:
+    def on_its_loop() -> None:
+        if answer.done():
+            return
+        if isinstance(outcome, BaseException):
+            answer.set_exception(outcome)
+        else:
+            answer.set_result(outcome)
+
+    with suppress(RuntimeError):  # its loop has closed
+        answer.get_loop().call_soon_threadsafe(on_its_loop)

@@ -10,6 +10,8 @@ sent without it, the response is "needs_json", and the call is sent again with "
 
 import sys
 from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from types import ModuleType
 from typing import Any
 
@@ -17,8 +19,8 @@ from toolcell_jail import layout, protocol
 from toolcell_jail.guest.channel import JobChannel
 from toolcell_jail.guest.datasets import receiving
 from toolcell_jail.guest.datasets.sending import place_of
-from toolcell_jail.guest.failures import Refusal, well_formed
-from toolcell_jail.guest.inner.async_requests import MAX_BODY, AsyncRequests
+from toolcell_jail.guest.failures import Refusal
+from toolcell_jail.guest.inner.async_requests import AsyncRequests
 from toolcell_jail.guest.results.encoding import Encoder, plain_json
 
 
@@ -45,12 +47,12 @@ class Tools(ModuleType):
 
     def __init__(self, channel: JobChannel, job: dict[str, Any]) -> None:
         super().__init__("tools", self.__doc__)
-        self._channel, self._job = channel, job
+        self._channel, self._job, self._requests = channel, job, AsyncRequests(channel)
 
     def __getattr__(self, name: str) -> "ToolFunction":
         if name.startswith("_"):
             raise AttributeError(f"module 'tools' has no attribute {name!r}")
-        function = vars(self)[name] = ToolFunction(name, self._channel, self._job)
+        function = vars(self)[name] = ToolFunction(name, self._channel, self._job, self._requests)
         return function
 
 
@@ -61,13 +63,13 @@ def install(channel: JobChannel, job: dict[str, Any]) -> None:
 class ToolFunction:
     """One tool."""
 
-    # For `aio`.
-    _requests: AsyncRequests | None = None
-    _threads: Any = None  # asyncio's own executor has only a few
+    _threads: Any = None  # for `aio`; asyncio's own executor has only a few
 
-    def __init__(self, name: str, channel: JobChannel, job: dict[str, Any]) -> None:
+    def __init__(
+        self, name: str, channel: JobChannel, job: dict[str, Any], requests: AsyncRequests
+    ) -> None:
         self.__name__ = name
-        self._channel, self._job = channel, job
+        self._channel, self._job, self._requests = channel, job, requests
 
     def __repr__(self) -> str:
         return f"<tool {self.__name__}>"
@@ -77,13 +79,14 @@ class ToolFunction:
 
     async def aio(self, /, *args: Any, **kwargs: Any) -> Any:
         """The same call, without blocking the event loop."""
-        text = plain_json({"args": args, "kwargs": kwargs})
-        body = (text or "").encode(errors="surrogatepass")
-        if not (text and len(body) <= MAX_BODY and well_formed(text) == text):
+        import asyncio
+
+        head: protocol.Head = {"inner": "call", "tool": self.__name__}
+        answer = asyncio.get_running_loop().create_future()
+        self._requests.ask(head, partial(self._plain_body, args, kwargs), answer)
+        if (arrived := await answer) is None or "needs_files" in arrived[0]:  # it was not called
             return await self._in_thread(self, *args, **kwargs)
-        response, result = await self._ask_soon({"inner": "call", "tool": self.__name__}, body)
-        if response.get("needs_files"):  # nothing has been called yet
-            return await self._in_thread(self, *args, **kwargs)
+        response, result = self._unless_failed(*arrived)
         if response.get("files") or response.get("datasets"):
             return (await self._in_thread(self._decode, response, result))[0]
         return self._decode(response, result)[0]
@@ -111,6 +114,14 @@ class ToolFunction:
         finally:
             encoder.discard_datasets()
         return self._decode(response, result)
+
+    def _plain_body(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bytes | None:
+        """None unless the arguments are JSON as they are, and within the limit."""
+        with suppress(Exception):  # the encoder will meet it again, and explain it
+            body = (plain_json({"args": args, "kwargs": kwargs}) or "").encode()
+            if 0 < len(body) <= self._job["max_result"]:
+                return body
+        return None
 
     def _encoder(self, max_json: int) -> Encoder:
         for_code = max_json == protocol.MAX_INNER_JSON
@@ -160,13 +171,6 @@ class ToolFunction:
     def _ask(self, head: protocol.Head, body: bytes) -> tuple[dict[str, Any], bytes]:
         return self._unless_failed(*self._channel.ask(head, body))
 
-    async def _ask_soon(self, head: protocol.Head, body: bytes) -> tuple[dict[str, Any], bytes]:
-        import asyncio
-
-        requests = ToolFunction._requests = ToolFunction._requests or AsyncRequests(self._channel)
-        requests.ask(head, body, response := asyncio.get_running_loop().create_future())
-        return self._unless_failed(*await response)
-
     def _unless_failed(self, response: dict[str, Any], body: bytes) -> tuple[dict[str, Any], bytes]:
         if error := response.get("error"):
             message = f"{self.__name__}: {error['message']}"
@@ -175,7 +179,7 @@ class ToolFunction:
 
     @classmethod
     async def _in_thread(cls, work: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        """For what may block: large or unusual values, and files."""
+        """For what takes more than one request, or more than plain JSON."""
         import asyncio
         from concurrent.futures import ThreadPoolExecutor
 

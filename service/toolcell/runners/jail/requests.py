@@ -80,6 +80,7 @@ class OpenRequests:
         if self._tasks:
             self.cancel()
             await asyncio.wait(self._tasks)
+            self._tasks.clear()  # of those that were cancelled before they began
         del self._on_error  # or a cycle would keep the call, arguments and all, in memory
 
     def _lose_patience(self, request_id: object, *, gone: bool) -> None:
