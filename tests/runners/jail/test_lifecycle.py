@@ -35,8 +35,13 @@ def lone_cell(tmp_path):
     before = own_processes()
     with opened("bubblewrap", tmp_path, pool={"cells": 1, "snapshots_mb": 0}) as jail:
         jail.value("return 1")
-        eventually(lambda: len(own_processes(but=before)) == len(ROLES))
-        yield jail, dict(zip(ROLES, own_processes(but=before), strict=True))
+
+        def at_rest():
+            """Until then, the last of them may be that call's own process, on its way out."""
+            found = own_processes(but=before)
+            return len(found) == len(ROLES) and ") S " in found[-1].read("stat") and found
+
+        yield jail, dict(zip(ROLES, eventually(at_rest), strict=True))
     assert own_processes(but=before) == []
 
 
