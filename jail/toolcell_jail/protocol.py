@@ -105,6 +105,7 @@ class Channel:
 
     def __init__(self, fd: int) -> None:
         self.fd = fd
+        self._cut_short_by: BaseException | None = None
 
     def send(self, kind: int, head: Head, body: bytes = b"") -> None:
         if len(body) <= _SMALL:
@@ -115,12 +116,18 @@ class Channel:
 
     def receive(self) -> Frame:
         """The next frame. Raises EOFError once the peer is gone."""
+        if self._cut_short_by:  # the rest of that frame would be taken for a new one
+            raise self._cut_short_by
         kind, head_size, body_size = PREFIX.unpack(self._read(PREFIX.size))
-        if body_size > _SMALL:
-            text, body = self._read(head_size), self._read(body_size)
-        else:
-            rest = self._read(head_size + body_size)
-            text, body = rest[:head_size], rest[head_size:]
+        try:
+            if body_size > _SMALL:
+                text, body = self._read(head_size), self._read(body_size)
+            else:
+                rest = self._read(head_size + body_size)
+                text, body = rest[:head_size], rest[head_size:]
+        except BaseException as error:
+            self._cut_short_by = error
+            raise
         return kind, parse(text.decode())[0] if text else {}, body
 
     def receive_packed(self) -> tuple[int, bytes]:

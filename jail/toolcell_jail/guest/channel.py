@@ -30,7 +30,7 @@ class JobChannel:
         self._responses: dict[int, Response] = {}
         self._reading = False
         self._sleepers: list[Callable[[], None]] = []
-        self.before_answer: Callable[[], None] | None = None
+        self.before_answer: list[Callable[[], None]] = []
 
     def send(self, kind: int, head: protocol.Head, body: bytes = b"") -> None:
         if os.getpid() == self._pid:
@@ -57,7 +57,10 @@ class JobChannel:
         return request_id
 
     def wait_for_any(self, ids: Collection[int]) -> dict[int, Response]:
-        """Another thread may add to `ids` meanwhile, before it posts that request."""
+        """The responses to these, once there is at least one.
+
+        Another thread may add to `ids` meanwhile, before it posts that request.
+        """
         woken = allocate_lock()
         woken.acquire()
 
@@ -110,8 +113,8 @@ class JobChannel:
         _flush_logs()
         if os.getpid() != self._pid:  # a fork of the tool returned too
             os._exit(0)
-        if self.before_answer:
-            self.before_answer()
+        for finish in self.before_answer:
+            finish()
         with self._lock:
             self._answered = True
             self._channel.send(kind, head, body)

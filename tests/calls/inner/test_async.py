@@ -114,16 +114,77 @@ def test_the_loop_goes_on_while_the_channel_is_blocked(agent):
     assert "gave up" in reply.json()["stdout"]
 
 
-def test_calls_that_wait_their_turn_hold_no_copy_of_their_arguments(agent):
+def test_calls_that_wait_their_turn_do_not_each_hold_a_copy_of_their_arguments(agent):
     agent.add("def size(text: str) -> int: return len(text)")
     code = """
         import asyncio, tracemalloc
         text = "x" * 300_000
         tracemalloc.start()
-        sizes = await asyncio.gather(*(tools.size.aio(text) for _ in range(100)))
-        sum(sizes), tracemalloc.get_traced_memory()[1] < 10 * len(text) + (2 << 20)
+        sizes = await asyncio.gather(*(tools.size.aio(text) for _ in range(300)))
+        sum(sizes), tracemalloc.get_traced_memory()[1] < 150 * len(text)
     """
-    assert result(agent, code) == [100 * 300_000, True]
+    assert result(agent, code) == [300 * 300_000, True]
+
+
+def test_a_call_takes_its_arguments_as_they_were_when_it_started(agent):
+    agent.add(SAME)
+    code = """
+        import asyncio
+        batch, tasks = [], []
+        for n in range(60):
+            batch.append(n)
+            tasks.append(asyncio.create_task(tools.same.aio(batch)))
+            await asyncio.sleep(0)
+            batch.clear()
+        await asyncio.gather(*tasks)
+    """
+    assert result(agent, code) == [[n] for n in range(60)]
+
+
+def test_calls_that_were_started_are_made_though_nobody_awaits_them(agent, admin):
+    admin.add(NAP, mode="read_only")
+    code = """
+        import asyncio, threading
+        loop = asyncio.new_event_loop()
+        threading.Thread(target=loop.run_forever, daemon=True).start()
+        for _ in range(40):
+            asyncio.run_coroutine_threadsafe(tools.nap.aio(0.1), loop)
+        asyncio.run_coroutine_threadsafe(asyncio.sleep(0), loop).result()
+    """
+    assert len(children(admin, ok(agent.run(code)))) == 40
+    code = "import asyncio\nasyncio.create_task(tools.nap.aio(0))\nawait asyncio.sleep(0)"
+    assert [len(children(admin, ok(agent.run(code)))) for _ in range(5)] == [1] * 5
+
+
+def test_a_call_works_after_one_that_had_no_memory_for_a_thread(agent):
+    agent.add(ADD)
+    code = """
+        import asyncio, threading
+        threading.stack_size(1 << 40)
+        try:
+            await tools.add.aio(1)
+        except RuntimeError as error:
+            refusal = str(error)
+        threading.stack_size(0)
+        refusal, await tools.add.aio(2)
+    """
+    assert result(agent, code) == ["can't start new thread", 2]
+
+
+def test_the_rest_of_an_answer_that_was_cut_short_is_not_taken_for_another(agent):
+    agent.add(SAME)
+    code = """
+        import os
+        def readv(*_):
+            raise OSError("the first read failed")
+        os.readv, real = readv, os.readv
+        try:
+            tools.same("x" * 70_000)
+        except OSError:
+            os.readv = real
+            tools.same(1)
+    """
+    assert "the first read failed" in refused(agent.run(code), "execution_failed")["message"]
 
 
 def test_a_fork_is_refused_and_takes_none_of_its_parent_s_answers(agent):

@@ -31,13 +31,13 @@ ROLES = ["bubblewrap", "warden", "zygote", "fork"]
 
 @pytest.fixture
 def lone_cell(tmp_path):
-    """A jail of one cell, and a function that gives that cell's processes by role."""
+    """A jail of one cell, and that cell's processes by role."""
     before = own_processes()
     with opened("bubblewrap", tmp_path, pool={"cells": 1, "snapshots_mb": 0}) as jail:
         jail.value("return 1")
 
         def at_rest():
-            """Until then, the last of them may be that call's own process, on its way out."""
+            """The newest process must be the waiting fork, not the last call's as it exits."""
             found = own_processes(but=before)
             return len(found) == len(ROLES) and ") S " in found[-1].read("stat") and found
 

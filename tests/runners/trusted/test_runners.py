@@ -61,17 +61,22 @@ def test_a_worker_notices_a_file_at_once_after_calls_that_left_none(admin):
         assert [file["size"] for file in files] == [len("unflushed")] * write
 
 
-def test_an_open_file_is_flushed_though_the_tool_closed_another(start_server):
+@pytest.mark.parametrize("closes_first", [False, True])
+def test_an_open_file_is_flushed_though_the_tool_closed_another(start_server, closes_first):
     source = """
         import os
         left_open = []
-        def swap() -> None:
+        def swap(closes_first: bool) -> None:
+            if closes_first:
+                os.close(0)
             left_open.append(open("out.txt", "w"))
             left_open[0].write("unflushed")
-            os.close(0)
+            if not closes_first:
+                os.close(0)
     """
     (admin := start_server().user("admin")).add(source)
-    assert [file["size"] for file in ok(admin.call("swap"))["files"]] == [len("unflushed")]
+    files = ok(admin.call("swap", {"closes_first": closes_first}))["files"]
+    assert [file["size"] for file in files] == [len("unflushed")]
 
 
 def test_a_loop_is_stopped_at_its_timeout(either, tmp_path):

@@ -7,7 +7,6 @@ is open in the working folder, makes this job the worker's last.
 import _thread
 import fcntl
 import os
-import select
 import stat
 import sys
 import threading
@@ -28,17 +27,18 @@ class _OwnDescriptors:
 
     def __init__(self) -> None:
         self._folder = os.open("/dev/fd", os.O_RDONLY)
-        self._closed = select.poll()  # asked for no event, it reports those that are closed
-        listed = list(map(int, os.listdir("/dev/fd")))
-        for fd in listed:
-            self._closed.register(fd, 0)
-        for fd, _ in self._closed.poll(0):  # the listing's own
-            self._closed.unregister(fd)
-        self._count = len(listed) - 1
+        self._inodes: dict[int, _Inode] = {}
+        for fd in map(int, os.listdir("/dev/fd")):
+            with suppress(OSError):  # the listing's own descriptor is gone
+                self._inodes[fd] = _inode_of(fd)
 
-    def are_all(self) -> bool:
-        """Whether no other is open. Only Linux 6.2 and later can say yes, by the folder's size."""
-        return not self._closed.poll(0) and os.fstat(self._folder).st_size == self._count
+    def are_the_only_ones_open(self) -> bool:
+        """Only Linux 6.2 and later can say yes, since there the folder's size is their number."""
+        try:
+            are_the_same = list(map(_inode_of, self._inodes)) == list(self._inodes.values())
+            return are_the_same and os.fstat(self._folder).st_size == len(self._inodes)
+        except OSError:
+            return False
 
 
 class Leftovers:
@@ -67,7 +67,7 @@ class Leftovers:
             return True
         if pyplot := sys.modules.get("matplotlib.pyplot"):
             pyplot.close("all")  # or the next job would draw on this one's figure
-        if self._descriptors.are_all():
+        if self._descriptors.are_the_only_ones_open():
             return False
         written = _open_for_writing()
         if written:
@@ -123,11 +123,16 @@ def _needs_exit(tool: loading.Tool) -> bool:
     return tool.loads_a_figure
 
 
+def _inode_of(fd: int) -> _Inode:
+    status = os.fstat(fd)
+    return status.st_dev, status.st_ino
+
+
 def _open_for_writing() -> dict[int, _Inode]:
     found = {}
     for fd in map(int, os.listdir("/dev/fd")):
         with suppress(OSError):  # the listing's own descriptor is gone
-            if fd > 2 and fcntl.fcntl(fd, fcntl.F_GETFL) & os.O_ACCMODE != os.O_RDONLY:
+            if fcntl.fcntl(fd, fcntl.F_GETFL) & os.O_ACCMODE != os.O_RDONLY:
                 status = os.fstat(fd)
                 if stat.S_ISREG(status.st_mode):
                     found[fd] = status.st_dev, status.st_ino

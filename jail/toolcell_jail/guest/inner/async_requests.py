@@ -12,35 +12,46 @@ from toolcell_jail.guest.channel import JobChannel, Response
 if TYPE_CHECKING:
     from asyncio import Future
 
-    Answer = Future[Response | None]
+    Answer = Future[Response]
 
-MakeBody = Callable[[], bytes | None]
+_MOST_QUEUED_BYTES = 8 << 20
 
 
 class AsyncRequests:
     def __init__(self, channel: JobChannel) -> None:
         self._channel = channel
-        self._queue: deque[tuple[int, protocol.Head, MakeBody, Answer]] = deque()
+        self._queue: deque[tuple[int, protocol.Head, bytes, Answer, bool]] = deque()
         self._open: dict[int, Answer] = {}
         self._error: BaseException | None = None  # that has ended one of the threads
-        self._started = allocate_lock()
+        self._state = allocate_lock()  # guards the two below
+        self._queued_bytes = 0
+        self._threads = 0
+        self._sending = allocate_lock()
         self._bell = allocate_lock()  # released to wake the sender
 
-    def ask(self, head: protocol.Head, make_body: MakeBody, answer: "Answer") -> None:
-        """The body is made once the request's turn has come, unless `answer` is cancelled by then.
+    @property
+    def is_full(self) -> bool:
+        return self._queued_bytes > _MOST_QUEUED_BYTES
 
-        With no body nothing is sent, and the answer is None.
-        """
-        self._queue.append((self._channel.new_id(), head, make_body, answer))
-        if self._started.acquire(blocking=False):
-            try:
-                start_new_thread(self._keep_doing, (self._read,))
-                start_new_thread(self._keep_doing, (self._send,))
-            except RuntimeError as error:
-                self._error = error
+    def ask(self, head: protocol.Head, body: bytes, answer: "Answer") -> None:
+        """A request that must wait for its turn is dropped if `answer` is cancelled by then."""
+        request_id = self._channel.new_id()
+        with self._state:
+            if self._threads < 2:
+                self._start_threads()
+            self._queued_bytes += len(body)
+        waits = len(self._open) + len(self._queue) >= protocol.MAX_OPEN_REQUESTS
+        self._queue.append((request_id, head, body, answer, waits))
         if self._error:
             raise self._error
         self._wake_sender()
+
+    def _start_threads(self) -> None:
+        """If there is no room for one now, the next request tries again."""
+        for step in (self._read, self._send)[self._threads :]:
+            start_new_thread(self._keep_doing, (step,))
+            self._threads += 1
+        self._channel.before_answer.append(self._send_the_rest)
 
     def _wake_sender(self) -> None:
         if self._bell.locked():
@@ -53,19 +64,33 @@ class AsyncRequests:
                 step()
         except BaseException as error:
             self._error = error
-            for answer in (*(each[-1] for each in self._queue.copy()), *self._open.values()):
+            for answer in (*(each[3] for each in self._queue.copy()), *self._open.values()):
                 _settle(answer, error)
 
     def _send(self) -> None:
         self._bell.acquire()
         while self._queue and len(self._open) < protocol.MAX_OPEN_REQUESTS and not self._error:
-            request_id, head, make_body, answer = self._queue[0]
-            self._open[request_id] = answer  # first, since any thread may read the response
-            self._queue.popleft()
-            if not answer.cancelled() and (body := make_body()):
-                self._channel.post(head, body, request_id)
-            else:
-                _settle(self._open.pop(request_id), None)
+            with self._sending:
+                self._send_next()
+
+    def _send_the_rest(self) -> None:
+        """The code may return without awaiting a call that it has started."""
+        with self._sending:
+            for _ in range(len(self._queue)):
+                self._send_next()
+
+    def _send_next(self) -> None:
+        if not self._queue or self._error:
+            return
+        request_id, head, body, answer, has_waited = self._queue[0]
+        self._open[request_id] = answer  # first, since any thread may read the response
+        self._queue.popleft()
+        with self._state:
+            self._queued_bytes -= len(body)
+        if has_waited and answer.cancelled():
+            del self._open[request_id]
+        else:
+            self._channel.post(head, body, request_id)
 
     def _read(self) -> None:
         for request_id, response in self._channel.wait_for_any(self._open).items():
@@ -74,7 +99,7 @@ class AsyncRequests:
             self._wake_sender()
 
 
-def _settle(answer: "Answer", outcome: Response | BaseException | None) -> None:
+def _settle(answer: "Answer", outcome: Response | BaseException) -> None:
     def on_its_loop() -> None:
         if answer.done():
             return

@@ -11,7 +11,6 @@ sent without it, the response is "needs_json", and the call is sent again with "
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 from types import ModuleType
 from typing import Any
 
@@ -81,10 +80,12 @@ class ToolFunction:
         """The same call, without blocking the event loop."""
         import asyncio
 
-        head: protocol.Head = {"inner": "call", "tool": self.__name__}
+        if self._requests.is_full or not (body := self._plain_body(args, kwargs)):
+            return await self._in_thread(self, *args, **kwargs)
         answer = asyncio.get_running_loop().create_future()
-        self._requests.ask(head, partial(self._plain_body, args, kwargs), answer)
-        if (arrived := await answer) is None or "needs_files" in arrived[0]:  # it was not called
+        self._requests.ask({"inner": "call", "tool": self.__name__}, body, answer)
+        del body  # it is needed only until it has been sent
+        if "needs_files" in (arrived := await answer)[0]:  # it was not called
             return await self._in_thread(self, *args, **kwargs)
         response, result = self._unless_failed(*arrived)
         if response.get("files") or response.get("datasets"):
@@ -179,7 +180,7 @@ class ToolFunction:
 
     @classmethod
     async def _in_thread(cls, work: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        """For what takes more than one request, or more than plain JSON."""
+        """For what takes more than one request or more than plain JSON, or cannot be queued."""
         import asyncio
         from concurrent.futures import ThreadPoolExecutor
 
