@@ -47,6 +47,28 @@ def test_each_tool_gets_the_version_that_it_declared(agent):
     assert {name: ok(agent.call(name))["result"] for name in versions} == versions
 
 
+POLARS = """
+import sys
+AHEAD = "polars" in sys.modules
+import polars as pl
+AT_TOP = pl.Series([object()])
+
+def shuffled() -> list:
+    doubled = pl.DataFrame({"n": [1, 2]}).select(pl.col("n").map_elements(lambda n: 2 * n))
+    order = pl.Series(range(100)).shuffle().to_list()
+    return [AHEAD, str(AT_TOP.dtype), doubled["n"].to_list(), str(order)]
+"""
+
+
+def test_polars_is_imported_ahead_though_it_starts_a_thread(agent):
+    """Columns of objects and Python callbacks both need the step that is put off."""
+    agent.add(declaring("polars", POLARS))
+    results = [ok(agent.call("shuffled"))["result"] for _ in range(8)]
+    results.append(ok(agent.run(declaring("polars", POLARS + "shuffled()")))["result"])
+    assert [each[:3] for each in results] == [[True, "Object", [2, 4]]] * 9
+    assert len({each[3] for each in results}) == 9
+
+
 def test_a_run_gets_what_it_declared_and_works_in_its_folder(agent):
     agent.upload("old", b"six ")
     code = "import os, six\nos.rename('old', 'new')\nopen('new', 'a').write(six.__version__)"

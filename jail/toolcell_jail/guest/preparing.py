@@ -15,7 +15,16 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, suppre
 from typing import Any
 
 from toolcell_jail import layout, protocol, start_method
-from toolcell_jail.guest import calling, failures, generators, jobs, native, rehearsal, warmup
+from toolcell_jail.guest import (
+    calling,
+    failures,
+    generators,
+    jobs,
+    native,
+    postponed,
+    rehearsal,
+    warmup,
+)
 from toolcell_jail.guest.channel import FrameLink, JobChannel
 from toolcell_jail.guest.ending import shutdown
 
@@ -37,6 +46,8 @@ class Unrepeatable(Exception):
 def prepare(head: dict[str, Any], body: bytes, channel: FrameLink, watched: Watch) -> bool:
     """Do the job and answer it. Returns whether the process should be kept."""
     job_channel, result = JobChannel(channel), b""
+    if head["snapshot"] in ("rehearsal", "tool"):
+        postponed.run()
     if head["snapshot"] == "rehearsal":
         job_channel.answer(protocol.RESULT, {}, rehearsal.rehearse(head, body, job_channel))
         return False
@@ -67,7 +78,7 @@ def reseed() -> None:
 def _import_libraries(modules: list[str]) -> bytes:
     """Each is "a.b" for `import a.b`, or "a:b" for `from a import b`. Returns `loaded_modules`."""
     before = set(sys.modules)
-    with generators.noting():
+    with generators.noting(), postponed.collecting():
         for each in modules:
             module, _, name = each.partition(":")
             with suppress(ModuleNotFoundError):  # the tool gets the error from its own import

@@ -18,7 +18,7 @@ import sys
 from typing import Any, NoReturn
 
 from toolcell_jail import guest, hidden_modules, layout, protocol, renaming, start_method
-from toolcell_jail.guest import library_defaults, preparing
+from toolcell_jail.guest import library_defaults, postponed, preparing
 from toolcell_jail.protocol import Channel
 from toolcell_jail.warden import allowed_paths, heap, kernel, last_line, marks, seccomp
 
@@ -139,6 +139,7 @@ def _do_job(channel: Channel) -> None:
         os.fork()  # The warden holds this process here for good. Only its copies go on.
         preparing.reseed()
         _, head, body = channel.receive()
+    postponed.run()
     guest.run(head, body, channel)
     if may_be_rewound:
         marks.make(marks.DONE)
