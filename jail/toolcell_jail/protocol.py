@@ -108,6 +108,9 @@ class Channel:
         self._cut_short_by: BaseException | None = None
 
     def send(self, kind: int, head: Head, body: bytes = b"") -> None:
+        if self._cut_short_by and kind == REQUEST:
+            message = "Nothing was sent, since an earlier error cut a response short."
+            raise OSError(message) from self._cut_short_by
         if len(body) <= _SMALL:
             write_all(self.fd, pack(kind, head, body))
         else:  # without a copy

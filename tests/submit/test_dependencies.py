@@ -51,12 +51,15 @@ POLARS = """
 import sys
 AHEAD = "polars" in sys.modules
 import polars as pl
-AT_TOP = pl.Series([object()])
+try:
+    AT_TOP = pl.Series([object()]).dtype
+except BaseException as error:
+    AT_TOP = error
 
 def shuffled() -> list:
     doubled = pl.DataFrame({"n": [1, 2]}).select(pl.col("n").map_elements(lambda n: 2 * n))
     order = pl.Series(range(100)).shuffle().to_list()
-    return [AHEAD, str(AT_TOP.dtype), doubled["n"].to_list(), str(order)]
+    return [AHEAD, str(AT_TOP), doubled["n"].to_list(), str(order)]
 """
 
 
@@ -67,6 +70,19 @@ def test_polars_is_imported_ahead_though_it_starts_a_thread(agent):
     results.append(ok(agent.run(declaring("polars", POLARS + "shuffled()")))["result"])
     assert [each[:3] for each in results] == [[True, "Object", [2, 4]]] * 9
     assert len({each[3] for each in results}) == 9
+
+
+def test_top_level_code_that_does_not_call_polars_runs_only_once(agent):
+    source = """
+import traceback
+import polars as pl
+LOADED_BY = [frame.f_code.co_name for frame, _ in traceback.walk_stack(None)]
+
+def objects() -> list:
+    return ["prepare" in LOADED_BY, str(pl.Series([object()]).dtype)]
+"""
+    agent.add(declaring("polars", source))
+    assert [ok(agent.call("objects"))["result"] for _ in range(8)][-1] == [True, "Object"]
 
 
 def test_a_run_gets_what_it_declared_and_works_in_its_folder(agent):

@@ -30,7 +30,7 @@ class JobChannel:
         self._responses: dict[int, Response] = {}
         self._reading = False
         self._sleepers: list[Callable[[], None]] = []
-        self.before_answer: list[Callable[[], None]] = []
+        self.before_answer: list[Callable[[int], None]] = []  # each is told its kind
 
     def send(self, kind: int, head: protocol.Head, body: bytes = b"") -> None:
         if os.getpid() == self._pid:
@@ -114,7 +114,7 @@ class JobChannel:
         if os.getpid() != self._pid:  # a fork of the tool returned too
             os._exit(0)
         for finish in self.before_answer:
-            finish()
+            finish(kind)
         with self._lock:
             self._answered = True
             self._channel.send(kind, head, body)

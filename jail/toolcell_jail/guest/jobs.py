@@ -1,6 +1,5 @@
 """One job, from its JOB frame to its RESULT or FAILURE."""
 
-import atexit
 import marshal
 import sys
 from collections.abc import Callable
@@ -31,7 +30,7 @@ def run(
     """
     job_channel, exit_functions = (
         JobChannel(channel),
-        _loaded[0][1] if _loaded else atexit._ncallbacks(),
+        _loaded[0][1] if _loaded else shutdown.count_exit_functions(),
     )
     kind = protocol.RESULT
     reply: dict[str, Any] = {}

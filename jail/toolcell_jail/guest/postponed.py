@@ -3,10 +3,12 @@
 A copy keeps only the thread that made it, so the library could otherwise have no snapshot.
 """
 
+import atexit
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from types import FrameType
 from typing import Any
 
 from toolcell_jail.guest import patching
@@ -15,6 +17,7 @@ from toolcell_jail.guest import patching
 _STEPS = {"polars._plr": "__register_startup_deps"}
 
 _waiting: list[Callable[[], object]] = []
+exit_functions = 0  # that the steps have registered
 
 
 @contextmanager
@@ -42,6 +45,32 @@ def collecting() -> Iterator[None]:
         sys.meta_path.remove(finder)
 
 
+@contextmanager
+def until_needed() -> Iterator[None]:
+    """Run the steps if code of their libraries is called meanwhile. That slows every function."""
+    packages = {name.partition(".")[0] for name in _STEPS}
+
+    def watch(frame: FrameType, event: str, _: object) -> None:
+        if event == "call" and _package_of(frame) in packages:
+            sys.setprofile(None)
+            run()
+
+    if _waiting:
+        sys.setprofile(watch)
+    try:
+        yield
+    finally:
+        if sys.getprofile() is watch:
+            sys.setprofile(None)
+
+
 def run() -> None:
+    global exit_functions
     while _waiting:
+        before = atexit._ncallbacks()
         _waiting.pop(0)()
+        exit_functions += atexit._ncallbacks() - before
+
+
+def _package_of(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__")).partition(".")[0]

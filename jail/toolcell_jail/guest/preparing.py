@@ -3,7 +3,6 @@
 Whatever is refused here is done in each call instead, so a tool cannot tell that it was prepared.
 """
 
-import atexit
 import gc
 import json
 import os
@@ -46,9 +45,8 @@ class Unrepeatable(Exception):
 def prepare(head: dict[str, Any], body: bytes, channel: FrameLink, watched: Watch) -> bool:
     """Do the job and answer it. Returns whether the process should be kept."""
     job_channel, result = JobChannel(channel), b""
-    if head["snapshot"] in ("rehearsal", "tool"):
-        postponed.run()
     if head["snapshot"] == "rehearsal":
+        postponed.run()
         job_channel.answer(protocol.RESULT, {}, rehearsal.rehearse(head, body, job_channel))
         return False
     try:
@@ -107,11 +105,11 @@ def loaded_modules(without: set[str]) -> dict[str, bool]:
 
 
 def _load_tool(head: dict[str, Any], body: bytes, channel: JobChannel, watched: Watch) -> None:
-    exit_functions = atexit._ncallbacks()
+    exit_functions = shutdown.count_exit_functions()
     code = jobs.code_of(head, body[: head["code_size"]], channel)
     states = _generator_states()
     rehearsal.note_settings()
-    with _refusing_unrepeatable(), watched():
+    with _refusing_unrepeatable(), watched(), postponed.until_needed():
         tool = jobs.load(head, code)
         calling.prepare(tool, head["plan"])
     if _generator_states() != states:

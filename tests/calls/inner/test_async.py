@@ -126,16 +126,19 @@ def test_calls_that_wait_their_turn_do_not_each_hold_a_copy_of_their_arguments(a
     assert result(agent, code) == [300 * 300_000, True]
 
 
-def test_a_call_takes_its_arguments_as_they_were_when_it_started(agent):
+@pytest.mark.parametrize("large_calls_ahead", [0, 100])
+def test_a_call_takes_its_arguments_as_they_were_when_it_started(agent, large_calls_ahead):
     agent.add(SAME)
-    code = """
+    code = f"""
         import asyncio
+        ahead = asyncio.gather(*map(tools.same.aio, ["x" * 300_000] * {large_calls_ahead}))
         batch, tasks = [], []
         for n in range(60):
             batch.append(n)
             tasks.append(asyncio.create_task(tools.same.aio(batch)))
             await asyncio.sleep(0)
             batch.clear()
+        await ahead
         await asyncio.gather(*tasks)
     """
     assert result(agent, code) == [[n] for n in range(60)]
@@ -152,6 +155,8 @@ def test_calls_that_were_started_are_made_though_nobody_awaits_them(agent, admin
         asyncio.run_coroutine_threadsafe(asyncio.sleep(0), loop).result()
     """
     assert len(children(admin, ok(agent.run(code)))) == 40
+    failed = agent.run(code.replace("0.1", "1") + "    1 / 0").json()
+    assert "ZeroDivisionError" in failed["error"]["message"] and len(children(admin, failed)) <= 32
     code = "import asyncio\nasyncio.create_task(tools.nap.aio(0))\nawait asyncio.sleep(0)"
     assert [len(children(admin, ok(agent.run(code)))) for _ in range(5)] == [1] * 5
 
@@ -171,7 +176,7 @@ def test_a_call_works_after_one_that_had_no_memory_for_a_thread(agent):
     assert result(agent, code) == ["can't start new thread", 2]
 
 
-def test_the_rest_of_an_answer_that_was_cut_short_is_not_taken_for_another(agent):
+def test_the_rest_of_an_answer_that_was_cut_short_is_not_taken_for_another(agent, admin):
     agent.add(SAME)
     code = """
         import os
@@ -184,7 +189,9 @@ def test_the_rest_of_an_answer_that_was_cut_short_is_not_taken_for_another(agent
             os.readv = real
             tools.same(1)
     """
-    assert "the first read failed" in refused(agent.run(code), "execution_failed")["message"]
+    reply = agent.run(code)
+    assert "Nothing was sent" in refused(reply, "execution_failed")["message"]
+    assert len(children(admin, reply.json())) == 1
 
 
 def test_a_fork_is_refused_and_takes_none_of_its_parent_s_answers(agent):

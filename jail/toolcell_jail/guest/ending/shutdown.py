@@ -17,7 +17,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
-from toolcell_jail.guest import loading
+from toolcell_jail.guest import loading, postponed
 
 # An object with one of these may have work left: a file, a log handler, a `weakref.finalize`.
 _SIGNS = ("__del__", "close", "atexit")
@@ -36,12 +36,17 @@ def flush_c_streams() -> None:
     _fflush(None)
 
 
+def count_exit_functions() -> int:
+    """Without those of a postponed step, which belong to an import that came before the job."""
+    return atexit._ncallbacks() - postponed.exit_functions
+
+
 def is_needed(module: str, exit_functions: int) -> bool:
     """`exit_functions` is how many there were before the job.
 
     The zygote's objects are frozen, so this sees only the few that the job made.
     """
-    if _thread._count() or atexit._ncallbacks() != exit_functions:
+    if _thread._count() or count_exit_functions() != exit_functions:
         return True
     scope = getattr(sys.modules.get(module), "__dict__", {})  # for those that gc does not track
     kinds = {*map(type, gc.get_objects()), *map(type, scope.values())} - ORDINARY

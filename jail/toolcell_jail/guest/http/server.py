@@ -40,7 +40,8 @@ class HttpServer:
         self._asked: dict[int, Peer | None] = {}  # None if nobody needs the response
         self._ready: list[tuple[int, int]] = []
         self._bell = os.eventfd(0, os.EFD_CLOEXEC)
-        channel.before_answer.append(self._drop_all)  # or the result would wait for hung reads
+        # Or the result would wait for reads that hang.
+        channel.before_answer.append(lambda _: self._drop_all())
         start_new_thread(self._serve, ())
 
     def accept(self, fd: int, origin: Origin) -> None:

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
     Answer = Future[Response]
 
-_MOST_QUEUED_BYTES = 8 << 20
+_MOST_QUEUED_BYTES, _SMALL_BODY = 8 << 20, 8 << 10
 
 
 class AsyncRequests:
@@ -29,9 +29,8 @@ class AsyncRequests:
         self._sending = allocate_lock()
         self._bell = allocate_lock()  # released to wake the sender
 
-    @property
-    def is_full(self) -> bool:
-        return self._queued_bytes > _MOST_QUEUED_BYTES
+    def has_room_for(self, body: bytes) -> bool:
+        return len(body) <= _SMALL_BODY or self._queued_bytes <= _MOST_QUEUED_BYTES
 
     def ask(self, head: protocol.Head, body: bytes, answer: "Answer") -> None:
         """A request that must wait for its turn is dropped if `answer` is cancelled by then."""
@@ -73,10 +72,10 @@ class AsyncRequests:
             with self._sending:
                 self._send_next()
 
-    def _send_the_rest(self) -> None:
+    def _send_the_rest(self, answer_kind: int) -> None:
         """The code may return without awaiting a call that it has started."""
         with self._sending:
-            for _ in range(len(self._queue)):
+            for _ in range(len(self._queue) if answer_kind == protocol.RESULT else 0):
                 self._send_next()
 
     def _send_next(self) -> None:

@@ -80,12 +80,9 @@ class ToolFunction:
         """The same call, without blocking the event loop."""
         import asyncio
 
-        if self._requests.is_full or not (body := self._plain_body(args, kwargs)):
-            return await self._in_thread(self, *args, **kwargs)
         answer = asyncio.get_running_loop().create_future()
-        self._requests.ask({"inner": "call", "tool": self.__name__}, body, answer)
-        del body  # it is needed only until it has been sent
-        if "needs_files" in (arrived := await answer)[0]:  # it was not called
+        is_queued = self._queue(args, kwargs, answer)
+        if not is_queued or "needs_files" in (arrived := await answer)[0]:  # it was not called
             return await self._in_thread(self, *args, **kwargs)
         response, result = self._unless_failed(*arrived)
         if response.get("files") or response.get("datasets"):
@@ -116,13 +113,15 @@ class ToolFunction:
             encoder.discard_datasets()
         return self._decode(response, result)
 
-    def _plain_body(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bytes | None:
-        """None unless the arguments are JSON as they are, and within the limit."""
+    def _queue(self, args: tuple[Any, ...], kwargs: dict[str, Any], answer: Any) -> bool:
+        """False unless the arguments are JSON as they are, and there is room for them."""
+        body = b""
         with suppress(Exception):  # the encoder will meet it again, and explain it
             body = (plain_json({"args": args, "kwargs": kwargs}) or "").encode()
-            if 0 < len(body) <= self._job["max_result"]:
-                return body
-        return None
+        if not (0 < len(body) <= self._job["max_result"] and self._requests.has_room_for(body)):
+            return False
+        self._requests.ask({"inner": "call", "tool": self.__name__}, body, answer)
+        return True
 
     def _encoder(self, max_json: int) -> Encoder:
         for_code = max_json == protocol.MAX_INNER_JSON
