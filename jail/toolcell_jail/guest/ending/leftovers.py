@@ -30,12 +30,12 @@ class _OwnDescriptors:
         self._inodes: dict[int, _Inode] = {}
         for fd in map(int, os.listdir("/dev/fd")):
             with suppress(OSError):  # the listing's own descriptor is gone
-                self._inodes[fd] = _inode_of(fd)
+                self._inodes[fd] = _inode(os.fstat(fd))
 
     def are_the_only_ones_open(self) -> bool:
         """Only Linux 6.2 and later can say yes, since there the folder's size is their number."""
         try:
-            are_the_same = list(map(_inode_of, self._inodes)) == list(self._inodes.values())
+            are_the_same = {fd: _inode(os.fstat(fd)) for fd in self._inodes} == self._inodes
             return are_the_same and os.fstat(self._folder).st_size == len(self._inodes)
         except OSError:
             return False
@@ -123,8 +123,7 @@ def _needs_exit(tool: loading.Tool) -> bool:
     return tool.loads_a_figure
 
 
-def _inode_of(fd: int) -> _Inode:
-    status = os.fstat(fd)
+def _inode(status: os.stat_result) -> _Inode:
     return status.st_dev, status.st_ino
 
 
@@ -135,10 +134,10 @@ def _open_for_writing() -> dict[int, _Inode]:
             if fcntl.fcntl(fd, fcntl.F_GETFL) & os.O_ACCMODE != os.O_RDONLY:
                 status = os.fstat(fd)
                 if stat.S_ISREG(status.st_mode):
-                    found[fd] = status.st_dev, status.st_ino
+                    found[fd] = _inode(status)
     return found
 
 
 def _files_in(folder: str) -> set[_Inode]:
     paths = (os.path.join(parent, name) for parent, _, names in os.walk(folder) for name in names)
-    return {(status.st_dev, status.st_ino) for status in map(os.lstat, paths)}
+    return {_inode(os.lstat(path)) for path in paths}

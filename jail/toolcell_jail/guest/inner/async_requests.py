@@ -4,7 +4,7 @@ from _thread import allocate_lock, start_new_thread
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from toolcell_jail import protocol
 from toolcell_jail.guest.channel import JobChannel, Response
@@ -17,10 +17,18 @@ if TYPE_CHECKING:
 _MOST_QUEUED_BYTES, _SMALL_BODY = 8 << 20, 8 << 10
 
 
+class _Queued(NamedTuple):
+    id: int
+    head: protocol.Head
+    body: bytes
+    answer: "Answer"
+    waits_its_turn: bool
+
+
 class AsyncRequests:
     def __init__(self, channel: JobChannel) -> None:
         self._channel = channel
-        self._queue: deque[tuple[int, protocol.Head, bytes, Answer, bool]] = deque()
+        self._queue: deque[_Queued] = deque()
         self._open: dict[int, Answer] = {}
         self._error: BaseException | None = None  # that has ended one of the threads
         self._state = allocate_lock()  # guards the two below
@@ -40,7 +48,7 @@ class AsyncRequests:
                 self._start_threads()
             self._queued_bytes += len(body)
         waits = len(self._open) + len(self._queue) >= protocol.MAX_OPEN_REQUESTS
-        self._queue.append((request_id, head, body, answer, waits))
+        self._queue.append(_Queued(request_id, head, body, answer, waits))
         if self._error:
             raise self._error
         self._wake_sender()
@@ -63,7 +71,7 @@ class AsyncRequests:
                 step()
         except BaseException as error:
             self._error = error
-            for answer in (*(each[3] for each in self._queue.copy()), *self._open.values()):
+            for answer in (*(each.answer for each in self._queue.copy()), *self._open.values()):
                 _settle(answer, error)
 
     def _send(self) -> None:
@@ -75,8 +83,9 @@ class AsyncRequests:
     def _send_the_rest(self, answer_kind: int) -> None:
         """The code may return without awaiting a call that it has started."""
         with self._sending:
-            for _ in range(len(self._queue) if answer_kind == protocol.RESULT else 0):
-                self._send_next()
+            if answer_kind == protocol.RESULT:
+                for _ in range(len(self._queue)):
+                    self._send_next()
 
     def _send_next(self) -> None:
         if not self._queue or self._error:
