@@ -18,6 +18,9 @@ from toolcell_jail.guest.loading import Tool
 from toolcell_jail.guest.results import encoding
 
 CONTEXT = "ctx"
+_PLAIN = frozenset(
+    {str, int, float, bool, list, dict, type(None)}
+)  # a failed `hasattr` is slow
 
 
 class Context:
@@ -61,7 +64,8 @@ def call(
     spill = head.get("spill")
     for_code = bool(spill and spill[1] == protocol.MAX_INNER_JSON)
     encoder = encoding.Encoder(head["max_result"], spill, for_code=for_code)
-    if hasattr(type(value), "__await__") or hasattr(type(value), "__aiter__"):
+    kind = type(value)
+    if kind not in _PLAIN and (hasattr(kind, "__await__") or hasattr(kind, "__aiter__")):
         import asyncio
 
         value = asyncio.run(_await_result(value, encoder))

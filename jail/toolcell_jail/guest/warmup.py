@@ -3,6 +3,7 @@
 import gc
 import importlib
 import json
+import os
 import sys
 from collections.abc import Set
 from contextlib import suppress
@@ -84,6 +85,7 @@ def warm_zygote() -> None:
     gc.freeze()  # as in a fork, where a job looks through the objects that it made
     _warm_up(_PLAIN, _PLAIN_PLAN, {"text": " A ", "counts": [1, 2]})
     _warm_up_runs()
+    _warm_up_channel()
 
 
 def warm_libraries(new: Set[str]) -> None:
@@ -122,6 +124,15 @@ def _warm_up_runs() -> None:
     for _ in range(_ROUNDS):
         _run(b"n = 1\nn + 1", b"", {"do": "call", "plan": {"run": True, "variables": []}})
     sys.modules["__main__"] = main
+
+
+def _warm_up_channel() -> None:
+    reader, writer = map(protocol.Channel, os.pipe())
+    for _ in range(_ROUNDS):
+        writer.send(protocol.JOB, {"do": "call"}, b"{}")
+        reader.receive()
+    os.close(reader.fd)
+    os.close(writer.fd)
 
 
 def _run(code: bytes, arguments: bytes, head: dict[str, Any]) -> bytes:

@@ -3,7 +3,6 @@
 It is forked before the first job arrives, and never holds a tool's source, arguments or results.
 """
 
-import _signal  # type: ignore[import-not-found]  # `signal` without the cost of its enums
 import _socket
 import contextlib
 import gc
@@ -11,10 +10,12 @@ import io
 import os
 import resource
 import select
-import signal
 import site
 import struct
 import sys
+from _signal import SIG_DFL, SIG_IGN, SIGCHLD  # type: ignore[import-not-found]  # with no enums
+from _signal import signal as set_handler
+from os import closerange, dup2, setpgid  # in a fork, each first `os.name` would copy three pages
 from typing import Any, NoReturn
 
 from toolcell_jail import guest, hidden_modules, layout, protocol, renaming, start_method
@@ -29,9 +30,9 @@ MAX_DESCRIPTORS = 1024
 
 
 def main(control_fd: int, setup: dict[str, Any]) -> NoReturn:
-    os.dup2(control_fd, CHANNEL_FD)
-    os.dup2(2, 1)
-    os.closerange(CHANNEL_FD + 1, MAX_DESCRIPTORS)
+    dup2(control_fd, CHANNEL_FD)
+    dup2(2, 1)
+    closerange(CHANNEL_FD + 1, MAX_DESCRIPTORS)
     kernel.set_traceable(True)
     with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "w") as score:
         score.write("1000")  # short of memory, the kernel should end a tool and not the service
@@ -40,7 +41,7 @@ def main(control_fd: int, setup: dict[str, Any]) -> NoReturn:
     _warm_up()
     _limit(setup["limits"])
     _close_descriptors()
-    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # the warden collects exit statuses
+    set_handler(SIGCHLD, SIG_IGN)  # the warden collects exit statuses
     control = _socket.socket(fileno=CHANNEL_FD)
     seccomp.install(setup["syscalls"])
     gc.freeze()  # or a fork's first collection would write to every object
@@ -90,8 +91,8 @@ def _close_descriptors() -> None:
     """Forks would share any descriptor that stayed open, with its offset and flags."""
     null = os.open(allowed_paths.NULL, os.O_RDWR)
     for fd in range(CHANNEL_FD):
-        os.dup2(null, fd)
-    os.closerange(CHANNEL_FD + 1, MAX_DESCRIPTORS)
+        dup2(null, fd)
+    closerange(CHANNEL_FD + 1, MAX_DESCRIPTORS)
 
 
 def _serve(control: _socket.socket) -> NoReturn:
@@ -106,19 +107,19 @@ def _serve(control: _socket.socket) -> NoReturn:
         if not pid:
             _run_call(stdin, logs, frames, channel)
         control.send(PID.pack(pid))
-        os.closerange(CHANNEL_FD + 1, MAX_DESCRIPTORS)
+        closerange(CHANNEL_FD + 1, MAX_DESCRIPTORS)
 
 
 def _run_call(stdin: int, logs: int, frames: int, channel: Channel) -> NoReturn:
     status = 1
     try:
-        os.dup2(stdin, 0)
-        os.dup2(logs, 1)
-        os.dup2(logs, 2)
-        os.dup2(frames, CHANNEL_FD)  # which also closes the way to the zygote
-        os.closerange(CHANNEL_FD + 1, MAX_DESCRIPTORS)
-        os.setpgid(0, 0)
-        _signal.signal(_signal.SIGCHLD, _signal.SIG_DFL)
+        dup2(stdin, 0)
+        dup2(logs, 1)
+        dup2(logs, 2)
+        dup2(frames, CHANNEL_FD)  # which also closes the way to the zygote
+        closerange(CHANNEL_FD + 1, MAX_DESCRIPTORS)
+        setpgid(0, 0)
+        set_handler(SIGCHLD, SIG_DFL)
         _do_job(channel)
         status = 0
     except BaseException as error:

@@ -270,7 +270,7 @@ def plain_json(value: Any) -> str | None:
     """The usual case, done wholly in C. None when the value needs a closer look."""
     try:
         text = _encode(value)
-        if _key_may_not_be_text(text):
+        if "{" in text and _key_may_not_be_text(text):
             _encode_sorted(value)  # fails on keys of mixed types, where 1 and "1" could collide
     except (TypeError, ValueError, RecursionError):
         return None
