@@ -6,11 +6,15 @@ import shutil
 import socket
 import subprocess
 import tempfile
+import threading
+import time
+from contextlib import suppress
 from glob import glob
 from pathlib import Path
 
 import psycopg
 import pytest
+from sqlalchemy import make_url
 
 
 class Postgres:
@@ -62,6 +66,55 @@ class Postgres:
         command = [self.bin / program, "-D", "data", *arguments]
         done = subprocess.run(command, cwd=self.folder, user=self.user, capture_output=True)
         assert done.returncode == 0, done.stderr
+
+
+def reconfigure(url, change):
+    """Change the database's settings, and end its sessions so that the change holds."""
+    with psycopg.connect(url, autocommit=True) as connection:
+        connection.execute("SET default_transaction_read_only = off")
+        connection.execute(f"ALTER DATABASE {make_url(url).database} {change}")
+        others = "datname = current_database() AND pid <> pg_backend_pid()"
+        connection.execute(f"SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE {others}")
+
+
+class Relay:
+    """Carries connections to a port on 127.0.0.1. While `silent`, it swallows all that it gets.
+
+    While `holds_answers`, it keeps back what the server sends.
+    """
+
+    def __init__(self, port):
+        self.silent = self.holds_answers = False
+        self._target = "127.0.0.1", port
+        self._sockets = [socket.create_server(("127.0.0.1", 0))]
+        self.port = self._sockets[0].getsockname()[1]
+        threading.Thread(target=self._accept, daemon=True).start()
+
+    def way_to(self, url):
+        return make_url(url).set(port=self.port).render_as_string(False)
+
+    def close(self):
+        self.holds_answers = False
+        for each in self._sockets:
+            with suppress(OSError):
+                each.shutdown(socket.SHUT_RDWR)
+            each.close()
+
+    def _accept(self):
+        with suppress(OSError):
+            while True:
+                ends = [self._sockets[0].accept()[0], socket.create_connection(self._target)]
+                self._sockets += ends
+                for way in ((*ends, False), (*ends[::-1], True)):
+                    threading.Thread(target=self._carry, args=way, daemon=True).start()
+
+    def _carry(self, source, target, is_answer):
+        with suppress(OSError):
+            while data := source.recv(1 << 16):
+                while is_answer and self.holds_answers:
+                    time.sleep(0.005)
+                if not self.silent:
+                    target.sendall(data)
 
 
 @pytest.fixture(scope="session")

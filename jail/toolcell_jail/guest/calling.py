@@ -18,9 +18,7 @@ from toolcell_jail.guest.loading import Tool
 from toolcell_jail.guest.results import encoding
 
 CONTEXT = "ctx"
-_PLAIN = frozenset(
-    {str, int, float, bool, list, dict, type(None)}
-)  # a failed `hasattr` is slow
+_PLAIN = frozenset({str, int, float, bool, list, dict, type(None)})  # a failed `hasattr` is slow
 
 
 class Context:

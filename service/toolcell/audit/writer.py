@@ -7,25 +7,22 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import Context, copy_context
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import partial
 from typing import Any, Final, Literal
 
 import msgspec
 from sqlalchemy import Connection, Table, insert
-from sqlalchemy.dialects import sqlite
 
 from toolcell import admission, jsontext
 from toolcell.policy import Policy, make_policy
-from toolcell.store import tables
-from toolcell.store.database import Database, upsert
+from toolcell.store import sqlite, tables
+from toolcell.store.database import Database, translating_errors, upsert
 from toolcell.store.ids import new_id, now_ms
+from toolcell.store.inserts import Insert
 from toolcell.store.quotas import Quotas
-from toolcell.store.sqlite import text_of
 
 COLUMNS: Final = tuple(tables.entries.columns.keys())
 _DETAIL: Final = COLUMNS.index("detail")
-_INSERT_ENTRY: Final = str(insert(tables.entries).compile(dialect=sqlite.dialect()))
-_INSERT_EDGE: Final = str(insert(tables.edges).compile(dialect=sqlite.dialect()))
 SMALL_PAYLOAD: Final = 256 << 10  # a larger one would hold up the event loop
 _ROW_BYTES: Final = 512  # about what an entry's other columns and its indexes take
 
@@ -107,9 +104,6 @@ class RecordWriter:
         with self.database.write(synced=synced, bulk=bulk) as connection:
             transaction = Transaction(connection, [], self.quotas)
             yield transaction
-            if self._disconnects != self.database.disconnects:
-                # After a failover the chain's last entries may be gone, which would leave a gap.
-                self._head, self._disconnects = _new_chain(), self.database.disconnects
             rows, edges, head = self._link(transaction.entries)
             if rows:
                 connection.execute(insert(tables.entries), _named(COLUMNS, rows))
@@ -135,7 +129,7 @@ class RecordWriter:
 
     def start_appending(self, entries: Sequence[Entry]) -> asyncio.Future[None] | None:
         """For small entries. None if they have been committed already."""
-        if self._append_directly(entries):
+        if self._append_to_sqlite(entries):
             return None
         committed = asyncio.get_running_loop().create_future()
         self._waiting.append((entries, committed))
@@ -152,26 +146,32 @@ class RecordWriter:
         if entry.payload_size > SMALL_PAYLOAD:
             admission.tidy_up(partial(self.database.after_bulk, entry.payload_size))
 
-    def _append_directly(self, entries: Sequence[Entry]) -> bool:
-        direct, lock = self.database.direct, self.database.write_lock
-        if direct is None or self.database.is_fenced or not lock.acquire(blocking=False):
+    def _append_to_sqlite(self, entries: Sequence[Entry]) -> bool:
+        if not ((direct := self.database.direct) and self.database.take_free_turn()):
             return False
         try:
             rows, edges, head = self._link(entries)
-            if edges or len(entries) > 1 or entries[0].rows_beside:
-                with direct:
-                    direct.execute("BEGIN IMMEDIATE")
-                    direct.executemany(_INSERT_EDGE, edges)
-                    for table, row in (each for entry in entries for each in entry.rows_beside):
-                        direct.execute(_insert_unless_taken(table), row)
-                    direct.executemany(_INSERT_ENTRY, rows)
-            else:
-                direct.execute(_INSERT_ENTRY, rows[0])
+            sqlite.commit(direct, _inserts(entries, rows, edges))
             self._head = head
         except sqlite3.OperationalError:
             return False
         finally:
-            lock.release()
+            self.database.write_lock.release()
+        self._tell(entries, rows)
+        return True
+
+    async def _append_to_postgres(self, entries: Sequence[Entry]) -> bool:
+        inserter = self.database.inserter
+        if not (inserter and await inserter.is_ready() and self.database.take_free_turn()):
+            return False
+        try:
+            rows, edges, head = self._link(entries)
+            self._head = _new_chain()  # as in `transaction`
+            with translating_errors():
+                await inserter.commit(_inserts(entries, rows, edges))
+            self._head = head
+        finally:
+            self.database.write_lock.release()
         self._tell(entries, rows)
         return True
 
@@ -184,7 +184,9 @@ class RecordWriter:
             batch, self._waiting = self._waiting, []
             try:
                 entries = [entry for some, _ in batch for entry in some]
-                await asyncio.to_thread(self._write, entries, sum(e.payload_size for e in entries))
+                size = sum(entry.payload_size for entry in entries)
+                if size > SMALL_PAYLOAD or not await self._append_to_postgres(entries):
+                    await asyncio.to_thread(self._write, entries, size)
             except Exception as error:
                 for _, committed in batch:
                     committed.set_exception(error)
@@ -197,6 +199,9 @@ class RecordWriter:
         self, entries: Sequence[Entry]
     ) -> tuple[list[tuple[Any, ...]], list[tuple[str, str]], tuple[str, int, str]]:
         """Rows for entries and edges, and the head that the chain will have once they commit."""
+        if self._disconnects != self.database.disconnects:
+            # After a failover the chain's last entries may be gone, which would leave a gap.
+            self._head, self._disconnects = _new_chain(), self.database.disconnects
         chain, position, last_hash = self._head
         rows: list[tuple[Any, ...]] = []
         edges: list[tuple[str, str]] = []
@@ -232,9 +237,17 @@ class RecordWriter:
                 observer(entry)
 
 
-@cache
-def _insert_unless_taken(table: Table) -> str:
-    return text_of(sqlite.insert(table).on_conflict_do_nothing())
+def _inserts(
+    entries: Sequence[Entry], rows: list[tuple[Any, ...]], edges: list[tuple[str, str]]
+) -> list[Insert]:
+    inserts = [Insert(tables.entries, rows)]
+    if edges:
+        inserts.append(Insert(tables.edges, edges))
+    for entry in entries:
+        for table, row in entry.rows_beside:
+            values = tuple(row[column.name] for column in table.columns)
+            inserts.append(Insert(table, [values], unless_taken=True))
+    return inserts
 
 
 def _new_chain() -> tuple[str, int, str]:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, Final, TypeVar
+from typing import TYPE_CHECKING, Any, Final, TypeVar
 
 from sqlalchemy import (
     URL,
@@ -35,6 +35,9 @@ from toolcell.store import sqlite
 from toolcell.store.cache import READ_EPOCH, Cache, stale_keys
 from toolcell.store.cache import invalidate as invalidate
 from toolcell.store.migrate import migrate
+
+if TYPE_CHECKING:
+    from toolcell.store.postgres_direct import EpochReader, Inserter
 
 T = TypeVar("T")
 
@@ -63,9 +66,17 @@ class Database:
         self.direct = sqlite.direct_connection(self.file) if self.file else None
         # Orders this process's writers, and with them its chain of the record.
         self.write_lock = threading.Lock()
+        self._waiting_threads: set[int] = set()  # for that lock
         # After a lost connection, the server may be a standby that lacks the latest commits.
         self.disconnects = 0
-        event.listen(self.engine, "invalidate", self._note_disconnect)
+        event.listen(self.engine, "invalidate", self.note_disconnect)
+        self._epochs: EpochReader | None = None
+        self.inserter: Inserter | None = None
+        if not is_sqlite:
+            from toolcell.store import postgres_direct  # psycopg is slow to import
+
+            self._epochs = postgres_direct.EpochReader(self, LOCK_SECONDS)
+            self.inserter = postgres_direct.Inserter(self, LOCK_SECONDS)
         self._cache, self._cached_after_disconnects = Cache(), 0
         self._unfolded_bytes = self._spare_bytes = 0
         # Why this process takes no new work, and whether it has stopped writing. See `standby.py`.
@@ -80,7 +91,7 @@ class Database:
 
     @contextmanager
     def read(self) -> Iterator[Connection]:
-        with _translated(), self.engine.connect() as connection:
+        with translating_errors(), self.engine.connect() as connection:
             yield connection
 
     @contextmanager
@@ -134,7 +145,8 @@ class Database:
     async def refresh(self) -> None:
         """Drop from the cache what any process has changed. Runs once for each request."""
         cache, known = self._cache, self._cache.epoch
-        [(epoch,)] = await self.rows(READ_EPOCH)
+        if not self._epochs or (epoch := await self._epochs.read()) is None:
+            [(epoch,)] = await self.rows(READ_EPOCH)
         if epoch < known or self._cached_after_disconnects != self.disconnects:
             self._cached_after_disconnects = self.disconnects
             cache.drop(None, epoch)
@@ -168,13 +180,29 @@ class Database:
             self.is_fenced = True
 
     def close(self) -> None:
-        if self.direct:
-            self.direct.close()
+        for connection in (self.direct, self._epochs, self.inserter):
+            if connection:
+                connection.close()
         self.engine.dispose()
+
+    def take_free_turn(self) -> bool:
+        """For the event loop: take `write_lock`, unless a thread has it or waits for it."""
+        if self._waiting_threads or not self.write_lock.acquire(blocking=False):
+            return False
+        if self.is_fenced:
+            self.write_lock.release()
+            return False
+        return True
+
+    def note_disconnect(self, *_: object) -> None:
+        self.disconnects += 1
 
     @contextmanager
     def _write_turn(self) -> Iterator[None]:
-        if not self.write_lock.acquire(timeout=LOCK_SECONDS):
+        self._waiting_threads.add(thread := threading.get_ident())
+        has_turn = self.write_lock.acquire(timeout=LOCK_SECONDS)
+        self._waiting_threads.remove(thread)
+        if not has_turn:
             raise unavailable("it is busy")
         try:
             if self.is_fenced:
@@ -183,9 +211,6 @@ class Database:
                 yield
         finally:
             self.write_lock.release()
-
-    def _note_disconnect(self, *_: object) -> None:
-        self.disconnects += 1
 
 
 def matching(*columns: Column[Any]) -> ColumnElement[bool]:
@@ -248,7 +273,7 @@ def _make_engine(text: str) -> Engine:
 
 
 @contextmanager
-def _translated() -> Iterator[None]:
+def translating_errors() -> Iterator[None]:
     try:
         yield
     except DataError as error:

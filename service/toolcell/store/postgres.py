@@ -1,7 +1,7 @@
 """What is particular to PostgreSQL: durable commits, and noticing a server that has failed."""
 
 import select
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import closing
 from typing import Any, Final, TypeVar
 
@@ -16,11 +16,11 @@ T = TypeVar("T")
 
 SILENCE_SECONDS: Final = 2
 _CONNECT_SECONDS: Final = 4
-_TICK_SECONDS: Final = 0.1
+TICK_SECONDS: Final = 0.1
 
 # Every commit is synced, whatever the server's default: a lost claim would run a write twice, and a
 # lost entry would break its chain. The last four free the locks of a replica that has vanished.
-_SET_UP: Final = """
+SET_UP: Final = """
     SELECT pg_backend_pid(),
         set_config('synchronous_commit', CASE current_setting('synchronous_commit')
             WHEN 'remote_apply' THEN 'remote_apply' ELSE 'on' END, false),
@@ -43,11 +43,11 @@ class WatchedConnection(psycopg.Connection[Any]):
     A fixed timeout would have to outlast the longest query, and TCP's own misses a stuck proxy.
     """
 
-    options: dict[str, Any]
+    options: Mapping[str, Any] = {}
     backend: int | None = None
 
     def wait(self, gen: PQGen[T], *args: Any, **kwargs: Any) -> T:
-        kwargs["interval"] = _TICK_SECONDS
+        kwargs["interval"] = TICK_SECONDS
         return super().wait(self._watch(gen), *args[1:], **kwargs)
 
     def _watch(self, steps: PQGen[T]) -> PQGen[T]:
@@ -57,8 +57,8 @@ class WatchedConnection(psycopg.Connection[Any]):
             while True:
                 ready = yield wanted
                 silent_ticks = 0 if ready else silent_ticks + 1
-                if silent_ticks * _TICK_SECONDS >= SILENCE_SECONDS:
-                    if not self._is_working() and not self._has_answered():
+                if silent_ticks * TICK_SECONDS >= SILENCE_SECONDS:
+                    if not is_working(self.options, self.backend) and not self._has_answered():
                         self.pgconn.finish()
                         raise psycopg.OperationalError("the server does not answer")
                     silent_ticks = 0
@@ -67,27 +67,33 @@ class WatchedConnection(psycopg.Connection[Any]):
             result: T = end.value
             return result
 
-    def _is_working(self) -> bool:
-        if self.backend is None:
-            return False
-        options: dict[str, Any] = self.options | {"connect_timeout": 2, "autocommit": True}
-        try:
-            with closing(WatchedConnection.connect(**options)) as other:
-                return other.execute(_IS_WORKING, [self.backend]).fetchone() is not None
-        except psycopg.Error:
-            return False
-
     def _has_answered(self) -> bool:
         poll = select.poll()
         poll.register(self.pgconn.socket, select.POLLIN)
-        return bool(poll.poll(_TICK_SECONDS * 1000))
+        return bool(poll.poll(TICK_SECONDS * 1000))
+
+
+def is_working(options: Mapping[str, Any], backend: int | None) -> bool:
+    """Whether a new connection finds that server process at work on a query."""
+    if backend is None:
+        return False
+    options = {**options, "connect_timeout": 2, "autocommit": True}
+    try:
+        with closing(WatchedConnection.connect(**options)) as other:
+            return other.execute(_IS_WORKING, [backend]).fetchone() is not None
+    except psycopg.Error:
+        return False
+
+
+def connect_options(given: Mapping[str, Any]) -> dict[str, Any]:
+    return {"connect_timeout": _CONNECT_SECONDS, **given}
 
 
 def make_engine(url: URL, lock_seconds: float) -> Engine:
     engine = create_engine(
         url.set(drivername="postgresql+psycopg"),
         pool_pre_ping=True,
-        pool_size=10,
+        pool_size=8,
         max_overflow=5,
         pool_timeout=lock_seconds,
         hide_parameters=True,
@@ -95,11 +101,11 @@ def make_engine(url: URL, lock_seconds: float) -> Engine:
 
     @event.listens_for(engine, "do_connect")
     def connect(_dialect: Any, _record: Any, _args: Any, given: dict[str, Any]) -> Any:
-        options: dict[str, Any] = {"connect_timeout": _CONNECT_SECONDS} | given
+        options = connect_options(given)
         connection = WatchedConnection.connect(**options)
         connection.options = options
         try:
-            [(connection.backend, *_)] = connection.execute(_SET_UP, [f"{lock_seconds}s"])
+            [(connection.backend, *_)] = connection.execute(SET_UP, [f"{lock_seconds}s"])
             connection.commit()
         except BaseException:
             connection.close()

@@ -3,6 +3,7 @@
 import os
 import shutil
 import sqlite3
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -10,6 +11,8 @@ from typing import Final, NamedTuple
 
 from sqlalchemy import URL, ClauseElement, Connection, Engine, create_engine, event
 from sqlalchemy.dialects import sqlite
+
+from toolcell.store.inserts import Insert, is_one_row
 
 RESERVE_BYTES: Final = 128 << 20  # or an eighth of the disk, if that is less
 
@@ -48,6 +51,17 @@ def direct_connection(file: Path) -> sqlite3.Connection:
 def text_of(statement: ClauseElement) -> str:
     """For the direct connection, with named parameters. The statement must be a constant."""
     return str(statement.compile(dialect=sqlite.dialect(paramstyle="named")))
+
+
+def commit(connection: sqlite3.Connection, inserts: Sequence[Insert]) -> None:
+    """On the direct connection."""
+    if is_one_row(inserts):
+        connection.execute(inserts[0].text("qmark"), inserts[0].rows[0])
+        return
+    with connection:
+        connection.execute("BEGIN IMMEDIATE")
+        for each in inserts:
+            connection.executemany(each.text("qmark"), each.rows)
 
 
 def _configure(connection: sqlite3.Connection) -> None:

@@ -1,0 +1,186 @@
+"""The event loop's own connections to PostgreSQL keep every promise that the pool's keep."""
+
+import asyncio
+import time
+from contextlib import closing
+
+import psycopg
+import pytest
+from sqlalchemy import event
+
+from support.postgres import Relay, reconfigure
+from toolcell.audit.verify import Audit
+from toolcell.audit.writer import Entry, RecordWriter
+from toolcell.errors import ToolcellError
+from toolcell.store import postgres as driver
+from toolcell.store.database import Database
+from toolcell.store.keys import Keys
+
+
+class Replica:
+    """A database and its record, behind a relay."""
+
+    def __init__(self, url, relay, database):
+        self.url, self.relay, self.database = url, relay, database
+        self.record, self.pool_uses = RecordWriter(database), []
+        event.listen(database.engine, "checkout", lambda *_: self.pool_uses.append(1))
+
+    def append(self, **fields):
+        return self.record.append(Entry("call", "w", "agent:a", **fields))
+
+    async def warm_up(self):
+        """Until a call needs no connection from the pool."""
+        async with asyncio.timeout(20):
+            while True:
+                self.pool_uses.clear()
+                await self.database.refresh()
+                await self.append()
+                if not self.pool_uses:
+                    return
+
+    def run(self, check):
+        async def warm_and_check():
+            await self.warm_up()
+            await check()
+
+        asyncio.run(warm_and_check())
+        assert Audit(self.database, Keys(self.database)).verify().problems == []
+
+    def sql(self, text):
+        with psycopg.connect(self.url) as connection:
+            cursor = connection.execute(text)
+            return cursor.fetchone()[0] if cursor.description else None
+
+    def before_each_insert(self, table, action):
+        self.sql(f"""
+            CREATE FUNCTION act() RETURNS trigger LANGUAGE plpgsql
+                AS $$ BEGIN {action}; RETURN NEW; END $$;
+            CREATE TRIGGER acts BEFORE INSERT ON {table} FOR EACH ROW EXECUTE FUNCTION act()
+        """)
+
+    def count(self, tool):
+        return self.sql(f"SELECT count(*) FROM entries WHERE tool = '{tool}'")
+
+
+@pytest.fixture
+def replica(postgres, tmp_path, monkeypatch):
+    monkeypatch.setattr(driver, "SILENCE_SECONDS", 0.5)
+    reconfigure(url := postgres.new_database(), "SET synchronous_commit = off")
+    with (
+        closing(Relay(postgres.port)) as relay,
+        closing(Database(tmp_path, relay.way_to(url))) as database,
+    ):
+        yield Replica(url, relay, database)
+
+
+def test_calls_at_once_need_no_thread_and_their_commits_are_synced(replica):
+    replica.before_each_insert("entries", "ASSERT current_setting('synchronous_commit') = 'on'")
+
+    async def call(number):
+        await asyncio.sleep(number / 2000)
+        await replica.database.refresh()
+        await replica.append(tool="a", parents=["value_a"] * (number % 2), result=b'"%s\\\0"')
+
+    async def check():
+        await asyncio.gather(*map(call, range(40)))
+        assert not replica.pool_uses
+
+    replica.run(check)
+    assert (replica.count("a"), replica.sql("SELECT count(*) FROM edges")) == (40, 20)
+
+
+def test_a_refresh_never_shares_a_query_that_was_sent_before_it(replica):
+    database = replica.database
+
+    async def check():
+        await database.cached("key", lambda _: "old")
+        replica.relay.holds_answers = True
+        earlier = asyncio.create_task(database.refresh())
+        await asyncio.sleep(0.1)
+        replica.sql("UPDATE install SET epoch = epoch + 1")
+        later = asyncio.create_task(database.refresh())
+        await asyncio.sleep(0)
+        earlier.cancel()  # as when its caller hangs up
+        replica.relay.holds_answers = False
+        await later
+        assert await database.cached("key", lambda _: "new") == "new"
+
+    replica.run(check)
+
+
+@pytest.mark.parametrize("first", ["refresh", "append"])
+def test_a_failover_between_calls_fails_none_and_leaves_no_gap(replica, first):
+    async def check():
+        await replica.append(tool="lost")
+        await replica.database.cached("key", lambda _: "old")
+        replica.sql("DELETE FROM entries WHERE tool = 'lost'")
+        reconfigure(replica.url, "RESET ALL")
+        await asyncio.sleep(0.05)
+        if first == "refresh":
+            await replica.database.refresh()
+        await replica.append(tool="a")
+        await replica.warm_up()
+        assert await replica.database.cached("key", lambda _: "new") == "new"
+
+    replica.run(check)
+    assert replica.count("a") == 1
+
+
+def test_a_commit_whose_answer_never_comes_fails_its_call_and_breaks_no_chain(replica):
+    async def check():
+        replica.relay.holds_answers, since = True, time.monotonic()
+        with pytest.raises(ToolcellError, match="out of reach"):
+            await replica.append(tool="a")
+        assert time.monotonic() - since < 20
+        replica.relay.holds_answers = False
+        await replica.warm_up()
+
+    replica.run(check)
+    assert replica.count("a") <= 1
+
+
+def test_a_slow_commit_is_waited_for(replica):
+    async def check():
+        await replica.append(tool="slow")
+        assert not replica.pool_uses
+
+    replica.before_each_insert("entries", "PERFORM pg_sleep(1.5) WHERE NEW.tool = 'slow'")
+    replica.run(check)
+    assert replica.count("slow") == 1
+
+
+def test_an_entry_and_its_edges_commit_together_or_not_at_all(replica):
+    async def check():
+        with pytest.raises(ToolcellError, match="cannot be used just now"):
+            await replica.append(tool="a", parents=["value_a"])
+        await replica.append(tool="b")
+
+    replica.before_each_insert("edges", "RAISE disk_full")
+    replica.run(check)
+    assert (replica.count("a"), replica.count("b")) == (0, 1)
+
+
+def test_a_stream_of_calls_does_not_keep_a_thread_from_writing(replica):
+    def write():
+        with replica.record.transaction() as transaction:
+            transaction.add(Entry("upload", "w", "agent:a", tool="thread"))
+
+    async def check():
+        async def keep_calling(after):
+            await asyncio.sleep(after)
+            while not writing.done():
+                await replica.append(tool="a")
+
+        async def write_later():
+            await asyncio.sleep(0.1)
+            before = await asyncio.to_thread(replica.count, "a")
+            await asyncio.to_thread(write)
+            return before
+
+        writing = asyncio.create_task(write_later())
+        await asyncio.gather(*(keep_calling(number / 100) for number in range(4)))
+        assert replica.count("a") - writing.result() < 40
+
+    replica.before_each_insert("entries", "PERFORM pg_sleep(0.02)")
+    replica.run(check)
+    assert replica.count("thread") == 1
