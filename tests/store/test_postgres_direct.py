@@ -1,6 +1,7 @@
 """The event loop's own connections to PostgreSQL keep every promise that the pool's keep."""
 
 import asyncio
+import threading
 import time
 from contextlib import closing
 
@@ -160,27 +161,20 @@ def test_an_entry_and_its_edges_commit_together_or_not_at_all(replica):
     assert (replica.count("a"), replica.count("b")) == (0, 1)
 
 
-def test_a_stream_of_calls_does_not_keep_a_thread_from_writing(replica):
+def test_the_loop_does_not_take_the_turn_of_a_thread_that_waits_to_write(replica):
+    """Or calls that follow each other closely could keep it waiting until it gave up."""
+    database, may_end = replica.database, threading.Event()
+
     def write():
-        with replica.record.transaction() as transaction:
-            transaction.add(Entry("upload", "w", "agent:a", tool="thread"))
+        with database.write():
+            may_end.wait()
 
-    async def check():
-        async def keep_calling(after):
-            await asyncio.sleep(after)
-            while not writing.done():
-                await replica.append(tool="a")
-
-        async def write_later():
-            await asyncio.sleep(0.1)
-            before = await asyncio.to_thread(replica.count, "a")
-            await asyncio.to_thread(write)
-            return before
-
-        writing = asyncio.create_task(write_later())
-        await asyncio.gather(*(keep_calling(number / 100) for number in range(4)))
-        assert replica.count("a") - writing.result() < 40
-
-    replica.before_each_insert("entries", "PERFORM pg_sleep(0.02)")
-    replica.run(check)
-    assert replica.count("thread") == 1
+    assert database.take_free_turn()
+    (thread := threading.Thread(target=write)).start()
+    time.sleep(0.5)
+    database.write_lock.release()
+    was_taken = database.take_free_turn()
+    may_end.set()
+    thread.join()
+    assert not was_taken and database.take_free_turn()
+    database.write_lock.release()
