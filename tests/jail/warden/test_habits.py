@@ -28,7 +28,8 @@ HABITS = {
     "locale": "locale.setlocale(locale.LC_ALL, '') and locale.getpreferredencoding()",
     "gettext": "gettext.gettext('a') == 'a'",
     "uuid": "uuid.uuid1().version == 1 and uuid.getnode()",
-    "mimetypes": "mimetypes.guess_type('a.csv')[0] == 'text/csv'",
+    "mimetypes": "mimetypes.guess_type('a.csv')[0] == 'text/csv' "
+    "and mimetypes.guess_type('a.xlsx')[0].endswith('.sheet')",
     "ssl": "ssl.create_default_context().check_hostname",
     "time, zoneinfo": "time.strftime('%Z') == 'UTC' and zoneinfo.available_timezones()",
     "email.utils": "email.utils.make_msgid() and email.utils.formatdate(localtime=True)",

@@ -3,7 +3,7 @@
 import functools
 
 from toolcell_jail.guest import patching
-from toolcell_jail.guest.library_defaults import excel_engine, font_fallback, tar_links
+from toolcell_jail.guest.library_defaults import excel_engine, font_fallback, media_types, tar_links
 
 
 @functools.cache
@@ -13,6 +13,7 @@ def install() -> None:
             "pandas.io.excel._base": excel_engine.patch,
             "matplotlib.text": font_fallback.patch_text,
             "matplotlib._mathtext": font_fallback.patch_math,
+            "mimetypes": media_types.patch,
             "tarfile": tar_links.patch,
         }
     )
