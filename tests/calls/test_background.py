@@ -289,6 +289,17 @@ def start_run(user, code, **headers):
     return running(user.post("/run", json={"code": code}, headers=headers))
 
 
+def test_a_cancelled_run_keeps_what_it_printed_with_the_labels_of_what_it_saw(admin):
+    admin.add("def started() -> None: ...", mode="read_only")
+    admin.post("/files?name=b.txt&fluid=true", content=b"b")
+    code = "import os, time\nprint(os.listdir())\ntools.started()\ntime.sleep(50)"
+    call_id = start_run(admin, code)
+    eventually(lambda: ok(admin.get("/admin/calls?tool=started"))["items"])
+    assert cancel(admin, call_id) == "cancelled"
+    refused(stopped := reply(admin, call_id, 0), "cancelled")
+    assert "b.txt" in stopped.json()["stdout"] and "fluid" in stopped.json()["provenance"]["labels"]
+
+
 def test_cancelling_a_run_reaches_its_inner_call(agent, admin):
     agent.add(NAP)
     assert ok(reply(agent, start_run(agent, "print(1); tools.nap(0.1)")))["stdout"] == "1\n"

@@ -6,6 +6,8 @@ import re
 import sys
 from typing import Any
 
+from toolcell_jail import layout
+
 MAX_MESSAGE = 2000
 MAX_TRACE = 32_000
 _GUEST_FOLDER = os.path.dirname(__file__)
@@ -62,7 +64,7 @@ def describe(error: BaseException, head: dict[str, Any]) -> dict[str, Any]:
         code, details["limit"] = "resource_limit", limit
 
     where = f"{file}, line {line}" if line else file
-    message = f"{kind}{': ' if text else ''}{text} ({where}){_advice(error)}"
+    message = f"{kind}{': ' if text else ''}{text} ({where}){_advice(error, head)}"
     message += "".join(f" {well_formed(cause)}" for cause in causes if cause not in message)
     return {"code": code, "message": message, "details": details, "trace": _trace(error)}
 
@@ -78,9 +80,14 @@ def _text_of(error: BaseException) -> str:
         return ""
 
 
-def _advice(error: BaseException) -> str:
+def _advice(error: BaseException, head: dict[str, Any]) -> str:
     if isinstance(error, FileNotFoundError) and re.search(r"\bfile_[0-9a-f]{34}", _text_of(error)):
         return ". That is a file's id: send it in `refs`, and not in `arguments`."
+    if isinstance(error, FileNotFoundError) and _may_be_the_caller_s(error.filename, head):
+        return (
+            ". A saved tool sees none of its caller's files. To take one, it needs a `Path` "
+            "parameter, which gets a file's id from `refs`, or a file's path from a run."
+        )
     if isinstance(error, SystemExit):
         return ". The tool called sys.exit(); return a value or raise an exception instead."
     if isinstance(error, EOFError) and "reading a line" in _text_of(error):
@@ -88,6 +95,12 @@ def _advice(error: BaseException) -> str:
     if isinstance(error, TypeError) and "tools" in sys.modules and "await" in _text_of(error):
         return ". `tools.NAME(...)` gives the result itself; await `tools.NAME.aio(...)` instead."
     return ""
+
+
+def _may_be_the_caller_s(path: object, head: dict[str, Any]) -> bool:
+    if head["do"] != "call" or "run" in (head["plan"] or ()) or not isinstance(path, str):
+        return False
+    return not os.path.isabs(path) or path.startswith(f"{layout.FOLDER}/")
 
 
 def _limit_passed(error: BaseException) -> str | None:

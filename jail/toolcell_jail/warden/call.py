@@ -230,7 +230,8 @@ class CallMonitor:
             raise errors.over_limit("output_files", str(error)) from error
         scratch.check_outputs(limits["scratch_mb"], found.paths.values())
         for name, path in found.paths.items():
-            service.send(protocol.OUTPUT, {"path": name})
+            folder = path.removesuffix(f"/{name}") if path.endswith(f"/{name}") else layout.WORK
+            service.send(protocol.OUTPUT, {"path": name, "folder": folder})
             with open(path, "rb", buffering=0) as file:
                 while chunk := file.read(protocol.CHUNK_SIZE):
                     service.send(protocol.CHUNK, {}, chunk)

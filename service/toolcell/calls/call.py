@@ -25,7 +25,7 @@ from toolcell.provenance.datasets import Dataset, Path
 from toolcell.provenance.files import File, kept_blob
 from toolcell.provenance.labels import Labelled, Labels
 from toolcell.runners.fair_queue import Loan, Loans
-from toolcell.runners.job import DATASET_FILE, Job, JobFile, Outcome, Runner
+from toolcell.runners.job import DATASET_FILE, Job, JobFile, Outcome, Runner, Stopper
 from toolcell.store import blobs
 from toolcell.store.blob_writer import Batch, BlobWriter
 from toolcell.store.ids import new_id
@@ -91,6 +91,7 @@ class Call(msgspec.Struct, eq=False):
     started: asyncio.Future[None] | None = None  # for one who waits until its tool runs
     detached: bool = False  # it goes on in the background
     stopped: ToolcellError | None = None  # why the service has cancelled its task
+    stopper: Stopper | None = None  # if it may go on in the background
     run: Run | None = None  # for one-off code
 
     def __post_init__(self) -> None:
@@ -140,6 +141,7 @@ class Call(msgspec.Struct, eq=False):
             loans=self.loans,
             repeat=self.repeats.for_guest() if self.repeats else None,
             folder=self.run.job_files() if self.run else None,
+            stopper=self.stopper,
         )
 
     def begin_run(self, run: Run) -> None:

@@ -20,6 +20,7 @@ from toolcell.calls.request import Running
 from toolcell.errors import ToolcellError
 from toolcell.models import EncodedReply
 from toolcell.policy import Policy
+from toolcell.runners.job import Stopper
 from toolcell.runners.long_jobs import LONG_MS
 from toolcell.tools.access import check_may_call
 from toolcell.tools.catalog import Catalog
@@ -29,6 +30,7 @@ log = logging.getLogger("toolcell")
 TICK_SECONDS: Final = 0.25
 MOST_IN_BACKGROUND: Final = 32  # of one caller
 _RECHECK_SECONDS: Final = 2  # between looks at a running call's token and code
+_GENTLE_SECONDS: Final = 1
 
 Task = asyncio.Task[EncodedReply]
 
@@ -38,6 +40,7 @@ class _Background:
     call_id: str  # as its caller knows it
     keeper: asyncio.Task[None]
     reported: int = 0  # the last progress in its row
+    stop_at: float | None = None  # set once it has been cancelled
 
 
 class RunningCalls:
@@ -82,6 +85,7 @@ class RunningCalls:
             steps.close()
             message = f"This caller already has {MOST_IN_BACKGROUND} calls in the background."
             raise ToolcellError("overloaded", message)
+        call.stopper = None if wait is None else Stopper()
         self._tasks[call] = task = asyncio.create_task(steps)
         admission.keep_until_done(task)
         task.add_done_callback(lambda _: self._tasks.pop(call))
@@ -178,7 +182,7 @@ class RunningCalls:
     async def _sync(self) -> None:
         calls = {each.call_id: call for call, each in self._background.items()}
         for call_id, why in (await asyncio.to_thread(self._rows.to_stop, list(calls))).items():
-            self._stop(calls[call_id], why)
+            self._stop_gently(calls[call_id], why)
         news = [
             (each, call.reports)
             for call, each in self._background.items()
@@ -213,6 +217,18 @@ class RunningCalls:
                 except ToolcellError as error:
                     if error.code == "quarantined":
                         self._stop(call, error)
+
+    def _stop_gently(self, call: Call, why: ToolcellError) -> None:
+        """A cell that runs it first gets a moment to end it, and say what it has printed."""
+        if (background := self._background.get(call)) is None:
+            return
+        if background.stop_at is None:
+            background.stop_at = time.monotonic()
+            if call.stopper and call.stopper.stop and not call.effects.under_way:
+                call.stopper.stop(why)
+                background.stop_at += _GENTLE_SECONDS
+        if time.monotonic() >= background.stop_at:
+            self._stop(call, why)
 
     def _stop(self, call: Call, why: ToolcellError) -> None:
         """A write that is on its way is left to end, or nobody would know whether it happened."""

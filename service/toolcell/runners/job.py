@@ -69,6 +69,12 @@ class Hooks(Protocol):
         """Answer a REQUEST frame; several may be open. A ToolcellError ends the job with it."""
 
 
+class Stopper(msgspec.Struct):
+    """Ends a job with an error. Unlike cancelling its task, that keeps what it has printed."""
+
+    stop: Callable[[ToolcellError], None] | None = None  # while a cell runs it
+
+
 class Job(msgspec.Struct):
     do: Literal["compile", "call"]
     program: Program
@@ -87,6 +93,7 @@ class Job(msgspec.Struct):
     max_json: int = 0
     repeat: Mapping[str, Any] | None = None  # see `guest/repeatable`
     folder: Sequence[JobFile] | None = None  # a run's, which it finds in its working directory
+    stopper: Stopper | None = None
 
     def __repr__(self) -> str:
         return f"<Job {self.do} {self.program.name}>"  # `repeat` is as secret as a credential
@@ -125,6 +132,7 @@ class Outcome(msgspec.Struct):
     logs_cut: bool = False
     warnings: list[str] = []
     datasets: Sequence[SentDataset] = ()
+    output_folders: Mapping[str, str] = {}  # where in a cell each output's name starts
     probes: list[str] = []  # harmless attempts that were denied
     folder: FolderUse = FolderUse()
     rehearsal_violation: ToolcellError | None = None  # by the same code, but not in this job

@@ -45,3 +45,57 @@ def test_a_file_in_the_folder_goes_to_a_tool_whose_own_file_lasts(agent):
     agent.upload("note.txt", b"hi")
     path = ok(run(agent, "tools.shout('note.txt')"))["result"]
     assert ok(run(agent, f"open({path!r}).read() + open('note.txt').read()"))["result"] == "HIhi"
+
+
+def test_only_the_paths_in_a_result_change_and_each_leads_to_its_file(agent):
+    agent.add("""
+        def save(paths: list[str]) -> dict:
+            for path in paths:
+                open(path, "w").write(path)
+            return {"paths": paths, "sizes": {path: len(path) for path in paths}}
+    """)
+    code = """
+        given = ["a.txt", "/tmp/a.txt", "/mnt/data/b.txt", "./c", "/home/tool/d"]
+        saved, word = tools.save(given), tools.save(["acme"])
+        assert [open(path).read() for path in saved["paths"]] == given
+        assert [saved["sizes"][path] for path in saved["paths"]] == list(map(len, given))
+        word
+    """
+    assert ok(agent.run(code))["result"] == {"paths": ["acme"], "sizes": {"acme": 4}}
+
+
+def test_a_path_of_the_caller_s_stays_though_the_tool_wrote_a_file_of_that_name(agent):
+    agent.add("def clean(source: str) -> str:\n    open('a.csv', 'w').close()\n    return source")
+    assert ok(agent.run("tools.clean('/mnt/data/a.csv')"))["result"] == "/mnt/data/a.csv"
+
+
+def test_a_temporary_file_comes_back_only_if_it_is_mentioned_or_asked_for(agent):
+    agent.add("""
+        def look(says: str) -> str:
+            open("/tmp/cache.json", "w").write("{}")
+            return says
+    """)
+    assert ok(agent.run("[tools.look('no'), await tools.look.aio('no')]"))["files"] == []
+    for code in (
+        "tools.look('See cache.json.')",
+        "tools.look('/tmp')",
+        "tools.look.with_files('')",
+    ):
+        [file] = ok(agent.run(code))["files"]
+        assert file["path"].endswith("/cache.json")
+
+
+def test_code_is_told_once_that_a_tool_changed_only_its_own_copy(agent):
+    agent.add("from pathlib import Path\ndef mark(file: Path) -> None:\n    file.write_text('new')")
+    agent.upload("a.txt", b"old")
+    reply = ok(agent.run("tools.mark('a.txt'); tools.mark('a.txt'); open('a.txt').read()"))
+    assert reply["result"] == "old" and reply["stdout"].count("a.txt is unchanged") == 1
+    assert "/mnt/data/mark-1/a.txt" in reply["stdout"]
+
+
+def test_a_tool_that_takes_a_file_s_name_as_text_is_told_to_take_a_path(agent):
+    agent.add("def cat(name: str) -> str:\n    return open(name).read()")
+    agent.upload("a.txt", b"a")
+    for code, advised in (("tools.cat('a.txt')", True), ("open('b.txt')", False)):
+        message = refused(agent.run(code), "execution_failed")["message"]
+        assert ("a `Path` parameter" in message) is advised

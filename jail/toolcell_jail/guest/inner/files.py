@@ -8,7 +8,8 @@ each "inner": "put" has a chunk, and an empty one ends it and gets the "file".
 import hashlib
 import os
 from _thread import allocate_lock
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from itertools import count
 from typing import Any
 
@@ -16,7 +17,10 @@ from toolcell_jail import layout, protocol
 
 Ask = Callable[[protocol.Head, bytes], tuple[dict[str, Any], bytes]]
 
+_TEMPORARY = ("/tmp", *layout.HOMES)
+
 _one_at_a_time = allocate_lock()
+_numbers: dict[str, Iterator[int]] = {}  # for new folders, by the rest of their paths
 
 
 def send_file(ask: Ask, path: str) -> str | None:
@@ -40,26 +44,55 @@ def fetch_file(ask: Ask, file_id: str, write: Callable[[bytes], object]) -> None
             write(chunk)
 
 
-def fetch_files(ask: Ask, tool: str, ids: dict[str, str]) -> dict[str, str]:
-    """Each call's files get a new folder, so that none replaces another, or one of the code's."""
-    folder = _new_folder(f"{os.getcwd() if _in_scratch('.') else layout.WORK}/{tool}")
-    paths = {name: f"{folder}/{name}" for name in ids}
-    for name, path in paths.items():
-        os.makedirs(os.path.dirname(path), exist_ok=True)
-        with open(path, "wb") as file:
-            fetch_file(ask, ids[name], file.write)
-    return paths
+class ReturnedFiles:
+    """The files that one inner call wrote.
+
+    They get a new folder, so that none replaces another call's, or one of the code's.
+    """
+
+    def __init__(self, ask: Ask, tool: str, response: dict[str, Any]) -> None:
+        self._ask, self._tool = ask, tool
+        self._ids: dict[str, str] = response["files"]
+        # Where the tool had each.
+        self._folders = dict.fromkeys(self._ids, layout.WORK) | response.get("folders", {})
+        self.paths: dict[str, str] = {}  # here, by name
+
+    def fetch(self, mentioned_in: str | None) -> None:
+        """A temporary file is fetched only if that text mentions it or its folder, or is None."""
+        wanted = [
+            name
+            for name, folder in self._folders.items()
+            if mentioned_in is None
+            or folder not in _TEMPORARY
+            or folder in mentioned_in
+            or os.path.basename(name) in mentioned_in
+        ]
+        folder = _new_folder(self._tool) if wanted else ""
+        for name in wanted:
+            path = self.paths[name] = f"{folder}/{name}"
+            os.makedirs(os.path.dirname(path), exist_ok=True)
+            with open(path, "wb") as file:
+                fetch_file(self._ask, self._ids[name], file.write)
+
+    def put_paths_in(self, result: Any) -> Any:
+        """Each text that is the path of one of the files becomes that file's path here."""
+        moved = {}
+        for name, path in self.paths.items():
+            moved[f"{self._folders[name]}/{name}"] = moved[f"./{name}"] = path
+            if "/" in name or os.path.splitext(name)[1]:  # a plain word may be there by chance
+                moved[name] = path
+        return _replaced(result, moved) if moved else result
 
 
-def with_paths(value: Any, paths: dict[str, str]) -> Any:
-    """A result in which each text that names one of the call's files is that file's path here."""
+def _replaced(value: Any, texts: dict[str, str]) -> Any:
     if isinstance(value, str):
-        folder = next((f for f in layout.EMPTY_AT_START if value.startswith(f"{f}/")), ".")
-        return paths.get(value.removeprefix(f"{folder}/"), value)
+        return texts.get(value, value)
     if isinstance(value, list):
-        return [with_paths(item, paths) for item in value]
+        return [_replaced(item, texts) for item in value]
     if isinstance(value, dict):
-        return {key: with_paths(item, paths) for key, item in value.items()}
+        items = {texts.get(key, key): _replaced(item, texts) for key, item in value.items()}
+        # Two keys may name one file, and neither may be lost.
+        return items if len(items) == len(value) else value
     return value
 
 
@@ -68,11 +101,12 @@ def _in_scratch(path: str) -> bool:
     return f"{os.path.realpath(path)}/".startswith(tuple(f"{each}/" for each in layout.SCRATCH))
 
 
-def _new_folder(stem: str) -> str:
-    numbers = count(1)
+def _new_folder(tool: str) -> str:
+    stem = f"{os.getcwd() if _in_scratch('.') else layout.WORK}/{tool}"
+    numbers = _numbers.setdefault(stem, count(1))
     while True:
-        try:
-            os.mkdir(folder := f"{stem}-{next(numbers)}")
-        except FileExistsError:
-            continue
-        return folder
+        # Looking first is quicker, since the warden judges each `mkdir`.
+        if not os.path.lexists(folder := f"{stem}-{next(numbers)}"):
+            with suppress(FileExistsError):
+                os.mkdir(folder)
+                return folder

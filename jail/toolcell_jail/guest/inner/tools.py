@@ -3,11 +3,13 @@
 REQUEST head: "inner": "call", "tool" and "files" (path -> id, or null where the text names no
 file); body: {"args": [...], "kwargs": {...}}.
 RESPONSE head: "error" (as in the envelope); or "needs_files" (paths), after which the
-call is sent again; or "files" (name -> id of what the tool wrote), with the result as the body.
+call is sent again; or "files" (name -> id of what the tool wrote) and "folders" (name -> where the
+tool wrote it, unless in its working directory), with the result as the body.
 Either may have "datasets" (see `guest/datasets`). If a parameter wants the JSON of one that was
 sent without it, the response is "needs_json", and the call is sent again with "as_json".
 """
 
+import os
 import sys
 from collections.abc import Callable
 from contextlib import suppress
@@ -69,12 +71,13 @@ class ToolFunction:
     ) -> None:
         self.__name__ = name
         self._channel, self._job, self._requests = channel, job, requests
+        self._told_of: set[str] = set()
 
     def __repr__(self) -> str:
         return f"<tool {self.__name__}>"
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self.with_files(*args, **kwargs)[0]
+        return self._call(args, kwargs, all_files=False)[0]
 
     async def aio(self, /, *args: Any, **kwargs: Any) -> Any:
         """The same call, without blocking the event loop."""
@@ -91,6 +94,11 @@ class ToolFunction:
 
     def with_files(self, /, *args: Any, **kwargs: Any) -> tuple[Any, dict[str, str]]:
         """The result, and the path here of each file that the tool wrote, by its name."""
+        return self._call(args, kwargs, all_files=True)
+
+    def _call(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], *, all_files: bool
+    ) -> tuple[Any, dict[str, str]]:
         head: protocol.Head = {"inner": "call", "tool": self.__name__}
         encoder = self._encoder(protocol.MAX_INNER_JSON)
         try:
@@ -111,7 +119,22 @@ class ToolFunction:
                 response, result = self._ask(head, body)
         finally:
             encoder.discard_datasets()
-        return self._decode(response, result)
+        value, paths = self._decode(response, result, all_files)
+        if wanted and not all_files:
+            self._tell_of_copies(wanted, paths, result.decode())
+        return value, paths
+
+    def _tell_of_copies(self, given: list[str], paths: dict[str, str], result: str) -> None:
+        """A plain function would have changed the file itself, so the code may count on that."""
+        for path in given:
+            name = os.path.basename(path)
+            if name in paths and name not in result and path not in self._told_of:
+                self._told_of.add(path)
+                print(
+                    f"tools.{self.__name__}: {path} is unchanged, since a tool gets its own copy. "
+                    f"The changed copy is {paths[name]}; `with_files` returns that path.",
+                    file=sys.stderr,
+                )
 
     def _queue(self, args: tuple[Any, ...], kwargs: dict[str, Any], answer: Any) -> bool:
         """False unless the arguments are JSON as they are, and there is room for them."""
@@ -132,11 +155,11 @@ class ToolFunction:
         try:
             body = encoder.encode(given)
         except Refusal as refusal:
+            message = str(refusal).replace(". Return ", ". Pass ")
             if refusal.code == "resource_limit":
-                message = str(refusal).replace("The result is", "The arguments are")
-                message = message.replace("Return less", "Pass less")
+                message = message.replace("The result is", "The arguments are")
                 raise ToolError(refusal.code, message, refusal.details) from None
-            raise ToolError("invalid_input", f"{self.__name__}: {refusal}") from None
+            raise ToolError("invalid_input", f"{self.__name__}: {message}") from None
         for warning in encoder.warnings:
             print(f"tools.{self.__name__}: {warning}", file=sys.stderr)
         head.pop("datasets", None)
@@ -144,8 +167,10 @@ class ToolFunction:
             head["datasets"] = datasets
         return body
 
-    def _decode(self, response: dict[str, Any], body: bytes) -> tuple[Any, dict[str, str]]:
-        root = {"result": protocol.parse(body.decode())[0]}
+    def _decode(
+        self, response: dict[str, Any], body: bytes, all_files: bool = False
+    ) -> tuple[Any, dict[str, str]]:
+        root = {"result": protocol.parse(text := body.decode())[0]}
         if datasets := response.get("datasets"):
             placed = [each | {"path": ["result", *each["path"]]} for each in datasets]
             try:
@@ -156,10 +181,11 @@ class ToolFunction:
         result = root["result"]
         if not response.get("files"):
             return result, {}
-        from toolcell_jail.guest.inner.files import fetch_files, with_paths
+        from toolcell_jail.guest.inner.files import ReturnedFiles
 
-        paths = fetch_files(self._ask, self.__name__, response["files"])
-        return with_paths(result, paths), paths
+        files = ReturnedFiles(self._ask, self.__name__, response)
+        files.fetch(mentioned_in=None if all_files else text)
+        return files.put_paths_in(result), files.paths
 
     def _fetch(self, dataset: dict[str, Any]) -> bytes:
         from toolcell_jail.guest.inner.files import fetch_file

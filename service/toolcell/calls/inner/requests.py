@@ -28,6 +28,7 @@ from toolcell.store.quotas import Quotas
 from toolcell.tools.access import check_may_call, check_may_use, check_uses
 from toolcell.tools.catalog import Catalog
 from toolcell.tools.version import Version
+from toolcell_jail import layout
 
 # If the code lets one of these through, the outer call fails with the same code.
 _REFUSALS: Final = frozenset(
@@ -207,7 +208,11 @@ class InnerRequests:
             held = {each.file_id for each in inner.datasets}
             files = {name: each for name, each in files.items() if each not in held}
             head["datasets"] = datasets.returned(inner)
-        return head | ({"files": files} if files else {}), inner.entry.result
+        if files:
+            folders = inner.outcome.output_folders.items()
+            elsewhere = {name: at for name, at in folders if name in files and at != layout.WORK}
+            head.update(files=files, folders=elsewhere)
+        return head, inner.entry.result
 
     def _inner_failure(self, inner: Call, reply: EncodedReply | None) -> Message:
         if reply is None:  # the outer code has been stopped

@@ -106,6 +106,8 @@ class Cell:
         self._sound = False  # until the warden says how the job ended
         process.room = self.shelf.room
         run = self._run = _JobRun(job, self._stream, Exchange(job, self._policy, cache), process)
+        if job.stopper:
+            job.stopper.stop = self.stop
         try:
             outcome = await run.follow(self.is_slowed)
         except (EOFError, ConnectionError, BadFrame, TimeoutError) as error:
@@ -116,6 +118,8 @@ class Cell:
             return Outcome(error=_lost(job, error), finished=False)
         finally:
             self._run = None
+            if job.stopper:
+                job.stopper.stop = None
             await run.requests.close()
         self._sound = not run.retires_cell
         return outcome
@@ -170,7 +174,7 @@ class _JobRun:
         if job.folder:
             self._files |= {f"{layout.FOLDER}/{file.path}": file for file in job.folder}
         self._deadline = asyncio.get_running_loop().time() + job.timeout_ms / 1000
-        self._outputs: list[str] = []
+        self._outputs: dict[str, str] = {}  # the folder of each
         self._stopped_by: ToolcellError | None = None
         self.requests = OpenRequests(stream, exchange.accept, self.stop)
         self.usage = NO_USAGE
@@ -231,7 +235,7 @@ class _JobRun:
         if kind == protocol.FETCH:
             await self._send_file(self._files.get(head["path"]))
         elif kind == protocol.OUTPUT:
-            self._outputs.append(head["path"])
+            self._outputs[head["path"]] = head["folder"]
             await self._job.hooks.keep(head["path"], self._receive_file())
         elif kind == protocol.REQUEST:
             self._start_request(head, body)
@@ -286,12 +290,13 @@ class _JobRun:
             outcome = Outcome(error=error or _lost(self._job, EOFError()), finished=False)
         outcome.logs = logs.decode(errors="replace")
         outcome.logs_cut = report.get("logs_cut", False)
+        outcome.output_folders = self._outputs
         outcome.probes = report.get("probes", [])
         outcome.warnings += report.get("warnings", ())
         if use := report.get("folder"):
             given = self._job.folder or ()
             removed = [given[place].path for place in use.get("removed", ())]
             outcome.folder = FolderUse(
-                self._outputs[: use.get("written", 0)], removed, "listed" in use
+                list(self._outputs)[: use.get("written", 0)], removed, "listed" in use
             )
         return outcome
