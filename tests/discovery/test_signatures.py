@@ -44,3 +44,14 @@ def test_a_schema_that_doubles_at_each_level_stays_short(keyword):
     levels = {str(n): kind | {keyword: [{"$ref": f"#/$defs/{n + 1}"}] * 20} for n in range(50)}
     schema = {"$defs": levels | {"50": {}}, "$ref": "#/$defs/0"}
     assert len(signature("f", {"properties": {}}, schema)) < 4000
+
+
+def test_text_that_stands_for_another_type_says_so(agent):
+    tool = agent.add("""
+        from datetime import date
+        from decimal import Decimal
+        def price(photo: bytes, day: date) -> list[Decimal]:
+            return [Decimal("1.10")]
+    """)
+    assert tool["signature"] == "price(photo: str[base64], day: str[date]) -> list[str[decimal]]"
+    assert ok(agent.call("price", {"photo": "", "day": "2030-01-01"}))["result"] == ["1.10"]

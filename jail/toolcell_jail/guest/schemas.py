@@ -93,6 +93,11 @@ class _Generator(GenerateJsonSchema):
     def bytes_schema(self, schema: Any) -> Schema:
         return {"type": "string", "contentEncoding": "base64"}
 
+    def decimal_schema(self, schema: Any) -> Schema:
+        """A result says that its text is a number, or code would multiply the text."""
+        described = super().decimal_schema(schema)
+        return described | {"format": "decimal"} if self.mode == "serialization" else described
+
     def dict_schema(self, schema: Any) -> Schema:
         described = super().dict_schema(schema)
         if schema.get("keys_schema", {}).get("type") == "int":

@@ -20,7 +20,6 @@ from toolcell.store.database import Database
 from toolcell.tools.version import Version
 from toolcell_jail import layout
 
-_RUNS_SEARCHED: Final = 20
 _ADVICE: Final[dict[object, str]] = {
     "folder_escape": f" Uploads and earlier files are in the working directory, {layout.FOLDER}.",
     "exec": " There is no shell and no other program: use Python. Common packages need no install.",
@@ -131,7 +130,7 @@ class Run:
         )
 
         def was_defined(connection: Connection) -> bool:
-            sources = recent_run_sources(connection, self._caller, _RUNS_SEARCHED)
+            sources = recent_run_sources(connection, self._caller)
             return any(map(defines.search, sources))
 
         if await self._database.query(was_defined):

@@ -21,6 +21,7 @@ from toolcell.store.tables import files
 
 FileKind = Literal["tool", "helper", "data", "upload", "output", "run"]
 
+_RECENT_RUNS: Final = 20
 _COLUMNS: Final = [column for column in files.c if column.name != "number"]
 _NAMES: Final = [str(column.name) for column in _COLUMNS]
 # By number, since an id only tells the time on one clock. Files of 0.1.0 have nothing better.
@@ -106,9 +107,9 @@ def run_source(caller: Caller, path: str, source: bytes) -> tuple[File, list[Row
     return file, [*rows, (files, file.row() | {"number": 0})]
 
 
-def recent_run_sources(connection: Connection, caller: Caller, most: int) -> Iterator[bytes]:
+def recent_run_sources(connection: Connection, caller: Caller) -> Iterator[bytes]:
     query = select_files().filter_by(workspace=caller.workspace, author=caller.actor, kind="run")
-    for row in connection.execute(query.order_by(files.c.id.desc()).limit(most)).all():
+    for row in connection.execute(query.order_by(files.c.id.desc()).limit(_RECENT_RUNS)).all():
         if row.blob_id and row.size <= 64 << 10:
             yield blobs.get(connection, kept_blob(to_file(row)))
 

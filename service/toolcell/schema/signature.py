@@ -11,6 +11,7 @@ _PARTS: Final = 60  # of the parameters' types, and of the result's; an agent wr
 _MOST_LISTED: Final = 20  # fields of an object, or choices
 _MOST_PARAMETERS: Final = 50
 _LONGEST_VALUE: Final = 40
+_FORMS_OF_TEXT: Final = ("base64", "date", "date-time", "decimal", "duration", "time", "uuid")
 
 
 def signature(
@@ -67,7 +68,8 @@ class _TypeWriter:
             return f"{{{_listed(keys)}}}"
         if kind == "object" and isinstance(part.keywords.get("additionalProperties"), dict):
             return f"dict[str, {self.write(part.child('additionalProperties'), within)}]"
-        return IN_PYTHON[kind]
+        form = part.keywords.get("contentEncoding") or part.keywords.get("format")
+        return f"str[{form}]" if kind == "string" and form in _FORMS_OF_TEXT else IN_PYTHON[kind]
 
 
 def _listed(items: list[str]) -> str:

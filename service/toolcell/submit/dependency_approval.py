@@ -19,6 +19,7 @@ from toolcell.models import View
 from toolcell.policy import Policy
 from toolcell.runners.environments.builder import Environments
 from toolcell.runners.environments.metadata import Installed
+from toolcell.runners.environments.requirements import package_of
 from toolcell.runners.environments.target import Platform
 from toolcell.runners.jail.runner import JailRunner
 from toolcell.store.database import invalidate, upsert
@@ -89,6 +90,10 @@ class DependencyApprovals:
             used = await asyncio.to_thread(packages_used, pins, imports, installed, permitted)
             refuse_denied(used, permitted)
         return pins
+
+    async def only_allowed(self, workspace: str, imports: Collection[str]) -> set[str]:
+        allowed = (await self._permitted(workspace)).allowed
+        return {module for module in imports if package_of(module) in allowed}
 
     async def check(self, version: Version) -> tuple[str, ...]:
         """Refuse a version that uses a denied package, or return `hidden_modules`. All cached."""

@@ -19,7 +19,7 @@ from toolcell.connections.registry import Connections
 from toolcell.errors import ToolcellError
 from toolcell.policy import KB, Policy
 from toolcell.provenance import labels
-from toolcell.provenance.files import kept_blob, run_source, stored_files
+from toolcell.provenance.files import kept_blob, recent_run_sources, run_source, stored_files
 from toolcell.provenance.folders import Folder, Listed
 from toolcell.runners.jail.imports import MAX_SCANNED, changes_imports
 from toolcell.runners.job import INNER_MODULE
@@ -46,6 +46,7 @@ _NAME: Final = FILE.removesuffix(".py")
 _COMMENT_LINE: Final = re.compile(r"^#.*\n", re.MULTILINE)
 _PINS_SECONDS: Final = 300
 _MOST_HELPERS: Final = 50
+_PICKLERS: Final = frozenset({"cloudpickle", "dill", "joblib", "pickle"})
 
 
 @dataclass(slots=True)
@@ -79,7 +80,10 @@ class RunDrafts:
             timeout_ms = timeout_for(request.timeout_ms, None, limits)
             given = await Folder.of(caller).listing(self._database)
             own = {name for name in imports if {f"{name}.py", f"{name}/__init__.py"} & given.keys()}
-            pins = await self._pin(caller, text, imports - own - {INNER_MODULE})
+            needed = imports - own - {INNER_MODULE}
+            if given and not _PICKLERS.isdisjoint(imports):
+                needed |= await self._imports_behind_pickles(caller) - own
+            pins = await self._pin(caller, text, needed)
         except ToolcellError:  # a person may later be asked to submit what was refused
             await admission.in_thread(self._store, authorship)
             raise
@@ -129,6 +133,18 @@ class RunDrafts:
             known.pins = await self._dependencies.pin(draft, imports)
             known.expires_at = time.monotonic() + _PINS_SECONDS
         return known.pins
+
+    async def _imports_behind_pickles(self, caller: Caller) -> set[str]:
+        """Code that loads a saved model needs the model's library, and seldom imports it."""
+
+        def find() -> set[str]:
+            with self._database.read() as connection:
+                sources = list(recent_run_sources(connection, caller))
+            earlier = (imported_modules(source.decode()) for source in sources)
+            return set().union(*(each for each in earlier if each & _PICKLERS))
+
+        found = await admission.in_thread(find)
+        return await self._dependencies.only_allowed(caller.workspace, found)
 
     async def _may_change_imports(self, given: dict[str, Listed]) -> bool:
         """Of all the folder's modules, since one may import another. Too much to read is a yes."""
