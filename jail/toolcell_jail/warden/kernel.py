@@ -33,9 +33,8 @@ _libc.ptrace.argtypes = ctypes.c_long, ctypes.c_long, ctypes.c_void_p, ctypes.c_
 _libc.ptrace.restype = ctypes.c_long
 
 _SYSCALL_INFO = struct.Struct("=4xI8xQq6Q")
-# Made before the zygote is forked, so they have the same address in every process of the cell.
+# Made before the zygote is forked, so it has the same address in every process of the cell.
 _NULL_PATH = ctypes.create_string_buffer(b"/dev/null")
-ROOM = ctypes.create_string_buffer(16 << 10)  # for the arguments of a stopped process's syscalls
 _syscall_info = ctypes.create_string_buffer(_SYSCALL_INFO.size + 8)
 
 stepped: set[int] = set()  # threads that stop at every syscall when they are resumed

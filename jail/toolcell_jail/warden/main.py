@@ -11,6 +11,7 @@ from toolcell_jail.warden import kernel
 from toolcell_jail.warden.cell_state import CellState
 from toolcell_jail.warden.errors import Broken
 from toolcell_jail.warden.forks import Forks
+from toolcell_jail.warden.snapshots.store import Store
 
 
 def main() -> None:
@@ -40,7 +41,7 @@ def _check_isolation() -> None:
             raise SystemExit("A cell must have no network, yet this one has a route.")
 
 
-def _set_up() -> tuple[CellState, dict[str, Any]]:
+def _set_up() -> tuple[CellState, Store]:
     setup: dict[str, Any] = Channel(0).receive()[1]
     # Passing a descriptor fails once the user, in all cells, has more in flight than this limit.
     most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
@@ -51,14 +52,11 @@ def _set_up() -> tuple[CellState, dict[str, Any]]:
     forks = Forks(setup)
     cell = CellState(setup, forks, kernel.child_events())
     cell.to_service.send(protocol.READY, {"modules": forks.modules})
-    return cell, setup["syscalls"]
+    return cell, Store(cell, setup["syscalls"])
 
 
-def _serve(cell: CellState, syscalls: dict[str, Any]) -> None:
-    # Only now that the zygote has been forked, since each of its pages slows every call's fork.
-    from toolcell_jail.warden.snapshots.store import Store
-
-    store, sound = Store(cell, syscalls), True
+def _serve(cell: CellState, store: Store) -> None:
+    sound = True
     while sound:
         kind, head, body = cell.from_service.receive()
         if kind == protocol.START:
