@@ -8,6 +8,7 @@ from contextlib import closing
 import psycopg
 import pytest
 from sqlalchemy import event
+from sqlalchemy.exc import IntegrityError
 
 from support.postgres import Relay, reconfigure
 from toolcell.audit.verify import Audit
@@ -137,7 +138,7 @@ def test_a_commit_whose_answer_never_comes_fails_its_call_and_breaks_no_chain(re
         await replica.warm_up()
 
     replica.run(check)
-    assert replica.count("a") <= 1
+    assert replica.count("a") == 1
 
 
 def test_a_slow_commit_is_waited_for(replica):
@@ -159,6 +160,46 @@ def test_an_entry_and_its_edges_commit_together_or_not_at_all(replica):
     replica.before_each_insert("edges", "RAISE disk_full")
     replica.run(check)
     assert (replica.count("a"), replica.count("b")) == (0, 1)
+
+
+def test_a_faulty_entry_or_a_locked_table_is_not_taken_for_an_outage(replica):
+    async def check():
+        with psycopg.connect(replica.url) as other:
+            other.execute("LOCK install")
+            asyncio.get_running_loop().call_later(1.5, other.rollback)
+            await replica.database.refresh()
+        with pytest.raises(IntegrityError):
+            await replica.append(outcome=None)
+        await replica.warm_up()
+        assert replica.database.disconnects == 0
+
+    replica.run(check)
+
+
+@pytest.mark.parametrize("noticed", [False, True])
+def test_a_write_is_not_sent_down_a_connection_that_died_without_a_word(replica, noticed):
+    async def check():
+        replica.relay.abandon_connections()
+        if noticed:  # by another connection
+            replica.database.note_disconnect()
+        else:
+            await asyncio.sleep(0.2)
+        await replica.append(tool="a")
+
+    replica.run(check)
+    assert replica.count("a") == 1
+
+
+def test_a_fenced_replica_writes_nothing(replica):
+    async def check():
+        replica.database.standby_reason = "it stands by"
+        replica.database.fence()
+        with pytest.raises(ToolcellError, match="it stands by"):
+            await replica.append(tool="a")
+        replica.database.is_fenced = False
+
+    replica.run(check)
+    assert replica.count("a") == 0
 
 
 def test_the_loop_does_not_take_the_turn_of_a_thread_that_waits_to_write(replica):

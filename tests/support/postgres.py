@@ -85,6 +85,7 @@ class Relay:
 
     def __init__(self, port):
         self.silent = self.holds_answers = False
+        self._abandoned = set()
         self._target = "127.0.0.1", port
         self._sockets = [socket.create_server(("127.0.0.1", 0))]
         self.port = self._sockets[0].getsockname()[1]
@@ -92,6 +93,10 @@ class Relay:
 
     def way_to(self, url):
         return make_url(url).set(port=self.port).render_as_string(False)
+
+    def abandon_connections(self):
+        """Swallow all on those that are open, as a firewall that has forgotten them does."""
+        self._abandoned = set(self._sockets)
 
     def close(self):
         self.holds_answers = False
@@ -113,7 +118,7 @@ class Relay:
             while data := source.recv(1 << 16):
                 while is_answer and self.holds_answers:
                     time.sleep(0.005)
-                if not self.silent:
+                if not (self.silent or source in self._abandoned):
                     target.sendall(data)
 
 

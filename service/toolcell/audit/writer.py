@@ -190,6 +190,7 @@ class RecordWriter:
             except Exception as error:
                 for _, committed in batch:
                     committed.set_exception(error)
+                    committed.exception()  # or asyncio logs it if its call has ended first
             else:
                 for _, committed in batch:
                     committed.set_result(None)

@@ -15,7 +15,8 @@ from contextvars import Context
 from typing import TYPE_CHECKING, Any, Final
 
 import psycopg
-from sqlalchemy.exc import DataError, OperationalError
+from psycopg.errors import ReadOnlySqlTransaction
+from sqlalchemy.exc import DBAPIError, OperationalError
 
 from toolcell.store import postgres
 from toolcell.store.cache import READ_EPOCH
@@ -33,7 +34,8 @@ class _DirectConnection:
     """One task at a time may use it."""
 
     def __init__(self, database: "Database", lock_seconds: float) -> None:
-        self._database, self._lock_seconds, engine = database, lock_seconds, database.engine
+        self._database, self._lock_seconds = database, lock_seconds
+        engine = database.engine
         self._options = postgres.connect_options(engine.dialect.create_connect_args(engine.url)[1])
         self._connection: psycopg.AsyncConnection[Any] | None = None
         self._opening: asyncio.Task[None] | None = None
@@ -48,8 +50,8 @@ class _DirectConnection:
             self._opening.cancel()
         self._drop()
 
-    def _is_open(self) -> bool:
-        """If not, it starts to open. It is opened anew once any other connection has been lost."""
+    def _keep_open(self) -> bool:
+        """Whether it is open now. It is opened anew once any other connection has been lost."""
         if self._opening:
             return False
         if self._disconnects != self._database.disconnects:
@@ -78,19 +80,18 @@ class _DirectConnection:
         return None
 
     @asynccontextmanager
-    async def _watched(
-        self, *, patiently: bool = False
-    ) -> AsyncIterator[psycopg.AsyncConnection[Any]]:
+    async def _watched(self) -> AsyncIterator[psycopg.AsyncConnection[Any]]:
         """Any failure ends the connection. So does silence: see `WatchedConnection`."""
         assert self._connection
         connection, self._is_busy = self._connection, True
-        watch = asyncio.create_task(self._hang_up_if_silent(patiently))
+        watch = asyncio.create_task(self._hang_up_if_silent())
         try:
             yield connection
             self._answered_at = time.monotonic()
-        except BaseException:
-            self._connection = None
-            self._database.note_disconnect()
+        except BaseException as error:
+            self._connection = self._backend = None
+            if connection.closed or isinstance(error, ReadOnlySqlTransaction):
+                self._database.note_disconnect()
             raise
         finally:
             watch.cancel()
@@ -98,11 +99,9 @@ class _DirectConnection:
             if connection is not self._connection:
                 connection.pgconn.finish()
 
-    async def _hang_up_if_silent(self, patiently: bool) -> None:
+    async def _hang_up_if_silent(self) -> None:
         await asyncio.sleep(postgres.SILENCE_SECONDS)
-        while patiently and await asyncio.to_thread(
-            postgres.is_working, self._options, self._backend
-        ):
+        while await asyncio.to_thread(postgres.is_working, self._options, self._backend):
             await asyncio.sleep(postgres.SILENCE_SECONDS)
         await asyncio.sleep(postgres.TICK_SECONDS)  # for an answer that has only just come
         self._drop()
@@ -131,21 +130,21 @@ class EpochReader(_DirectConnection):
         return await asyncio.shield(self._next)
 
     async def _read_while_wanted(self) -> None:
+        answer = None
         try:
             while answer := self._next:
-                self._next = epoch = None
-                try:
-                    epoch = await self._read(_READ_EPOCH) if self._is_open() else None
-                finally:
-                    answer.set_result(epoch)
+                self._next = None
+                answer.set_result(await self._read(_READ_EPOCH) if self._keep_open() else None)
         finally:
             self._reading = None
+            if answer:
+                answer.set_result(None)
 
 
 class Inserter(_DirectConnection):
     async def is_ready(self) -> bool:
         """A write that fails may have landed, and cannot be repeated. So this finds out first."""
-        if not self._is_open():
+        if not self._keep_open():
             return False
         assert self._connection
         goodbye = select.poll()  # a server sends nothing else unasked
@@ -156,7 +155,7 @@ class Inserter(_DirectConnection):
     async def commit(self, inserts: Sequence[Insert]) -> None:
         """Raises what SQLAlchemy would."""
         try:
-            async with self._watched(patiently=True) as connection:
+            async with self._watched() as connection:
                 if is_one_row(inserts):
                     await connection.execute(inserts[0].text("format"), inserts[0].rows[0])
                     return
@@ -166,8 +165,9 @@ class Inserter(_DirectConnection):
                         await connection.cursor().executemany(each.text("format"), each.rows)
                     await connection.execute("COMMIT")
         except psycopg.Error as error:
-            kind = DataError if isinstance(error, psycopg.DataError) else OperationalError
-            raise kind(None, None, error) from error
+            if isinstance(error, ReadOnlySqlTransaction):
+                raise OperationalError(None, None, error) from error
+            raise DBAPIError.instance(None, None, error, psycopg.Error) from error
 
 
 def _socket_of(connection: psycopg.AsyncConnection[Any]) -> socket.socket:
