@@ -289,15 +289,29 @@ def start_run(user, code, **headers):
     return running(user.post("/run", json={"code": code}, headers=headers))
 
 
-def test_a_cancelled_run_keeps_what_it_printed_with_the_labels_of_what_it_saw(admin):
-    admin.add("def started() -> None: ...", mode="read_only")
-    admin.post("/files?name=b.txt&fluid=true", content=b"b")
-    code = "import os, time\nprint(os.listdir())\ntools.started()\ntime.sleep(50)"
-    call_id = start_run(admin, code)
-    eventually(lambda: ok(admin.get("/admin/calls?tool=started"))["items"])
+def cancelled_reply(admin, code, **headers):
+    """Of a run that is cancelled once that code has run."""
+    name = f"done_{len(code)}"
+    admin.add(f"def {name}() -> None: ...", mode="read_only", static_result=True)
+    code = f"import os, threading\n{code}\ntools.{name}()\nthreading.Event().wait(50)"
+    call_id = start_run(admin, code, **headers)
+    eventually(lambda: ok(admin.get(f"/admin/calls?tool={name}"))["items"])
     assert cancel(admin, call_id) == "cancelled"
     refused(stopped := reply(admin, call_id, 0), "cancelled")
-    assert "b.txt" in stopped.json()["stdout"] and "fluid" in stopped.json()["provenance"]["labels"]
+    return stopped.json()
+
+
+def test_a_cancelled_run_keeps_what_it_printed_with_the_labels_of_what_it_saw(admin):
+    admin.upload("b.txt", b"b", flow="fluid")
+    assert "fluid" not in cancelled_reply(admin, "print(1)")["provenance"]["labels"]
+    stopped = cancelled_reply(admin, "print(os.listdir())")
+    assert "b.txt" in stopped["stdout"] and "fluid" in stopped["provenance"]["labels"]
+
+
+def test_a_cancelled_run_does_not_tell_of_a_write_that_was_only_planned(admin, tmp_path):
+    admin.add(sender(tmp_path / "outbox"), mode="write")
+    stopped = cancelled_reply(admin, "print(tools.send('a'), 'sent')", **{"Idempotency-Key": "k"})
+    assert stopped["stdout"] == "" and not sent(tmp_path / "outbox")
 
 
 def test_cancelling_a_run_reaches_its_inner_call(agent, admin):

@@ -154,13 +154,16 @@ def first(html: str) -> list:
     assert ok(agent.call("first", {"html": "<p>a<p>b"}))["result"] == ["a", 32]
 
 
-def test_a_run_that_loads_a_pickle_gets_the_library_of_the_run_that_saved_it(agent):
+def test_a_run_that_loads_a_pickle_gets_the_library_of_the_run_that_saved_it(agent, admin):
     ok(
         agent.run(
             "import pickle, arrow\nopen('day', 'wb').write(pickle.dumps(arrow.get(2030, 1, 2)))"
         )
     )
     assert ok(agent.run("import pickle\npickle.load(open('day', 'rb')).year"))["result"] == 2030
+    ok(admin.post("/admin/dependencies/python-dateutil/deny"))
+    refused(agent.run("import arrow"), "approval_denied")
+    ok(agent.run("import pickle"))
 
 
 def test_a_missing_module_is_answered_with_its_package_which_is_not_installed(agent, admin):

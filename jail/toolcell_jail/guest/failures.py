@@ -37,7 +37,7 @@ def well_formed(text: str) -> str:
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
-def describe(error: BaseException, head: dict[str, Any]) -> dict[str, Any]:
+def describe(error: BaseException, head: dict[str, Any], arguments: bytes = b"") -> dict[str, Any]:
     if isinstance(error, Refusal):
         message = _without_paths(str(error), head["folder"])
         return {"code": error.code, "message": message, "details": error.details, "trace": ""}
@@ -64,7 +64,7 @@ def describe(error: BaseException, head: dict[str, Any]) -> dict[str, Any]:
         code, details["limit"] = "resource_limit", limit
 
     where = f"{file}, line {line}" if line else file
-    message = f"{kind}{': ' if text else ''}{text} ({where}){_advice(error, head)}"
+    message = f"{kind}{': ' if text else ''}{text} ({where}){_advice(error, arguments)}"
     message += "".join(f" {well_formed(cause)}" for cause in causes if cause not in message)
     return {"code": code, "message": message, "details": details, "trace": _trace(error)}
 
@@ -80,10 +80,10 @@ def _text_of(error: BaseException) -> str:
         return ""
 
 
-def _advice(error: BaseException, head: dict[str, Any]) -> str:
+def _advice(error: BaseException, arguments: bytes) -> str:
     if isinstance(error, FileNotFoundError) and re.search(r"\bfile_[0-9a-f]{34}", _text_of(error)):
         return ". That is a file's id: send it in `refs`, and not in `arguments`."
-    if isinstance(error, FileNotFoundError) and _may_be_the_caller_s(error.filename, head):
+    if isinstance(error, FileNotFoundError) and _is_a_caller_s_file(error.filename, arguments):
         return (
             ". A saved tool sees none of its caller's files. To take one, it needs a `Path` "
             "parameter, which gets a file's id from `refs`, or a file's path from a run."
@@ -97,10 +97,10 @@ def _advice(error: BaseException, head: dict[str, Any]) -> str:
     return ""
 
 
-def _may_be_the_caller_s(path: object, head: dict[str, Any]) -> bool:
-    if head["do"] != "call" or "run" in (head["plan"] or ()) or not isinstance(path, str):
+def _is_a_caller_s_file(path: object, arguments: bytes) -> bool:
+    if not isinstance(path, str) or (os.path.isabs(path) and not path.startswith(layout.FOLDER)):
         return False
-    return not os.path.isabs(path) or path.startswith(f"{layout.FOLDER}/")
+    return f'"{path}"'.encode(errors="replace") in arguments
 
 
 def _limit_passed(error: BaseException) -> str | None:

@@ -49,7 +49,9 @@ def run(
             if needed and "warm_up" not in head:
                 shutdown.shut_down()
     except BaseException as error:
-        kind, result, reply = protocol.FAILURE, b"", failures.describe(error, head)
+        is_tool = head["do"] == "call" and "run" not in head["plan"]
+        reply = failures.describe(error, head, body[head["code_size"] :] if is_tool else b"")
+        kind, result = protocol.FAILURE, b""
     if not is_pure:
         shutdown.flush_c_streams()
     if warnings := pictures.end_job():

@@ -145,6 +145,7 @@ class CallPipeline:
         try:
             return await self._steps(call, keyed)
         except asyncio.CancelledError:
+            call.outcome.logs = ""  # they may lack their labels yet, or tell of planned writes
             task = asyncio.current_task()
             if call.stopped and task and not task.uncancel():  # someone may want the reply
                 return await self._recorder.failure(call, call.stopped)

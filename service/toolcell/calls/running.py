@@ -40,7 +40,7 @@ class _Background:
     call_id: str  # as its caller knows it
     keeper: asyncio.Task[None]
     reported: int = 0  # the last progress in its row
-    stop_at: float | None = None  # set once it has been cancelled
+    stop_at: float | None = None  # if its cell, which was asked to stop it, has not by then
 
 
 class RunningCalls:
@@ -222,12 +222,14 @@ class RunningCalls:
         """A cell that runs it first gets a moment to end it, and say what it has printed."""
         if (background := self._background.get(call)) is None:
             return
-        if background.stop_at is None:
-            background.stop_at = time.monotonic()
-            if call.stopper and call.stopper.stop and not call.effects.under_way:
-                call.stopper.stop(why)
-                background.stop_at += _GENTLE_SECONDS
-        if time.monotonic() >= background.stop_at:
+        if background.stop_at is not None:
+            if time.monotonic() >= background.stop_at and not call.outcome.error:
+                self._stop(call, why)
+        elif call.stopper and call.stopper.stop and not call.effects.under_way:
+            background.stop_at = time.monotonic() + _GENTLE_SECONDS
+            call.effects.end(why)
+            call.stopper.stop(why)
+        else:
             self._stop(call, why)
 
     def _stop(self, call: Call, why: ToolcellError) -> None:

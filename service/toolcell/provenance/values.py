@@ -76,9 +76,10 @@ def _stored(
         connection, caller, value_id, "actor", "outcome", "labels", "detail", "result"
     )
     if row is None or row.outcome != "ok" or not caller.may_use(row.actor):
-        raise ToolcellError(
-            "not_found", f"There is no value {value_id!r} that this token may read."
-        )
+        message = f"There is no value {value_id!r} that this token may read."
+        if not value_id.startswith("val_"):
+            message += " An id starts with `val_` or `file_`; list the folder to find a file's."
+        raise ToolcellError("not_found", message)
     if row.result is None:
         raise ToolcellError("not_found", f"Retention has dropped the value {value_id}.")
     detail = jsontext.loads_stored(row.detail)

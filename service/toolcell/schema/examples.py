@@ -27,6 +27,7 @@ _MAX_DEPTH: Final = 12
 _QUICK_WEIGHT: Final = 400  # a heavier schema is tried in a limited process
 _PREFERRED: Final = ("string", "integer", "number", "boolean", "array", "object", "null")
 _BY_FORMAT: Final = {
+    "decimal": "1",
     "date": "2024-01-31",
     "date-time": "2024-01-31T12:00:00Z",
     "time": "12:00:00",

@@ -4,6 +4,7 @@ import re
 import sys
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any, Final, TypeVar
@@ -80,10 +81,11 @@ class RunDrafts:
             timeout_ms = timeout_for(request.timeout_ms, None, limits)
             given = await Folder.of(caller).listing(self._database)
             own = {name for name in imports if {f"{name}.py", f"{name}/__init__.py"} & given.keys()}
-            needed = imports - own - {INNER_MODULE}
+            pins = await self._pin(caller, text, needed := imports - own - {INNER_MODULE})
             if given and not _PICKLERS.isdisjoint(imports):
-                needed |= await self._imports_behind_pickles(caller) - own
-            pins = await self._pin(caller, text, needed)
+                with suppress(ToolcellError):  # it may well do without them
+                    more = await self._imports_behind_pickles(caller) - own
+                    pins = await self._pin(caller, text, needed | more)
         except ToolcellError:  # a person may later be asked to submit what was refused
             await admission.in_thread(self._store, authorship)
             raise

@@ -43,7 +43,9 @@ def test_a_file_in_the_folder_goes_to_a_tool_whose_own_file_lasts(agent):
             return file.name
     """)
     agent.upload("note.txt", b"hi")
-    path = ok(run(agent, "tools.shout('note.txt')"))["result"]
+    reply = ok(run(agent, "tools.shout('note.txt')"))
+    path = reply["result"]
+    assert reply["stdout"] == ""
     assert ok(run(agent, f"open({path!r}).read() + open('note.txt').read()"))["result"] == "HIhi"
 
 
@@ -58,7 +60,9 @@ def test_only_the_paths_in_a_result_change_and_each_leads_to_its_file(agent):
         given = ["a.txt", "/tmp/a.txt", "/mnt/data/b.txt", "./c", "/home/tool/d"]
         saved, word = tools.save(given), tools.save(["acme"])
         assert [open(path).read() for path in saved["paths"]] == given
-        assert [saved["sizes"][path] for path in saved["paths"]] == list(map(len, given))
+        assert list(saved["sizes"]) == ["a.txt", *saved["paths"][1:]]
+        twice = tools.save(["./e", "/work/e"])
+        assert list(twice["sizes"]) == ["./e", "/work/e"] and open(twice["paths"][0]).read()
         word
     """
     assert ok(agent.run(code))["result"] == {"paths": ["acme"], "sizes": {"acme": 4}}
@@ -85,6 +89,18 @@ def test_a_temporary_file_comes_back_only_if_it_is_mentioned_or_asked_for(agent)
         assert file["path"].endswith("/cache.json")
 
 
+def test_a_temporary_file_may_be_mentioned_in_a_large_dataset_or_by_chance(agent):
+    agent.add("""
+        import numpy as np
+        def look(rows: int) -> dict:
+            open("/tmp/shop.invalid", "w").close()
+            return {"host": "shop.invalid"} if rows == 1 else {"rows": np.zeros(rows)}
+    """)
+    assert ok(agent.run("tools.look(1)"))["result"] == {"host": "shop.invalid"}
+    [file] = ok(agent.run("len(tools.look(500_000))"))["files"]
+    assert file["path"].endswith("/shop.invalid")
+
+
 def test_code_is_told_once_that_a_tool_changed_only_its_own_copy(agent):
     agent.add("from pathlib import Path\ndef mark(file: Path) -> None:\n    file.write_text('new')")
     agent.upload("a.txt", b"old")
@@ -96,6 +112,11 @@ def test_code_is_told_once_that_a_tool_changed_only_its_own_copy(agent):
 def test_a_tool_that_takes_a_file_s_name_as_text_is_told_to_take_a_path(agent):
     agent.add("def cat(name: str) -> str:\n    return open(name).read()")
     agent.upload("a.txt", b"a")
-    for code, advised in (("tools.cat('a.txt')", True), ("open('b.txt')", False)):
+    agent.add("def save() -> None:\n    open('out/a.txt', 'w')")
+    for code, advised in (
+        ("tools.cat('a.txt')", True),
+        ("open('b')", False),
+        ("tools.save()", False),
+    ):
         message = refused(agent.run(code), "execution_failed")["message"]
         assert ("a `Path` parameter" in message) is advised

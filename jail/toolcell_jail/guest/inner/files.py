@@ -8,7 +8,7 @@ each "inner": "put" has a chunk, and an empty one ends it and gets the "file".
 import hashlib
 import os
 from _thread import allocate_lock
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from itertools import count
 from typing import Any
@@ -53,22 +53,22 @@ class ReturnedFiles:
     def __init__(self, ask: Ask, tool: str, response: dict[str, Any]) -> None:
         self._ask, self._tool = ask, tool
         self._ids: dict[str, str] = response["files"]
-        # Where the tool had each.
-        self._folders = dict.fromkeys(self._ids, layout.WORK) | response.get("folders", {})
+        self._folders: dict[str, str] = response.get("folders", {})  # known for a jailed tool
         self.paths: dict[str, str] = {}  # here, by name
 
-    def fetch(self, mentioned_in: str | None) -> None:
-        """A temporary file is fetched only if that text mentions it or its folder, or is None."""
-        wanted = [
+    def wanted_with(self, result: str) -> list[str]:
+        """All but the temporary ones that the result's JSON does not mention."""
+        return [
             name
-            for name, folder in self._folders.items()
-            if mentioned_in is None
-            or folder not in _TEMPORARY
-            or folder in mentioned_in
-            or os.path.basename(name) in mentioned_in
+            for name in self._ids
+            if (folder := self._folders.get(name, "")) not in _TEMPORARY
+            or folder in result
+            or protocol.to_json(os.path.basename(name))[1:-1] in result
         ]
-        folder = _new_folder(self._tool) if wanted else ""
-        for name in wanted:
+
+    def fetch(self, names: Collection[str]) -> None:
+        folder = _new_folder(self._tool) if names else ""
+        for name in names:
             path = self.paths[name] = f"{folder}/{name}"
             os.makedirs(os.path.dirname(path), exist_ok=True)
             with open(path, "wb") as file:
@@ -76,23 +76,28 @@ class ReturnedFiles:
 
     def put_paths_in(self, result: Any) -> Any:
         """Each text that is the path of one of the files becomes that file's path here."""
-        moved = {}
+        paths, names = {}, {}
         for name, path in self.paths.items():
-            moved[f"{self._folders[name]}/{name}"] = moved[f"./{name}"] = path
-            if "/" in name or os.path.splitext(name)[1]:  # a plain word may be there by chance
-                moved[name] = path
-        return _replaced(result, moved) if moved else result
+            folder = self._folders.get(name)
+            for each in layout.EMPTY_AT_START if folder is None else [folder]:
+                paths[f"{each}/{name}"] = path
+            if folder not in _TEMPORARY:
+                paths[f"./{name}"] = path
+                if "/" in name or "." in name:  # a plain word may be there by chance
+                    names[name] = path
+        return _replaced(result, paths | names, paths) if paths else result
 
 
-def _replaced(value: Any, texts: dict[str, str]) -> Any:
+def _replaced(value: Any, texts: dict[str, str], keys: dict[str, str]) -> Any:
     if isinstance(value, str):
         return texts.get(value, value)
     if isinstance(value, list):
-        return [_replaced(item, texts) for item in value]
+        return [_replaced(item, texts, keys) for item in value]
     if isinstance(value, dict):
-        items = {texts.get(key, key): _replaced(item, texts) for key, item in value.items()}
-        # Two keys may name one file, and neither may be lost.
-        return items if len(items) == len(value) else value
+        new_keys = [keys.get(key, key) for key in value]
+        are_distinct = len(set(new_keys)) == len(value)  # two may name one file
+        items = (_replaced(item, texts, keys) for item in value.values())
+        return dict(zip(new_keys if are_distinct else value, items, strict=True))
     return value
 
 

@@ -3,8 +3,8 @@
 REQUEST head: "inner": "call", "tool" and "files" (path -> id, or null where the text names no
 file); body: {"args": [...], "kwargs": {...}}.
 RESPONSE head: "error" (as in the envelope); or "needs_files" (paths), after which the
-call is sent again; or "files" (name -> id of what the tool wrote) and "folders" (name -> where the
-tool wrote it, unless in its working directory), with the result as the body.
+call is sent again; or "files" (name -> id of what the tool wrote) and "folders" (name -> where a
+jailed tool wrote it), with the result as the body.
 Either may have "datasets" (see `guest/datasets`). If a parameter wants the JSON of one that was
 sent without it, the response is "needs_json", and the call is sent again with "as_json".
 """
@@ -121,14 +121,17 @@ class ToolFunction:
             encoder.discard_datasets()
         value, paths = self._decode(response, result, all_files)
         if wanted and not all_files:
-            self._tell_of_copies(wanted, paths, result.decode())
+            self._tell_of_copies(wanted, paths, response.get("folders", {}))
         return value, paths
 
-    def _tell_of_copies(self, given: list[str], paths: dict[str, str], result: str) -> None:
+    def _tell_of_copies(
+        self, given: list[str], paths: dict[str, str], folders: dict[str, str]
+    ) -> None:
         """A plain function would have changed the file itself, so the code may count on that."""
         for path in given:
             name = os.path.basename(path)
-            if name in paths and name not in result and path not in self._told_of:
+            is_a_copy = name in paths and folders.get(name, layout.INPUTS).startswith(layout.INPUTS)
+            if is_a_copy and path not in self._told_of:
                 self._told_of.add(path)
                 print(
                     f"tools.{self.__name__}: {path} is unchanged, since a tool gets its own copy. "
@@ -184,7 +187,8 @@ class ToolFunction:
         from toolcell_jail.guest.inner.files import ReturnedFiles
 
         files = ReturnedFiles(self._ask, self.__name__, response)
-        files.fetch(mentioned_in=None if all_files else text)
+        all_files = all_files or bool(datasets)  # which may mention any of them
+        files.fetch(response["files"] if all_files else files.wanted_with(text))
         return files.put_paths_in(result), files.paths
 
     def _fetch(self, dataset: dict[str, Any]) -> bytes:

@@ -28,7 +28,6 @@ from toolcell.store.quotas import Quotas
 from toolcell.tools.access import check_may_call, check_may_use, check_uses
 from toolcell.tools.catalog import Catalog
 from toolcell.tools.version import Version
-from toolcell_jail import layout
 
 # If the code lets one of these through, the outer call fails with the same code.
 _REFUSALS: Final = frozenset(
@@ -210,8 +209,7 @@ class InnerRequests:
             head["datasets"] = datasets.returned(inner)
         if files:
             folders = inner.outcome.output_folders.items()
-            elsewhere = {name: at for name, at in folders if name in files and at != layout.WORK}
-            head.update(files=files, folders=elsewhere)
+            head.update(files=files, folders={name: at for name, at in folders if name in files})
         return head, inner.entry.result
 
     def _inner_failure(self, inner: Call, reply: EncodedReply | None) -> Message:
