@@ -146,6 +146,20 @@ def test_a_write_that_differs_in_every_pass_is_explained(api, run, approver):
     assert api.writes == []
 
 
+def test_a_write_that_was_sent_is_not_asked_for_again_under_a_new_uuid(api, run, agent, approver):
+    code = """import os, uuid
+for name in sorted(os.listdir()):
+    post(n=name, id=str(uuid.uuid4())).json()["reply"]"""
+    for name in "bc":
+        agent.upload(name, b"")
+    approve(approver, run(code))
+    approve(approver, run(code))
+    agent.upload("a", b"")
+    error = refused(run(code), "execution_failed")
+    assert "may duplicate" in error["message"] and len(error["details"]["sent"]) == 1
+    assert numbers(api) == ["b"]
+
+
 def test_a_replayed_inner_call_keeps_its_files_and_labels(api, run, agent, admin, approver):
     source = "import os\ndef make() -> str:\n    open('a', 'w').write(os.urandom(8).hex())\n"
     agent.add(source + "    return 'a'")

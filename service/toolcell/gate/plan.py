@@ -113,6 +113,17 @@ class Plan:
         if self._has_room(readings, _READINGS_SHARE):
             self.log.add_readings(request, readings)
 
+    def check_for_duplicates(self) -> None:
+        """For a pass that ran to its end. A new UUID makes a write that was sent look new."""
+        for effect in dict.fromkeys(step.effect for step in self.new_steps):
+            if self.log.has_skipped(effect):
+                message = (
+                    f"When it ran again, the code skipped a write to {effect} that it had sent, "
+                    "and made others that may duplicate it. Those were not sent. Make the rest in "
+                    "a new call, and in an order that does not depend on timing."
+                )
+                raise ToolcellError("execution_failed", message)
+
     async def ask(self, stopped_by: str | None = None) -> ToolcellError:
         """Ask for an approval of the new steps. Returns the caller's `approval_required`."""
         new, log = self._circling.worth_asking, self.log.take_unsaved()

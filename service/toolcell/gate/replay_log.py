@@ -112,6 +112,11 @@ class ReplayLog:
         self.replayed_writes += bool(rows[0].effect)
         return await self._load(rows.popleft())
 
+    def has_skipped(self, effect: str) -> bool:
+        """Whether an earlier pass sent a write of this route or tool that this one has not made."""
+        unused = (row.effect for rows in self._unused.values() for row in rows if row.effect)
+        return any(f" {each}".endswith(f" {effect}") for each in unused)
+
     async def example(self, effect: str) -> Logged | None:
         """The real response to a successful write of this kind, if the call has sent any."""
         if effect not in self._latest and effect in self._examples:

@@ -69,6 +69,8 @@ class Shared(msgspec.Struct):
         outcome.logs, outcome.warnings = "", []  # they may tell of writes that were never sent
         if error and (error.code not in _TRIPS or error.details.get("limit") in _PLAN_LIMITS):
             raise error
+        if not error:
+            plan.check_for_duplicates()
         raise await plan.ask(error.message if error else None)
 
     async def explain(self, error: ToolcellError, own: Effect | None) -> ToolcellError:
