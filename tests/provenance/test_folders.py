@@ -147,6 +147,29 @@ def test_a_run_loses_nothing_that_was_written_while_it_ran(agent):
     }
 
 
+@pytest.mark.parametrize(
+    ("slow_code", "quick_code", "expected"),
+    [
+        ("log", "fold", {"a.db": "0+", "a (2).db.wal": "0+"}),
+        ("fold", "log", {"a.db": "0", "a.db.wal": "0+", "a (2).db": "0+"}),
+        ("fold", "other", {"a.db": "0+", "b": "+"}),
+    ],
+)
+def test_two_runs_never_mix_a_database_and_its_log(agent, slow_code, quick_code, expected):
+    codes = {
+        "log": "open('a.db.wal', 'a').write('+')",
+        "fold": "import os; open('a.db', 'a').write('+'); os.remove('a.db.wal')",
+        "other": "open('b', 'a').write('+')",
+    }
+    for name in ("a.db", "a.db.wal"):
+        agent.upload(name, b"0")
+    code = f"{codes[slow_code]}; import time; time.sleep(2)"
+    slow = ok(agent.post("/run", json={"code": code}, headers={"Prefer": "respond-async"}))
+    ok(agent.run(codes[quick_code]))
+    ok(agent.get(f"/calls/{slow['call_id']}/reply?wait=60"))
+    assert contents(agent) == expected
+
+
 def test_an_upload_replaces_its_name_and_a_deleted_file_leaves(agent):
     first, second = agent.upload("a", b"1"), agent.upload("a", b"2")
     assert contents(agent) == {"a": "2"} and agent.get(f"/files/{first['id']}/content").text == "1"

@@ -4,7 +4,8 @@ A change is made against the files that its run was given. So if two runs write 
 file gets a name of its own, and neither is lost.
 """
 
-from collections.abc import Collection, Iterable, Mapping
+import re
+from collections.abc import Collection, Iterable, Mapping, Set
 from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import PurePosixPath
@@ -28,6 +29,7 @@ from toolcell.store.database import Database, matching, upsert
 from toolcell.store.tables import files, folder_files, folders
 
 MAX_NAME_BYTES: Final = 255
+_LOG_ENDING: Final = re.compile(r"(?<=[^/])(?:[-.]wal|-shm|-journal)\Z")  # of SQLite and DuckDB
 
 _SAME_FOLDER: Final = (folders.c.workspace == folder_files.c.workspace) & (
     folders.c.owner == folder_files.c.owner
@@ -100,14 +102,25 @@ class Folder:
         """Apply what a run did to the files that it was `given`. Returns `written` as named now."""
         self._lock(connection)
         current = self._ids(connection)
+        touched = {*removed, *(file.path for file in written)}
+        contested = _contested_databases(given, current, touched)
         gone = [
             current.pop(path)
-            for path in {*removed, *(file.path for file in written)}
-            if path in given and current.get(path) == given[path].id
+            for path in touched & given.keys()
+            if current.get(path) == given[path].id and _without_log(path) not in contested
         ]
-        taken = _Names(current)
+        taken = _Names([*current, *contested])
         wanted = _Names(file.path for file in written)
-        placed = [replace(file, path=taken.free_path(file.path, wanted)) for file in written]
+        aside = {path: taken.free_path(path, wanted) for path in contested}
+
+        def new_path(path: str) -> str:
+            if (database := _without_log(path)) in aside and path == database:
+                return aside[path]
+            if database in aside:
+                path = aside[database] + path.removeprefix(database)
+            return taken.free_path(path, wanted)
+
+        placed = [replace(file, path=new_path(file.path)) for file in written]
         self._swap(connection, gone, placed)
         return placed
 
@@ -141,6 +154,24 @@ class Folder:
         if added:
             rows = [self._key | {"path": file.path, "file_id": file.id} for file in added]
             connection.execute(insert(folder_files), rows)
+
+
+def _contested_databases(
+    given: Mapping[str, Listed], current: Mapping[str, str], touched: Set[str]
+) -> set[str]:
+    """Those that a run and another both changed. One's log would ruin the other's file."""
+    with_logs = {
+        base for path in (*current, *given, *touched) if (base := _without_log(path)) != path
+    }
+    if not with_logs:
+        return set()
+    before = {path: file.id for path, file in given.items()}
+    changed = (path for path, _ in before.items() ^ current.items())
+    return with_logs.intersection(map(_without_log, changed), map(_without_log, touched))
+
+
+def _without_log(path: str) -> str:
+    return _LOG_ENDING.sub("", path)
 
 
 def _owner(actor: str) -> str:
