@@ -120,6 +120,14 @@ class Outputs:
         self._left_out.append("/" + os.path.relpath(path, self._root))
 
 
+def both_ends(printed: bytes, limit: int) -> bytes:
+    """For a run, whose answer is often its last line. It has no secret that a cut could halve."""
+    if len(printed) <= limit:
+        return printed
+    start = printed[: limit // 2] + b"\n[...]\n"
+    return start + printed[len(start) - limit :]
+
+
 def is_link_to(link: str, target: str) -> bool:
     return os.path.islink(link) and os.readlink(link) == target
 

@@ -173,6 +173,36 @@ def test_the_code_imports_from_the_folder_but_its_libraries_do_not(agent):
     assert "ModuleNotFoundError" in refused(agent.run(by_a_library), "execution_failed")["message"]
 
 
+def test_a_module_of_the_folder_may_call_tools_and_an_error_names_its_line(agent):
+    agent.add("def one() -> int:\n    return 1")
+    agent.upload("outer_helper.py", b"from inner_helper import *")
+    agent.upload("inner_helper.py", b"import tools\ndef share(n):\n    return tools.one() / n")
+    agent.upload("broken.py", b"\ndef f(:")
+    assert ok(agent.run("import outer_helper\nouter_helper.share(2)"))["result"] == 0.5
+    for code, place in (
+        ("import outer_helper as h\nh.share(0)", "inner_helper.py, line 3"),
+        ("import broken", "broken.py, line 2"),
+    ):
+        assert place in refused(agent.run(code), "execution_failed")["message"]
+
+
+def test_more_output_than_is_kept_loses_its_middle(agent):
+    reply = ok(agent.run("for n in range(50_000): print(n)"))
+    printed = reply["stdout"]
+    assert printed.startswith("0\n1\n") and printed.endswith("\n49999\n") and reply["warnings"]
+    assert len(printed) == 64 << 10 and printed.count("[...]") == 1
+
+
+def test_a_failed_run_says_that_its_files_are_not_kept(agent):
+    assert "is kept" in agent.run("open('a', 'w').close(); 1 / 0").json()["warnings"][0]
+    assert "warnings" not in agent.run("1 / 0").json()
+
+
+def test_code_that_would_spawn_a_process_is_told_to_fork(agent):
+    code = "import multiprocessing\nmultiprocessing.get_context('spawn').Pool(1).map(abs, [1])"
+    assert "`fork`" in refused(agent.run(code), "jail_violation")["message"]
+
+
 def test_a_model_gets_the_start_and_the_end_of_much_output(agent):
     def dispatch(**action):
         return ok(agent.post("/dispatch", json={"name": "toolcell", "arguments": action}))

@@ -154,6 +154,11 @@ def first(html: str) -> list:
     assert ok(agent.call("first", {"html": "<p>a<p>b"}))["result"] == ["a", 32]
 
 
+def test_a_run_gets_the_packages_that_a_module_of_its_folder_imports(agent):
+    agent.upload("bars.py", b"from tqdm import tqdm\nTOTAL = sum(tqdm(range(4)))")
+    assert ok(agent.run("import bars\nbars.TOTAL"))["result"] == 6
+
+
 def test_a_run_that_loads_a_pickle_gets_the_library_of_the_run_that_saved_it(agent, admin):
     ok(
         agent.run(

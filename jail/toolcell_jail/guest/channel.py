@@ -45,7 +45,8 @@ class JobChannel:
 
     def new_id(self) -> int:
         if self._answered or os.getpid() != self._pid:
-            raise OSError("Only the tool's first process can reach the service, until it returns.")
+            message = "Only the tool's first process can reach the service, until it returns."
+            raise OSError(f"{message} Use threads, and wait for them.")
         with self._state:
             self._last_id += 1
             return self._last_id

@@ -37,7 +37,10 @@ def well_formed(text: str) -> str:
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
-def describe(error: BaseException, head: dict[str, Any], arguments: bytes = b"") -> dict[str, Any]:
+def describe(
+    error: BaseException, head: dict[str, Any], arguments: bytes | None = b""
+) -> dict[str, Any]:
+    """`arguments` are a call's, as JSON. None stands for a run."""
     if isinstance(error, Refusal):
         message = _without_paths(str(error), head["folder"])
         return {"code": error.code, "message": message, "details": error.details, "trace": ""}
@@ -80,15 +83,17 @@ def _text_of(error: BaseException) -> str:
         return ""
 
 
-def _advice(error: BaseException, arguments: bytes) -> str:
+def _advice(error: BaseException, arguments: bytes | None) -> str:
     if isinstance(error, FileNotFoundError) and re.search(r"\bfile_[0-9a-f]{34}", _text_of(error)):
         return ". That is a file's id: send it in `refs`, and not in `arguments`."
-    if isinstance(error, FileNotFoundError) and _is_a_caller_s_file(error.filename, arguments):
+    if isinstance(error, FileNotFoundError) and _is_a_caller_s_file(
+        error.filename, arguments or b""
+    ):
         return (
             ". A saved tool sees none of its caller's files. To take one, it needs a `Path` "
             "parameter, which gets a file's id from `refs`, or a file's path from a run."
         )
-    if isinstance(error, SystemExit):
+    if isinstance(error, SystemExit) and arguments is not None:
         return ". The tool called sys.exit(); return a value or raise an exception instead."
     if isinstance(error, EOFError) and "reading a line" in _text_of(error):
         return ". The tool called input(), but nobody can type here; take a parameter instead."
@@ -110,16 +115,15 @@ def _limit_passed(error: BaseException) -> str | None:
 
 
 def _place(error: BaseException, head: dict[str, Any]) -> tuple[str, int | None]:
-    """The innermost line of the tool's own files that the error passed through."""
-    prefix = head["folder"] + "/"
-    if isinstance(error, SyntaxError) and str(error.filename).startswith(prefix):
-        return str(error.filename).removeprefix(prefix), error.lineno
+    """The innermost line of the tool's own files, or a run's, that the error passed through."""
+    own = re.compile(rf"(?:{re.escape(head['folder'])}|{layout.FOLDER})/(.+)")
+    if isinstance(error, SyntaxError) and (found := own.match(str(error.filename))):
+        return well_formed(found[1]), error.lineno
     file, line = head["name"] + ".py", None
     step = error.__traceback__
     while step is not None:
-        path = step.tb_frame.f_code.co_filename
-        if path.startswith(prefix):
-            file, line = path.removeprefix(prefix), step.tb_lineno
+        if found := own.match(step.tb_frame.f_code.co_filename):
+            file, line = well_formed(found[1]), step.tb_lineno
         step = step.tb_next
     return file, line
 

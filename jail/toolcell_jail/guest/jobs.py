@@ -49,8 +49,8 @@ def run(
             if needed and "warm_up" not in head:
                 shutdown.shut_down()
     except BaseException as error:
-        is_tool = head["do"] == "call" and "run" not in head["plan"]
-        reply = failures.describe(error, head, body[head["code_size"] :] if is_tool else b"")
+        is_run = head["do"] == "call" and "run" in head["plan"]
+        reply = failures.describe(error, head, None if is_run else body[head["code_size"] :])
         kind, result = protocol.FAILURE, b""
     if not is_pure:
         shutdown.flush_c_streams()

@@ -48,6 +48,7 @@ class CallMonitor:
     def run(self, start: dict[str, Any], job: bytes) -> bool:
         """Run the job and reply. Returns whether the cell may serve another."""
         abort: CallAborted | None = None
+        self._relay.is_of_a_run = start["folder"] is not None
         self._lay_out(start)
         self._relay.send(job)
         self._fork.start()
@@ -200,6 +201,8 @@ class CallMonitor:
             abort = late
         if self._folder is not None and self._files.folder_listed:
             self._folder["listed"] = True
+        if self._folder is not None and self._state.wrote:
+            self._folder["wrote"] = True
         report: Head = {
             "folder": self._folder,
             "error": abort and abort.error,

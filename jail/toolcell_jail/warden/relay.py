@@ -6,6 +6,7 @@ import time
 from collections import deque
 
 from toolcell_jail import protocol
+from toolcell_jail.outputs import both_ends
 from toolcell_jail.protocol import PREFIX
 from toolcell_jail.warden.errors import CallAborted, over_limit
 from toolcell_jail.warden.forks import Fork
@@ -32,7 +33,7 @@ class Relay:
         self.holds_back = False  # the next frame waits for a RESPONSE
         self.final = bytearray()  # the RESULT or FAILURE, held back until the call is judged
         self.logs = b""
-        self.logs_cut = False
+        self.logs_cut = self.is_of_a_run = False
 
     def send(self, frame: bytes | None = None) -> None:
         """Write as much to the guest as it will take now."""
@@ -67,9 +68,9 @@ class Relay:
     def read_logs(self) -> bool | None:
         data = _read(self._fork.logs)
         if data:
-            room = (self._limits["log_kb"] << 10) - len(self.logs)
-            self.logs += data[:room]
-            self.logs_cut |= len(data) > room
+            logs, limit = self.logs + data, self._limits["log_kb"] << 10
+            self.logs = both_ends(logs, limit) if self.is_of_a_run else logs[:limit]
+            self.logs_cut |= len(logs) > limit
         return None if data is None else bool(data)
 
     def is_drained(self) -> bool:

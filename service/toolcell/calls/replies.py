@@ -20,6 +20,7 @@ _BY_REFERENCE: Final = (
     "The result holds a preview. To use all of the data, pass its value_id in `refs`, to a tool's "
     "parameter of that type or to `run`. To download it, get its file."
 )
+_NOT_KEPT: Final = "The run failed, so its folder is as it was, and no file that it wrote is kept."
 _TO_CODE: Final = EncodedReply(200, b"")  # code gets an inner call's result with no envelope
 
 
@@ -50,6 +51,8 @@ def failure(call: Call, error: ToolcellError) -> EncodedReply:
     extra: dict[str, Any] = {"call_id": call.id, "provenance": provenance_json(None, call.labels)}
     if call.run:
         extra["stdout"] = _printed(call)
+        if call.outcome.folder.wrote and error.code != "approval_required":
+            call.warnings[_NOT_KEPT] = None
     if call.warnings:
         extra["warnings"] = list(call.warnings)
     return EncodedReply(error.status, jsontext.dumps(error.envelope(call.version.name) | extra))

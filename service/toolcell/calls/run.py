@@ -117,6 +117,10 @@ class Run:
             error.message += (
                 " A run has no static slots. To pass a trusted value, submit the code as a tool."
             )
+        elif error.code == "jail_violation" and "multiprocessing" in error.details.get(
+            "target", ""
+        ):
+            error.message += " Use the default start method, `fork`, without `max_tasks_per_child`."
         elif error.code == "jail_violation" and "inner_call" not in error.details:
             error.message += _ADVICE.get(error.details.get("kind"), "")
         elif isinstance(name, str) and name.isidentifier():

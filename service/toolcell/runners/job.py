@@ -106,6 +106,7 @@ class FolderUse:
     written: Sequence[str] = ()  # those of its outputs that are in the folder
     removed: Sequence[str] = ()
     listed: bool = False
+    wrote: bool = False  # anywhere, even if it then failed
 
 
 class SentDataset(msgspec.Struct, frozen=True):

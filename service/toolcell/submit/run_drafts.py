@@ -9,8 +9,6 @@ from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any, Final, TypeVar
 
-from sqlalchemy import Connection
-
 from toolcell import admission, jsontext
 from toolcell.audit.writer import RowBeside
 from toolcell.caller import Caller
@@ -20,12 +18,10 @@ from toolcell.connections.registry import Connections
 from toolcell.errors import ToolcellError
 from toolcell.policy import KB, Policy
 from toolcell.provenance import labels
-from toolcell.provenance.files import kept_blob, recent_run_sources, run_source, stored_files
-from toolcell.provenance.folders import Folder, Listed
-from toolcell.runners.jail.imports import MAX_SCANNED, changes_imports
+from toolcell.provenance.files import run_source
+from toolcell.provenance.folders import Folder
 from toolcell.runners.job import INNER_MODULE
 from toolcell.schema.validate import Validator
-from toolcell.store import blobs
 from toolcell.store.database import Database, upsert
 from toolcell.submit.authorship import agent_wrote
 from toolcell.submit.build_contract import timeout_for
@@ -34,6 +30,7 @@ from toolcell.submit.draft import Draft, PackageOptions
 from toolcell.submit.draft_files import DraftFile
 from toolcell.submit.inline_metadata import OPENING
 from toolcell.submit.request import Submission
+from toolcell.submit.run_imports import NO_HELPERS, PICKLERS, behind_pickles, helpers_in
 from toolcell.submit.run_source import FILE, clean_code
 from toolcell.submit.secret_scan import refuse_credentials
 from toolcell.submit.source import imported_modules
@@ -46,8 +43,6 @@ _QUICK_TO_SCAN: Final = 8 * KB
 _NAME: Final = FILE.removesuffix(".py")
 _COMMENT_LINE: Final = re.compile(r"^#.*\n", re.MULTILINE)
 _PINS_SECONDS: Final = 300
-_MOST_HELPERS: Final = 50
-_PICKLERS: Final = frozenset({"cloudpickle", "dill", "joblib", "pickle"})
 
 
 @dataclass(slots=True)
@@ -81,11 +76,12 @@ class RunDrafts:
             timeout_ms = timeout_for(request.timeout_ms, None, limits)
             given = await Folder.of(caller).listing(self._database)
             own = {name for name in imports if {f"{name}.py", f"{name}/__init__.py"} & given.keys()}
-            pins = await self._pin(caller, text, needed := imports - own - {INNER_MODULE})
-            if given and not _PICKLERS.isdisjoint(imports):
-                with suppress(ToolcellError):  # it may well do without them
-                    more = await self._imports_behind_pickles(caller) - own
-                    pins = await self._pin(caller, text, needed | more)
+            helpers = await helpers_in(self._database, given) if own else NO_HELPERS
+            indirect = helpers.imported_through(own) - own
+            imports |= indirect & {INNER_MODULE}
+            if given and not PICKLERS.isdisjoint(imports | indirect):
+                indirect |= await behind_pickles(self._database, caller) - own
+            pins = await self._pin_with(caller, text, imports - own - {INNER_MODULE}, indirect)
         except ToolcellError:  # a person may later be asked to submit what was refused
             await admission.in_thread(self._store, authorship)
             raise
@@ -111,12 +107,22 @@ class RunDrafts:
             workspace=caller.workspace,
             name=RUN,
             owner=caller.actor,
-            helpers_change_imports=bool(own) and await self._may_change_imports(given),
+            helpers_change_imports=helpers.may_change_imports,
             session=caller.session,
         )
         vars(version)["validator"] = validator  # as the cached property would, at far more cost
         most_files = self._policy.quotas.folder_files
         return Run(self._database, caller, version, [*rows, *authorship], given, most_files)
+
+    async def _pin_with(
+        self, caller: Caller, text: str, imports: set[str], indirect: set[str]
+    ) -> tuple[str, ...]:
+        """With the allowed ones among `indirect` if that works, since it may do without them."""
+        if indirect:
+            with suppress(ToolcellError):
+                more = await self._dependencies.only_allowed(caller.workspace, indirect)
+                return await self._pin(caller, text, imports | more)
+        return await self._pin(caller, text, imports)
 
     async def _pin(self, caller: Caller, text: str, imports: set[str]) -> tuple[str, ...]:
         """As for a submit, but remembered: one run after another asks for the same libraries."""
@@ -135,34 +141,6 @@ class RunDrafts:
             known.pins = await self._dependencies.pin(draft, imports)
             known.expires_at = time.monotonic() + _PINS_SECONDS
         return known.pins
-
-    async def _imports_behind_pickles(self, caller: Caller) -> set[str]:
-        """Code that loads a saved model needs the model's library, and seldom imports it."""
-
-        def find() -> set[str]:
-            with self._database.read() as connection:
-                sources = list(recent_run_sources(connection, caller))
-            earlier = (imported_modules(source.decode()) for source in sources)
-            return set().union(*(each for each in earlier if each & _PICKLERS))
-
-        found = await admission.in_thread(find)
-        return await self._dependencies.only_allowed(caller.workspace, found)
-
-    async def _may_change_imports(self, given: dict[str, Listed]) -> bool:
-        """Of all the folder's modules, since one may import another. Too much to read is a yes."""
-        modules = [file for path, file in given.items() if path.endswith(".py")]
-        if len(modules) > _MOST_HELPERS or sum(file.size for file in modules) > MAX_SCANNED:
-            return True
-        ids = tuple(file.id for file in modules)
-
-        def scan(connection: Connection) -> bool:
-            found = map(kept_blob, stored_files(connection, "id", ids))
-            return any(changes_imports(blobs.get(connection, blob)) for blob in found)
-
-        try:
-            return await self._database.cached(("helpers", ids), scan)
-        except ToolcellError:  # a damaged file fails only the run that opens it
-            return True
 
     def _store(self, rows: list[RowBeside]) -> None:
         with self._database.write() as connection:

@@ -297,6 +297,9 @@ class _JobRun:
             given = self._job.folder or ()
             removed = [given[place].path for place in use.get("removed", ())]
             outcome.folder = FolderUse(
-                list(self._outputs)[: use.get("written", 0)], removed, "listed" in use
+                list(self._outputs)[: use.get("written", 0)],
+                removed,
+                "listed" in use,
+                "wrote" in use,
             )
         return outcome

@@ -23,6 +23,7 @@ from toolcell.runners.jail.imports import Imports
 from toolcell.runners.jail.rehearsal import NO_FINDINGS, Findings
 from toolcell.runners.jail.snapshots import Snapshot, Snapshots
 from toolcell.runners.job import Job, Outcome, Program
+from toolcell_jail.outputs import both_ends
 
 # A call adds one to its version's heat, and one more for each SLOW seconds. Only RECENT versions
 # have any, so calls that are spread over many tools make no snapshots that they would not use.
@@ -101,7 +102,7 @@ class Preparer:
             self._heat[version] = self._heat.get(version, 0) + 1 + (time.monotonic() - began) / SLOW
         elif outcome.error and outcome.error.code == "jail_violation":
             self.drop_version(version)
-        return self._after(snapshot.loading, outcome)
+        return self._after(snapshot.loading, outcome, is_run=job.folder is not None)
 
     def drop_version(self, version: Hashable) -> None:
         self._heat.pop(version, None)
@@ -234,10 +235,11 @@ class Preparer:
         cell.shelf.drop(child.number)
         return outcome
 
-    def _after(self, loading: Outcome, outcome: Outcome) -> Outcome:
+    def _after(self, loading: Outcome, outcome: Outcome, is_run: bool = False) -> Outcome:
         if loading.logs:
             logs = (loading.logs + outcome.logs).encode()
-            outcome.logs = logs[: self._most_logs].decode(errors="ignore")
+            kept = both_ends(logs, self._most_logs) if is_run else logs[: self._most_logs]
+            outcome.logs = kept.decode(errors="ignore")
             outcome.logs_cut |= loading.logs_cut or len(logs) > self._most_logs
         if loading.probes:
             outcome.probes = list(dict.fromkeys(loading.probes + outcome.probes))

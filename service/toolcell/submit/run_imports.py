@@ -1,0 +1,77 @@
+"""What a run needs that its own code does not import: for its folder's modules, and for pickles."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Set
+from typing import Final, NamedTuple
+
+from sqlalchemy import Connection
+
+from toolcell import admission
+from toolcell.caller import Caller
+from toolcell.errors import ToolcellError
+from toolcell.provenance.files import kept_blob, recent_run_sources, stored_files
+from toolcell.provenance.folders import Listed
+from toolcell.runners.jail.imports import MAX_SCANNED, changes_imports
+from toolcell.store import blobs
+from toolcell.store.database import Database
+from toolcell.submit.source import imported_modules
+
+_MOST_HELPERS: Final = 50
+PICKLERS: Final = frozenset({"cloudpickle", "dill", "joblib", "pickle"})
+
+
+class Helpers(NamedTuple):
+    """The modules of a folder."""
+
+    imports: Mapping[str, Set[str]]  # of each top-level one
+    may_change_imports: bool
+
+    @property
+    def footprint(self) -> int:
+        return sum(100 + len(name) for names in self.imports.values() for name in names)
+
+    def imported_through(self, names: Set[str]) -> set[str]:
+        found, pending = set(names), list(names)
+        for name in pending:
+            new = self.imports.get(name, frozenset()) - found
+            found |= new
+            pending += new
+        return found - self.imports.keys()
+
+
+NO_HELPERS: Final = Helpers({}, may_change_imports=False)
+_UNREAD: Final = Helpers({}, may_change_imports=True)
+
+
+async def behind_pickles(database: Database, caller: Caller) -> set[str]:
+    """Code that loads a saved model needs the model's library, and seldom imports it."""
+
+    def find() -> set[str]:
+        with database.read() as connection:
+            sources = list(recent_run_sources(connection, caller))
+        earlier = (imported_modules(source.decode()) for source in sources)
+        return set().union(*(each for each in earlier if each & PICKLERS))
+
+    return await admission.in_thread(find)
+
+
+async def helpers_in(database: Database, given: dict[str, Listed]) -> Helpers:
+    """All of the folder's modules, since one may import another."""
+    modules = {file.id: path for path, file in given.items() if path.endswith(".py")}
+    size = sum(given[path].size for path in modules.values())
+    if len(modules) > _MOST_HELPERS or size > MAX_SCANNED:
+        return _UNREAD
+
+    def scan(connection: Connection) -> Helpers:
+        imports, changes = defaultdict[str, set[str]](set), False
+        for file in stored_files(connection, "id", modules):
+            source = blobs.get(connection, kept_blob(file))
+            name = modules[file.id].partition("/")[0].removesuffix(".py")
+            imports[name] |= imported_modules(source.decode(errors="replace"))
+            changes |= changes_imports(source)
+        return Helpers(dict(imports), changes)
+
+    try:
+        return await database.cached(("helpers", tuple(modules)), scan)
+    except ToolcellError:  # a damaged file fails only the run that opens it
+        return _UNREAD
