@@ -177,6 +177,7 @@ def test_a_module_of_the_folder_may_call_tools_and_an_error_names_its_line(agent
     agent.add("def one() -> int:\n    return 1")
     agent.upload("outer_helper.py", b"from inner_helper import *")
     agent.upload("inner_helper.py", b"import tools\ndef share(n):\n    return tools.one() / n")
+    ok(agent.run("import os\nos.mkdir('tools')\nopen('tools/no_package.py', 'w').close()"))
     agent.upload("broken.py", b"\ndef f(:")
     assert ok(agent.run("import outer_helper\nouter_helper.share(2)"))["result"] == 0.5
     for code, place in (
@@ -194,7 +195,7 @@ def test_more_output_than_is_kept_loses_its_middle(agent):
 
 
 def test_a_failed_run_says_that_its_files_are_not_kept(agent):
-    assert "is kept" in agent.run("open('a', 'w').close(); 1 / 0").json()["warnings"][0]
+    assert "is gone" in agent.run("open('a', 'w').close(); 1 / 0").json()["warnings"][0]
     assert "warnings" not in agent.run("1 / 0").json()
 
 

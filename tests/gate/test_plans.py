@@ -146,18 +146,41 @@ def test_a_write_that_differs_in_every_pass_is_explained(api, run, approver):
     assert api.writes == []
 
 
-def test_a_write_that_was_sent_is_not_asked_for_again_under_a_new_uuid(api, run, agent, approver):
-    code = """import os, uuid
+@pytest.mark.parametrize("then", ["", "1 / 0"])
+def test_a_write_that_was_sent_is_not_asked_for_again_under_a_new_uuid(
+    api, run, agent, approver, then
+):
+    code = f"""import os, uuid
 for name in sorted(os.listdir()):
-    post(n=name, id=str(uuid.uuid4())).json()["reply"]"""
+    post(n=name, id=str(uuid.uuid4())).json()["reply"]
+{then}"""
     for name in "bc":
         agent.upload(name, b"")
     approve(approver, run(code))
     approve(approver, run(code))
-    agent.upload("a", b"")
+    first = agent.upload("a", b"")
     error = refused(run(code), "execution_failed")
     assert "may duplicate" in error["message"] and len(error["details"]["sent"]) == 1
-    assert numbers(api) == ["b"]
+    ok(agent.delete(f"/files/{first['id']}"))  # the approved rest would now fit, but is void
+    assert refused(run(code), "execution_failed") == error and numbers(api) == ["b"]
+
+
+def test_nor_is_one_that_failed_since_it_may_have_taken_effect(
+    run, agent, admin, approver, tmp_path
+):
+    admin.add(sender(tmp_path / "outbox", then="1 / 0"), mode="write", fluid_params=["to"])
+    code = """import os, uuid
+for name in sorted(os.listdir()):
+    try:
+        tools.send(name, str(uuid.uuid4()))
+    except tools.ToolError:
+        post(n=name)"""
+    agent.upload("b", b"")
+    approve(approver, run(code))
+    approve(approver, run(code))
+    agent.upload("a", b"")
+    assert "may duplicate" in refused(run(code), "execution_failed")["message"]
+    assert len(sent(tmp_path / "outbox")) == 1
 
 
 def test_a_replayed_inner_call_keeps_its_files_and_labels(api, run, agent, admin, approver):

@@ -150,8 +150,13 @@ def test_a_run_loses_nothing_that_was_written_while_it_ran(agent):
 @pytest.mark.parametrize(
     ("slow_code", "quick_code", "expected"),
     [
-        ("log", "fold", {"a.db": "0+", "a (2).db.wal": "0+"}),
+        ("log", "fold", {"a.db": "0+", "a (2).db/a.db.wal": "0+"}),
         ("fold", "log", {"a.db": "0", "a.db.wal": "0+", "a (2).db": "0+"}),
+        (
+            "both",
+            "log",
+            {"a.db": "0", "a.db.wal": "0+", "a (2).db/a.db": "0+", "a (2).db/a.db.wal": "0+"},
+        ),
         ("fold", "other", {"a.db": "0+", "b": "+"}),
     ],
 )
@@ -159,11 +164,12 @@ def test_two_runs_never_mix_a_database_and_its_log(agent, slow_code, quick_code,
     codes = {
         "log": "open('a.db.wal', 'a').write('+')",
         "fold": "import os; open('a.db', 'a').write('+'); os.remove('a.db.wal')",
+        "both": "[open(name, 'a').write('+') for name in ('a.db', 'a.db.wal')]",
         "other": "open('b', 'a').write('+')",
     }
     for name in ("a.db", "a.db.wal"):
         agent.upload(name, b"0")
-    code = f"{codes[slow_code]}; import time; time.sleep(2)"
+    code = f"{codes[slow_code]}; import time; time.sleep(4)"
     slow = ok(agent.post("/run", json={"code": code}, headers={"Prefer": "respond-async"}))
     ok(agent.run(codes[quick_code]))
     ok(agent.get(f"/calls/{slow['call_id']}/reply?wait=60"))

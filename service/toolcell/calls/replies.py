@@ -20,7 +20,7 @@ _BY_REFERENCE: Final = (
     "The result holds a preview. To use all of the data, pass its value_id in `refs`, to a tool's "
     "parameter of that type or to `run`. To download it, get its file."
 )
-_NOT_KEPT: Final = "The run failed, so its folder is as it was, and no file that it wrote is kept."
+_NOT_KEPT: Final = "The run failed, so its folder is as it was, and any file that it wrote is gone."
 _TO_CODE: Final = EncodedReply(200, b"")  # code gets an inner call's result with no envelope
 
 

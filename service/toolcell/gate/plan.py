@@ -36,6 +36,7 @@ class Plan:
         self._circling = Circling(self.new_steps)
         self.sent_before = len(found.sent_digests)  # by earlier passes
         self.sent_now = 0  # by this one
+        self.has_diverged = False  # from the earlier ones, so that the call cannot go on
         self._gate, self._limits = gate, gate.policy.approvals
         self._approved: dict[str, deque[ApprovedStep]] = defaultdict(deque)
         for step in found.approved:
@@ -114,13 +115,14 @@ class Plan:
             self.log.add_readings(request, readings)
 
     def check_for_duplicates(self) -> None:
-        """For a pass that ran to its end. A new UUID makes a write that was sent look new."""
+        """Once its code has ended. Another UUID makes a write that was sent look new."""
         for effect in dict.fromkeys(step.effect for step in self.new_steps):
             if self.log.has_skipped(effect):
+                self.has_diverged = True
                 message = (
                     f"When it ran again, the code skipped a write to {effect} that it had sent, "
-                    "and made others that may duplicate it. Those were not sent. Make the rest in "
-                    "a new call, and in an order that does not depend on timing."
+                    "and made others that may duplicate it. Its input or its order has changed, "
+                    "so those were not sent. Make the rest in a new call."
                 )
                 raise ToolcellError("execution_failed", message)
 

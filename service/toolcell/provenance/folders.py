@@ -112,13 +112,13 @@ class Folder:
         taken = _Names([*current, *contested])
         wanted = _Names(file.path for file in written)
         aside = {path: taken.free_path(path, wanted) for path in contested}
+        with_logs = {_without_log(file.path) for file in written if _LOG_ENDING.search(file.path)}
 
         def new_path(path: str) -> str:
-            if (database := _without_log(path)) in aside and path == database:
-                return aside[path]
-            if database in aside:
-                path = aside[database] + path.removeprefix(database)
-            return taken.free_path(path, wanted)
+            if (database := _without_log(path)) not in aside:
+                return taken.free_path(path, wanted)
+            name = PurePosixPath(path).name  # in a directory, a log keeps the name that it needs
+            return f"{aside[database]}/{name}" if database in with_logs else aside[database]
 
         placed = [replace(file, path=new_path(file.path)) for file in written]
         self._swap(connection, gone, placed)
@@ -160,9 +160,8 @@ def _contested_databases(
     given: Mapping[str, Listed], current: Mapping[str, str], touched: Set[str]
 ) -> set[str]:
     """Those that a run and another both changed. One's log would ruin the other's file."""
-    with_logs = {
-        base for path in (*current, *given, *touched) if (base := _without_log(path)) != path
-    }
+    paths = {*current, *given, *touched}
+    with_logs = paths & {_without_log(path) for path in paths if _LOG_ENDING.search(path)}
     if not with_logs:
         return set()
     before = {path: file.id for path, file in given.items()}

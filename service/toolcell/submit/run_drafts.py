@@ -30,7 +30,13 @@ from toolcell.submit.draft import Draft, PackageOptions
 from toolcell.submit.draft_files import DraftFile
 from toolcell.submit.inline_metadata import OPENING
 from toolcell.submit.request import Submission
-from toolcell.submit.run_imports import NO_HELPERS, PICKLERS, behind_pickles, helpers_in
+from toolcell.submit.run_imports import (
+    NO_HELPERS,
+    PICKLERS,
+    behind_pickles,
+    helpers_in,
+    is_in_folder,
+)
 from toolcell.submit.run_source import FILE, clean_code
 from toolcell.submit.secret_scan import refuse_credentials
 from toolcell.submit.source import imported_modules
@@ -75,7 +81,7 @@ class RunDrafts:
             await _scan(partial(refuse_credentials, where=FILE), source)
             timeout_ms = timeout_for(request.timeout_ms, None, limits)
             given = await Folder.of(caller).listing(self._database)
-            own = {name for name in imports if {f"{name}.py", f"{name}/__init__.py"} & given.keys()}
+            own = {name for name in imports if is_in_folder(name, given)}
             helpers = await helpers_in(self._database, given) if own else NO_HELPERS
             indirect = helpers.imported_through(own) - own
             imports |= indirect & {INNER_MODULE}

@@ -43,6 +43,10 @@ NO_HELPERS: Final = Helpers({}, may_change_imports=False)
 _UNREAD: Final = Helpers({}, may_change_imports=True)
 
 
+def is_in_folder(module: str, given: dict[str, Listed]) -> bool:
+    return f"{module}.py" in given or f"{module}/__init__.py" in given
+
+
 async def behind_pickles(database: Database, caller: Caller) -> set[str]:
     """Code that loads a saved model needs the model's library, and seldom imports it."""
 
@@ -67,7 +71,8 @@ async def helpers_in(database: Database, given: dict[str, Listed]) -> Helpers:
         for file in stored_files(connection, "id", modules):
             source = blobs.get(connection, kept_blob(file))
             name = modules[file.id].partition("/")[0].removesuffix(".py")
-            imports[name] |= imported_modules(source.decode(errors="replace"))
+            if is_in_folder(name, given):
+                imports[name] |= imported_modules(source.decode(errors="replace"))
             changes |= changes_imports(source)
         return Helpers(dict(imports), changes)
 

@@ -95,6 +95,8 @@ class Effect:
         failed = "error" in response.head or (status or 0) >= 400
         if not (failed or "unusable" in response.head):
             response = msgspec.structs.replace(response, effect=self._kind)
+        elif failed or status:  # it may have taken effect, but its response stands in for none
+            response = msgspec.structs.replace(response, effect=f"(failed) {self._kind}")
         await self._plan.note_answer(self.approved, request, response, failed, status)
         self.state = "answered"
 

@@ -69,7 +69,7 @@ class Shared(msgspec.Struct):
         outcome.logs, outcome.warnings = "", []  # they may tell of writes that were never sent
         if error and (error.code not in _TRIPS or error.details.get("limit") in _PLAN_LIMITS):
             raise error
-        if not error:
+        if not error or error.code == "execution_failed":  # and not cut short by a limit
             plan.check_for_duplicates()
         raise await plan.ask(error.message if error else None)
 
@@ -82,7 +82,8 @@ class Shared(msgspec.Struct):
         never_left = self.current is not None and self.current.state == "given_back"
         cut_short = error.code == "timeout" and plan.has_unused_steps
         may_pass = error.retryable or error.code == "quota_exceeded" or never_left or cut_short
-        self.resumable = not self.in_doubt and (not plan.sent_now or (may_pass and not own))
+        is_final = self.in_doubt or plan.has_diverged
+        self.resumable = not is_final and (not plan.sent_now or (may_pass and not own))
         if not self.any_has_left or (own and not self.in_doubt):
             return error
         left = await asyncio.to_thread(plan.rows.sent)
