@@ -12,28 +12,33 @@ import time
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from contextvars import Context
-from typing import TYPE_CHECKING, Any, Final
+from typing import Any, Final, Protocol
 
 import psycopg
 from psycopg.errors import ReadOnlySqlTransaction
+from sqlalchemy import Engine
 from sqlalchemy.exc import DBAPIError, OperationalError
 
 from toolcell.store import postgres
 from toolcell.store.cache import READ_EPOCH
 from toolcell.store.inserts import Insert, is_one_row
 
-if TYPE_CHECKING:
-    from toolcell.store.database import Database
-
 _READ_EPOCH: Final = str(READ_EPOCH)
 _REOPEN_SECONDS: Final = 1  # between attempts
 _FRESH_SECONDS: Final = 0.1  # for so long after an answer, a write needs no ping before it
 
 
+class _Database(Protocol):
+    engine: Engine
+    disconnects: int  # of all its connections
+
+    def note_disconnect(self) -> None: ...
+
+
 class _DirectConnection:
     """One task at a time may use it."""
 
-    def __init__(self, database: "Database", lock_seconds: float) -> None:
+    def __init__(self, database: _Database, lock_seconds: float) -> None:
         self._database, self._lock_seconds = database, lock_seconds
         engine = database.engine
         self._options = postgres.connect_options(engine.dialect.create_connect_args(engine.url)[1])
