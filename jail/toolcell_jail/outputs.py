@@ -120,10 +120,10 @@ class Outputs:
         self._left_out.append("/" + os.path.relpath(path, self._root))
 
 
-def both_ends(printed: bytes, limit: int) -> bytes:
-    """For a run, whose answer is often its last line. It has no secret that a cut could halve."""
-    if len(printed) <= limit:
-        return printed
+def cut_logs(printed: bytes, limit: int, *, is_run: bool) -> bytes:
+    """A run keeps its end, which is often its answer. It has no secret that a cut could halve."""
+    if len(printed) <= limit or not is_run:
+        return printed[:limit]
     start = printed[: limit // 2] + b"\n[...]\n"
     return start + printed[len(start) - limit :]
 

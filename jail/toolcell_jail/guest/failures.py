@@ -116,16 +116,22 @@ def _limit_passed(error: BaseException) -> str | None:
 
 def _place(error: BaseException, head: dict[str, Any]) -> tuple[str, int | None]:
     """The innermost line of the tool's own files, or a run's, that the error passed through."""
-    own = re.compile(rf"(?:{re.escape(head['folder'])}|{layout.FOLDER})/(.+)")
-    if isinstance(error, SyntaxError) and (found := own.match(str(error.filename))):
-        return well_formed(found[1]), error.lineno
+    if isinstance(error, SyntaxError) and (name := _own_name(str(error.filename), head)):
+        return name, error.lineno
     file, line = head["name"] + ".py", None
     step = error.__traceback__
     while step is not None:
-        if found := own.match(step.tb_frame.f_code.co_filename):
-            file, line = well_formed(found[1]), step.tb_lineno
+        if name := _own_name(step.tb_frame.f_code.co_filename, head):
+            file, line = name, step.tb_lineno
         step = step.tb_next
     return file, line
+
+
+def _own_name(path: str, head: dict[str, Any]) -> str | None:
+    for folder in (head["folder"], layout.FOLDER):
+        if path.startswith(f"{folder}/"):
+            return well_formed(path.removeprefix(f"{folder}/"))
+    return None
 
 
 def _without_paths(text: str, folder: str) -> str:

@@ -6,7 +6,7 @@ import time
 from collections import deque
 
 from toolcell_jail import protocol
-from toolcell_jail.outputs import both_ends
+from toolcell_jail.outputs import cut_logs
 from toolcell_jail.protocol import PREFIX
 from toolcell_jail.warden.errors import CallAborted, over_limit
 from toolcell_jail.warden.forks import Fork
@@ -69,7 +69,7 @@ class Relay:
         data = _read(self._fork.logs)
         if data:
             logs, limit = self.logs + data, self._limits["log_kb"] << 10
-            self.logs = both_ends(logs, limit) if self.is_of_a_run else logs[:limit]
+            self.logs = cut_logs(logs, limit, is_run=self.is_of_a_run)
             self.logs_cut |= len(logs) > limit
         return None if data is None else bool(data)
 

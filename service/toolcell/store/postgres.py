@@ -68,9 +68,13 @@ class WatchedConnection(psycopg.Connection[Any]):
             return result
 
     def _has_answered(self) -> bool:
-        poll = select.poll()
-        poll.register(self.pgconn.socket, select.POLLIN)
-        return bool(poll.poll(TICK_SECONDS * 1000))
+        return has_input(self, TICK_SECONDS)
+
+
+def has_input(connection: psycopg.BaseConnection[Any], seconds: float = 0) -> bool:
+    poll = select.poll()
+    poll.register(connection.fileno(), select.POLLIN)
+    return bool(poll.poll(seconds * 1000))
 
 
 def is_working(options: Mapping[str, Any], backend: int | None) -> bool:

@@ -6,7 +6,6 @@ cut: while one is not open, its work goes to a thread.
 
 import asyncio
 import math
-import select
 import socket
 import time
 from collections.abc import AsyncIterator, Sequence
@@ -152,9 +151,8 @@ class Inserter(_DirectConnection):
         if not self._keep_open():
             return False
         assert self._connection
-        goodbye = select.poll()  # a server sends nothing else unasked
-        goodbye.register(self._connection.fileno(), select.POLLIN)
-        is_fresh = time.monotonic() - self._answered_at < _FRESH_SECONDS and not goodbye.poll(0)
+        said_goodbye = postgres.has_input(self._connection)  # a server sends nothing else unasked
+        is_fresh = time.monotonic() - self._answered_at < _FRESH_SECONDS and not said_goodbye
         return is_fresh or bool(await self._read("SELECT 1") and self._connection)
 
     async def commit(self, inserts: Sequence[Insert]) -> None:

@@ -23,7 +23,7 @@ from toolcell.runners.jail.imports import Imports
 from toolcell.runners.jail.rehearsal import NO_FINDINGS, Findings
 from toolcell.runners.jail.snapshots import Snapshot, Snapshots
 from toolcell.runners.job import Job, Outcome, Program
-from toolcell_jail.outputs import both_ends
+from toolcell_jail.outputs import cut_logs
 
 # A call adds one to its version's heat, and one more for each SLOW seconds. Only RECENT versions
 # have any, so calls that are spread over many tools make no snapshots that they would not use.
@@ -238,8 +238,7 @@ class Preparer:
     def _after(self, loading: Outcome, outcome: Outcome, is_run: bool = False) -> Outcome:
         if loading.logs:
             logs = (loading.logs + outcome.logs).encode()
-            kept = both_ends(logs, self._most_logs) if is_run else logs[: self._most_logs]
-            outcome.logs = kept.decode(errors="ignore")
+            outcome.logs = cut_logs(logs, self._most_logs, is_run=is_run).decode(errors="ignore")
             outcome.logs_cut |= loading.logs_cut or len(logs) > self._most_logs
         if loading.probes:
             outcome.probes = list(dict.fromkeys(loading.probes + outcome.probes))
