@@ -165,6 +165,20 @@ for name in sorted(os.listdir()):
     assert refused(run(code), "execution_failed") == error and numbers(api) == ["b"]
 
 
+def test_nor_by_a_pass_that_ends_at_a_limit(api, run, agent, approver):
+    code = """import os, uuid
+for name in sorted(os.listdir()):
+    post(n=name, id=str(uuid.uuid4())).json()["reply"]
+bytearray(8 << 30)"""
+    for name in "bc":
+        agent.upload(name, b"")
+    approve(approver, run(code))
+    approve(approver, run(code))
+    agent.upload("a", b"")
+    refused(run(code), "resource_limit")
+    assert numbers(api) == ["b"]
+
+
 def test_nor_is_one_that_failed_since_it_may_have_taken_effect(
     run, agent, admin, approver, tmp_path
 ):

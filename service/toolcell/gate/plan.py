@@ -114,17 +114,23 @@ class Plan:
         if self._has_room(readings, _READINGS_SHARE):
             self.log.add_readings(request, readings)
 
-    def check_for_duplicates(self) -> None:
-        """Once its code has ended. Another UUID makes a write that was sent look new."""
-        for effect in dict.fromkeys(step.effect for step in self.new_steps):
-            if self.log.has_skipped(effect):
-                self.has_diverged = True
-                message = (
-                    f"When it ran again, the code skipped a write to {effect} that it had sent, "
-                    "and made others that may duplicate it. Its input or its order has changed, "
-                    "so those were not sent. Make the rest in a new call."
-                )
-                raise ToolcellError("execution_failed", message)
+    def may_duplicate(self) -> str | None:
+        """A route or tool with new steps, of which this pass has skipped a write that was sent.
+
+        Another UUID makes a write that was sent look new.
+        """
+        effects = dict.fromkeys(step.effect for step in self.new_steps)
+        return next(filter(self.log.has_skipped, effects), None)
+
+    def diverge(self, effect: str) -> ToolcellError:
+        """End the call for good. Returns what its caller is told."""
+        self.has_diverged = True
+        message = (
+            f"When it ran again, the code skipped a write to {effect} that it had sent, "
+            "and made others that may duplicate it. Its input or its order has changed, "
+            "so those were not sent. Make the rest in a new call."
+        )
+        return ToolcellError("execution_failed", message)
 
     async def ask(self, stopped_by: str | None = None) -> ToolcellError:
         """Ask for an approval of the new steps. Returns the caller's `approval_required`."""

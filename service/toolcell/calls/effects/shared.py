@@ -69,8 +69,11 @@ class Shared(msgspec.Struct):
         outcome.logs, outcome.warnings = "", []  # they may tell of writes that were never sent
         if error and (error.code not in _TRIPS or error.details.get("limit") in _PLAN_LIMITS):
             raise error
-        if not error or error.code == "execution_failed":  # and not cut short by a limit
-            plan.check_for_duplicates()
+        if effect := plan.may_duplicate():
+            # Code that a limit cut short may only have had no time to repeat that write.
+            if error and error.code in ("timeout", "resource_limit"):
+                raise error
+            raise plan.diverge(effect)
         raise await plan.ask(error.message if error else None)
 
     async def explain(self, error: ToolcellError, own: Effect | None) -> ToolcellError:
