@@ -72,6 +72,19 @@ def test_polars_is_imported_ahead_though_it_starts_a_thread(agent):
     assert len({each[3] for each in results}) == 9
 
 
+def test_tables_pass_between_polars_and_pandas_unchanged(agent):
+    imports = "import pandas as pd, polars as pl\nfrom decimal import Decimal\n"
+    agent.add(imports + "def top(t: pl.DataFrame) -> list:\n    return t.max().row(0)")
+    agent.add(imports + "def ticks(t: pd.DataFrame) -> int:\n    return t.v[0].value")
+    code = """
+at = pd.to_datetime(["2024-01-01T05:30+05:30", None])
+frame = pd.DataFrame({"price": [Decimal("9.25"), Decimal(100)], "at": at})
+tools.top(frame), tools.ticks(pl.DataFrame({"v": [123_456_789]}).cast(pl.Datetime("ns")))
+"""
+    reply = ok(agent.run(imports + code))
+    assert reply["result"] == [["100.00", "2024-01-01T00:00:00+00:00"], 123_456_789]
+
+
 def test_top_level_code_that_does_not_call_polars_runs_only_once(agent):
     source = """
 import traceback

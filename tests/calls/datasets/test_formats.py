@@ -62,6 +62,16 @@ COLUMNS = {
     "nested": objects([1, (2,)], {1: {"a": b"\xff"}}, {3}),
     "others": objects(uuid.UUID(int=1), dt.time(1), pd.Timestamp("2024", tz="Asia/Tokyo")),
     "nothing": objects(None, None, None),
+    "lists": objects(["a", None], np.nan, []),
+    "lists of two kinds of number": objects([1], [2.5], []),
+    "records": objects({"id": 2**62 + 1, "at": dt.time(1)}, None, {"id": 0, "at": None}),
+    "uneven records": objects({"a": 1}, {"b": 1}, {"b": 1, "a": 1}),
+    "moments": objects(dt.datetime(2024, 1, 1), None, dt.datetime(2024, 1, 1, tzinfo=dt.UTC)),
+    "vectors": objects(np.ones(2, "f4"), None, np.zeros(0, "f4")),
+    "as from parquet": pa.array([["a"], [], None]).to_pandas(),
+    "as from unique": objects(pd.array(["a", None], "string"), pd.array([1], "Int8"), None),
+    "with a margin": objects(pd.Period("2024Q1"), pd.Interval(0, 1.5), "All"),
+    "months": pd.Series(["2024-01", None, "2024-02"], dtype="period[M]").astype("category"),
 }
 
 
@@ -74,6 +84,16 @@ def test_a_column_comes_back_exactly(name, rows):
     assert list(map(repr, back)) == list(map(repr, series))
     if rows:
         back.iloc[:1] = series.array[2:]  # its memory is its own
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["periods", "intervals", "money", "mixed gaps", "lists", "records", "vectors", "bins"],
+)
+def test_a_download_reads_as_the_column_does(name):
+    column = COLUMNS[name].dropna()
+    back = pd.read_feather(io.BytesIO(stored(COLUMNS[name].to_frame("a"))))["a"].dropna()
+    assert plain_form(back.tolist()) == plain_form(column.tolist())
 
 
 TABLE = pd.DataFrame({"a": [1, 2], "b": ["x", "y"], "c": pd.to_datetime(["2024", "2025"])})
@@ -175,7 +195,14 @@ FORGED = {
         pa.table({"a": pa.array([1], pa.timestamp("s", "dateutil//etc/hosts"))})
     ),
     "its note": lambda: with_notes(b"Int64", b"Sparse[int]"),
-    "that its note": lambda: with_notes(b'"object", null', b'"object", [0, 0]', object),
+    "their labels": lambda: arrow_file(
+        formats.storable(pd.cut(pd.Series([1]), [0, 1]).to_frame()).set_column(
+            0, "0", pa.array(["(0, 9]"], pa.large_string()).dictionary_encode()
+        )
+    ),
+    "take more than": lambda: arrow_file(
+        pa.table({"a": pa.StructArray.from_arrays([pa.nulls(10_000)], ["key" * 10_000])})
+    ),
     "would take more": lambda: with_notes(b"[0, 2, 1]", b"[0, 1000000000000, 1]"),
     "not an Arrow file": lambda: pickle.dumps(TABLE),
 }

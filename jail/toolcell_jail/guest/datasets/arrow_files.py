@@ -5,6 +5,7 @@ extension type, whose loading would call Python code. What it would take in memo
 before any of it is converted, since a few bytes can claim a trillion nulls.
 """
 
+import base64
 import re
 import struct
 from typing import Any
@@ -16,6 +17,7 @@ from toolcell_jail.guest.datasets.kinds import OBJECT_SIZE, BadFile, Budget, Can
 
 _MAGIC = b"ARROW1\0\0"
 _MAX_SCHEMA = 16 << 20
+_MAX_DEPTH = 60  # pyarrow writes no more than 64 levels
 _COLUMN_SIZE = 4096  # what a column takes, however short
 _TIME_ZONE = re.compile(r"[+-]\d\d:\d\d|(?!dateutil)[A-Za-z][\w+-]*(/[\w+-]+)*")
 _TEXT = (types.is_string, types.is_large_string, types.is_binary, types.is_large_binary)
@@ -25,7 +27,7 @@ _LISTS = (types.is_list, types.is_large_list, types.is_fixed_size_list, types.is
 
 def write(table: Any, sink: Any) -> None:
     for field in table.schema:
-        if not _is_plain(field.type):
+        if not is_plain(field.type):
             cause = f"the column {field.name!r} has the type {field.type}. Cast it to a plain one"
             raise CannotStore(cause)
     with ipc.new_file(sink, table.schema) as writer:
@@ -47,7 +49,7 @@ def read(content: bytes, budget: Budget) -> Any:
     _check_messages(stream, budget)
     reader = ipc.open_stream(stream, options=ipc.IpcReadOptions(use_threads=False))
     budget.spend(_COLUMN_SIZE * len(reader.schema))
-    if not all(_is_plain(field.type) for field in reader.schema):
+    if not all(is_plain(field.type) for field in reader.schema):
         raise BadFile("it has a column of an unusual type")
     table = reader.read_all()
     table.validate()
@@ -69,21 +71,30 @@ def read(content: bytes, budget: Budget) -> Any:
     return table
 
 
+def to_text(table: Any) -> str:
+    """For a small table that goes in another's metadata."""
+    write(table, sink := pa.BufferOutputStream())
+    return base64.b64encode(sink.getvalue()).decode()
+
+
+def from_text(text: str, budget: Budget) -> Any:
+    return read(base64.b64decode(text), budget)
+
+
 def _is_text(kind: Any) -> bool:
     return any(test(kind) for test in _TEXT)
 
 
-def _is_plain(kind: Any, nested: bool = False) -> bool:
+def is_plain(kind: Any, depth: int = 0) -> bool:
     if types.is_timestamp(kind):
         return kind.tz is None or bool(_TIME_ZONE.fullmatch(kind.tz))
     if types.is_dictionary(kind):  # each of its values may be repeated without end
         values = kind.value_type
-        parts = [field.type for field in values] if types.is_struct(values) else [values]
-        small = len(parts) <= 2 and all(map(types.is_primitive, parts))
-        plain = _is_plain(values, nested=True)
-        return not nested and plain and (small or _is_text(values) or types.is_decimal(values))
+        is_small = types.is_primitive(values) or types.is_decimal(values)
+        return not depth and is_plain(values, 1) and (is_small or _is_text(values))
     if types.is_struct(kind) or any(test(kind) for test in _LISTS):
-        return all(_is_plain(kind.field(i).type, nested=True) for i in range(kind.num_fields))
+        parts = (kind.field(index).type for index in range(kind.num_fields))
+        return depth < _MAX_DEPTH and all(is_plain(part, depth + 1) for part in parts)
     return types.is_null(kind) or _is_text(kind) or any(test(kind) for test in _FIXED)
 
 
@@ -101,6 +112,7 @@ def _charge(array: Any, budget: Budget, as_objects: bool) -> None:
         _charge(array.values, budget, as_objects)
     elif types.is_struct(kind):
         for index in range(kind.num_fields):
+            budget.spend(len(array) * len(kind.field(index).name))  # each dict gets its own keys
             _charge(array.field(index), budget, as_objects)
 
 

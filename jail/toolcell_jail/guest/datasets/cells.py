@@ -13,6 +13,9 @@ import pandas as pd
 
 from toolcell_jail.guest.datasets.kinds import CannotStore
 
+NULLABLE = {"boolean", "Float32", "Float64"}
+NULLABLE |= {f"{sign}Int{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64)}
+_IN_A_CELL = {*NULLABLE, "str", "string"}  # the dtypes of pandas' arrays, as `unique` gives them
 _AS_IT_IS = (type(None), bool, int, float, str)
 _MISSING = {"NA": pd.NA, "NaT": pd.NaT}
 _NUMBERS = {
@@ -56,8 +59,16 @@ def tagged(value: Any) -> Any:
         return {"missing": "NA" if value is pd.NA else "NaT"}
     if kind in _NUMBERS.values():
         return {value.dtype.name: value.item()}
-    if kind is np.ndarray and value.dtype.name in _NUMBERS and value.size:
+    if kind is np.ndarray and value.ndim == 1 and value.dtype.kind == "O":
+        return {"objects": tagged(value.tolist())}
+    if kind is np.ndarray and value.dtype.name in _NUMBERS and (value.size or value.ndim == 1):
         return {"array": [value.dtype.name, value.tolist()]}
+    if isinstance(value, pd.api.extensions.ExtensionArray) and value.dtype.name in _IN_A_CELL:
+        return {"pandas array": [value.dtype.name, tagged(value.tolist())]}
+    if kind is pd.Period:
+        return {name: [value.ordinal, value.freqstr]}
+    if kind is pd.Interval:
+        return {name: tagged([value.left, value.right, value.closed])}
     if kind is bytes:
         return {name: base64.b64encode(value).decode()}
     if kind is datetime.timedelta:
@@ -85,6 +96,14 @@ def untagged(value: Any) -> Any:
         return _NUMBERS[name](held)
     if name == "array":
         return np.array(held[1], _NUMBERS[held[0]])
+    if name == "objects":
+        return np.fromiter(untagged(held), object)
+    if name == "pandas array" and held[0] in _IN_A_CELL:
+        return pd.array(untagged(held[1]), held[0])
+    if name == "Period":
+        return pd.Period(ordinal=held[0], freq=str(held[1]))
+    if name == "Interval":
+        return pd.Interval(*untagged(held))
     if name == "bytes":
         return base64.b64decode(held)
     if name == "timedelta":

@@ -54,28 +54,6 @@ def read(kind: str, content: bytes, budget: Budget) -> Any:
     return pandas_frames.from_table(table, kind, budget)
 
 
-def as_kind(value: Any, wanted: str) -> Any:
-    """One library's table as another's."""
-    kind = kind_of(type(value))
-    if kind == wanted:
-        return value
-    if kind == "DataFrame":
-        value = _without_metadata(storable(value))
-    if wanted == "DataFrame":
-        import pandas
-        import pyarrow
-
-        # Left to itself, pyarrow makes floats of integers that have gaps.
-        integers = (each.type for each in value.columns if each.null_count)
-        gapped = {kind for kind in integers if pyarrow.types.is_integer(kind)}
-        names = {kind: str(kind).replace("u", "U").replace("i", "I") for kind in gapped}
-        nullable = {kind: pandas.api.types.pandas_dtype(name) for kind, name in names.items()}
-        return value.to_pandas(types_mapper=nullable.get, use_threads=False)
-    if wanted == "polars.DataFrame":
-        return _polars().from_arrow(value)
-    return value
-
-
 def _polars() -> Any:
     """From the tool's own dependencies. toolcell does not install it."""
     return importlib.import_module("polars")

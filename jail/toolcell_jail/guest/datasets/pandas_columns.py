@@ -4,34 +4,20 @@ pyarrow's own conversion changes values (1 and 2.5 in one column become floats, 
 array), and builds whatever dtype a file's metadata names.
 """
 
-import datetime
-import json
-from decimal import Decimal
-from itertools import chain
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from toolcell_jail.guest.datasets import arrow_files, object_columns
 from toolcell_jail.guest.datasets.arrow_files import whole
-from toolcell_jail.guest.datasets.cells import tagged, untagged
-from toolcell_jail.guest.datasets.kinds import OBJECT_SIZE, BadFile, Budget, CannotStore
+from toolcell_jail.guest.datasets.cells import NULLABLE
+from toolcell_jail.guest.datasets.kinds import BadFile, Budget, CannotStore
+from toolcell_jail.guest.datasets.object_columns import PARSED_JSON, Note
 
-Note = list[Any]  # the name of a form, and what that form needs
-
-NULLABLE = {"boolean", "Float32", "Float64"}
-NULLABLE |= {f"{sign}Int{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64)}
-_OBJECTS = {
-    str: pa.large_string(),
-    bytes: pa.large_binary(),
-    bool: pa.bool_(),
-    int: pa.int64(),
-    float: pa.float64(),
-    datetime.date: pa.date32(),
-}
 TEXT = pd.Index([""]).dtype  # `str` since pandas 3, and `object` before
-_PARSED_JSON = 30  # bytes of objects for each byte of text, at worst
+_LABELLED = ("interval", "period")  # categories that other readers can show only as text
 
 
 def to_arrow(column: Any) -> tuple[Any, Note]:
@@ -42,7 +28,7 @@ def to_arrow(column: Any) -> tuple[Any, Note]:
             values = column.to_numpy().astype(dtype.newbyteorder("="), copy=False)
             return pa.array(values), ["numpy"]
         if dtype.kind == "O":
-            return _from_objects(column.to_numpy())
+            return object_columns.to_arrow(column.to_numpy())
     values = column.array
     if isinstance(dtype, pd.StringDtype):
         return pa.array(values), ["string", dtype.na_value is pd.NA]
@@ -53,10 +39,7 @@ def to_arrow(column: Any) -> tuple[Any, Note]:
     if isinstance(dtype, pd.DatetimeTZDtype):
         return pa.array(values), ["zoned"]
     if isinstance(dtype, pd.CategoricalDtype):
-        categories, note = to_arrow(dtype.categories)
-        codes = pa.array(values.codes, mask=values.codes < 0)
-        array = pa.DictionaryArray.from_arrays(codes, whole(categories), ordered=dtype.ordered)
-        return array, ["category", note]
+        return _from_categorical(values)
     if isinstance(dtype, pd.PeriodDtype):
         return pa.array(values.asi8, mask=values.isna()), ["period", values.freqstr]
     if isinstance(dtype, pd.IntervalDtype):
@@ -76,7 +59,9 @@ def from_arrow(array: Any, note: Note, budget: Budget) -> Any:
     if form == "string" and kind in (pa.string(), pa.large_string()):
         if note[1]:
             return pd.StringDtype().__from_arrow__(array)
-        return _objects(array, budget) if isinstance(TEXT, np.dtype) else TEXT.__from_arrow__(array)
+        if isinstance(TEXT, np.dtype):
+            return object_columns.from_arrow(array, object_columns.TEXT_WITH_NAN, budget)
+        return TEXT.__from_arrow__(array)
     if form == "arrow":
         return pd.arrays.ArrowExtensionArray(array)
     if form == "nullable" and note[1] in NULLABLE and pa.types.is_primitive(kind):
@@ -85,22 +70,15 @@ def from_arrow(array: Any, note: Note, budget: Budget) -> Any:
     if form == "zoned" and pa.types.is_timestamp(kind):
         return array.to_pandas().array.copy()
     if form == "category":
-        if budget.as_objects and note[1][0] == "mixed":  # each row gets its own copy of a tuple
-            longest = max(map(len, array.dictionary.to_pylist()), default=0)
-            budget.spend(len(array) * longest * _PARSED_JSON)
-        categories = as_index(from_arrow(array.dictionary, note[1], budget))
-        codes = array.indices.fill_null(-1).to_numpy(writable=True, zero_copy_only=False)
-        return pd.Categorical.from_codes(codes, categories, ordered=kind.ordered)
+        return _to_categorical(array, note, budget)
     if form == "period" and kind == pa.int64():
         ordinals = array.fill_null(pd.NaT.value).to_numpy(writable=True, zero_copy_only=False)
         return pd.arrays.PeriodArray(ordinals, dtype=pd.PeriodDtype(str(note[1])))
     if form == "interval":
         left, right = (from_arrow(array.field(end), note[1], budget) for end in (0, 1))
         return pd.arrays.IntervalArray.from_arrays(left, right, closed=note[2])
-    if form in ("object", "decimal", "mixed") and not pa.types.is_dictionary(kind):
-        gap = untagged(note[1])
-        if pd.isna(gap) is True:  # a large value could be repeated in every row at no cost
-            return _objects(array, budget, form, gap)
+    if form in object_columns.FORMS:
+        return object_columns.from_arrow(array, note, budget)
     raise BadFile("a column is not of the type that its note says")
 
 
@@ -109,47 +87,30 @@ def as_index(values: Any) -> Any:
     return pd.Index(values, dtype=values.dtype, tupleize_cols=False, copy=False)
 
 
-def _from_objects(values: Any) -> tuple[Any, Note]:
-    """Cells of one type, with one kind of gap, get Arrow's type. Any others become JSON texts."""
-    try:
-        gaps = pd.isna(values)
-        kinds, gap_kinds = set(map(type, values[~gaps])), set(map(type, values[gaps]))
-        if len(kinds) == 1 and len(gap_kinds) <= 1 and Decimal not in gap_kinds:
-            kind, gap = kinds.pop(), tagged(values[gaps.argmax()] if gap_kinds else None)
-            if kind is Decimal:
-                return _from_decimals(values, gaps), ["decimal", gap]
-            if kind in _OBJECTS:
-                return pa.array(values, _OBJECTS[kind], mask=gaps), ["object", gap]
-    except (ArithmeticError, UnicodeError, pa.ArrowInvalid):  # a huge integer, a lone surrogate
-        pass
-    return pa.array([json.dumps(tagged(cell)) for cell in values], pa.large_string()), [
-        "mixed",
-        None,
-    ]
+def _from_categorical(values: Any) -> tuple[Any, Note]:
+    categories, own_note = to_arrow(values.categories)
+    note = ["category", own_note]
+    if own_note[0] in _LABELLED:
+        note.append(arrow_files.to_text(pa.table({"categories": categories})))
+        categories = _labels(values.categories)
+    codes = pa.array(values.codes, mask=values.codes < 0)
+    return pa.DictionaryArray.from_arrays(codes, whole(categories), ordered=values.ordered), note
 
 
-def _from_decimals(values: Any, gaps: Any) -> Any:
-    """Arrow's decimals have one scale. Where that would add or drop a digit, they stay text."""
-    texts = pa.array(list(map(str, values)), pa.string(), mask=gaps)
-    scale = len(str(values[gaps.argmin()]).partition(".")[2])
-    try:
-        numbers = texts.cast(pa.decimal128(38, scale))
-    except ValueError:
-        return texts
-    return numbers if numbers.cast(pa.string()).equals(texts) else texts
+def _to_categorical(array: Any, note: Note, budget: Budget) -> Any:
+    form = note[1][0]
+    if budget.as_objects and form == "mixed":  # each row gets its own copy of a tuple
+        longest = max(map(len, array.dictionary.to_pylist()), default=0)
+        budget.spend(len(array) * longest * PARSED_JSON)
+    held = arrow_files.from_text(note[2], budget)[0] if form in _LABELLED else array.dictionary
+    categories = as_index(from_arrow(held, note[1], budget))
+    if form in _LABELLED and not (
+        len(categories) == len(array.dictionary) and _labels(categories).equals(array.dictionary)
+    ):
+        raise BadFile("its categories differ from their labels")  # which an approver may have read
+    codes = array.indices.fill_null(-1).to_numpy(writable=True, zero_copy_only=False)
+    return pd.Categorical.from_codes(codes, categories, ordered=array.type.ordered)
 
 
-def _objects(array: Any, budget: Budget, form: str = "object", gap: Any = np.nan) -> Any:
-    budget.spend(len(array) * OBJECT_SIZE + array.nbytes * (_PARSED_JSON if form == "mixed" else 4))
-    if form == "decimal":
-        array = array.cast(pa.string())
-    if array.type not in (*_OBJECTS.values(), pa.string()):
-        raise BadFile("a column of objects has an unusual type")
-    if form == "mixed":
-        cells = (untagged(json.loads(text)) for text in array.to_pylist())
-        return np.fromiter(cells, object, len(array))
-    # None of these can change, so equal cells can share one object.
-    encoded = array.dictionary_encode()
-    distinct = encoded.dictionary.to_pylist()
-    choices = chain(map(Decimal, distinct) if form == "decimal" else distinct, [gap])
-    return np.fromiter(choices, object)[encoded.indices.fill_null(len(distinct)).to_numpy()]
+def _labels(categories: Any) -> Any:
+    return pa.array(list(map(str, categories)), pa.large_string())

@@ -1,6 +1,5 @@
 """A DataFrame or Series as an Arrow table. Its index comes first, and its notes are metadata."""
 
-import base64
 import json
 from typing import Any
 
@@ -13,6 +12,7 @@ from toolcell_jail.guest.datasets.kinds import OBJECT_SIZE, BadFile, Budget, Can
 from toolcell_jail.guest.datasets.pandas_columns import TEXT, as_index, from_arrow, to_arrow
 
 _NOTES = b"toolcell"
+_RESTORED = ("nullable", "string", "period", "interval")  # forms whose dtype pandas must be told
 
 
 def to_table(value: Any, index_only: bool = False) -> Any:
@@ -23,9 +23,8 @@ def to_table(value: Any, index_only: bool = False) -> Any:
     else:
         columns, labels = list(value.items()), value.columns
         if not (index_only or _is_plain_text(labels, index)):
-            sink = pa.BufferOutputStream()
-            arrow_files.write(to_table(pd.DataFrame(index=labels), index_only=True), sink)
-            notes["labels"] = base64.b64encode(sink.getvalue()).decode()
+            as_table = to_table(pd.DataFrame(index=labels), index_only=True)
+            notes["labels"] = arrow_files.to_text(as_table)
     notes["index_names"] = tagged(list(index.names))
     levels = []
     if isinstance(index, pd.RangeIndex):
@@ -74,7 +73,7 @@ def from_table(table: Any, kind: str, budget: Budget, nested: bool = False) -> A
         return only
     frame = pd.DataFrame(dict(enumerate(series)), index=index, copy=False)
     if "labels" in notes and not nested:
-        labels = arrow_files.read(base64.b64decode(notes["labels"]), budget)
+        labels = arrow_files.from_text(notes["labels"], budget)
         frame.columns = from_table(labels, kind, budget, nested=True).index
     elif not nested:
         frame.columns = pd.Index(table.column_names[levels:], dtype=TEXT)
@@ -112,7 +111,7 @@ def _for_pandas(dtypes: dict[str, Any], notes: dict[str, Any], index_names: Any)
     """So that `pd.read_feather` restores a download's index and dtypes. Never read here."""
     columns = []
     for (name, dtype), note in zip(dtypes.items(), notes["columns"], strict=True):
-        restored = str(dtype) if note[0] in ("nullable", "string") else "object"
+        restored = str(dtype) if note[0] in _RESTORED else "object"
         types = {"pandas_type": "object", "numpy_type": restored, "metadata": None}
         columns.append({"name": name, "field_name": name, **types})
     index: list[Any] = list(dtypes)[: len(index_names)]

@@ -45,12 +45,18 @@ class Dataset:
             if not self._agrees(value):
                 raise kinds.BadFile("it differs from its preview")
             self.taken = True
-            return formats.as_kind(value, wanted)
+            if kinds.kind_of(type(value)) == wanted:
+                return value
+            from toolcell_jail.guest.datasets import conversions
+
+            return conversions.as_kind(value, wanted, self._budget)
         except MemoryError:
             raise
         except Exception as error:
             if not self.large:
                 return None
+            if isinstance(error, kinds.CannotStore):
+                raise self.refusal(f"cannot become a {wanted}: {error}.") from error
             raise self.refusal(f"its file cannot be used: {str(error)[:300]}.") from error
 
     def refusal(self, cause: str = "") -> Refusal:

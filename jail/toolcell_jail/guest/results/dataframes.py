@@ -59,9 +59,9 @@ def _from_numpy_time(value: Any) -> Any:
     raise NoJsonForm(f"a {value.dtype} has no JSON form. Convert it to days or seconds.")
 
 
-def _rows(frame: Any, to_key: ToKey) -> list[dict[str, Any]]:
-    names = [_column_name(label, to_key) for label in frame.columns]
-    columns = [column.tolist() for _, column in frame.items()]
+def named_columns(frame: Any, to_key: ToKey) -> list[tuple[str, Any]]:
+    """A frame's columns, after the levels of its index unless that only numbers the rows."""
+    columns = [(_column_name(label, to_key), column) for label, column in frame.items()]
     index = frame.index
     for level in reversed(range(index.nlevels)):
         labels = index.get_level_values(level)
@@ -69,17 +69,27 @@ def _rows(frame: Any, to_key: ToKey) -> list[dict[str, Any]]:
             continue
         unnamed = "index" if index.nlevels == 1 else f"level_{level}"
         name = unnamed if labels.name is None else _column_name(labels.name, to_key)
-        names.insert(0, f"{name}_index" if name in names else name)
-        columns.insert(0, labels.tolist())
-    if len(set(names)) < len(names):
+        columns.insert(0, (f"{name}_index" if name in dict(columns) else name, labels))
+    return columns
+
+
+def _rows(frame: Any, to_key: ToKey) -> list[dict[str, Any]]:
+    columns = named_columns(frame, to_key)
+    lists = {name: column.tolist() for name, column in columns}
+    if len(lists) < len(columns):
         raise NoJsonForm("two columns of the DataFrame have the same name. Rename one.")
-    rows = zip(*columns, strict=True) if columns else [()] * len(frame)
-    return [dict(zip(names, row, strict=True)) for row in rows]
+    rows = zip(*lists.values(), strict=True) if lists else [()] * len(frame)
+    return [dict(zip(lists, row, strict=True)) for row in rows]
 
 
 def _arrow_rows(table: Any) -> Any:
     if not hasattr(table, "column_names"):
-        return table.to_dicts()
+        if "'ns'" not in str(table.dtypes):
+            return table.to_dicts()
+        try:
+            table = table.to_arrow()  # since polars would drop the nanoseconds
+        except ImportError:
+            return table.to_dicts()
     if len(set(table.column_names)) < table.num_columns:
         raise NoJsonForm("two columns of the table have the same name. Rename one.")
     return table.to_pylist()

@@ -26,16 +26,20 @@ _TABLE_OPTIONS = {
 def encode(value: Any, limit: int, spill: Spill | None) -> tuple[bytes, dict[str, Any]]:
     if pictures.is_drawing(value):  # its figure comes back among the files
         value = None
-    # A person or a model reads this, so a dataset inside it need not have much JSON.
-    encoder = Encoder(limit, spill and (spill[0], min(spill[1], protocol.MAX_INNER_JSON)))
-    try:
-        return encoder.encode(_readable(value, encoder)), encoder.head
-    except Refusal as refusal:
-        if refusal.code != "invalid_output":
-            raise
-    encoder.discard_datasets()
-    encoder = Encoder(limit)
-    return encoder.encode(as_text(value)), encoder.head
+    as_texts: set[str | int] = set()  # the members that have no JSON form
+    while True:
+        # A person or a model reads this, so a dataset inside it need not have much JSON.
+        encoder = Encoder(limit, spill and (spill[0], min(spill[1], protocol.MAX_INNER_JSON)))
+        try:
+            return encoder.encode(_readable(value, encoder, as_texts)), encoder.head
+        except Refusal as refusal:
+            if refusal.code != "invalid_output":
+                raise
+        encoder.discard_datasets()
+        if not _has_few_members(value) or as_texts.issuperset(member := encoder.path[1:2]):
+            encoder = Encoder(limit)
+            return encoder.encode(as_text(value)), encoder.head
+        as_texts.update(member)
 
 
 def show(*values: Any) -> None:
@@ -52,13 +56,21 @@ def as_text(value: Any) -> str:
     return repr(value)
 
 
-def _readable(value: Any, encoder: Encoder) -> Any:
+def _has_few_members(value: Any) -> bool:
+    return type(value) in (tuple, list, dict) and len(value) <= _MOST_ROWS
+
+
+def _readable(value: Any, encoder: Encoder, as_texts: set[str | int]) -> Any:
     """Its members too, for a last line such as `table.shape, table.head()`."""
-    if type(value) not in (tuple, list, dict) or len(value) > _MOST_ROWS:
+
+    def shown(place: str | int, member: Any) -> Any:
+        return as_text(member) if place in as_texts else _shown(member, encoder, [place])
+
+    if not _has_few_members(value):
         return _shown(value, encoder, [])
     if isinstance(value, dict):
-        return {key: _shown(item, encoder, [encoder.key(key)]) for key, item in value.items()}
-    return [_shown(member, encoder, [index]) for index, member in enumerate(value)]
+        return {key: shown(encoder.key(key), member) for key, member in value.items()}
+    return [shown(index, member) for index, member in enumerate(value)]
 
 
 def _shown(value: Any, encoder: Encoder, path: Path) -> Any:
@@ -69,10 +81,7 @@ def _shown(value: Any, encoder: Encoder, path: Path) -> Any:
         try:
             stand_in = datasets.by_reference(path, value, plain_form, as_copy=is_short)
         except CannotStore as error:
-            if not is_short:
-                encoder.warnings.append(
-                    f"A dataset is only shown, and cannot be passed on: {error}."
-                )
+            encoder.warnings.append(f"A dataset is only shown, and cannot be passed on: {error}.")
         else:
             if not is_short:
                 return stand_in

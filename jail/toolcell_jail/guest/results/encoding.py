@@ -259,6 +259,10 @@ def plain_form(value: Any) -> Any:
     return Encoder(sys.maxsize).plain(value)
 
 
+def plain_key(label: Any) -> str:
+    return Encoder(sys.maxsize).key(label)
+
+
 def _in_order(items: list[Any]) -> list[Any]:
     try:
         return sorted(items)

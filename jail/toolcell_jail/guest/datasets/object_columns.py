@@ -1,0 +1,127 @@
+"""A pandas column of Python objects as an Arrow array and a note, from which it comes back exactly.
+
+It gets Arrow's own type where that loses nothing, so that a download reads as it should. Otherwise
+each cell becomes a JSON text.
+"""
+
+import datetime
+import json
+from contextlib import suppress
+from decimal import Decimal
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from toolcell_jail.guest.datasets.arrow_files import is_plain, whole
+from toolcell_jail.guest.datasets.cells import tagged, untagged
+from toolcell_jail.guest.datasets.kinds import OBJECT_SIZE, BadFile, Budget
+
+Note = list[Any]  # the name of a form, and what that form needs
+
+FORMS = ("object", "decimal", "nested", "arrays", "mixed")
+PARSED_JSON = 30  # bytes of objects for each byte of text, at worst
+_SCALARS = {
+    str: pa.large_string(),
+    bytes: pa.large_binary(),
+    bool: pa.bool_(),
+    int: pa.int64(),
+    float: pa.float64(),
+    datetime.date: pa.date32(),
+}
+_GAPS = (None, np.nan, pd.NA, pd.NaT, np.float64("nan"))
+_GAP_DIGITS = {type(gap): str(digit) for digit, gap in enumerate(_GAPS)}
+TEXT_WITH_NAN = ["object", _GAP_DIGITS[float]]
+_SAMPLE = 200  # cells
+
+
+def to_arrow(values: Any) -> tuple[Any, Note]:
+    """The note has a digit for the kind of each gap, or one digit for all."""
+    # Such as a huge integer, a lone surrogate, or cells that share no type.
+    with suppress(ArithmeticError, ValueError, TypeError, KeyError, pa.ArrowException):
+        gaps = pd.isna(values)
+        digits = "".join(map(_GAP_DIGITS.__getitem__, map(type, values[gaps])))
+        if typed := _typed(values, gaps):
+            return typed[0], [typed[1], digits if len(set(digits)) > 1 else digits[:1]]
+    texts = [json.dumps(tagged(cell)) for cell in values]
+    return pa.array(texts, pa.large_string()), ["mixed", ""]
+
+
+def from_arrow(array: Any, note: Note, budget: Budget) -> Any:
+    form, digits = note
+    budget.spend(len(array) * OBJECT_SIZE + array.nbytes * (PARSED_JSON if form == "mixed" else 4))
+    if pa.types.is_dictionary(array.type):
+        raise BadFile("a column of objects has an unusual type")
+    if form == "mixed":
+        return _array_of(untagged(json.loads(text)) for text in array.to_pylist())
+    cells = _scalars(array, form) if form in ("object", "decimal") else _cells(array, form)
+    if array.null_count:
+        kinds = np.frombuffer(digits.encode(), np.uint8) - ord("0")
+        cells[array.is_null().to_numpy(zero_copy_only=False)] = _array_of(_GAPS)[kinds]
+    return cells
+
+
+def _typed(values: Any, gaps: Any) -> tuple[Any, str] | None:
+    cells = values[~gaps]
+    kinds = set(map(type, cells)) or {str}
+    if len(kinds) > 1:
+        return None
+    if (kind := kinds.pop()) is Decimal:
+        return _from_decimals(values, gaps), "decimal"
+    if kind in _SCALARS:
+        return pa.array(values, _SCALARS[kind], mask=gaps), "object"
+    # From a sample, since dicts whose keys all differ would make a vast type.
+    arrow_type = pa.infer_type(cells[:: 1 + len(cells) // _SAMPLE])
+    if not is_plain(arrow_type):
+        return None
+    array = whole(pa.array(values, arrow_type, mask=gaps))
+    form = "arrays" if kind is np.ndarray else "nested"
+    return (array, form) if all(map(_is_same, cells, _cells(array, form)[~gaps])) else None
+
+
+def _is_same(cell: Any, other: Any) -> bool:
+    if type(cell) is not type(other):
+        return False
+    if type(cell) is not np.ndarray:
+        return json.dumps(tagged(cell)) == json.dumps(tagged(other))
+    if (cell.dtype, cell.shape) != (other.dtype, other.shape):
+        return False
+    if cell.dtype.hasobject:
+        return _is_same(cell.tolist(), other.tolist())
+    return bool(cell.tobytes() == other.tobytes())
+
+
+def _from_decimals(values: Any, gaps: Any) -> Any:
+    """Arrow's decimals have one scale. Where that would add or drop a digit, they stay text."""
+    texts = pa.array(list(map(str, values)), pa.string(), mask=gaps)
+    scale = len(str(values[gaps.argmin()]).partition(".")[2])
+    try:
+        numbers = texts.cast(pa.decimal128(38, scale))
+    except ValueError:
+        return texts
+    return numbers if numbers.cast(pa.string()).equals(texts) else texts
+
+
+def _scalars(array: Any, form: str) -> Any:
+    if form == "decimal":
+        array = array.cast(pa.string())
+    if array.type not in (*_SCALARS.values(), pa.string()):
+        raise BadFile("a column of objects has an unusual type")
+    # None of these can change, so equal cells can share one object.
+    encoded = array.dictionary_encode()
+    distinct = encoded.dictionary.to_pylist()
+    choices = chain(map(Decimal, distinct) if form == "decimal" else distinct, [None])
+    return _array_of(choices)[encoded.indices.fill_null(len(distinct)).to_numpy()]
+
+
+def _cells(array: Any, form: str) -> Any:
+    if form == "nested":
+        return _array_of(array.to_pylist())
+    rows = array.to_numpy(zero_copy_only=False)
+    return _array_of(row if row is None else row.copy() for row in rows)  # or they are read-only
+
+
+def _array_of(cells: Any) -> Any:
+    return np.fromiter(cells, object)
