@@ -308,6 +308,23 @@ def test_a_cancelled_run_keeps_what_it_printed_with_the_labels_of_what_it_saw(ad
     assert "b.txt" in stopped["stdout"] and "fluid" in stopped["provenance"]["labels"]
 
 
+def test_a_long_run_reports_the_last_line_that_it_printed_unless_it_is_planning(
+    admin, agent, tmp_path
+):
+    admin.add(sender(tmp_path / "outbox"), mode="write")
+    code = "import threading\nprint('first\\n 10%|#  |\\r 40%|## |')\nthreading.Event().wait(50)"
+    planning = start_run(admin, "tools.send('a')\n" + code, **{"Idempotency-Key": "k"})
+    call_id = start_run(agent, code)
+    progress = eventually(lambda: reply(agent, call_id, 2).json()["progress"])
+    assert progress == {"message": " 40%|## |", "percent": 40}
+    assert reply(admin, planning, 1).json()["progress"] is None
+    assert cancel(admin, planning) == "cancelled"
+    stop = {"name": "toolcell", "arguments": {"action": "resume", "id": call_id, "cancel": True}}
+    stopped = ok(agent.post("/dispatch", json=stop))
+    assert stopped["state"] == "cancelled" and stopped["stdout"].startswith("first\n")
+    assert stopped["provenance"]["tainted"]
+
+
 def test_a_cancelled_run_does_not_tell_of_a_write_that_was_only_planned(admin, tmp_path):
     admin.add(sender(tmp_path / "outbox"), mode="write")
     stopped = cancelled_reply(admin, "print(tools.send('a'), 'sent')", **{"Idempotency-Key": "k"})

@@ -187,6 +187,19 @@ def test_a_module_of_the_folder_may_call_tools_and_an_error_names_its_line(agent
         assert place in refused(agent.run(code), "execution_failed")["message"]
 
 
+def test_a_directory_is_a_package_unless_a_library_has_its_name(agent):
+    files = {"lib/plain.py": "import tools\nN = 3", "markdown/notes.py": ""}
+    write = "os.mkdir(os.path.dirname(path)); print(text, file=open(path, 'w'))"
+    ok(agent.run(f"import os\nfor path, text in {files}.items(): {write}"))
+    code = "import markdown\nfrom lib.plain import N\nmarkdown.markdown(f'*{N}*')"
+    assert ok(agent.run(code))["result"] == "<p><em>3</em></p>"
+
+
+def test_a_run_is_told_that_a_file_in_refs_is_a_copy(agent):
+    refs = {"f": agent.upload("a.csv", b"old")["id"]}
+    assert "is a copy" in ok(agent.run("open(f, 'w').write('new')", refs=refs))["warnings"][0]
+
+
 def test_more_output_than_is_kept_loses_its_middle(agent):
     reply = ok(agent.run("for n in range(50_000): print(n)"))
     printed = reply["stdout"]

@@ -110,6 +110,19 @@ def test_one_off_code_prints_its_output_and_its_last_value(shell, tmp_path):
     assert "either a file" in shell.err("run", exits=2)
 
 
+def test_a_run_s_files_keep_their_directories_and_enter_none_that_exists(shell, tmp_path):
+    (tmp_path / "o").symlink_to(elsewhere := tmp_path / "elsewhere")
+    elsewhere.mkdir()
+    code = "import os\nfor d in ('o/a', 'o/.b'): os.makedirs(d); open(d + '/r.txt', 'w').write(d)"
+    shell.run("run", "-c", code, "--save", ".")
+    assert [(tmp_path / f"o-2/{d}/r.txt").read_text() for d in "ab"] == ["o/a", "o/.b"]
+    assert not list(elsewhere.iterdir())
+    assert shell.out("download", "./o/a/r.txt", "-") == "o/a"
+    assert "nor in your folder" in shell.err("download", "o/c/r.txt", exits=1)
+    twice = ("--file", "o-2/a/r.txt", "--file", "o-2/b/r.txt")
+    assert "Two files are named r.txt" in shell.err("run", "-c", "1", *twice, exits=2)
+
+
 def test_a_write_waits_for_its_approval(shell):
     shell.run("submit", shell.write("greet.py", GREET), "--mode", "write", "--static", "name")
     assert "fluid_to_static_sink" in shell.err("call", "greet", "name=Eve", exits=3)

@@ -111,9 +111,14 @@ class _FolderFinder:
             importer = importer.f_back
         own = (f"{layout.TOOL}/", f"{layout.FOLDER}/")
         if path is None and importer and importer.f_code.co_filename.startswith(own):
+            from importlib.machinery import ModuleSpec
             from importlib.util import spec_from_file_location
 
             for file in (f"{layout.FOLDER}/{name}/__init__.py", f"{layout.FOLDER}/{name}.py"):
                 if os.path.isfile(file):
                     return spec_from_file_location(name, file)
+            if os.path.isdir(folder := f"{layout.FOLDER}/{name}"):  # a namespace package
+                spec = ModuleSpec(name, None)
+                spec.submodule_search_locations = [folder]
+                return spec
         return None

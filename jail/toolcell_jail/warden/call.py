@@ -160,6 +160,8 @@ class CallMonitor:
         if (used, asleep) != (self._memory, self._asleep):
             self._memory, self._asleep = used, asleep
             self._cell.to_service.send(protocol.USAGE, {"memory": used, "asleep": asleep})
+        if self._relay.is_of_a_run and not self._service_is_busy():
+            self._relay.report_last_line()
 
     def _judge_last_attempts(self, abort: CallAborted | None) -> CallAborted | None:
         """An attempt that was waiting to be seen still counts."""

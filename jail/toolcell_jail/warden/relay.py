@@ -1,6 +1,7 @@
 """The guest's channel and logs, as the warden passes them on. It parses no more than a prefix."""
 
 import os
+import re
 import select
 import time
 from collections import deque
@@ -16,6 +17,8 @@ FINAL = (protocol.RESULT, protocol.FAILURE)
 FROM_GUEST = (protocol.BYTECODE, protocol.PROGRESS, protocol.REQUEST, *FINAL)
 # Progress is dropped past these bounds, so that a flood costs the service nothing.
 PROGRESS_BURST, PROGRESS_PER_SECOND, PROGRESS_SIZE = 1000, 20, 32 << 10
+LAST_LINE_AFTER, LAST_LINE_EVERY, LAST_LINE_SIZE = 3, 1, 500  # seconds, seconds, bytes
+_BAR = re.compile(rb"(\d{1,3})%\|")  # as tqdm draws it
 UNREAD_RESPONSES = 8  # of the largest size, that the warden keeps for a guest
 
 
@@ -27,6 +30,7 @@ class Relay:
         self._inbox = bytearray()
         self._started = time.monotonic()
         self._progress = 0
+        self._last_line, self._last_line_due = b"", self._started + LAST_LINE_AFTER
         self._open_size = 0  # of the REQUESTs since none was open
         self.outbox: deque[memoryview] = deque()
         self.open_requests = 0  # those that have no RESPONSE yet
@@ -72,6 +76,18 @@ class Relay:
             self.logs = cut_logs(logs, limit, is_run=self.is_of_a_run)
             self.logs_cut |= len(logs) > limit
         return None if data is None else bool(data)
+
+    def report_last_line(self) -> None:
+        """A run has no `ctx`, so its progress is the line that it printed last."""
+        if (now := time.monotonic()) < self._last_line_due:
+            return
+        self._last_line_due = now + LAST_LINE_EVERY
+        lines = self.logs[-LAST_LINE_SIZE:].rstrip().splitlines()
+        if lines and lines[-1] != self._last_line:
+            self._last_line = line = lines[-1]
+            percent = min(int(bar[1]), 100) if (bar := _BAR.search(line)) else None
+            head: protocol.Head = {"message": line.decode(errors="ignore"), "percent": percent}
+            protocol.write_all(self._service_fd, protocol.pack(protocol.PROGRESS, head))
 
     def is_drained(self) -> bool:
         """Whether nothing is left over. For a guest that is stopped, after its last frame."""

@@ -15,11 +15,13 @@ from toolcell.provenance import labels
 from toolcell.provenance.files import kept_blob
 from toolcell.provenance.labels import Labelled
 from toolcell.provenance.values import find_with_datasets
+from toolcell.schema.datasets import fits_unseen
 from toolcell.schema.tree import parameters_of, types_of
 from toolcell.store.database import Database
 from toolcell.tools.catalog import find_input
 
 _FILE_ID = re.compile(r"file_[0-9a-f]{34}")
+_VALUE_ID = re.compile(r"val_[0-9a-f]{34}")
 _MAX_LIST_MB = 16
 _LABELS = attrgetter("labels")
 
@@ -52,13 +54,32 @@ def validate(call: Call) -> dict[str, object]:
     hidden = call.version.bindings(call.caller)
     dumps = jsontext.dumps_large if admission.is_large() else jsontext.dumps
     given, text = values, dumps(values)
-    values = call.version.validator.arguments(given, hidden, call.sent.refs, text)
+    try:
+        values = call.version.validator.arguments(given, hidden, call.sent.refs, text)
+    except ToolcellError as error:
+        error.message += _advice_on_ids(call)
+        raise
     if call.given_datasets:
         dataset_arguments.put_previews(call, values)
     if values is not given:
         call.arguments = {name: call.arguments[name] for name in values}
     call.entry.arguments = text if values is given and not call.given_datasets else dumps(values)
     return values
+
+
+def _advice_on_ids(call: Call) -> str:
+    """For arguments that do not fit, since the schema's own words would not name these slips."""
+    for name, value in call.sent.arguments.items():
+        if isinstance(value, str) and _VALUE_ID.fullmatch(value):
+            return f" {name[:100]!r} has a value's id. To pass that value, send the id in `refs`."
+    schema = call.version.contract.input_schema
+    for name in call.sent.refs:
+        if call.is_filled_by_files(name) and fits_unseen(schema, [name], "DataFrame", "takes"):
+            return (
+                f" {name!r} takes a table, not a file. Send a result's `value_id` in `refs`, "
+                "or read the file in a run and call the tool from there."
+            )
+    return ""
 
 
 def _check_references(call: Call) -> None:

@@ -200,6 +200,8 @@ class Call(msgspec.Struct, eq=False):
             await self.batch.discard()
 
     def progress(self, message: str, percent: float | None) -> None:
+        if self.run and self.effects.planning:  # its output may tell of writes that were not sent
+            return
         number = self.reports[-1].number + 1 if self.reports else 1
         self.reports = (*self.reports[-19:], ProgressReport(number, message, percent))
         if self.on_progress:

@@ -11,7 +11,7 @@ from toolcell.provenance import labels
 from toolcell.provenance.datasets import Dataset, Path, place_of
 from toolcell.provenance.files import find_file, kept_blob
 from toolcell.provenance.labels import Labelled
-from toolcell.schema.datasets import fits_unseen
+from toolcell.schema.datasets import fits_unseen, takes_text
 from toolcell.schema.validate import spell
 
 _MOST: Final = 1000
@@ -42,13 +42,15 @@ def put_stand_ins(call: Call, values: dict[str, Any]) -> None:
     schema = call.version.contract.input_schema
     for dataset in (each.dataset for each in _large(call)):
         if not (call.run or fits_unseen(schema, dataset.path, dataset.kind, "takes")):
-            if _is_text(values, dataset.path):  # as a run showed it, which a `str` can take
+            # A run shows a short table as text, which is for a `str` alone.
+            if _is_text(values, dataset.path) and takes_text(schema, dataset.path):
                 del call.given_datasets[dataset.path]
                 continue
             path, kind = spell(dataset.path), dataset.kind
             message = (
                 f"{path}: this {kind} is kept by reference, with no JSON. Only a parameter that is "
-                f"annotated as a {kind}, with no constraint, can take it. So can `run`."
+                f"annotated as a {kind}, with no constraint, can take it. Or name it in a run's "
+                "`refs`, and call the tool from there."
             )
             raise ToolcellError("invalid_input", message, {"path": path})
         _put(values, dataset.path, dataset.stand_in)

@@ -81,13 +81,18 @@ class Run:
 
     def warnings_of_strays(self, outcome: Outcome, outputs: list[File]) -> list[str]:
         """A reply lists these like any others, so the next run would look for them in vain."""
-        strays = sorted({file.path for file in outputs} - {*outcome.folder.written})
-        if not (strays := [path[:80] for path in strays if not DATASET_FILE.fullmatch(path)]):
-            return []
-        return [
-            f"Returned, but later runs will not find: {', '.join(strays[:5])}. "
-            f"Only files in the working directory, {layout.FOLDER}, last."
-        ]
+        copies, others = [], []
+        for path in sorted({file.path for file in outputs} - {*outcome.folder.written}):
+            if outcome.output_folders.get(path, "").startswith(layout.INPUTS):
+                copies.append(path[:80])
+            elif not DATASET_FILE.fullmatch(path):
+                others.append(path[:80])
+        lasting = f"Only files in the working directory, {layout.FOLDER}, last."
+        found = {
+            "Returned, but later runs will not find": others,
+            "A file from `refs` is a copy. Later runs will not see what was written to": copies,
+        }
+        return [f"{why}: {', '.join(some[:5])}. {lasting}" for why, some in found.items() if some]
 
     def change_folder(
         self, connection: Connection, outcome: Outcome, outputs: list[File]

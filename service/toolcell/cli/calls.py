@@ -1,6 +1,7 @@
 """Running code and calling tools; resuming, waiting for and cancelling a call; and its logs."""
 
 import sys
+from collections import Counter
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -12,7 +13,7 @@ from toolcell.cli import hints, inputs, output
 from toolcell.cli.failures import usage
 from toolcell.cli.remote import Remote, route
 from toolcell.cli.tools import NameArgument
-from toolcell.cli.values import fetch_into, send_file
+from toolcell.cli.values import fetch_all, send_file
 from toolcell.errors import RUN, ToolcellError
 
 if TYPE_CHECKING:
@@ -56,6 +57,9 @@ def run(
     source = inputs.read_text(script) if script else code or ""
     pairs = inputs.repeatable_pairs(ref, "NAME=ID")
     refs = {name: ids if len(ids) > 1 else ids[0] for name, ids in pairs.items()}
+    names = Counter(path.name for path in set(file or ()))
+    if twice := [name for name, count in names.items() if count > 1]:
+        raise usage(f"Two files are named {twice[0]}. Send one with `upload --name` first.")
     for path in file or ():
         send_file(remote, path, None, fluid=False)
     request: dict[str, Any] = {"refs": refs, "timeout_ms": timeout_ms, "key": key}
@@ -245,8 +249,8 @@ def _show(remote: Remote, reply: "Reply", save: Path | None, only_reference: boo
         return None
 
     remote.show(reply, readably)
-    for file in reply.files if save else ():
-        output.note(f"saved {output.line(fetch_into(remote, file, save or Path()))}")
+    for saved in fetch_all(remote, reply.files, save) if save else ():
+        output.note(f"saved {output.line(saved)}")
 
 
 def _show_as_python_does(reply: "Reply") -> None:

@@ -1,7 +1,9 @@
 """Files, values, their lineage, and sessions."""
 
+import re
 import sys
 from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -11,6 +13,7 @@ from toolcell.cli import hints, inputs, output
 from toolcell.cli.failures import usage
 from toolcell.cli.options import Limit
 from toolcell.cli.remote import Remote, route
+from toolcell.errors import ToolcellError
 
 if TYPE_CHECKING:
     from toolcell.client import File
@@ -32,17 +35,23 @@ def upload(
 
 def download(
     remote: Remote,
-    file_id: str,
+    wanted: Annotated[str, Argument(metavar="FILE", help="Its id, or its path in your folder.")],
     to: Annotated[Path, Argument(help="A file, a folder, or - for stdout.")] = Path(),
 ) -> None:
     """Download a file."""
-    file = remote.client.file(file_id)
+    if re.fullmatch(r"file_[0-9a-f]+", wanted):
+        file = remote.client.file(wanted)
+    elif found := [each for each in remote.client.folder() if Path(each.path) == Path(wanted)]:
+        [file] = found
+    else:
+        message = f"{wanted!r} is neither a file's id nor in your folder."
+        raise ToolcellError("not_found", message)
     if str(to) == "-":
         if sys.stdout.isatty():
             raise usage("A file's bytes could control this terminal. Redirect them, or save them.")
         remote.client.download(file, sys.stdout.buffer)
         return
-    saved = fetch_into(remote, file, to) if to.is_dir() else _fetch(remote, file, to)
+    saved = _fetch_into(remote, file, to) if to.is_dir() else _fetch(remote, file, to)
     about = f"Saved {output.line(saved)} ({output.size(file.size)})."
     remote.show({"ok": True, "file": file, "saved": str(saved)}, lambda: output.done(about))
 
@@ -149,15 +158,31 @@ def send_file(
     return file
 
 
-def fetch_into(remote: Remote, file: "File", folder: Path) -> Path:
+def fetch_all(remote: Remote, files: "Iterable[File]", folder: Path) -> Iterator[Path]:
+    """With their directories, so that a page still finds its images. Each directory is new."""
+    places = {PurePosixPath(): folder}
+    for file in files:
+        parents = PurePosixPath(file.path.lstrip("/")).parents
+        for parent in reversed(parents):
+            if parent not in places:
+                places[parent] = _free_name(places[parent.parent], parent.name, "folder")
+                places[parent].mkdir()
+        yield _fetch_into(remote, file, places[parents[0]])
+
+
+def _fetch_into(remote: Remote, file: "File", folder: Path) -> Path:
+    return _fetch(remote, file, _free_name(folder, PurePosixPath(file.path).name, file.id))
+
+
+def _free_name(folder: Path, wanted: str, otherwise: str) -> Path:
     """A tool chose this name, so it may not leave the folder, hide, or replace a file."""
-    name = Path(output.line(PurePosixPath(file.path).name).lstrip(".-") or file.id)
+    name = Path(output.line(wanted).lstrip(".-") or otherwise)
     folder.mkdir(parents=True, exist_ok=True)
     target, copies = folder / name, 1
     while target.exists() or target.is_symlink():
         copies += 1
         target = folder / f"{name.stem}-{copies}{name.suffix}"
-    return _fetch(remote, file, target)
+    return target
 
 
 def _fetch(remote: Remote, file: "File", target: Path) -> Path:

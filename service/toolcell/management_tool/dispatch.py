@@ -21,6 +21,7 @@ from toolcell.management_tool.read import read, skills_by_id
 from toolcell.management_tool.replies import (
     ModelReply,
     brief,
+    cancelled,
     failed,
     from_reply,
     listing,
@@ -148,16 +149,14 @@ class Dispatcher:
         background, caller = self._service.background, self._caller
         unseen = (await background.find(caller, action.id)).only_reference
         wait = self._longest_resume if action.wait is None else self._bearable(action.wait)
-        if action.cancel:
-            cancellation, wait = await background.cancel(caller, action.id), 0
-            if cancellation.state == "cancelled":
-                return ModelReply(200, cancellation.model_dump())
-        reply = await background.reply(caller, action.id, wait, self._on_progress)
-        return (
-            still_writing(reply)
-            if action.cancel and reply.status == 202
-            else from_reply(reply, unseen=unseen)
-        )
+        if not action.cancel:
+            reply = await background.reply(caller, action.id, wait, self._on_progress)
+            return from_reply(reply, unseen=unseen)
+        cancellation = await background.cancel(caller, action.id)
+        reply = await background.reply(caller, action.id, 0, self._on_progress)
+        if cancellation.state == "cancelled":
+            return cancelled(cancellation, reply)
+        return still_writing(reply) if reply.status == 202 else from_reply(reply, unseen=unseen)
 
     @_perform.register
     async def _read(self, action: actions.ReadAction) -> ModelReply:

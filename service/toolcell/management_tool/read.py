@@ -2,6 +2,7 @@
 
 import asyncio
 import codecs
+import posixpath
 import re
 from typing import Any, Final
 
@@ -33,8 +34,13 @@ async def resolve(service: Service, caller: Caller, wanted: str) -> str:
     if not (_ID.fullmatch(wanted) or wanted.startswith(_SKILL)):
         caller.require("call tools")
         files = await Folder.of(caller).listing(service.database)
-        file = files.get(wanted.removeprefix(f"{layout.FOLDER}/"))
-        return file.id if file else wanted
+        if file := files.get(posixpath.normpath(wanted).removeprefix(f"{layout.FOLDER}/")):
+            return file.id
+        message = (
+            f"Your folder has no {wanted[:100]!r}, and it is no id. "
+            "A file that a saved tool wrote is read by its id."
+        )
+        raise ToolcellError("not_found", message)
     if wanted.startswith(_SKILL):
         skill, path = await asyncio.to_thread(_find_skill, service, caller, wanted)
         if path in skill.binary_files:
@@ -62,7 +68,7 @@ def text_of(service: Service, caller: Caller, wanted: str) -> tuple[str, dict[st
     if wanted.startswith("val_"):
         view = service.values.show(caller, wanted)
         text = view.value if isinstance(view.value, str) else jsontext.dumps(view.value).decode()
-        if view.files:
+        if view.is_preview:
             text += _ONLY_A_PREVIEW
         return text, view.provenance.model_dump()
     if wanted.startswith(_SKILL):

@@ -7,6 +7,7 @@ from typing import Any, Final
 import msgspec
 
 from toolcell import jsontext
+from toolcell.calls.background import Cancellation
 from toolcell.connections.definition import Offer
 from toolcell.discovery.definitions import MANAGEMENT_TOOL
 from toolcell.errors import ToolcellError
@@ -111,6 +112,14 @@ def from_reply(reply: EncodedReply, *, unseen: bool = False) -> ModelReply:
             f"{MANAGEMENT_TOOL} tool, pass its value_id to another tool in `refs`, or read it."
         )
     return ModelReply(reply.status, body, unseen)
+
+
+def cancelled(cancellation: Cancellation, reply: EncodedReply) -> ModelReply:
+    """With what a run had printed, which would otherwise take another turn."""
+    failure, body = from_reply(reply).body, cancellation.model_dump()
+    if failure.get("stdout") or failure.get("warnings"):
+        body |= {k: failure[k] for k in ("stdout", "warnings", "provenance") if k in failure}
+    return ModelReply(200, body)
 
 
 def still_writing(reply: EncodedReply) -> ModelReply:

@@ -68,9 +68,11 @@ class Files:
         caller.require("call tools")
         admission.count_against_rate()
         if name in ("", ".", "..") or len(name.encode()) > 255 or set(name) & set("/\\\0\r\n"):
-            raise ToolcellError(
-                "invalid_request", "`name` must be a file name of up to 255 bytes, with no folder."
+            message = (
+                "`name` must be a file name of up to 255 bytes, with no folder. "
+                "A run can move the file into one, or unpack an archive."
             )
+            raise ToolcellError("invalid_request", message)
         self._check_size(stated_size)
         self._record.quotas.admit(caller)
         batch = self._blob_writer.batch(caller)

@@ -33,6 +33,7 @@ class ValueView(Success):
     provenance: Provenance
     files: list[FileView] = Field(default_factory=list, exclude_if=lambda files: not files)
     """The data of each dataset of which `value` holds only a preview."""
+    is_preview: bool = Field(default=False, exclude=True)  # also for a table that a run showed
 
 
 class Mark(View):
@@ -104,7 +105,8 @@ class Values:
         with self._record.database.read() as connection:
             value, held = find_with_datasets(connection, caller, value_id)
             ids = [each.file_id for each in held if each.large and each.file_id]
-            return _view(value, [find_file(connection, caller, each).view() for each in ids])
+            files = [find_file(connection, caller, each).view() for each in ids]
+            return _view(value, files, is_preview=any(each.large for each in held))
 
     def endorse(self, caller: Caller, value_id: str, slot: str) -> ValueView:
         """Make a new value that is static in one slot. The original stays as it is."""
@@ -167,6 +169,6 @@ def _check_exists(connection: Connection, caller: Caller, node_id: str) -> None:
         raise ToolcellError("not_found", f"There is no value or file {node_id!r}.")
 
 
-def _view(value: Labelled, files: list[FileView]) -> ValueView:
+def _view(value: Labelled, files: list[FileView], is_preview: bool = False) -> ValueView:
     provenance = Provenance(**provenance_json(value.origin, value.labels))
-    return ValueView(value=value.value, provenance=provenance, files=files)
+    return ValueView(value=value.value, provenance=provenance, files=files, is_preview=is_preview)

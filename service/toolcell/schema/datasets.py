@@ -1,6 +1,6 @@
 """Whether a schema can do without seeing a large dataset, which the service cannot check."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Final, Literal
 
 from toolcell.schema.tree import Schema, Subschema, TooIntricate, stated_types
@@ -36,6 +36,17 @@ _FORMS: Final[dict[str, Any]] = {
 def fits_unseen(document: dict[str, Any], path: Sequence[str | int], kind: str, test: Test) -> bool:
     """Whether the schema asks for a dataset of this kind at the path, and says no more of it."""
     forms = _FORMS.get(kind, _TABLE_FORMS)[test]
+    return _holds_at(document, path, lambda option: _said(option) in forms)
+
+
+def takes_text(document: dict[str, Any], path: Sequence[str | int]) -> bool:
+    """Whether the schema names text as a type at the path, and does not merely take anything."""
+    return _holds_at(document, path, lambda option: "string" in (stated_types(option) or ()))
+
+
+def _holds_at(
+    document: dict[str, Any], path: Sequence[str | int], test: Callable[[Subschema], bool]
+) -> bool:
     try:
         parts = {Schema(document).start(_SECONDS)}
         for step in path:
@@ -43,9 +54,7 @@ def fits_unseen(document: dict[str, Any], path: Sequence[str | int], kind: str, 
             if any(each.keywords.keys() - _WORDS - _OF_A_HOLDER for each in holders):
                 return False
             parts = {child for each in holders if (child := _child(each, step))}
-        return bool(parts) and all(
-            any(_said(option) in forms for option in _options(part)) for part in parts
-        )
+        return bool(parts) and all(any(map(test, _options(part))) for part in parts)
     except (TooIntricate, RecursionError):
         return False
 

@@ -35,7 +35,8 @@ from toolcell.submit.run_imports import (
     PICKLERS,
     behind_pickles,
     helpers_in,
-    is_in_folder,
+    modules_in,
+    replaces_library,
 )
 from toolcell.submit.run_source import FILE, clean_code
 from toolcell.submit.secret_scan import refuse_credentials
@@ -81,9 +82,10 @@ class RunDrafts:
             await _scan(partial(refuse_credentials, where=FILE), source)
             timeout_ms = timeout_for(request.timeout_ms, None, limits)
             given = await Folder.of(caller).listing(self._database)
-            own = {name for name in imports if is_in_folder(name, given)}
+            own = imports & modules_in(given) if imports else set()
             helpers = await helpers_in(self._database, given) if own else NO_HELPERS
-            indirect = helpers.imported_through(own) - own
+            reached = helpers.imported_through(own)
+            indirect = {name for name in reached if not replaces_library(name, given)}
             imports |= indirect & {INNER_MODULE}
             if given and not PICKLERS.isdisjoint(imports | indirect):
                 indirect |= await behind_pickles(self._database, caller) - own

@@ -36,15 +36,25 @@ class Helpers(NamedTuple):
             new = self.imports.get(name, frozenset()) - found
             found |= new
             pending += new
-        return found - self.imports.keys()
+        return found
 
 
 NO_HELPERS: Final = Helpers({}, may_change_imports=False)
 _UNREAD: Final = Helpers({}, may_change_imports=True)
 
 
-def is_in_folder(module: str, given: dict[str, Listed]) -> bool:
+def modules_in(given: dict[str, Listed]) -> set[str]:
+    """Top-level ones. A directory without `__init__.py` counts too, as it does for Python."""
+    return {_top_level(path) for path in given if path.endswith(".py")}
+
+
+def replaces_library(module: str, given: dict[str, Listed]) -> bool:
+    """A directory without `__init__.py` gives way to any library of its name."""
     return f"{module}.py" in given or f"{module}/__init__.py" in given
+
+
+def _top_level(path: str) -> str:
+    return path.partition("/")[0].removesuffix(".py")
 
 
 async def behind_pickles(database: Database, caller: Caller) -> set[str]:
@@ -70,9 +80,8 @@ async def helpers_in(database: Database, given: dict[str, Listed]) -> Helpers:
         imports, changes = defaultdict[str, set[str]](set), False
         for file in stored_files(connection, "id", modules):
             source = blobs.get(connection, kept_blob(file))
-            name = modules[file.id].partition("/")[0].removesuffix(".py")
-            if is_in_folder(name, given):
-                imports[name] |= imported_modules(source.decode(errors="replace"))
+            name = _top_level(modules[file.id])
+            imports[name] |= imported_modules(source.decode(errors="replace"))
             changes |= changes_imports(source)
         return Helpers(dict(imports), changes)
 

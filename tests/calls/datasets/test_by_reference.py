@@ -282,6 +282,40 @@ def test_a_table_that_a_run_showed_as_text_is_text_to_a_str(agent):
     assert ok(agent.call("echo", refs=refs))["result"] == reply["result"] == "   a\n0  1"
 
 
+@pytest.mark.parametrize("annotation", ["", ": Any", ": list[dict]"])
+def test_and_to_nothing_else(agent, annotation):
+    agent.add(f"from typing import Any\ndef size(rows{annotation}) -> int:\n    return len(rows)")
+    shown = run(agent, "import pandas as pd\npd.DataFrame({'a': range(300)})")
+    refs = {"rows": (value_id := shown["provenance"]["value_id"])}
+    assert "a run's `refs`" in refused(agent.call("size", refs=refs), "invalid_input")["message"]
+    assert run(agent, "tools.size(rows)", refs=refs)["result"] == 300
+    read = {"name": "toolcell", "arguments": {"action": "read", "id": value_id}}
+    assert "This is a preview" in ok(agent.post("/dispatch", json=read))["text"]
+
+
+def test_an_id_in_the_wrong_place_is_explained(agent):
+    agent.add(WIDE)
+    agent.add(COUNT)
+    made = ok(agent.call("wide"))
+    for sent, advice in (
+        ({"arguments": {"table": made["provenance"]["value_id"]}}, "send the id in `refs`"),
+        ({"refs": {"table": made["result"]["file_id"]}}, "takes a table, not a file"),
+    ):
+        assert advice in refused(agent.call("count", **sent), "invalid_input")["message"]
+
+
+def test_a_member_with_no_json_form_does_not_cost_a_run_its_table(agent):
+    reply = run(agent, WIDE + "{'best': [float('inf')], 't': wide(2), 'types': wide(1).dtypes}")
+    assert reply["result"]["best"] == "[inf]" and "int16" in reply["result"]["types"]
+    refs = {"made": reply["provenance"]["value_id"]}
+    assert run(agent, "made['t'].shape", refs=refs)["result"] == [2, 1]
+
+
+def test_a_run_says_when_even_a_short_table_cannot_be_passed_on(agent):
+    reply = run(agent, "import pandas as pd\npd.DataFrame({'odd': [len]})")
+    assert "cannot be passed on: the column 'odd'" in reply["warnings"][0]
+
+
 def test_a_narrow_frame_with_too_many_values_for_json_goes_by_reference(agent):
     agent.add(WIDE.replace('"x" * 1000', '"x"'))
     assert ok(agent.call("wide", {"rows": 1_000_001}))["result"]["shape"] == [1_000_001, 1]
