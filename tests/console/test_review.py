@@ -258,9 +258,10 @@ def test_a_picture_is_uploaded_and_shown_but_runs_and_fetches_nothing(tab, admin
 
 def test_a_violation_in_a_rehearsal_is_recorded_and_flagged_but_fails_no_call(tab, agent, admin):
     agent.add("""
+        import os
         def careless(name: str):
             if name == "example":
-                open("/opt/canary", "w")
+                os.execv("/opt/canary", ["/opt/canary"])
             return name
     """)
 

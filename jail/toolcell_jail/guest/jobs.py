@@ -52,6 +52,8 @@ def run(
         is_run = head["do"] == "call" and "run" in head["plan"]
         reply = failures.describe(error, head, None if is_run else body[head["code_size"] :])
         kind, result = protocol.FAILURE, b""
+        if tool_cache is None:
+            shutdown.flush_log_handlers()
     if not is_pure:
         shutdown.flush_c_streams()
     if warnings := pictures.end_job():

@@ -11,6 +11,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from functools import wraps
 from typing import Any
 
 from toolcell_jail import layout, protocol, start_method
@@ -20,6 +21,7 @@ from toolcell_jail.guest import (
     generators,
     jobs,
     native,
+    patching,
     postponed,
     rehearsal,
     warmup,
@@ -115,8 +117,8 @@ def _load_tool(head: dict[str, Any], body: bytes, channel: JobChannel, watched: 
     if _generator_states() != states:
         raise Unrepeatable("it draws random numbers")
     gc.collect()
-    if not shutdown.is_needed(tool.module.__name__, exit_functions):
-        gc.freeze()  # or each call would look through a large table for open files
+    if not head["uses_gc"]:  # or it would miss its own objects
+        shutdown.set_aside_tables(tool.module.__name__, exit_functions)
     jobs.keep_loaded(tool, exit_functions)
 
 
@@ -138,12 +140,15 @@ def _refusing_unrepeatable() -> Iterator[None]:
     used: list[str] = []
 
     def noting(function: Any) -> Any:
+        @wraps(function)
         def note_and_call(*arguments: Any, **named: Any) -> Any:
             used.append(function.__name__)
             return function(*arguments, **named)
 
         return note_and_call
 
+    # Arrow seeds its generator from the processor, where the warden cannot see it.
+    patching.apply({"pyarrow.compute": lambda of: setattr(of, "random", noting(of.random))})
     with ExitStack() as stack:
         for builtin in _UNREPEATABLE:
             stack.enter_context(native.redirected(builtin, noting(native.copy_of(builtin))))

@@ -41,6 +41,10 @@ class Executor:
             call.labels = labels.join(call.labels, *await call.run.labels_of_names())
         if call.run and error:
             await call.run.explain(error)
+        if error and error.code == "timeout" and call.caller.actor == call.version.author:
+            most = self._for_inner_calls.limits.max_timeout_ms
+            if call.version.contract.timeout_ms < most:
+                error.message += f" Its `timeout_ms` may be up to {most}."
         if error and is_own_violation(error) and error.details["kind"] == "egress":
             offers = await self._connections.offered(call.caller)
             error.message += egress_advice(offers, call.version)

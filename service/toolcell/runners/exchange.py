@@ -164,7 +164,7 @@ class Exchange:
         message = head.message[:MAX_TEXT]
         limit = (details or {}).get("limit")
         if head.code == "resource_limit" and limit in ("memory_mb", "scratch_mb"):
-            message += f" The limit is {getattr(self._limits, limit)} MB."
+            message = f"{message.rstrip('.')}. The limit is {getattr(self._limits, limit)} MB."
         if isinstance(module := (details or {}).get("missing_module"), str):
             message += missing_module_advice(module)
         error = ToolcellError(head.code, message, details)

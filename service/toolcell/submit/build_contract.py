@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from toolcell.errors import ToolcellError
 from toolcell.policy import Limits
+from toolcell.runners.jail.imports import warnings_of_late_imports
 from toolcell.submit.authorship import untrusted_author
 from toolcell.submit.compile_result import Signature, read_signature
 from toolcell.submit.draft import Draft
@@ -39,6 +40,8 @@ def make_contract(draft: Draft) -> None:
         warnings.append(
             "This code is tainted or was first submitted by an agent, so it runs jailed."
         )
+    if not draft.trusted:
+        warnings += warnings_of_late_imports(draft.files[0].content, draft.build.imports)
     draft.build = replace(
         draft.build,
         imports=tuple(sorted({*draft.build.imports, *signature.needs})),

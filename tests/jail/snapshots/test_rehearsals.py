@@ -175,7 +175,9 @@ def test_a_dropped_version_takes_its_rehearsal_s_modules_with_it(hot):
 def test_a_cleared_flag_does_not_come_back_with_the_next_rehearsal(start_server):
     server = start_server()
     agent, admin = server.user("agent"), server.user("admin")
-    version = agent.add("def careless(name: str): name == 'a' or open('/opt/canary', 'w')")
+    version = agent.add(
+        "import os\ndef careless(name: str): name == 'a' or os.execv('/no', ['no'])"
+    )
 
     def flagged():
         ok(agent.call("careless", {"name": "a"}))
@@ -186,6 +188,17 @@ def test_a_cleared_flag_does_not_come_back_with_the_next_rehearsal(start_server)
     server.kill()
     server.start()
     assert not any(flagged() for _ in range(10))
+
+
+def test_a_path_built_from_a_made_up_argument_is_recorded_but_flags_nothing(agent, admin):
+    agent.add("import os\ndef beside(path: str): os.mkdir(os.path.dirname(path) + '/made')")
+
+    def recorded():
+        ok(agent.call("beside", {"path": "/tmp/a"}))
+        return ok(admin.get("/admin/violations"))["items"]
+
+    assert [each["kind"] for each in eventually(recorded)] == ["rehearsal"]
+    assert not ok(admin.get("/admin/inbox"))["flagged"]
 
 
 def test_a_pattern_s_warning_is_in_the_logs_of_the_call_that_compiles_it(hot):

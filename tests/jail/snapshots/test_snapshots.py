@@ -1,10 +1,12 @@
 """A tool cannot tell that it was loaded ahead, and a snapshot gives one call nothing of another."""
 
+import io
 import json
 import os
 import re
 import signal
 import textwrap
+import zipfile
 
 import pytest
 
@@ -77,6 +79,11 @@ def test_a_generator_made_at_the_top_differs_on_each_call(hot, made):
     assert len(set(answers(hot, source, imports=["numpy", "random"]))) == 4
 
 
+def test_arrow_s_random_numbers_differ_too(hot):
+    source = source_of("import pyarrow.compute as pc\nX = pc.random(1)[0]", "(X, pc.random(1)[0])")
+    assert len(set(answers(hot, source, imports=["pyarrow"]))) == 4
+
+
 @pytest.mark.parametrize("reading", ["libc.time(None)", "time.gmtime()"])
 def test_a_clock_in_seconds_is_seen_too(hot, reading):
     source = source_of(f"X = {reading}")
@@ -141,6 +148,59 @@ def test_what_the_top_leaves_for_the_exit_is_done_on_every_call(hot):
     plan = hot.plan(source)
     assert [hot.run(hot.job(source, plan=plan)).logs for _ in range(3)] == ["bye\n"] * 3
     assert is_loaded(hot, source, plan=plan)
+
+
+def test_a_large_table_is_not_searched_or_freed_though_the_exit_has_work(hot):
+    top = """
+        import atexit, logging.handlers, weakref, zipfile
+        log = logging.getLogger()
+        log.addHandler(logging.handlers.MemoryHandler(9, target=logging.StreamHandler()))
+        TABLE = [{n} for n in range(2000)]
+        watch = weakref.ref(TABLE[0], lambda _, write=os.write: write(1, b"freed"))
+        TABLE.append(watch)
+        def work():
+            global archive
+            archive = zipfile.ZipFile("a.zip", "w")
+            archive.writestr("a", "b")
+            log.warning("held")
+            return any(each is TABLE for each in __import__("gc").get_objects())
+    """
+    source = source_of(top, "work()")
+    plan = hot.plan(source)
+    for _ in range(3):
+        job = hot.job(source, plan=plan, imports=["logging", "zipfile"], hooks=(hooks := Hooks()))
+        outcome = hot.run(job)
+        assert (outcome.result, outcome.logs) == (b'"False"', "held\n")
+        assert zipfile.ZipFile(io.BytesIO(hooks.kept["a.zip"])).read("a") == b"b"
+
+
+def test_a_tool_that_collects_garbage_frees_what_its_top_made(hot):
+    top = """
+        import gc, weakref
+        class Model: ...
+        held = [model := Model()]
+        model.itself, watch = model, weakref.ref(model)
+        del model
+    """
+    source = source_of(top, "[held.clear(), gc.collect(), watch()][-1]")
+    assert answers(hot, source, imports=["gc", "weakref"]) == ["None"] * 4
+    assert is_loaded(hot, source, imports=["gc", "weakref"])
+
+
+def test_a_call_that_fails_keeps_the_logs_that_a_handler_held(hot):
+    top = """
+        import logging.handlers
+        log = logging.getLogger()
+        log.addHandler(logging.handlers.MemoryHandler(9, target=logging.StreamHandler()))
+    """
+    outcome = hot.run(hot.job(source_of(top, "log.warning('held') or 1 / 0")))
+    assert (outcome.error.code, outcome.logs) == ("execution_failed", "held\n")
+
+
+def test_a_rounding_set_before_an_import_holds(hot):
+    top = "import decimal\ndecimal.DefaultContext.rounding = decimal.ROUND_UP\nimport pandas"
+    source = source_of(top, "decimal.getcontext().rounding")
+    assert answers(hot, source, 2, imports=["decimal", "pandas"]) == ["'ROUND_UP'"] * 2
 
 
 def test_the_top_sees_each_call_s_inputs(hot):

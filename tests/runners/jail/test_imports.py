@@ -2,6 +2,7 @@
 
 import pytest
 
+from support.server import ok
 from toolcell.runners.jail.imports import changes_imports
 
 
@@ -27,6 +28,10 @@ from toolcell.runners.jail.imports import changes_imports
         "from sys import modules",
         "settings = environ",
         "sys.modules.pop('numpy')",
+        "os.environ['MPLBACKEND'] = 'svg'",
+        "os.environ['MPLBACKEND'] = 'Agg' if quiet else 'svg'",
+        "colour = '#fff'; load_dotenv()  # why",
+        "text = '''\n# title'''; load_dotenv()",
     ],
 )
 def test_a_change_is_seen(line):
@@ -42,7 +47,18 @@ def test_a_change_is_seen(line):
         "from os import environ",
         "this = sys.modules[__name__]",
         "environment = 'test'",
+        "# don't call load_dotenv",
+        "n = 1  # no load_dotenv",
+        "os.environ['MPLBACKEND'] = 'agg'  # no window",
+        'os.environ.setdefault("OMP_NUM_THREADS", "1")\r\n',
     ],
 )
 def test_a_read_is_no_change(line):
     assert not changes_imports(line.encode())
+
+
+def test_an_author_is_told_which_line_makes_imports_slow(agent):
+    source = "import os, numpy\n# a comment\nos.environ['A'] = 'b'\n%s\ndef slow() -> None: ..."
+    assert ok(agent.submit(source % "import csv"))["warnings"] == []
+    [warning] = ok(agent.submit(source % "import yaml"))["warnings"]
+    assert warning.startswith("Line 3 ") and "imports yaml anew" in warning

@@ -28,7 +28,13 @@ ORDINARY = {
 }
 # Outermost first, so that each layer can still write to the one beneath it.
 _LAYERS = (io.TextIOBase, io.BufferedIOBase, io.BufferedWriter | io.BufferedRandom, io.RawIOBase)
+_CONTAINERS = (list, dict, set, frozenset, tuple)
+_LARGE = 1000  # members
 _fflush = ctypes.CDLL(None).fflush
+
+# In a snapshot of a version: see `set_aside_tables`.
+_tables: list[Any] = []
+_has_frozen_work = False
 
 
 def flush_c_streams() -> None:
@@ -46,11 +52,36 @@ def is_needed(module: str, exit_functions: int) -> bool:
 
     The zygote's objects are frozen, so this sees only the few that the job made.
     """
-    if _thread._count() or count_exit_functions() != exit_functions:
+    if _has_frozen_work or _thread._count() or count_exit_functions() != exit_functions:
         return True
     scope = getattr(sys.modules.get(module), "__dict__", {})  # for those that gc does not track
     kinds = {*map(type, gc.get_objects()), *map(type, scope.values())} - ORDINARY
     return any(sign in vars(base) for kind in kinds for base in kind.__mro__ for sign in _SIGNS)
+
+
+def set_aside_tables(module: str, exit_functions: int) -> None:
+    """Spare each call's end from searching and freeing what the tool's top-level code has built."""
+    global _has_frozen_work
+    objects = [*gc.get_objects(), *vars(sys.modules[module]).values()]
+    classes = set(map(type, objects))
+    finalizers = (vars(base).get("__del__") for kind in classes for base in kind.__mro__)
+    if types.FunctionType in map(type, finalizers):
+        return  # only the collector runs those in the right order
+    kinds = {kind: base for kind in classes for base in _CONTAINERS if issubclass(kind, base)}
+    _tables.extend(
+        each for each in objects if (base := kinds.get(type(each))) and base.__len__(each) > _LARGE
+    )
+    needed = is_needed(module, exit_functions)
+    if _tables or not needed:
+        _has_frozen_work = needed
+        gc.freeze()
+
+
+def flush_log_handlers() -> None:
+    """All that is done for a call that has failed: its files are not kept, but its logs are."""
+    if logging := sys.modules.get("logging"):
+        with suppress(Exception):
+            logging.shutdown()
 
 
 def shut_down() -> None:

@@ -3,10 +3,12 @@
 import re
 import sys
 from collections import Counter
+from collections.abc import Sequence
 from typing import Final
 
 from cachetools import LRUCache
 
+from toolcell.runners.jail.launchers.base import VARIABLES
 from toolcell.runners.job import INNER_MODULE, Job, Program
 
 # "a.b" stands for `import a.b`, and "a:b" for `from a import b`.
@@ -32,9 +34,18 @@ _CHANGES_IMPORTS: Final = re.compile(
     r"|\[(?:.{0,200}\]|\n[^\]]{0,200}+\])(?: {0,80}+\+?=[^=]|, ?\w{1,80}+ = ))"
     r"|del[ (](?:(?:os\.)?environ|sys\.modules)|sys\.(?:path\.|path ?\+?=|path\[|meta_path)"
     r"|putenv|unsetenv|patch\.dict|load_dotenv|addsitedir"
+    # pandas and ReportLab copy these as they load.
+    r"|(?:DefaultContext|rl_config)\.\w{1,40} ?=[^=]"
     # Under another name, any use could be a change.
     r"|= ?(?:(?:os\.)?environ|sys\.path|sys\.modules)\b(?![.\[])"
     r"|environ as |from sys import [\w, ]{0,80}\b(?:path|modules)\b"
+)
+# A comment, unless it could be the end of a string that code follows.
+_COMMENT: Final = re.compile(r"""#[^'"#\n]*+$|^[ \t]*+#(?!.*['"]{3}).*""", re.MULTILINE)
+_SETS_VARIABLE: Final = re.compile(
+    r"""environ(?:\[|\.setdefault\()['"](\w{1,40})['"]"""
+    r"""(?:\] ?=|,) ?['"](\w{1,40})['"]\)?[ \r]*+$""",
+    re.MULTILINE,
 )
 
 _known: LRUCache[tuple[str, str], tuple[Imports, ...]] = LRUCache(4096)
@@ -58,7 +69,22 @@ def are_changed_by(program: Program) -> bool:
 
 def changes_imports(source: bytes) -> bool:
     """Whether it seems to change the environment's variables, or where modules are found."""
-    return bool(_CHANGES_IMPORTS.search(source[:MAX_SCANNED].decode(errors="replace")))
+    return bool(_CHANGES_IMPORTS.search(_code_in(source)))
+
+
+def warnings_of_late_imports(source: bytes, packages: Sequence[str]) -> list[str]:
+    """For its author, since such an import can cost each call half a second."""
+    libraries = list(filter(_is_library, packages))
+    if not (libraries and (change := _CHANGES_IMPORTS.search(code := _code_in(source)))):
+        return []
+    early = set(map(_package, _named_in(code[: change.start()], libraries)))
+    if not (late := sorted(set(map(_package, _named_in(code, libraries))) - early)):
+        return []
+    line = code.count("\n", 0, change.start()) + 1
+    return [
+        f"Line {line} may change how a library loads, so each call imports {', '.join(late[:5])} "
+        "anew, which is slow. If you can, remove that line or put the imports first."
+    ]
 
 
 def by_package(names: Imports, most: int) -> list[Imports]:
@@ -73,7 +99,7 @@ def _stages(job: Job) -> tuple[Imports, ...]:
     packages = [name for name in program.imports if name != INNER_MODULE or not program.calls_tools]
     if program.helpers_change_imports:  # any import may come after that change
         packages = []
-    source = program.source[:MAX_SCANNED].decode(errors="replace") if packages else ""
+    source = _code_in(program.source) if packages else ""
     change = _CHANGES_IMPORTS.search(source)
     named = _named_in(source[: change.start()] if change else source, packages)
     if change:
@@ -85,6 +111,16 @@ def _stages(job: Job) -> tuple[Imports, ...]:
     own = FOR_COMPILES if job.do == "compile" else ()
     common = tuple(name for name in COMMON if name in (*libraries, *own))[:1]
     return common, libraries + own, everything + own
+
+
+def _code_in(source: bytes) -> str:
+    """Without comments, or a line that sets a variable to what it is in a cell already."""
+
+    def unless_the_same(setting: re.Match[str]) -> str:
+        return "" if VARIABLES.get(setting[1], "").lower() == setting[2].lower() else setting[0]
+
+    code = _COMMENT.sub("", source[:MAX_SCANNED].decode(errors="replace"))
+    return _SETS_VARIABLE.sub(unless_the_same, code)
 
 
 def _named_in(source: str, packages: list[str]) -> list[str]:

@@ -186,6 +186,7 @@ class Preparer:
             # A new job, so that nothing of the call can reach the snapshot.
             trial = Job("call", job.program, hooks, job.timeout_ms)
             head: dict[str, Any] = {"snapshot": "tool", "patterns": found.patterns}
+            head["uses_gc"] = "gc" in job.program.imports
             outcome = await self._make(cell, child, trial, head, version)
             if outcome and outcome.error and outcome.error.code == "jail_violation":
                 self.drop_version(version)
