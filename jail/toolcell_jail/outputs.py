@@ -8,7 +8,7 @@ from toolcell_jail import layout
 
 MAX_PATH = 1024
 MAX_NAMED_IN_WARNING = 5
-CACHES = ("__pycache__", ".cache")
+CACHES = ("__pycache__", ".cache", ".pytest_cache")
 OWN_CACHE = f"{layout.FOLDER}/.cache"  # where a run saves work for the next
 # Beginnings of paths. Libraries keep their settings in hidden files at home.
 PRIVATE = (f"{layout.SHARED_MEMORY}/", *(f"{home}/." for home in layout.HOMES))
@@ -42,6 +42,7 @@ class Outputs:
         self._is_own = is_own
         self._root = root
         self._left_out: list[str] = []
+        self._empty: list[str] = []  # directories in a run's folder
 
     def collect(self, folders: Iterable[str], inputs: Iterable[str]) -> None:
         """A file is named relative to the folder of the input that it is beside, if any."""
@@ -53,20 +54,25 @@ class Outputs:
 
     @property
     def warnings(self) -> list[str]:
-        if not self._left_out:
-            return []
-        named = ", ".join(map(ascii, self._left_out[:MAX_NAMED_IN_WARNING]))
-        return [
-            f"Not returned ({len(self._left_out)} in all): {named}. Links that lead elsewhere, "
-            "special files, shared memory and hidden files in the home folder never are. Save a "
-            "regular file in the working directory."
-        ]
+        warnings = []
+        if named := _some_of(self._left_out):
+            warnings.append(
+                f"Not returned ({len(self._left_out)} in all): {named}. Links that lead elsewhere, "
+                "special files, shared memory and hidden files in the home folder never are. "
+                "Save a regular file in the working directory."
+            )
+        if named := _some_of(self._empty):
+            warnings.append(f"Empty directories do not last to the next run: {named}.")
+        return warnings
 
     def _files_in(self, top: str, bases: Collection[str]) -> Iterator[tuple[str, str]]:
         folders = deque([(top, top)])
         while folders:
             base, folder = folders.popleft()
-            for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
+            entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
+            if not entries and top == layout.FOLDER != folder:
+                self._empty.append(os.path.relpath(folder, top))
+            for entry in entries:
                 if len(os.fsencode(entry.path)) > MAX_PATH:
                     raise OverLimit(f"{MAX_PATH} bytes for the path of a file that it writes")
                 is_cache = entry.name in CACHES and entry.is_dir() and entry.path != OWN_CACHE
@@ -130,6 +136,10 @@ def cut_logs(printed: bytes, limit: int, *, is_run: bool) -> bytes:
 
 def is_link_to(link: str, target: str) -> bool:
     return os.path.islink(link) and os.readlink(link) == target
+
+
+def _some_of(paths: list[str]) -> str:
+    return ", ".join(map(ascii, paths[:MAX_NAMED_IN_WARNING]))
 
 
 def _is_database(path: str) -> bool:

@@ -32,6 +32,10 @@ def test_one_turn_gives_the_output_the_last_value_and_the_files(agent):
         ("import sys\nsys.exit(0)", None),
         ("float('inf')", "inf"),
         ("{(1, 2): len}", "{(1, 2): <built-in function len>}"),
+        pytest.param("10**5000", "1" + "0" * 5000, id="a huge integer"),
+        ("import collections as c\nc.namedtuple('Fit', 'slope p')(2, 0.5)", {"slope": 2, "p": 0.5}),
+        ("import pandas as pd\npd.DataFrame({'a': [0.5]}).style.format('{:.0%}')", " a\n0 50%\n"),
+        ("from IPython.display import display, Markdown\ndisplay(1)\nMarkdown('a')", "a"),
         ("import itertools\nitertools.count()", "count(0)"),
         ("b'\\xef\\xbb\\xbfid'", r"b'\xef\xbb\xbfid'"),
         ("```python\n1 + 1\n```", 2),
@@ -193,6 +197,38 @@ def test_a_directory_is_a_package_unless_a_library_has_its_name(agent):
     ok(agent.run(f"import os\nfor path, text in {files}.items(): {write}"))
     code = "import markdown\nfrom lib.plain import N\nmarkdown.markdown(f'*{N}*')"
     assert ok(agent.run(code))["result"] == "<p><em>3</em></p>"
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "import runpy\nrunpy.run_path('report.py')['NAME']",
+        "open('new.py', 'w').write('import docx')\nimport new\nnew.docx.__name__",
+        "import importlib\nimportlib.import_module('docx').__name__",
+    ],
+)
+def test_code_that_is_reached_without_an_import_statement_gets_its_packages(agent, code):
+    agent.upload("report.py", b"import docx\nNAME = docx.__name__")
+    assert ok(agent.run(code))["result"] == "docx"
+
+
+def test_a_package_that_would_wait_for_an_admin_comes_with_those_that_would_not(agent):
+    message = refused(agent.run("import no_such_package"), "execution_failed")["message"]
+    assert "waits for an admin" in message and "pypdf" in message
+
+
+def test_a_model_gets_a_short_reply_from_noisy_code(agent):
+    code = """import os, matplotlib.pyplot as plt
+plt.rcParams["font.family"] = "No Such Font"
+plt.title("\\U00013000\\U00013001")
+os.makedirs("many"), os.makedirs("out/charts")
+for n in range(300): open(f"many/{n}", "w").close()"""
+    call = {"name": "toolcell", "arguments": {"action": "run", "code": code}}
+    reply = ok(response := agent.post("/dispatch", json=call))
+    assert len(response.text) < 4000 and reply["stdout"].count("No Such Font") == 1
+    assert reply["files"][0]["path"] == "figure_1.png"
+    for warning in ("no glyph", "'out/charts'", "wrote 301 files"):
+        assert warning in " ".join(reply["warnings"])
 
 
 def test_a_run_is_told_that_a_file_in_refs_is_a_copy(agent):

@@ -18,7 +18,6 @@ from toolcell_jail.guest.results import display, pictures
 MODULE = "__main__"
 _LAST_VALUE = "__last_value__"
 _MOST_NAMES = 20
-_COLUMNS = "400"  # in a terminal of the usual 80, pandas would print `...` for most columns
 _AWAIT = _ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
 
 
@@ -38,7 +37,7 @@ def run(head: dict[str, Any], body: bytes, channel: JobChannel) -> tuple[bytes, 
     if "warm_up" not in head:
         if os.getcwd() != layout.FOLDER:  # a copy that may be rewound is there already
             os.chdir(layout.FOLDER)
-        os.environ["COLUMNS"] = _COLUMNS
+        display.widen_tables()
         pictures.begin_run(layout.FOLDER)
         sys.meta_path.append(_FolderFinder)
     value = _execute(code, scope)

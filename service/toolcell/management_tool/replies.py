@@ -10,7 +10,7 @@ from toolcell import jsontext
 from toolcell.calls.background import Cancellation
 from toolcell.connections.definition import Offer
 from toolcell.discovery.definitions import MANAGEMENT_TOOL
-from toolcell.errors import ToolcellError
+from toolcell.errors import RUN, ToolcellError
 from toolcell.gate.asking import why_replaced
 from toolcell.gate.steps import HOW_TO_GO_ON
 from toolcell.models import EncodedReply
@@ -24,6 +24,7 @@ _LONGEST_STDOUT: Final = 16_000  # characters
 _MOST_LISTED: Final = 100
 _MOST_ROUTES: Final = 30
 _MOST_FILES: Final = 500  # thousands would fill a model's context
+_MOST_FILES_OF_A_RUN: Final = 30  # which need no id, since they are in its folder
 
 # The pipeline's own messages speak of keys, which a model never sees.
 _HOW_TO_RESUME: Final = (
@@ -94,13 +95,7 @@ def from_reply(reply: EncodedReply, *, unseen: bool = False) -> ModelReply:
     if not body["ok"]:
         return _advised(reply.status, body)
     if "files" in body:
-        files = body["files"]
-        body["files"] = [{k: f[k] for k in ("id", "path", "size")} for f in files[:_MOST_FILES]]
-        if len(files) > _MOST_FILES:
-            body.setdefault("warnings", []).append(
-                f"The tool wrote {len(files)} files. All are stored, but only {_MOST_FILES} are "
-                "listed here. To get them all as one file, have the tool write an archive."
-            )
+        _shorten_files(body)
     if "by_reference" in body:  # a preview does not fit the tool's output schema
         body["note"] = body.pop("by_reference")
         if shown := large or (body.pop("result") and fields["result"]):
@@ -141,6 +136,21 @@ def _shorten_stdout(body: dict[str, Any]) -> None:
         half, cut = _LONGEST_STDOUT // 2, len(printed) - _LONGEST_STDOUT
         note = f"[{cut} characters are left out here. To see them, read {body['call_id']}.]"
         body["stdout"] = f"{printed[:half]}\n{note}\n{printed[-half:]}"
+
+
+def _shorten_files(body: dict[str, Any]) -> None:
+    files, is_run = body["files"], body["tool_name"] == RUN
+    most = _MOST_FILES_OF_A_RUN if is_run else _MOST_FILES
+    body["files"] = [{key: file[key] for key in ("id", "path", "size")} for file in files[:most]]
+    if len(files) > most:
+        advice = (
+            "The next run finds them by name."
+            if is_run
+            else "To get them all as one file, have the tool write an archive."
+        )
+        body.setdefault("warnings", []).append(
+            f"It wrote {len(files)} files. All are stored, but only {most} are listed. {advice}"
+        )
 
 
 def _advised(status: int, failure: dict[str, Any]) -> ModelReply:

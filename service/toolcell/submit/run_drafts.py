@@ -36,6 +36,7 @@ from toolcell.submit.run_imports import (
     behind_pickles,
     helpers_in,
     modules_in,
+    names_for_other_code,
     replaces_library,
 )
 from toolcell.submit.run_source import FILE, clean_code
@@ -82,9 +83,11 @@ class RunDrafts:
             await _scan(partial(refuse_credentials, where=FILE), source)
             timeout_ms = timeout_for(request.timeout_ms, None, limits)
             given = await Folder.of(caller).listing(self._database)
-            own = imports & modules_in(given) if imports else set()
+            words = await _scan(names_for_other_code, text)
+            modules = modules_in(given) if imports or words else set()
+            own = modules if words else modules & imports
             helpers = await helpers_in(self._database, given) if own else NO_HELPERS
-            reached = helpers.imported_through(own)
+            reached = helpers.imported_through(own) | words
             indirect = {name for name in reached if not replaces_library(name, given)}
             imports |= indirect & {INNER_MODULE}
             if given and not PICKLERS.isdisjoint(imports | indirect):

@@ -1,5 +1,6 @@
 """What a run needs that its own code does not import: for its folder's modules, and for pickles."""
 
+import re
 from collections import defaultdict
 from collections.abc import Mapping, Set
 from typing import Final, NamedTuple
@@ -18,6 +19,10 @@ from toolcell.submit.source import imported_modules
 
 _MOST_HELPERS: Final = 50
 PICKLERS: Final = frozenset({"cloudpickle", "dill", "joblib", "pickle"})
+_RUNS_OTHER_CODE: Final = re.compile(
+    r"\b(?:pytest|unittest|doctest|runpy|importlib|__import__|exec)\b|\.py\b"
+)
+_WORD: Final = re.compile(r"[A-Za-z]\w{1,30}")
 
 
 class Helpers(NamedTuple):
@@ -41,6 +46,12 @@ class Helpers(NamedTuple):
 
 NO_HELPERS: Final = Helpers({}, may_change_imports=False)
 _UNREAD: Final = Helpers({}, may_change_imports=True)
+
+
+def names_for_other_code(text: str) -> set[str]:
+    """Each of its words, if it may write a module, run a file, or import by a name in a string."""
+    start = text[:MAX_SCANNED]
+    return set(_WORD.findall(start)) if _RUNS_OTHER_CODE.search(start) else set()
 
 
 def modules_in(given: dict[str, Listed]) -> set[str]:

@@ -11,11 +11,12 @@ FILE: Final = "run.py"
 
 _FENCE: Final = re.compile(r"(```+|~~~+)[\w ]{0,20}")
 _NOTEBOOK_LINE: Final = re.compile(
-    SKIPPED + r"| (?<!\\\n) ^ [ \t]*+ (?P<line> (?: ![^=\n] | %%?[a-z] ) [^\n]*+ )"
+    SKIPPED + r"| (?<!\\\n) ^ [ \t]*+ (?P<line> (?: ![^=\n] | %%?[a-z] ) [^\n]*+"
+    r"| from\ IPython\.display\ import (?: ,?\ (?:display|HTML|Markdown) )++ $ )"
     r"| (?P<opens> [(\[{] ) | (?P<closes> [)\]}] )",
     re.VERBOSE | re.MULTILINE | re.DOTALL,
 )
-_MAY_HAVE_ONE: Final = re.compile(r"^[ \t]*+[!%]", re.MULTILINE)
+_MAY_HAVE_ONE: Final = re.compile(r"^[ \t]*+(?:[!%]|from IPython)", re.MULTILINE)
 _NEEDLESS: Final = re.compile(r"%(matplotlib|config|load_ext|autoreload|%time|%capture)\b")
 _INSTALLS: Final = re.compile(r"[!%] ?(?:python3? -m |uv )?(?:pip3?|conda) install\b(.*)")
 
@@ -49,15 +50,18 @@ def _without_notebook_lines(text: str, warnings: list[str]) -> str:
         if depth > 0:  # `%` as an operator, on a line that continues another
             depth += sum(map(line.count, "([{")) - sum(map(line.count, ")]}"))
             continue
-        if _INSTALLS.match(line):
+        is_indented = match.start("line") > match.start()  # so it may be all of a block
+        instead = "pass" if is_indented else ""
+        if line.startswith("from"):  # `display` is there already
+            instead = "".join(f"{n} = str; " for n in ("HTML", "Markdown") if n in line) + "pass"
+        elif _INSTALLS.match(line):
             warnings[:] = [
                 "A `pip install` line was skipped: common packages need only an import. "
                 'Declare any other at the top:\n# /// script\n# dependencies = ["NAME"]\n# ///'
             ]
         elif not _NEEDLESS.match(line):
             raise _not_python(line, text.count("\n", 0, match.start("line")) + 1)
-        is_indented = match.start("line") > match.start()  # so it may be all of a block
-        kept += [text[end : match.start("line")], "pass" if is_indented else ""]
+        kept += [text[end : match.start("line")], instead]
         end = match.end()
     return "".join(kept) + text[end:]
 
@@ -65,6 +69,6 @@ def _without_notebook_lines(text: str, warnings: list[str]) -> str:
 def _not_python(line: str, number: int) -> ToolcellError:
     message = (
         f"{FILE}, line {number}: {line[:60]!r} is for a notebook or a shell, and there is none. "
-        "Write it in Python, such as `os.listdir()` for `!ls`."
+        "Write it in Python, such as `os.listdir()` for `!ls`, or `runpy.run_path` for a script."
     )
     return ToolcellError("definition_load_error", message, {"file": FILE, "line": number})

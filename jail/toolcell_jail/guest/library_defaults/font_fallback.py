@@ -11,9 +11,12 @@ from toolcell_jail.guest.results import pictures
 _DUMMY = ord("¤")  # what a formula shows for a character that its fonts lack
 _fallbacks: list[Any] = []  # font files, in the order in which a text first needed them
 _covered: set[int] = set()
+_said: set[str] = set()
 
 
 def patch_text(text_module: Any) -> None:
+    import logging
+
     from matplotlib.font_manager import FontManager
 
     set_text, find_fonts = text_module.Text.set_text, vars(FontManager).get("_find_fonts_by_props")
@@ -29,8 +32,18 @@ def patch_text(text_module: Any) -> None:
         # In a worker, a font that an earlier tool brought may be gone.
         return [*find_fonts(*arguments, **named), *filter(os.path.exists, _fallbacks)]
 
+    logging.getLogger("matplotlib.font_manager").addFilter(_is_news)
     text_module.Text.set_text = cover_and_set
     setattr(FontManager, "_find_fonts_by_props", find_with_fallbacks)  # noqa: B010
+
+
+def _is_news(record: Any) -> bool:
+    """It would say that a font is missing once for each label that it draws."""
+    if (message := record.getMessage()) in _said:
+        return False
+    if message.endswith("not found."):
+        _said.add(message)
+    return True
 
 
 def patch_math(mathtext: Any) -> None:

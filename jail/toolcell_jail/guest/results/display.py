@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from toolcell_jail import protocol
+from toolcell_jail.guest import patching
 from toolcell_jail.guest.datasets.kinds import CannotStore, kind_of
 from toolcell_jail.guest.datasets.sending import Path, least_json_size
 from toolcell_jail.guest.failures import Refusal
@@ -15,9 +16,8 @@ from toolcell_jail.guest.results.scalars import is_a
 _MOST_ROWS = 60  # pandas shows only the first and last five of a longer table
 _MOST_ELEMENTS = 1000  # and numpy only the corners of a larger array
 _MOST_FOR_TEXT = 1 << 20  # bytes of JSON; a larger dataset shows as a preview, with its dtypes
-_TABLE_OPTIONS = {
-    "display.width": 10_000,
-    "display.max_columns": 50,
+_WIDE = {"display.width": 10_000, "display.max_columns": 50}
+_EXACT = {
     "display.max_colwidth": 100,
     "display.float_format": "{:.12g}".format,  # its own would show a total as 1.234568e+07
 }
@@ -26,6 +26,7 @@ _TABLE_OPTIONS = {
 def encode(value: Any, limit: int, spill: Spill | None) -> tuple[bytes, dict[str, Any]]:
     if pictures.is_drawing(value):  # its figure comes back among the files
         value = None
+    value = _with_names(value)
     as_texts: set[str | int] = set()  # the members that have no JSON form
     while True:
         # A person or a model reads this, so a dataset inside it need not have much JSON.
@@ -49,11 +50,33 @@ def show(*values: Any) -> None:
 
 
 def as_text(value: Any) -> str:
+    if is_a(value, "pandas.io.formats.style", "Styler"):
+        return str(value.to_string())
     if pandas := sys.modules.get("pandas"):
-        for option, setting in _TABLE_OPTIONS.items():
-            if pandas.get_option(option) == pandas._config.config.get_default_val(option):
-                pandas.set_option(option, setting)
-    return repr(value)
+        _set_options(pandas, _WIDE | _EXACT)
+    limit = sys.get_int_max_str_digits()
+    try:
+        sys.set_int_max_str_digits(0)
+        return repr(value)
+    finally:
+        sys.set_int_max_str_digits(limit)
+
+
+def widen_tables() -> None:
+    """In a terminal of the usual 80 columns, pandas would print `...` for most of a table."""
+    patching.apply({"pandas": lambda pandas: _set_options(pandas, _WIDE)})
+
+
+def _set_options(pandas: Any, options: dict[str, Any]) -> None:
+    for option, setting in options.items():
+        if pandas.get_option(option) == pandas._config.config.get_default_val(option):
+            pandas.set_option(option, setting)
+
+
+def _with_names(value: Any) -> Any:
+    """As a list, the result of a statistical test would not say which number is which."""
+    is_named = isinstance(value, tuple) and hasattr(value, "_asdict")
+    return value._asdict() if is_named else value
 
 
 def _has_few_members(value: Any) -> bool:
@@ -64,7 +87,9 @@ def _readable(value: Any, encoder: Encoder, as_texts: set[str | int]) -> Any:
     """Its members too, for a last line such as `table.shape, table.head()`."""
 
     def shown(place: str | int, member: Any) -> Any:
-        return as_text(member) if place in as_texts else _shown(member, encoder, [place])
+        return (
+            as_text(member) if place in as_texts else _shown(_with_names(member), encoder, [place])
+        )
 
     if not _has_few_members(value):
         return _shown(value, encoder, [])

@@ -73,7 +73,7 @@ def end_job() -> list[str]:
         return []
     return [
         f"The font has no glyph for {missing[:20]!r}, which show as boxes. "
-        "Use a font that has them; you can send one in `files`."
+        "Use a font that has them; send one in `files`, or upload it for a run."
     ]
 
 
@@ -172,7 +172,8 @@ def _patch_matplotlib_glyphs(helpers: Any) -> None:
 
         def note_and_warn(codepoint: int, *more: Any) -> None:
             note_missing(chr(codepoint))
-            warn(codepoint, *more)
+            if not _pictures.in_run:  # whose reader would get a line for each character
+                warn(codepoint, *more)
 
         helpers.warn_on_missing_glyph = note_and_warn
 

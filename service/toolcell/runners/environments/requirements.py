@@ -2,7 +2,7 @@
 
 import importlib.metadata
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Final
 
 from packaging.requirements import InvalidRequirement, Requirement
@@ -56,7 +56,7 @@ def package_of(module: str) -> str:
     return PACKAGE_OF_MODULE.get(module) or canonicalize_name(module)
 
 
-def missing_module_advice(module: str) -> str:
+def missing_module_advice(module: str, allowed: Collection[str]) -> str:
     """What to add to a ModuleNotFoundError. It never guesses: anyone may register a name."""
     top = module.partition(".")[0]
     package = PACKAGE_OF_MODULE.get(module) or PACKAGE_OF_MODULE.get(top)
@@ -66,7 +66,11 @@ def missing_module_advice(module: str) -> str:
         lead = "Send it in `files`, or upload it for a run. If it is a package, declare it"
     if top in _AGENT_FRAMEWORKS:
         lead = f"If it only provides `@tool`, remove both: a plain function is a tool. {lead}"
-    return (
+    advice = (
         f". {lead} at the top of the source, in PEP 723 inline metadata:\n"
         f'# /// script\n# dependencies = ["{package or "PACKAGE"}"]\n# ///'
     )
+    if not allowed or (package or package_of(top)) in set(map(canonicalize_name, allowed)):
+        return advice
+    listed = ", ".join(sorted(allowed)[:100])
+    return f"{advice}\nAn agent's package then waits for an admin. These do not: {listed}."
