@@ -115,11 +115,11 @@ def test_a_run_s_files_keep_their_directories_and_enter_none_that_exists(shell, 
     elsewhere.mkdir()
     code = "import os\nfor d in ('o/a', 'o/.b'): os.makedirs(d); open(d + '/r.txt', 'w').write(d)"
     shell.run("run", "-c", code, "--save", ".")
-    assert [(tmp_path / f"o-2/{d}/r.txt").read_text() for d in "ab"] == ["o/a", "o/.b"]
+    assert [(tmp_path / f"saved/o/{d}/r.txt").read_text() for d in "ab"] == ["o/a", "o/.b"]
     assert not list(elsewhere.iterdir())
     assert shell.out("download", "./o/a/r.txt", "-") == "o/a"
     assert "nor in your folder" in shell.err("download", "o/c/r.txt", exits=1)
-    twice = ("--file", "o-2/a/r.txt", "--file", "o-2/b/r.txt")
+    twice = ("--file", "saved/o/a/r.txt", "--file", "saved/o/b/r.txt")
     assert "Two files are named r.txt" in shell.err("run", "-c", "1", *twice, exits=2)
 
 

@@ -1,9 +1,10 @@
 """Files, values, their lineage, and sessions."""
 
+import os
 import re
 import sys
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -158,8 +159,11 @@ def send_file(
     return file
 
 
-def fetch_all(remote: Remote, files: "Iterable[File]", folder: Path) -> Iterator[Path]:
+def fetch_all(remote: Remote, files: "Sequence[File]", folder: Path) -> Iterator[Path]:
     """With their directories, so that a page still finds its images. Each directory is new."""
+    tops = {file.path.partition("/")[0] for file in files if "/" in file.path}
+    if any(os.path.lexists(folder / top) for top in tops):  # or it would find another's images
+        folder = _free_name(folder, "saved", "")
     places = {PurePosixPath(): folder}
     for file in files:
         parents = PurePosixPath(file.path.lstrip("/")).parents

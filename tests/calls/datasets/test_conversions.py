@@ -31,6 +31,7 @@ def objects(*cells):
         (objects("a", None, np.nan, pd.NA), ["a", None, None, None]),
         (objects(["a"], ("b",), np.array([], object)), [["a"], ["b"], []]),
         (objects({"a": 1}, {"b": "x"}), [{"a": 1, "b": None}, {"a": None, "b": "x"}]),
+        (objects(np.array(["2024"], "M8[ns]")), [[dt.datetime(2024, 1, 1)]]),
         (objects(dt.time(9, 30)), [dt.time(9, 30)]),
         (objects(uuid.UUID(int=1)), [str(uuid.UUID(int=1))]),
         (pd.DataFrame({"v": [1.5, np.nan]}), [1.5, None]),
@@ -56,6 +57,11 @@ def test_a_column_gets_the_type_that_arrow_has_for_its_values(frame, values):
 def test_a_column_that_arrow_would_change_is_refused(cells):
     with pytest.raises(CannotStore, match="the column 'v'"):
         in_arrow(objects(*cells))
+
+
+def test_two_columns_of_one_name_are_refused():
+    with pytest.raises(CannotStore, match="the same name"):
+        in_arrow(pd.DataFrame([[1, 2]], columns=["a", "a"]))
 
 
 def test_records_whose_keys_all_differ_are_refused_before_they_fill_memory():

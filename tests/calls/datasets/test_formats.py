@@ -70,6 +70,8 @@ COLUMNS = {
     "vectors": objects(np.ones(2, "f4"), None, np.zeros(0, "f4")),
     "as from parquet": pa.array([["a"], [], None]).to_pandas(),
     "as from unique": objects(pd.array(["a", None], "string"), pd.array([1], "Int8"), None),
+    "word counts": objects(dict.fromkeys(map(str, range(20_000)), 1), None, None),
+    "odd keys": objects({"ARROW:extension:name": 1}, None, None),
     "with a margin": objects(pd.Period("2024Q1"), pd.Interval(0, 1.5), "All"),
     "months": pd.Series(["2024-01", None, "2024-02"], dtype="period[M]").astype("category"),
 }
@@ -131,6 +133,13 @@ def test_an_array_comes_back_exactly(array):
     back = read("ndarray", stored(array))
     np.testing.assert_array_equal(back, array, strict=True)
     assert back.flags.writeable
+
+
+def test_a_cell_that_holds_itself_cannot_be_stored():
+    cell = {"kids": []}
+    cell["kids"].append({"parent": cell})
+    with pytest.raises(kinds.CannotStore):
+        stored(objects(cell))
 
 
 def test_the_estimate_never_passes_the_real_size():
@@ -198,6 +207,11 @@ FORGED = {
     "their labels": lambda: arrow_file(
         formats.storable(pd.cut(pd.Series([1]), [0, 1]).to_frame()).set_column(
             0, "0", pa.array(["(0, 9]"], pa.large_string()).dictionary_encode()
+        )
+    ),
+    "a cell's array": lambda: arrow_file(
+        formats.storable(objects(1, "a").to_frame()).set_column(
+            0, "0", [['{"pandas array": ["Int64", ["1"]]}'] * 2]
         )
     ),
     "take more than": lambda: arrow_file(

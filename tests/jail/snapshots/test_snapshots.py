@@ -1,12 +1,10 @@
 """A tool cannot tell that it was loaded ahead, and a snapshot gives one call nothing of another."""
 
-import io
 import json
 import os
 import re
 import signal
 import textwrap
-import zipfile
 
 import pytest
 
@@ -152,26 +150,44 @@ def test_what_the_top_leaves_for_the_exit_is_done_on_every_call(hot):
 
 def test_a_large_table_is_not_searched_or_freed_though_the_exit_has_work(hot):
     top = """
-        import atexit, logging.handlers, weakref, zipfile
+        import logging.handlers, weakref
         log = logging.getLogger()
         log.addHandler(logging.handlers.MemoryHandler(9, target=logging.StreamHandler()))
         TABLE = [{n} for n in range(2000)]
         watch = weakref.ref(TABLE[0], lambda _, write=os.write: write(1, b"freed"))
         TABLE.append(watch)
         def work():
-            global archive
-            archive = zipfile.ZipFile("a.zip", "w")
-            archive.writestr("a", "b")
+            global file
+            file = open("a", "w")
+            file.write("b")
             log.warning("held")
             return any(each is TABLE for each in __import__("gc").get_objects())
     """
     source = source_of(top, "work()")
     plan = hot.plan(source)
     for _ in range(3):
-        job = hot.job(source, plan=plan, imports=["logging", "zipfile"], hooks=(hooks := Hooks()))
+        job = hot.job(source, plan=plan, imports=["logging"], hooks=(hooks := Hooks()))
         outcome = hot.run(job)
         assert (outcome.result, outcome.logs) == (b'"False"', "held\n")
-        assert zipfile.ZipFile(io.BytesIO(hooks.kept["a.zip"])).read("a") == b"b"
+        assert hooks.kept["a"] == b"b"
+
+
+@pytest.mark.parametrize("top", ["", "next(early := steps())"])
+def test_a_generator_in_a_large_table_or_beside_one_is_finished(hot, top):
+    top = f"""
+        import logging
+        def steps():
+            try: yield
+            finally: print(os.name)
+        TABLE = list(range(2000))
+        HANDLER = logging.StreamHandler()
+        {top}
+    """
+    source = source_of(top, "TABLE.append(late := steps()) or next(late)")
+    plan = hot.plan(source)
+    for _ in range(3):
+        logs = hot.run(hot.job(source, plan=plan, imports=["logging"])).logs
+        assert logs == "posix\n" * (1 + ("early" in top))
 
 
 def test_a_tool_that_collects_garbage_frees_what_its_top_made(hot):

@@ -61,4 +61,4 @@ def test_an_author_is_told_which_line_makes_imports_slow(agent):
     source = "import os, numpy\n# a comment\nos.environ['A'] = 'b'\n%s\ndef slow() -> None: ..."
     assert ok(agent.submit(source % "import csv"))["warnings"] == []
     [warning] = ok(agent.submit(source % "import yaml"))["warnings"]
-    assert warning.startswith("Line 3 ") and "imports yaml anew" in warning
+    assert warning.startswith("Line 3 ") and "import yaml anew" in warning

@@ -27,7 +27,7 @@ _LISTS = (types.is_list, types.is_large_list, types.is_fixed_size_list, types.is
 
 def write(table: Any, sink: Any) -> None:
     for field in table.schema:
-        if not is_plain(field.type):
+        if not _is_plain(field.type):
             cause = f"the column {field.name!r} has the type {field.type}. Cast it to a plain one"
             raise CannotStore(cause)
     with ipc.new_file(sink, table.schema) as writer:
@@ -49,7 +49,7 @@ def read(content: bytes, budget: Budget) -> Any:
     _check_messages(stream, budget)
     reader = ipc.open_stream(stream, options=ipc.IpcReadOptions(use_threads=False))
     budget.spend(_COLUMN_SIZE * len(reader.schema))
-    if not all(is_plain(field.type) for field in reader.schema):
+    if not all(_is_plain(field.type) for field in reader.schema):
         raise BadFile("it has a column of an unusual type")
     table = reader.read_all()
     table.validate()
@@ -85,16 +85,16 @@ def _is_text(kind: Any) -> bool:
     return any(test(kind) for test in _TEXT)
 
 
-def is_plain(kind: Any, depth: int = 0) -> bool:
+def _is_plain(kind: Any, depth: int = 0) -> bool:
     if types.is_timestamp(kind):
         return kind.tz is None or bool(_TIME_ZONE.fullmatch(kind.tz))
     if types.is_dictionary(kind):  # each of its values may be repeated without end
         values = kind.value_type
         is_small = types.is_primitive(values) or types.is_decimal(values)
-        return not depth and is_plain(values, 1) and (is_small or _is_text(values))
+        return not depth and _is_plain(values, 1) and (is_small or _is_text(values))
     if types.is_struct(kind) or any(test(kind) for test in _LISTS):
         parts = (kind.field(index).type for index in range(kind.num_fields))
-        return depth < _MAX_DEPTH and all(is_plain(part, depth + 1) for part in parts)
+        return depth < _MAX_DEPTH and all(_is_plain(part, depth + 1) for part in parts)
     return types.is_null(kind) or _is_text(kind) or any(test(kind) for test in _FIXED)
 
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from toolcell_jail.guest.datasets.kinds import CannotStore
+from toolcell_jail.guest.datasets.kinds import BadFile, CannotStore
 
 NULLABLE = {"boolean", "Float32", "Float64"}
 NULLABLE |= {f"{sign}Int{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64)}
@@ -98,8 +98,8 @@ def untagged(value: Any) -> Any:
         return np.array(held[1], _NUMBERS[held[0]])
     if name == "objects":
         return np.fromiter(untagged(held), object)
-    if name == "pandas array" and held[0] in _IN_A_CELL:
-        return pd.array(untagged(held[1]), held[0])
+    if name == "pandas array":
+        return _pandas_array(held[0], untagged(held[1]))
     if name == "Period":
         return pd.Period(ordinal=held[0], freq=str(held[1]))
     if name == "Interval":
@@ -111,3 +111,15 @@ def untagged(value: Any) -> Any:
     if name == "zoned":
         return untagged(held[0]).astimezone(zoneinfo.ZoneInfo(held[1]))
     return _FROM_TEXT[name](str(held))
+
+
+def _pandas_array(dtype: str, items: list[Any]) -> Any:
+    """pandas would take any time and memory to convert items of another type."""
+    kinds = (str,) if dtype.startswith("str") else (bool, int, float)
+    is_gap = (each is pd.NA or (type(each) is float and each != each) for each in items)
+    fitting = (gap or type(each) in kinds for each, gap in zip(items, is_gap, strict=True))
+    if dtype not in _IN_A_CELL or not all(fitting):
+        raise BadFile("a cell's array is not of the type that it says")
+    if dtype == "str" and not isinstance(pd.api.types.pandas_dtype(dtype), pd.StringDtype):
+        dtype = "string"  # before pandas 3, a gap would become the text "nan"
+    return pd.array(np.fromiter(items, object), dtype)

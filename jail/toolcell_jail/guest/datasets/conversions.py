@@ -1,5 +1,6 @@
 """One library's table as another's. A column gets the type that its values would have there."""
 
+import datetime
 import importlib
 import uuid
 from typing import Any
@@ -15,6 +16,8 @@ def as_kind(table: Any, wanted: str, budget: Budget) -> Any:
     """From a pandas frame or an Arrow table. Raises CannotStore rather than change a value."""
     if kind_of(type(table)) == "DataFrame":
         columns = named_columns(table, plain_key)
+        if len(dict(columns)) < len(columns):
+            raise CannotStore("two of its columns have the same name. Rename one")
         arrays = [_to_arrow(name, column, budget) for name, column in columns]
         table = pa.Table.from_arrays(arrays, [name for name, _ in columns])
     if wanted == "DataFrame":
@@ -57,6 +60,9 @@ def _to_arrow(name: str, column: Any, budget: Budget) -> Any:
         return pa.array(map(str, distinct), pa.large_string()).take(pa.array(codes, mask=codes < 0))
     if not pd.api.types.is_object_dtype(dtype):
         return pa.array(column, from_pandas=True)
+    kinds = set(map(type, column.dropna()))
+    if len(kinds) == 1 and kinds <= {str, bytes, bool, float, datetime.date}:
+        return pa.array(column, from_pandas=True)
     cells = _Simplifier(budget).simple(column.tolist())
     try:
         array = pa.array(cells)
@@ -86,7 +92,12 @@ class _Simplifier:
         if isinstance(cell, dict):
             self._count(cell)
             return {key: self.simple(item) for key, item in cell.items()}
-        if hasattr(cell, "tolist"):
+        if getattr(getattr(cell, "dtype", None), "kind", None) in ("m", "M"):
+            # numpy's own `tolist` makes integers of nanoseconds.
+            if cell.ndim:
+                return list(map(self.simple, cell))
+            cell = self._pd.Index([cell])[0]
+        elif hasattr(cell, "tolist"):
             return self.simple(cell.tolist())
         if self._pd.isna(cell):
             self._count({})

@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from toolcell_jail.guest.datasets.arrow_files import is_plain, whole
+from toolcell_jail.guest.datasets.arrow_files import whole
 from toolcell_jail.guest.datasets.cells import tagged, untagged
 from toolcell_jail.guest.datasets.kinds import OBJECT_SIZE, BadFile, Budget
 
@@ -34,7 +34,8 @@ _SCALARS = {
 _GAPS = (None, np.nan, pd.NA, pd.NaT, np.float64("nan"))
 _GAP_DIGITS = {type(gap): str(digit) for digit, gap in enumerate(_GAPS)}
 TEXT_WITH_NAN = ["object", _GAP_DIGITS[float]]
-_SAMPLE = 200  # cells
+_LEAVES = {*_SCALARS, type(None), datetime.time, datetime.datetime, datetime.timedelta}
+_SAMPLE, _MAX_FIELDS, _MAX_DEPTH = 200, 100, 8
 
 
 def to_arrow(values: Any) -> tuple[Any, Note]:
@@ -72,24 +73,36 @@ def _typed(values: Any, gaps: Any) -> tuple[Any, str] | None:
         return _from_decimals(values, gaps), "decimal"
     if kind in _SCALARS:
         return pa.array(values, _SCALARS[kind], mask=gaps), "object"
-    # From a sample, since dicts whose keys all differ would make a vast type.
-    arrow_type = pa.infer_type(cells[:: 1 + len(cells) // _SAMPLE])
-    if not is_plain(arrow_type):
+    sample, form = cells[:: 1 + len(cells) // _SAMPLE], "arrays" if kind is np.ndarray else "nested"
+    if not _is_simple(sample.tolist(), set()):
         return None
-    array = whole(pa.array(values, arrow_type, mask=gaps))
-    form = "arrays" if kind is np.ndarray else "nested"
+    array = whole(pa.array(values, pa.infer_type(sample), mask=gaps))
     return (array, form) if all(map(_is_same, cells, _cells(array, form)[~gaps])) else None
 
 
-def _is_same(cell: Any, other: Any) -> bool:
-    if type(cell) is not type(other):
+def _is_simple(cell: Any, keys: set[Any], depth: int = 0) -> bool:
+    """Whether its Arrow type would be small, and mean the same to any version of pyarrow."""
+    if depth > _MAX_DEPTH:  # as in a cycle, which would crash pyarrow
         return False
-    if type(cell) is not np.ndarray:
-        return json.dumps(tagged(cell)) == json.dumps(tagged(other))
+    if type(cell) is dict:
+        keys.update((depth, key) for key in cell)
+        if len(keys) > _MAX_FIELDS or any(type(key) is not str or ":" in key for key in cell):
+            return False
+        cell = list(cell.values())
+    if type(cell) is np.ndarray and not cell.dtype.hasobject:
+        return cell.dtype.kind in "biuf"
+    if type(cell) in (list, np.ndarray):
+        return all(_is_simple(item, keys, depth + 1) for item in cell)
+    return type(cell) in _LEAVES and getattr(cell, "tzinfo", None) is None
+
+
+def _is_same(cell: Any, other: Any) -> bool:
+    if type(cell) is not np.ndarray or type(other) is not np.ndarray:
+        return repr(cell) == repr(other)  # which tells 1 from 1.0, and a tuple from a list
     if (cell.dtype, cell.shape) != (other.dtype, other.shape):
         return False
     if cell.dtype.hasobject:
-        return _is_same(cell.tolist(), other.tolist())
+        return all(map(_is_same, cell, other))
     return bool(cell.tobytes() == other.tobytes())
 
 

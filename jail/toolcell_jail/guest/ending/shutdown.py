@@ -62,11 +62,10 @@ def is_needed(module: str, exit_functions: int) -> bool:
 def set_aside_tables(module: str, exit_functions: int) -> None:
     """Spare each call's end from searching and freeing what the tool's top-level code has built."""
     global _has_frozen_work
-    objects = [*gc.get_objects(), *vars(sys.modules[module]).values()]
-    classes = set(map(type, objects))
-    finalizers = (vars(base).get("__del__") for kind in classes for base in kind.__mro__)
-    if types.FunctionType in map(type, finalizers):
+    objects = gc.get_objects() + list(vars(sys.modules[module]).values())
+    if _any_needs_finalizing(objects):
         return  # only the collector runs those in the right order
+    classes = set(map(type, objects))
     kinds = {kind: base for kind in classes for base in _CONTAINERS if issubclass(kind, base)}
     _tables.extend(
         each for each in objects if (base := kinds.get(type(each))) and base.__len__(each) > _LARGE
@@ -77,9 +76,20 @@ def set_aside_tables(module: str, exit_functions: int) -> None:
         gc.freeze()
 
 
+def _any_needs_finalizing(objects: list[Any]) -> bool:
+    """Whether freeing one would run Python code: a `__del__`, or a generator's `finally`."""
+    classes = set(map(type, objects))
+    finalizers = (vars(base).get("__del__") for kind in classes for base in kind.__mro__)
+    return types.FunctionType in map(type, finalizers) or (
+        types.GeneratorType in classes
+        and any(type(each) is types.GeneratorType and each.gi_suspended for each in objects)
+    )
+
+
 def flush_log_handlers() -> None:
     """All that is done for a call that has failed: its files are not kept, but its logs are."""
-    if logging := sys.modules.get("logging"):
+    # Another thread might hold a handler's lock until the time limit.
+    if (logging := sys.modules.get("logging")) and not _thread._count():
         with suppress(Exception):
             logging.shutdown()
 
@@ -93,6 +103,8 @@ def shut_down() -> None:
     atexit._run_exitfuncs()
     # Held meanwhile: the collector might close a file before the archive that writes to it.
     files = open_files()
+    if _tables and _any_needs_finalizing(gc.get_objects()):  # it may be in one of them
+        _tables.clear()
     _drop_modules()
     _finalize_survivors()
     flush(files)

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from toolcell_jail.guest.failures import NoJsonForm
@@ -20,7 +21,7 @@ def simplify(value: Any, to_key: ToKey) -> Any:
     if is_a(value, "pyarrow", "Table") or is_a(value, "polars", "DataFrame"):
         return _arrow_rows(value)
     if is_a(value, "polars", "Series"):
-        return value.to_list()
+        return _polars_values(value)
     if pandas is None:
         return value
     if value is pandas.NaT or value is pandas.NA:
@@ -84,15 +85,18 @@ def _rows(frame: Any, to_key: ToKey) -> list[dict[str, Any]]:
 
 def _arrow_rows(table: Any) -> Any:
     if not hasattr(table, "column_names"):
-        if "'ns'" not in str(table.dtypes):
-            return table.to_dicts()
-        try:
-            table = table.to_arrow()  # since polars would drop the nanoseconds
-        except ImportError:
-            return table.to_dicts()
+        names, columns = table.columns, map(_polars_values, table.get_columns())
+        return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
     if len(set(table.column_names)) < table.num_columns:
         raise NoJsonForm("two columns of the table have the same name. Rename one.")
     return table.to_pylist()
+
+
+def _polars_values(series: Any) -> Any:
+    if "'ns'" in str(series.dtype):  # which polars itself would drop
+        with suppress(ImportError, ValueError):  # that takes pyarrow and pandas
+            return series.to_arrow().to_pylist()
+    return series.to_list()
 
 
 def _is_row_numbers(index: Any) -> bool:

@@ -1,7 +1,7 @@
 """The last value of one-off code: as JSON where that reads well, and else as Python shows it."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from toolcell_jail import protocol
@@ -13,6 +13,8 @@ from toolcell_jail.guest.results import pictures
 from toolcell_jail.guest.results.encoding import Encoder, Spill, plain_form
 from toolcell_jail.guest.results.scalars import is_a
 
+Encoded = tuple[bytes, dict[str, Any]]  # JSON, and the head that goes with it
+
 _MOST_ROWS = 60  # pandas shows only the first and last five of a longer table
 _MOST_ELEMENTS = 1000  # and numpy only the corners of a larger array
 _MOST_FOR_TEXT = 1 << 20  # bytes of JSON; a larger dataset shows as a preview, with its dtypes
@@ -23,24 +25,32 @@ _EXACT = {
 }
 
 
-def encode(value: Any, limit: int, spill: Spill | None) -> tuple[bytes, dict[str, Any]]:
+def encode(value: Any, limit: int, spill: Spill | None) -> Encoded:
     if pictures.is_drawing(value):  # its figure comes back among the files
         value = None
     value = _with_names(value)
-    as_texts: set[str | int] = set()  # the members that have no JSON form
-    while True:
-        # A person or a model reads this, so a dataset inside it need not have much JSON.
-        encoder = Encoder(limit, spill and (spill[0], min(spill[1], protocol.MAX_INNER_JSON)))
+    # A person or a model reads this, so a dataset inside it need not have much JSON.
+    spill = spill and (spill[0], min(spill[1], protocol.MAX_INNER_JSON))
+
+    def attempt(whole: Any, encoder: Encoder) -> Encoded | None:
         try:
-            return encoder.encode(_readable(value, encoder, as_texts)), encoder.head
+            return encoder.encode(_readable(whole, encoder)), encoder.head
         except Refusal as refusal:
             if refusal.code != "invalid_output":
                 raise
         encoder.discard_datasets()
-        if not _has_few_members(value) or as_texts.issuperset(member := encoder.path[1:2]):
-            encoder = Encoder(limit)
-            return encoder.encode(as_text(value)), encoder.head
-        as_texts.update(member)
+        return None
+
+    def or_text(_: Any, member: Any) -> Any:
+        has_json = attempt([member], trial := Encoder(limit, spill))
+        trial.discard_datasets()
+        return member if has_json else as_text(member)
+
+    encoded = attempt(value, Encoder(limit, spill))
+    if not encoded and _has_few_members(value):  # one of them should not cost it its tables
+        encoded = attempt(_map_members(value, or_text), Encoder(limit, spill))
+    encoder = Encoder(limit)
+    return encoded or (encoder.encode(as_text(value)), encoder.head)
 
 
 def show(*values: Any) -> None:
@@ -83,19 +93,21 @@ def _has_few_members(value: Any) -> bool:
     return type(value) in (tuple, list, dict) and len(value) <= _MOST_ROWS
 
 
-def _readable(value: Any, encoder: Encoder, as_texts: set[str | int]) -> Any:
+def _map_members(value: Any, change: Callable[[Any, Any], Any]) -> Any:
+    """`change` is given each one's key or index too."""
+    if isinstance(value, dict):
+        return {key: change(key, member) for key, member in value.items()}
+    return [change(index, member) for index, member in enumerate(value)]
+
+
+def _readable(value: Any, encoder: Encoder) -> Any:
     """Its members too, for a last line such as `table.shape, table.head()`."""
 
-    def shown(place: str | int, member: Any) -> Any:
-        return (
-            as_text(member) if place in as_texts else _shown(_with_names(member), encoder, [place])
-        )
+    def shown(key: Any, member: Any) -> Any:
+        place = encoder.key(key) if isinstance(value, dict) else key
+        return _shown(_with_names(member), encoder, [place])
 
-    if not _has_few_members(value):
-        return _shown(value, encoder, [])
-    if isinstance(value, dict):
-        return {key: shown(encoder.key(key), member) for key, member in value.items()}
-    return [shown(index, member) for index, member in enumerate(value)]
+    return _map_members(value, shown) if _has_few_members(value) else _shown(value, encoder, [])
 
 
 def _shown(value: Any, encoder: Encoder, path: Path) -> Any:

@@ -82,7 +82,7 @@ def warnings_of_late_imports(source: bytes, packages: Sequence[str]) -> list[str
         return []
     line = code.count("\n", 0, change.start()) + 1
     return [
-        f"Line {line} may change how a library loads, so each call imports {', '.join(late[:5])} "
+        f"Line {line} may change how a library loads, so calls may import {', '.join(late[:5])} "
         "anew, which is slow. If you can, remove that line or put the imports first."
     ]
 
