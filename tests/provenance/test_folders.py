@@ -1,5 +1,6 @@
 """The folder in which a caller's runs work."""
 
+from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 
 import pytest
@@ -248,3 +249,28 @@ def test_the_folder_is_bounded_in_files_and_in_bytes(start_server):
     agent.upload("b", bytes(300_000))
     gone = [ok(agent.get(f"/files/{file['id']}"))["file"]["deleted"] for file in uploads + made]
     assert gone == [False, False, True, True, True, False, False]
+
+
+def test_files_that_nobody_can_name_give_way_however_they_came(start_server):
+    server = start_server(policy={"quotas": {"files_mb": 10}})
+    agent, human, host = map(server.user, ("agent", "human", "host"))
+    agent.add(
+        "def report() -> str:\n    open('r.bin', 'wb').write(bytes(2 << 20))\n    return 'r.bin'"
+    )
+    session = ok(host.post("/sessions", json={}))["id"]
+    for _ in range(7):
+        for user in (agent, human):
+            ok(user.run("import os\nos.remove(tools.report())"))
+        host.upload("a", bytes(2 << 20), session=session)
+
+
+def test_runs_side_by_side_do_not_take_the_room_that_the_other_has_made(start_server):
+    agent = start_server(policy={"quotas": {"files_mb": 14}}).user("agent")
+
+    def rewrite(name):
+        return {
+            agent.run(f"open('{name}', 'wb').write(bytes(3 << 20))").status_code for _ in range(15)
+        }
+
+    with ThreadPoolExecutor() as threads:
+        assert list(threads.map(rewrite, "ab")) == [{200}, {200}]

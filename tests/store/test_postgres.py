@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import psycopg
@@ -9,12 +10,13 @@ import pytest
 
 from support.postgres import Relay, reconfigure
 from support.samples import ECHO
-from support.server import eventually, ok, refused
+from support.server import User, eventually, ok, refused
 from toolcell.audit.verify import Audit
 from toolcell.audit.writer import Entry, RecordWriter
-from toolcell.errors import ToolcellError
+from toolcell.errors import SetupError, ToolcellError
+from toolcell.store import liveness
 from toolcell.store import postgres as driver
-from toolcell.store.database import Database
+from toolcell.store.database import Database, invalidate
 from toolcell.store.keys import Keys
 
 
@@ -37,6 +39,54 @@ def test_a_read_only_server_is_unavailable_and_not_ready_until_it_is_mended(post
     reconfigure(url, "RESET ALL")
     eventually(lambda: admin.get("/readyz").is_success)
     ok(admin.call("echo", {"text": "a"}))
+
+
+def test_a_pooler_must_keep_sessions(postgres, start_server, tmp_path):
+    with postgres.behind_pgbouncer("transaction") as url, pytest.raises(SetupError, match="pool_"):
+        Database(tmp_path, url)
+    with postgres.behind_pgbouncer("session") as url:
+        agent = start_server(database=url).user("agent")
+        agent.add(ECHO)
+        assert [ok(agent.run(f"tools.echo('{n}')"))["result"] for n in range(9)] == [*"012345678"]
+
+
+def test_a_replica_that_freezes_in_a_write_holds_up_no_probe_and_fails_no_call(
+    postgres, start_server, tmp_path
+):
+    admin = start_server(database=(url := postgres.new_database())).user("admin")
+    admin.add(ECHO)
+    with (
+        closing(Database(tmp_path, url)) as other,
+        pytest.raises(ToolcellError, match="out of reach"),
+        other.write() as frozen,
+    ):
+        invalidate(frozen)  # which locks a row that every change of a tool needs
+        ok(admin.get("/readyz"))
+        ok(admin.delete("/tools/echo"))
+
+
+def test_a_replica_whose_lock_is_missing_only_briefly_is_alive(postgres, tmp_path, monkeypatch):
+    with closing(Database(tmp_path, postgres.new_database())) as database:
+        own, other = liveness.Liveness(database), liveness.Liveness(database)
+
+        def is_alive():
+            with database.read() as connection:
+                return own.is_alive(connection, other.process)
+
+        assert is_alive()
+        monkeypatch.setattr(liveness, "MISSING_SECONDS", 0)
+        assert not is_alive()
+
+
+def test_one_caller_uploads_on_one_replica_while_it_runs_on_another(postgres, start_server):
+    url = postgres.new_database()
+    first, second = (start_server(database=url) for _ in range(2))
+    here = first.user("agent")
+    with User(second.url, here.token) as there, ThreadPoolExecutor() as threads:
+        runs = threads.submit(lambda: [there.run("open('r', 'w').write('x')") for _ in range(40)])
+        while not runs.done():
+            here.upload("u", b"x")
+        assert {each.status_code for each in runs.result()} == {200}
 
 
 def test_a_silent_server_is_given_up_and_a_slow_query_is_not(postgres, tmp_path, monkeypatch):

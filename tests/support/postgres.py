@@ -8,7 +8,7 @@ import subprocess
 import tempfile
 import threading
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from glob import glob
 from pathlib import Path
 
@@ -54,6 +54,26 @@ class Postgres:
         with psycopg.connect(self._url("postgres"), autocommit=True) as connection:
             connection.execute(f"CREATE DATABASE {name}")
         return self._url(name)
+
+    @contextmanager
+    def behind_pgbouncer(self, mode):
+        """The URL of a new database."""
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            port = probe.getsockname()[1]
+        (self.folder / "users").write_text(f'"toolcell" "{self.password}"\n')
+        (self.folder / "pgbouncer.ini").write_text(
+            f"[databases]\n* = host=127.0.0.1 port={self.port}\n[pgbouncer]\npool_mode = {mode}\n"
+            f"listen_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n"
+            "auth_type = scram-sha-256\nauth_file = users\n"
+        )
+        program = shutil.which("pgbouncer") or "/usr/sbin/pgbouncer"
+        options = {"cwd": self.folder, "user": self.user, "stderr": subprocess.PIPE, "text": True}
+        with subprocess.Popen([program, "pgbouncer.ini"], **options) as pooler:
+            try:
+                assert any("process up" in line for line in pooler.stderr)
+                yield make_url(self.new_database()).set(port=port).render_as_string(False)
+            finally:
+                pooler.kill()
 
     def remove(self):
         self.crash()

@@ -1,6 +1,5 @@
 """The rows through which every replica sees a background call. Only its own replica runs it."""
 
-import time
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Final
 
@@ -25,7 +24,6 @@ from toolcell.store.tables import background_calls as table
 KEPT_MS: Final = DAY_MS  # a reply, after its call has ended
 IS_RUNNING: Final = table.c.status.is_(None)
 _GRACE_MS: Final = 900_000  # beyond the time limit, for the queue and for installing dependencies
-_MISSING_SECONDS: Final = 3  # a live replica takes its lock again sooner, after PostgreSQL restarts
 _DROPPED_AT_ONCE: Final = 20
 
 
@@ -35,7 +33,6 @@ class BackgroundRows:
     def __init__(self, record: RecordWriter, gate: Gate, liveness: Liveness) -> None:
         self._record, self._database = record, record.database
         self._gate, self._liveness = gate, liveness
-        self._missing_since: dict[str, float] = {}  # by process
 
     def add(self, call: Call) -> None:
         entry = call.entry
@@ -104,17 +101,9 @@ class BackgroundRows:
     def _find_lost(self, connection: Connection) -> list[Row[Any]]:
         columns = table.c["id", "workspace", "actor", "tool", "version_id", "process", "expires_at"]
         rows = connection.execute(select(*columns).where(IS_RUNNING)).all()
-        now = time.monotonic()
-        self._missing_since = missing = {
-            process: self._missing_since.get(process, now)
-            for process in {row.process for row in rows}
-            if not self._liveness.is_alive(connection, process)
-        }
-        return [
-            row
-            for row in rows
-            if now - missing.get(row.process, now) > _MISSING_SECONDS or row.expires_at <= now_ms()
-        ]
+        processes = {row.process for row in rows}
+        dead = {each for each in processes if not self._liveness.is_alive(connection, each)}
+        return [row for row in rows if row.process in dead or row.expires_at <= now_ms()]
 
     def _give_up(self, transaction: Transaction, row: Row[Any]) -> None:
         connection, error = transaction.connection, _lost()

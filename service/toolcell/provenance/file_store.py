@@ -107,10 +107,15 @@ class Files:
         with self._database.write() as connection:
             folders.forget_ended_folders(connection, cutoff)
 
+    def set_aside(self, caller: Caller, ids: list[str]) -> None:
+        """Let these go once the caller needs the room, as if a run had replaced them."""
+        with self._database.write() as connection:
+            Folder.of(caller).set_aside(connection, ids)
+
     def _drop_replaced(self, caller: Caller, size: int) -> bool:
-        """Give up about `size` bytes of the oldest files that the caller's runs have replaced."""
+        """Give up about `size` bytes of the caller's oldest files that have no name in a folder."""
         with self._database.read() as connection:
-            replaced = Folder.of(caller).replaced(connection, caller.actor, _DROPPED_AT_ONCE)
+            replaced = folders.replaced(connection, caller, _DROPPED_AT_ONCE)
         totals = list(accumulate(file_size for _, file_size in replaced))
         ids, enough = [file_id for file_id, _ in replaced], bisect_left(totals, size) + 1
         for some in (ids[:enough], ids[enough:]):
@@ -191,15 +196,21 @@ class Files:
     def _register(
         self, file: File, batch: Batch, parents: list[str], folder: Folder | None
     ) -> list[str]:
-        batch.make_room()
         detail = {"file": file.id, "digest": file.digest, "size": file.size}
         entry = Entry("upload", file.workspace, file.author, detail)
         entry.labels = labels.to_text(file.labels)
-        with self._record.transaction(bulk=min(file.size, blobs.CHUNK_SIZE)) as transaction:
-            batch.keep(transaction.connection, checked=True)
-            add_file(transaction.connection, file, parents)
-            transaction.add(entry)
-            why = folder and folder.add_upload(transaction.connection, file, self._most_in_folder)
+
+        def commit() -> str | None:
+            with self._record.transaction(bulk=min(file.size, blobs.CHUNK_SIZE)) as transaction:
+                connection = transaction.connection
+                # The folder before the quota, as a run locks them, or replicas would deadlock.
+                why = folder.add_upload(connection, file, self._most_in_folder) if folder else None
+                batch.keep(connection, checked=True)
+                add_file(connection, file, parents)
+                transaction.add(entry)
+            return why
+
+        why = batch.with_room(commit)
         return (
             [f"The file is stored, but runs will not find it in the folder: {why}."] if why else []
         )

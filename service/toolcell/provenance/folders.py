@@ -124,15 +124,10 @@ class Folder:
         self._swap(connection, gone, placed)
         return placed
 
-    def replaced(self, connection: Connection, author: str, most: int) -> list[tuple[str, int]]:
-        """The ids and sizes of one author's files that have lost their names, oldest first."""
-        query = select(files.c.id, files.c.size).where(
-            files.c.id == folder_files.c.file_id,
-            files.c.author == author,
-            _OWN,
-            folder_files.c.path.is_(None),
-        )
-        return list(connection.execute(query.order_by(files.c.id).limit(most), self._key).tuples())
+    def set_aside(self, connection: Connection, ids: Collection[str]) -> None:
+        self._lock(connection)
+        rows = [self._key | {"path": None, "file_id": file_id} for file_id in ids]
+        connection.execute(insert(folder_files), rows)
 
     @property
     def _key(self) -> dict[str, str]:
@@ -174,7 +169,7 @@ def _without_log(path: str) -> str:
 
 
 def _owner(actor: str) -> str:
-    behind = actor.removeprefix("agent:")
+    behind = actor.removeprefix("agent:").removeprefix("code@")
     return behind if ":" in behind else actor
 
 
@@ -206,6 +201,18 @@ def _numbered(path: str, number: int) -> str:
     ending = f" ({number}){parts.suffix[:20]}"
     stem = parts.stem.encode()[: MAX_NAME_BYTES - len(ending.encode())].decode(errors="ignore")
     return str(parts.with_name(stem + ending))
+
+
+def replaced(connection: Connection, author: Caller, most: int) -> list[tuple[str, int]]:
+    """The ids and sizes of its files that have lost their names in any folder, oldest first."""
+    query = select(files.c.id, files.c.size).where(
+        files.c.id == folder_files.c.file_id,
+        files.c.author == author.actor,
+        files.c.blob_id.is_not(None),
+        folder_files.c.workspace == author.workspace,
+        folder_files.c.path.is_(None),
+    )
+    return list(connection.execute(query.order_by(files.c.id).limit(most)).tuples())
 
 
 def release(connection: Connection, ids: Collection[str]) -> None:

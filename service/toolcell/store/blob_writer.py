@@ -9,7 +9,8 @@ import asyncio
 import hashlib
 from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
-from typing import Any, Final
+from functools import partial
+from typing import Any, Final, TypeVar
 from weakref import WeakValueDictionary
 
 from sqlalchemy import Connection, delete, func, insert, select, tuple_, update
@@ -20,9 +21,12 @@ from toolcell.store.blobs import CHUNK_SIZE, Blob
 from toolcell.store.database import Database, unavailable
 from toolcell.store.ids import new_id
 from toolcell.store.liveness import Liveness
-from toolcell.store.quotas import Quotas
+from toolcell.store.quotas import DiskIsLow, Quotas
 from toolcell.store.tables import chunks, loose_blobs
 
+T = TypeVar("T")
+
+_ATTEMPTS: Final = 20
 # The most that one transaction deletes.
 _DISCARD_BYTES: Final = 4 * CHUNK_SIZE
 _DISCARD_CHUNKS: Final = 200
@@ -116,10 +120,7 @@ class Batch:
 
         def store(data: bytes) -> None:
             hasher.update(data)
-            self.make_room()
-            with self._writer.database.write(bulk=self._waiting_size) as connection:
-                self._note_loose(connection)
-                self._flush(connection, checked=True)
+            self.with_room(partial(self._store_waiting, is_first=not self._is_loose))
 
         async for data in _in_chunks(stream):
             self._waiting.append({"blob_id": blob_id, "number": number, "data": data})
@@ -133,14 +134,27 @@ class Batch:
 
     def make_room(self, more: int = 0) -> None:
         """Raises if the disk or the quota cannot take what waits, and `more` bytes. It blocks."""
+        may_reclaim = True
         while True:
-            with self._writer.database.read() as connection:
-                try:
+            try:
+                with self._writer.database.read() as connection:
                     return self._check_fits(connection, more)
-                except ToolcellError as error:
-                    refusal = error
-            if not self._writer.reclaim(self._caller, self._waiting_size + more):
-                raise refusal
+            except ToolcellError as error:
+                if not (may_reclaim and _is_for_room(error)):
+                    raise
+            # If there is nothing left to drop, another request may just have dropped it.
+            may_reclaim = self._writer.reclaim(self._caller, self._waiting_size + more)
+
+    def with_room(self, commit: Callable[[], T]) -> T:
+        """For a transaction that stores what waits. Another request may take the room first."""
+        for _ in range(_ATTEMPTS):
+            self.make_room()
+            try:
+                return commit()
+            except ToolcellError as error:
+                if not _is_for_room(error):
+                    raise
+        return commit()
 
     def _check_fits(self, connection: Connection, more: int = 0) -> None:
         quotas, size = self._writer.quotas, self._waiting_size + more
@@ -159,8 +173,13 @@ class Batch:
         if self._is_loose:
             await asyncio.to_thread(self._writer.discard, self.id)
 
-    def _note_loose(self, connection: Connection) -> None:
-        if not self._is_loose:
+    def _store_waiting(self, is_first: bool) -> None:
+        with self._writer.database.write(bulk=self._waiting_size) as connection:
+            self._note_loose(connection, is_first)
+            self._flush(connection, checked=True)
+
+    def _note_loose(self, connection: Connection, is_first: bool) -> None:
+        if is_first:
             self._is_loose = True
             owner = {"workspace": self._caller.workspace, "actor": self._caller.actor}
             row = {"id": self.id, "size": 0, "process": self._writer.liveness.process}
@@ -172,14 +191,18 @@ class Batch:
             raise _swept()
 
     def _flush(self, connection: Connection, checked: bool) -> None:
-        rows, size, self._waiting, self._waiting_size = self._waiting, self._waiting_size, [], 0
-        if rows:
-            caller, quotas = self._caller, self._writer.quotas
+        if self._waiting:
+            caller, quotas, size = self._caller, self._writer.quotas, self._waiting_size
             quotas.add_file_bytes(connection, caller.workspace, caller.actor, size)
             if checked:
-                self._check_fits(connection)
+                self._check_fits(connection, -size)  # which has just been counted
                 quotas.check_disk(size)
-            connection.execute(insert(chunks), rows)
+            connection.execute(insert(chunks), self._waiting)
+            self._waiting, self._waiting_size = [], 0
+
+
+def _is_for_room(error: ToolcellError) -> bool:
+    return error.code == "quota_exceeded" or isinstance(error, DiskIsLow)
 
 
 async def _in_chunks(stream: AsyncIterator[bytes]) -> AsyncIterator[bytes]:

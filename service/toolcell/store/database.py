@@ -44,6 +44,8 @@ T = TypeVar("T")
 log = logging.getLogger("toolcell")
 
 LOCK_SECONDS: Final = 10
+# So that a replica which stops in a transaction frees its rows before the others give up on them.
+_END_IF_FROZEN: Final = "SET LOCAL idle_in_transaction_session_timeout = '8s'"
 _FOLD_BYTES: Final = 4 << 20  # calls wait for a checkpoint, so each must be short
 _FEW_ROWS: Final = 100
 
@@ -103,6 +105,8 @@ class Database:
         with self._write_turn(), self.read() as connection:
             if self.file:
                 sqlite.begin_write(connection, synced)
+            else:
+                connection.exec_driver_sql(_END_IF_FROZEN)
             yield connection
             connection.commit()
         if bulk:
@@ -269,7 +273,9 @@ def _make_engine(text: str) -> Engine:
         return sqlite.make_engine(url, LOCK_SECONDS)
     from toolcell.store import postgres  # psycopg is slow to import
 
-    return postgres.make_engine(url, LOCK_SECONDS)
+    engine = postgres.make_engine(url, LOCK_SECONDS)
+    postgres.check_keeps_sessions(engine)
+    return engine
 
 
 @contextmanager

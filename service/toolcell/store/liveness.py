@@ -3,13 +3,19 @@
 import contextlib
 import fcntl
 import secrets
-from typing import IO
+import threading
+from collections.abc import MutableMapping
+from time import monotonic
+from typing import IO, Final
 
+from cachetools import TTLCache
 from sqlalchemy import Connection, func, select
 from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 
 from toolcell.store.database import Database
 from toolcell.store.upgrade_lock import PROCESS_FOLDER, is_locked
+
+MISSING_SECONDS: Final = 3
 
 
 class Liveness:
@@ -20,6 +26,9 @@ class Liveness:
         self._folder = (database.file or database.data_dir).with_name(PROCESS_FOLDER)
         self._file: IO[str] | None = None
         self._session: Connection | None = None
+        # Sweeps look more often than this forgets, for as long as a process has left anything.
+        self._missing_since: MutableMapping[str, float] = TTLCache(10_000, ttl=15)
+        self._looking = threading.Lock()
 
     def announce(self) -> None:
         """Take the lock, or take it again: PostgreSQL forgets it when it restarts."""
@@ -44,8 +53,17 @@ class Liveness:
             return True
         if not self._database.direct:
             free = func.pg_try_advisory_xact_lock_shared(int(process))
-            return not connection.scalar(select(free))
+            return self._may_be_back(process, is_missing=bool(connection.scalar(select(free))))
         return is_locked(self._folder / process)
+
+    def _may_be_back(self, process: str, is_missing: bool) -> bool:
+        """A live process loses its lock whenever its connection drops, and soon takes it again."""
+        with self._looking:
+            if not is_missing:
+                self._missing_since.pop(process, None)
+                return True
+            since = self._missing_since[process] = self._missing_since.get(process, monotonic())
+        return monotonic() - since < MISSING_SECONDS
 
     def withdraw(self) -> None:
         if self._file:

@@ -12,6 +12,8 @@ from sqlalchemy import URL, Connection, Engine, create_engine, event
 from sqlalchemy.engine import ExceptionContext
 from sqlalchemy.exc import OperationalError
 
+from toolcell.errors import SetupError
+
 T = TypeVar("T")
 
 SILENCE_SECONDS: Final = 2
@@ -125,6 +127,21 @@ def make_engine(url: URL, lock_seconds: float) -> Engine:
         return OperationalError(None, None, cause)
 
     return engine
+
+
+def check_keeps_sessions(engine: Engine) -> None:
+    """Behind a pooler that does not, locks and prepared statements pass between its clients."""
+    with engine.connect() as first, engine.connect() as second:
+        backends = []
+        for connection in (first, second, first, second):
+            backends.append(connection.exec_driver_sql("SELECT pg_backend_pid()").scalar())
+            connection.rollback()
+    if backends[0] == backends[1] or backends[:2] != backends[2:]:
+        engine.dispose()
+        raise SetupError(
+            "The database is behind a pooler that shares its sessions. "
+            "Set PgBouncer's `pool_mode` to `session`, or connect to PostgreSQL itself."
+        )
 
 
 def stream_rows(connection: Connection, sql: str) -> Iterator[tuple[Any, ...]]:

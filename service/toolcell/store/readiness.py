@@ -4,11 +4,12 @@ import asyncio
 import time
 from typing import Final
 
-from sqlalchemy import update
+from sqlalchemy import delete, insert
 
 from toolcell.errors import ToolcellError
 from toolcell.store.database import Database, unavailable
-from toolcell.store.tables import install
+from toolcell.store.ids import new_id
+from toolcell.store.tables import loose_blobs
 
 _FRESH_SECONDS: Final = 0.5
 _WAIT_SECONDS: Final = 2
@@ -36,7 +37,10 @@ class Readiness:
     def _write(self) -> bool:
         try:
             with self._database.write() as connection:
-                connection.execute(update(install).values(epoch=install.c.epoch))
+                # A row of its own: a replica that froze here must hold no lock that others need.
+                row = {"id": new_id("probe"), "workspace": "", "actor": "", "size": 0}
+                connection.execute(insert(loose_blobs), row)
+                connection.execute(delete(loose_blobs).filter_by(id=row["id"]))
         except ToolcellError:
             return False
         space = self._database.free_space()

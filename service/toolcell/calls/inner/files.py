@@ -82,15 +82,18 @@ class PassedFiles:
             self._known.update((file.id, file) for file in found)
 
     async def close(self) -> None:
-        """Datasets that only passed through would fill the quota, and no reply names them."""
+        """Files that only passed through would fill the quota, and no reply names them."""
         await self._drop_upload()
         effects = self._outer.outermost.effects
         if effects.claimed or effects.planning:  # they show what a write is given, or are replayed
             return
-        for file in self._made:
-            if DATASET_FILE.fullmatch(file.name):
-                with suppress(ToolcellError):
-                    await asyncio.to_thread(self._files.delete, self._caller, file.id)
+        datasets = {file.id for file in self._made if DATASET_FILE.fullmatch(file.name)}
+        for file_id in datasets:
+            with suppress(ToolcellError):
+                await asyncio.to_thread(self._files.delete, self._caller, file_id)
+        if others := [file.id for file in self._made if file.id not in datasets]:
+            with suppress(ToolcellError):
+                await asyncio.to_thread(self._files.set_aside, self._caller, others)
 
     async def _drop_upload(self) -> None:
         """If the code left one unfinished."""
