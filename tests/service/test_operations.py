@@ -137,6 +137,7 @@ def test_a_write_cut_off_by_kill_is_unknown_after_restart(
         server.kill()
     assert isinstance(running.exception(), httpx.TransportError)
     server.start()
+    eventually(lambda: "in_progress" not in admin.call("send", {"to": "a"}, key="k").text)
     refused(admin.call("send", {"to": "a"}, key="k"), "outcome_unknown")
     assert len(sent(outbox)) == 1
     [lost] = ok(admin.get("/admin/inbox"))["unknown_outcomes"]

@@ -222,7 +222,7 @@ def test_a_cell_stays_the_same_size_over_many_calls(lone_cell):
             jail.value(body, files={"a/b": b"x"})
         jail.value("return 1")
         sizes = [cell[role].read("statm").split() for role in ("warden", "zygote")]
-        return sum(int(size[5]) for size in sizes)  # pages of data
+        return sum(int(size[1]) - int(size[2]) for size in sizes)  # its own resident pages
 
     before = size_after(50)
     assert size_after(500) - before < 64
