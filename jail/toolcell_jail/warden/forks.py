@@ -5,6 +5,7 @@ import os
 import select
 import struct
 import sys
+from collections.abc import Callable
 from typing import Any
 
 from toolcell_jail.protocol import Channel
@@ -27,19 +28,25 @@ class Fork:
         os.close(self.logs)
 
 
+def start_zygote(setup: dict[str, Any], first: Callable[[], None]) -> tuple[int, _socket.socket]:
+    """Its pid, and the way to it. It calls `first` before it does anything else."""
+    control, theirs = _socket.socketpair()
+    if not (pid := os.fork()):
+        try:
+            first()
+            zygote.main(theirs.detach(), setup)
+        except BaseException as error:
+            print(f"The zygote failed: {type(error).__name__}: {error}", file=sys.stderr)
+        finally:
+            os._exit(1)
+    theirs.close()
+    return pid, control
+
+
 class Forks:
-    def __init__(self, setup: dict[str, Any]) -> None:
+    def __init__(self, zygote_pid: int, control: _socket.socket) -> None:
         self.spare: Fork | None = None
-        self.control, theirs = _socket.socketpair()
-        self.zygote = os.fork()
-        if not self.zygote:
-            try:
-                zygote.main(theirs.detach(), setup)
-            except BaseException as error:
-                print(f"The zygote failed: {type(error).__name__}: {error}", file=sys.stderr)
-            finally:
-                os._exit(1)
-        theirs.close()
+        self.zygote, self.control = zygote_pid, control
         try:
             self.modules = Channel(self.control.fileno()).receive()[1]  # those that it has loaded
         except (EOFError, ConnectionError):

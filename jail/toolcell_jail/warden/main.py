@@ -3,19 +3,20 @@
 import contextlib
 import os
 import resource
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from toolcell_jail import layout, protocol
 from toolcell_jail.protocol import Channel
 from toolcell_jail.warden import kernel
-from toolcell_jail.warden.cell_state import CellState
 from toolcell_jail.warden.errors import Broken
-from toolcell_jail.warden.forks import Forks
-from toolcell_jail.warden.snapshots.store import Store
+from toolcell_jail.warden.forks import Forks, start_zygote
+
+if TYPE_CHECKING:
+    from toolcell_jail.warden.cell_state import CellState
+    from toolcell_jail.warden.snapshots.store import Store
 
 
 def main() -> None:
-    _give_up_root()
     _check_isolation()
     with contextlib.suppress(EOFError, ConnectionError):
         _serve(*_set_up())
@@ -31,6 +32,7 @@ def _give_up_root() -> None:
         os.setresgid(layout.NOBODY, layout.NOBODY, layout.NOBODY)
         os.setresuid(layout.NOBODY, layout.NOBODY, layout.NOBODY)
     kernel.set_traceable(False)
+    os.chdir(layout.WORK)
 
 
 def _check_isolation() -> None:
@@ -41,21 +43,27 @@ def _check_isolation() -> None:
             raise SystemExit("A cell must have no network, yet this one has a route.")
 
 
-def _set_up() -> tuple[CellState, Store]:
+def _set_up() -> "tuple[CellState, Store]":
     setup: dict[str, Any] = Channel(0).receive()[1]
     # Passing a descriptor fails once the user, in all cells, has more in flight than this limit.
     most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     os.umask(0o022)
-    os.chdir(layout.WORK)
     kernel.stop_merging_pages()
-    forks = Forks(setup)
+    zygote = start_zygote(setup, first=_give_up_root)
+    # After that fork, since each page of the zygote slows every call's. And before giving up root,
+    # which alone may be able to read them.
+    from toolcell_jail.warden.cell_state import CellState
+    from toolcell_jail.warden.snapshots.store import Store
+
+    _give_up_root()
+    forks = Forks(*zygote)
     cell = CellState(setup, forks, kernel.child_events())
     cell.to_service.send(protocol.READY, {"modules": forks.modules})
     return cell, Store(cell, setup["syscalls"])
 
 
-def _serve(cell: CellState, store: Store) -> None:
+def _serve(cell: "CellState", store: "Store") -> None:
     sound = True
     while sound:
         kind, head, body = cell.from_service.receive()
