@@ -36,6 +36,7 @@ FAILURE = 20  # head: "code", "message", "details", "trace"
 
 # Between the service and the warden, which relays no frame of these kinds from the guest.
 SETUP = 32  # to the warden, once; head: "limits", "syscalls", "probes", "hidden_modules"
+# With no head, SETUP also has a waiting fork warm up, before its JOB.
 READY = 33  # answers SETUP; head: "modules" (those of the zygote -> whether each is a package)
 # START head: "timeout_ms", "files" (path -> size), "keep" (whether to return what the tool
 # writes), "folder" (only for a run: when each file of its folder was written, in ms and in the

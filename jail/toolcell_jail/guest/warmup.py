@@ -5,8 +5,9 @@ import importlib
 import json
 import os
 import sys
-from collections.abc import Set
+from collections.abc import Callable, Set
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from toolcell_jail import layout, protocol
@@ -30,6 +31,7 @@ _ON_FIRST_USE = {
 }
 _NOWHERE = f"{layout.TOOL}/nowhere"
 _ROUNDS = 10  # enough for the interpreter to specialize the code, which writes to it
+_sample_job: list[Callable[[], object]] = []
 
 _PLAIN = """
 def sample(text: str, counts: list[int], scale: float = 1.0) -> dict[str, list[float]]:
@@ -83,9 +85,14 @@ def warm_zygote() -> None:
     patching.apply({"multiprocessing.resource_tracker": _do_without_tracker})
     gc.collect()
     gc.freeze()  # as in a fork, where a job looks through the objects that it made
-    _warm_up(_PLAIN, _PLAIN_PLAN, {"text": " A ", "counts": [1, 2]})
+    _sample_job.append(_warm_up(_PLAIN, _PLAIN_PLAN, {"text": " A ", "counts": [1, 2]}))
     _warm_up_runs()
     _warm_up_channel()
+
+
+def warm_fork() -> None:
+    """Copy the pages that a job writes first, which is most of what a small one costs."""
+    _sample_job[0]()
 
 
 def warm_libraries(new: Set[str]) -> None:
@@ -110,13 +117,17 @@ def _do_without_tracker(resource_tracker: Any) -> None:
         setattr(resource_tracker, name, lambda *arguments: None)
 
 
-def _warm_up(source: str, plan: dict[str, Any], arguments: dict[str, Any], **more: Any) -> None:
+def _warm_up(
+    source: str, plan: dict[str, Any], arguments: dict[str, Any], **more: Any
+) -> Callable[[], object]:
+    """Returns what does that job once more."""
     blank: dict[str, Any] = {key: [] for key in ("helpers", "positional", "adapted", "fields")}
     head = {"do": "call", "plan": {**blank, "context": False, "shapes": {}, **plan}, **more}
     text = json.dumps(arguments).encode()
-    bytecode = _run(source.encode(), text, head)
+    again = partial(_run, _run(source.encode(), text, head), text, {**head, "cached": True})
     for _ in range(_ROUNDS):
-        _run(bytecode, text, {**head, "cached": True})
+        again()
+    return again
 
 
 def _warm_up_runs() -> None:

@@ -1,6 +1,7 @@
 """The warden's side of the zygote. It keeps one fork ready, so that no call waits for `fork`."""
 
 import _socket
+import contextlib
 import os
 import select
 import struct
@@ -8,8 +9,10 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from toolcell_jail.protocol import Channel
+from toolcell_jail.protocol import SETUP, Channel, pack
 from toolcell_jail.warden import allowed_paths, kernel, zygote
+
+_WARM_UP = pack(SETUP, {})
 
 
 class Fork:
@@ -46,6 +49,7 @@ def start_zygote(setup: dict[str, Any], first: Callable[[], None]) -> tuple[int,
 class Forks:
     def __init__(self, zygote_pid: int, control: _socket.socket) -> None:
         self.spare: Fork | None = None
+        self._warmed: Fork | None = None
         self.zygote, self.control = zygote_pid, control
         try:
             self.modules = Channel(self.control.fileno()).receive()[1]  # those that it has loaded
@@ -61,6 +65,14 @@ class Forks:
             pass_descriptors(self.control.fileno(), theirs)
             for fd in theirs:
                 os.close(fd)
+
+    def warm_spare(self) -> None:
+        """Have the waiting fork use an idle moment to get ready."""
+        assert self.spare
+        if self._warmed is not self.spare:
+            self._warmed = self.spare
+            with contextlib.suppress(ConnectionError):  # `are_alive` will tell
+                os.write(self.spare.channel, _WARM_UP)
 
     def cell_pids(self) -> set[int]:
         """The warden, the zygote and its waiting fork."""

@@ -5,6 +5,7 @@ It is forked before the first job arrives, and never holds a tool's source, argu
 
 import _socket
 import contextlib
+import ctypes
 import gc
 import io
 import os
@@ -19,7 +20,7 @@ from os import closerange, dup2, setpgid  # in a fork, each first `os.name` woul
 from typing import Any, NoReturn
 
 from toolcell_jail import guest, hidden_modules, layout, protocol, renaming, start_method
-from toolcell_jail.guest import library_defaults, postponed, preparing
+from toolcell_jail.guest import library_defaults, postponed, preparing, warmup
 from toolcell_jail.protocol import Channel
 from toolcell_jail.warden import allowed_paths, heap, kernel, last_line, marks, seccomp
 
@@ -27,6 +28,11 @@ PID = struct.Struct("i")
 DESCRIPTORS = struct.Struct("3i")  # stdin, the log pipe, the channel
 CHANNEL_FD = 3
 MAX_DESCRIPTORS = 1024
+# Where the warden puts the arguments of the syscalls that it has a copy make. It is made before
+# the zygote is forked, so it has the same address in every process of the cell.
+ROOM_SIZE = 16 << 10
+_ROOM = ctypes.create_string_buffer(ROOM_SIZE)
+ROOM = ctypes.addressof(_ROOM)
 
 
 def main(control_fd: int, setup: dict[str, Any]) -> NoReturn:
@@ -129,7 +135,10 @@ def _run_call(stdin: int, logs: int, frames: int, channel: Channel) -> NoReturn:
 
 
 def _do_job(channel: Channel) -> None:
-    _, head, body = channel.receive()
+    kind, head, body = channel.receive()
+    if kind == protocol.SETUP:
+        warmup.warm_fork()
+        _, head, body = channel.receive()
     may_be_rewound = False
     while "snapshot" in head:
         may_be_rewound = head["snapshot"] != "libraries"

@@ -21,7 +21,7 @@ FORK, RETURN = {
         "c0035fd6",
     ),
 }[platform.machine()]
-FORKS_FROM = f"""{PRELUDE}from toolcell_jail.warden.snapshots.stopped import ROOM
+FORKS_FROM = f"""{PRELUDE}from toolcell_jail.warden.zygote import ROOM
 libc.mmap.restype = ctypes.c_void_p
 fork = bytes.fromhex({FORK!r})
 start = %s - len(fork)

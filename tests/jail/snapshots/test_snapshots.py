@@ -219,6 +219,12 @@ def test_a_rounding_set_before_an_import_holds(hot):
     assert answers(hot, source, 2, imports=["decimal", "pandas"]) == ["'ROUND_UP'"] * 2
 
 
+def test_the_warden_writes_to_a_copy_only_where_the_zygote_left_room(hot):
+    """The warden imports more after that fork, so any later buffer of its own is not there."""
+    source = source_of("", "any(sys.modules['toolcell_jail.warden.zygote']._ROOM.raw)")
+    assert answers(hot, source, 2) == ["True"] * 2
+
+
 def test_the_top_sees_each_call_s_inputs(hot):
     source = "import os; X = os.listdir('/inputs')\ndef tool(**files): return X"
     for name in ("a", "b"):

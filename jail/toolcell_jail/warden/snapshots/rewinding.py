@@ -21,7 +21,8 @@ from toolcell_jail.warden.rules import dispatch
 from toolcell_jail.warden.snapshots import registers
 from toolcell_jail.warden.snapshots.pages import Pages
 from toolcell_jail.warden.snapshots.snapshot import Copy
-from toolcell_jail.warden.snapshots.stopped import ROOM, Unfit
+from toolcell_jail.warden.snapshots.stopped import Unfit
+from toolcell_jail.warden.zygote import ROOM
 
 PATIENCE = 0.05  # seconds from a copy's answer to its last mark
 SECCOMP_SET_MODE_FILTER, SIOCOUTQ = 1, 0x5411

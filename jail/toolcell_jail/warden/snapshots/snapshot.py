@@ -11,7 +11,8 @@ from toolcell_jail.warden.forks import Fork
 from toolcell_jail.warden.memory import Allowance
 from toolcell_jail.warden.snapshots import stopped
 from toolcell_jail.warden.snapshots.mappings import Mappings
-from toolcell_jail.warden.snapshots.stopped import ROOM, Stopped, Unfit
+from toolcell_jail.warden.snapshots.stopped import Stopped, Unfit
+from toolcell_jail.warden.zygote import ROOM
 
 # As glibc's `fork` passes them. Any other flag might make a copy share something.
 FORK_FLAGS = 0x01200000 | signal.SIGCHLD

@@ -1,15 +1,11 @@
 """A process that the warden holds stopped, and has make syscalls without running its code."""
 
-import ctypes
 import os
 import signal
 
 from toolcell_jail.warden import kernel, seccomp
 from toolcell_jail.warden.snapshots import registers
-
-# Made before the zygote is forked, so it has the same address in every process of the cell.
-_ROOM = ctypes.create_string_buffer(16 << 10)
-ROOM = ctypes.addressof(_ROOM)
+from toolcell_jail.warden.zygote import ROOM, ROOM_SIZE
 
 
 class Unfit(Exception):
@@ -34,14 +30,14 @@ class Stopped:
         A mapping can be marked to be wiped in a copy, and the warden itself writes to ROOM.
         """
         wanted, address = registers.SYSCALL_INSTRUCTION, self.registers.instruction
-        if ROOM - len(wanted) < address < ROOM + len(_ROOM):
+        if ROOM - len(wanted) < address < ROOM + ROOM_SIZE:
             raise Unfit("its code is in the warden's room")
         if os.pread(self.memory, len(wanted), address) != wanted:
             raise Unfit("its code has changed")
 
     def lend(self, data: bytes) -> None:
         """Put a syscall's arguments at ROOM."""
-        if len(data) > len(_ROOM) or os.pwrite(self.memory, data, ROOM) != len(data):
+        if len(data) > ROOM_SIZE or os.pwrite(self.memory, data, ROOM) != len(data):
             raise Unfit("it has no room for arguments")
 
     def syscall(self, name: str, *arguments: int) -> int:

@@ -14,6 +14,7 @@ from toolcell_jail.warden.snapshots.rewinding import Rewinder, RewindMonitor
 from toolcell_jail.warden.snapshots.snapshot import Copy, Snapshot
 from toolcell_jail.warden.snapshots.stopped import Unfit
 
+IDLE_SECONDS = 0.002  # between calls that come back to back, warming a fork would only add work
 MAX_WAITING = 8
 MAX_SPOILS = 8  # after n spoiled copies in a row, the next 2**n - 2 calls get plain ones
 # After a copy is spoiled or opens a file, so many calls get copies that may use files. Those cost
@@ -46,7 +47,10 @@ class Store:
             raise Broken
         cell.room = start["room"]
         if not source:
-            return self._run_once(start, job, cell.forks.take(), cell.allowance)
+            sound = self._run_once(start, job, cell.forks.take(), cell.allowance)
+            if sound and not select.select([cell.from_service.fd], [], [], IDLE_SECONDS)[0]:
+                cell.forks.warm_spare()
+            return sound
         snapshot = self._snapshots[source]
         if owner and snapshot.pause and (source, owner) not in self._waiting:
             snapshot.pause, owner = snapshot.pause - 1, ""
