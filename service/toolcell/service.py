@@ -169,6 +169,7 @@ async def open_service(settings: Settings, *, background: bool = True) -> AsyncI
         metering.install(asyncio.get_running_loop())
         database = Database(data_dir, settings.database_url)
         stack.callback(database.close)
+        database.check_keeps_sessions()
         keys = Keys(database)
         jail = await open_jail(policy, settings.jail, data_dir, keys.ring.hash_seed)
         stack.push_async_callback(jail.close)

@@ -35,7 +35,8 @@ def test_one_turn_gives_the_output_the_last_value_and_the_files(agent):
         pytest.param("10**5000", "1" + "0" * 5000, id="a huge integer"),
         ("import collections as c\nc.namedtuple('Fit', 'slope p')(2, 0.5)", {"slope": 2, "p": 0.5}),
         ("import pandas as pd\npd.DataFrame({'a': [0.5]}).style.format('{:.0%}')", " a\n0 50%\n"),
-        ("from IPython.display import display, Markdown\ndisplay(1)\nMarkdown('a')", "a"),
+        ("from IPython.display import display, Markdown  # a\ndisplay(1)\nMarkdown('a')", "a"),
+        ("[iter('a')], float('inf'), {'k': map(str, [1])}", [[["a"]], "inf", {"k": ["1"]}]),
         ("import itertools\nitertools.count()", "count(0)"),
         ("b'\\xef\\xbb\\xbfid'", r"b'\xef\xbb\xbfid'"),
         ("```python\n1 + 1\n```", 2),
@@ -210,6 +211,11 @@ def test_a_directory_is_a_package_unless_a_library_has_its_name(agent):
 def test_code_that_is_reached_without_an_import_statement_gets_its_packages(agent, code):
     agent.upload("report.py", b"import docx\nNAME = docx.__name__")
     assert ok(agent.run(code))["result"] == "docx"
+
+
+def test_a_word_that_is_not_an_import_brings_no_package(agent):
+    code = "# a.py: a docx, or 'docx'\nimport pkgutil\npkgutil.resolve_name('doc' + 'x')"
+    assert "No module named 'docx'" in refused(agent.run(code), "execution_failed")["message"]
 
 
 def test_a_package_that_would_wait_for_an_admin_comes_with_those_that_would_not(agent):

@@ -264,6 +264,15 @@ def test_files_that_nobody_can_name_give_way_however_they_came(start_server):
         host.upload("a", bytes(2 << 20), session=session)
 
 
+def test_so_does_a_person_s_file_that_only_their_own_inner_call_has_used(start_server):
+    human = start_server(policy={"quotas": {"files_mb": 7}}).user("human")
+    source = "from pathlib import Path\ndef size(of: Path) -> int: return len(of.read_bytes())"
+    human.add(source, mode="read_only")
+    for _ in range(5):
+        ok(human.run("open('a', 'wb').write(bytes(2 << 20))"))
+        ok(human.run("tools.size('a')"))
+
+
 def test_runs_side_by_side_do_not_take_the_room_that_the_other_has_made(start_server):
     agent = start_server(policy={"quotas": {"files_mb": 14}}).user("agent")
 

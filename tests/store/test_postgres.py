@@ -42,8 +42,12 @@ def test_a_read_only_server_is_unavailable_and_not_ready_until_it_is_mended(post
 
 
 def test_a_pooler_must_keep_sessions(postgres, start_server, tmp_path):
-    with postgres.behind_pgbouncer("transaction") as url, pytest.raises(SetupError, match="pool_"):
-        Database(tmp_path, url)
+    with (
+        postgres.behind_pgbouncer("transaction") as url,
+        closing(Database(tmp_path, url)) as database,
+        pytest.raises(SetupError, match="pool_mode"),
+    ):
+        database.check_keeps_sessions()
     with postgres.behind_pgbouncer("session") as url:
         agent = start_server(database=url).user("agent")
         agent.add(ECHO)
@@ -73,8 +77,16 @@ def test_a_replica_whose_lock_is_missing_only_briefly_is_alive(postgres, tmp_pat
             with database.read() as connection:
                 return own.is_alive(connection, other.process)
 
+        now = [0]
+        monkeypatch.setattr(liveness, "monotonic", lambda: now[0])
         assert is_alive()
-        monkeypatch.setattr(liveness, "MISSING_SECONDS", 0)
+        other.announce()
+        now[0] = 10
+        assert is_alive()
+        other.withdraw()
+        time.sleep(0.2)  # for the server to free its lock
+        assert is_alive()
+        now[0] = 20
         assert not is_alive()
 
 

@@ -115,6 +115,12 @@ def test_a_cell_hides_it_from_imports_that_no_scan_could_see(agent, admin):
     ok(agent.call("load", {"name": "idna"}))
 
 
+def test_a_package_that_the_guest_patches_is_hidden_too(agent, admin):
+    decide(admin, "pandas", "deny")
+    error = refused(agent.run("__import__('pan' + 'das')"), "execution_failed")
+    assert "No module named 'pandas'" in error["message"]
+
+
 def test_a_tool_that_had_it_only_as_an_option_can_be_submitted_without_it(agent, admin):
     source = """
         import importlib.util, PIL.Image

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Mapping
-from importlib.machinery import ModuleSpec, PathFinder
+from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
@@ -23,7 +23,9 @@ class _PatchOnImport:
     def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
         if name not in self._patches:
             return None
-        spec = PathFinder.find_spec(name, path, target)
+        # The later finders hide denied packages, and may have patches of their own.
+        later = sys.meta_path[sys.meta_path.index(self) + 1 :]
+        spec = next(filter(None, (each.find_spec(name, path, target) for each in later)), None)
         if spec is None or spec.loader is None:
             return None
         execute = spec.loader.exec_module

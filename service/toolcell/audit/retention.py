@@ -8,8 +8,7 @@ from sqlalchemy import Connection, delete, exists, insert, or_, select, update
 from toolcell import jsontext
 from toolcell.audit.writer import Entry, RecordWriter
 from toolcell.errors import ToolcellError
-from toolcell.store.blob_writer import BlobWriter
-from toolcell.store.blobs import Blob
+from toolcell.store.blob_writer import BlobWriter, Loose
 from toolcell.store.ids import DAY_MS, first_id_at, now_ms
 from toolcell.store.keys import KeyRing, Keys
 from toolcell.store.tables import (
@@ -112,8 +111,8 @@ class Retention:
         for start in range(0, len(ids), _BATCH):
             batch = set(ids[start : start + _BATCH])
             with self._database.write() as connection:
-                for file_id in sorted(batch - needed_by_approvals(connection, batch).keys()):
-                    drop_contents(connection, self._blobs, file_id)
+                unneeded = batch - needed_by_approvals(connection, batch).keys()
+                drop_contents(connection, self._blobs, unneeded)
             self._blobs.sweep()
 
 
@@ -125,16 +124,22 @@ def _drop_contents_of_approvals(connection: Connection, ids: Collection[str]) ->
     connection.execute(delete(approval_contents).where(approval_contents.c.approval_id.in_(ids)))
 
 
-def drop_contents(connection: Connection, blobs: BlobWriter, file_id: str) -> bool:
-    """Part an upload or output from its contents. False if it has none any more."""
-    query = select(files).filter_by(id=file_id, version_id=None).with_for_update()
-    row = connection.execute(query).one()
-    if row.blob_id is not None:
-        connection.execute(update(files).filter_by(id=file_id).values(blob_id=None))
-        connection.execute(delete(folder_files).filter_by(file_id=file_id))
-        held = 0 if row.kind == "run" else row.size  # a run's source counts as part of the record
-        blobs.detach(connection, row.workspace, row.author, Blob(row.blob_id, row.digest, held))
-    return row.blob_id is not None
+def drop_contents(connection: Connection, blobs: BlobWriter, ids: Collection[str]) -> bool:
+    """Part uploads and outputs from their contents. False if none has any.
+
+    The quotas are locked last, as an upload or a run does, or replicas would deadlock.
+    """
+    query = select(files).where(files.c.id.in_(ids), files.c.version_id.is_(None))
+    rows = connection.execute(query.where(files.c.blob_id.is_not(None)).with_for_update()).all()
+    connection.execute(
+        update(files).where(files.c.id.in_([row.id for row in rows])).values(blob_id=None)
+    )
+    connection.execute(delete(folder_files).where(folder_files.c.file_id.in_(ids)))
+    # A run's source counts as part of the record.
+    held = [(row, 0 if row.kind == "run" else row.size) for row in rows]
+    loose = [Loose(row.blob_id, row.workspace, row.author, size) for row, size in held]
+    blobs.detach(connection, loose)
+    return bool(rows)
 
 
 def needed_by_approvals(connection: Connection, ids: Collection[str]) -> dict[str, str]:

@@ -141,10 +141,12 @@ def _shorten_stdout(body: dict[str, Any]) -> None:
 def _shorten_files(body: dict[str, Any]) -> None:
     files, is_run = body["files"], body["tool_name"] == RUN
     most = _MOST_FILES_OF_A_RUN if is_run else _MOST_FILES
-    body["files"] = [{key: file[key] for key in ("id", "path", "size")} for file in files[:most]]
+    # Any that a run left outside its folder come last, and have only their ids.
+    shown = files[: most - 10] + files[most - 10 :][-10:] if is_run else files[:most]
+    body["files"] = [{key: file[key] for key in ("id", "path", "size")} for file in shown]
     if len(files) > most:
         advice = (
-            "The next run finds them by name."
+            "A run finds those in its folder by name."
             if is_run
             else "To get them all as one file, have the tool write an archive."
         )

@@ -131,8 +131,7 @@ class Files:
         with self._database.write() as connection:
             unneeded = set(ids) - needed_by_approvals(connection, ids).keys()
             folders.release(connection, shared)
-            for file_id in sorted(unneeded - shared):
-                drop_contents(connection, self._blob_writer, file_id)
+            drop_contents(connection, self._blob_writer, unneeded - shared)
         return bool(unneeded)
 
     def find(self, caller: Caller, file_id: str) -> File:
@@ -186,7 +185,7 @@ class Files:
             connection = transaction.connection
             file = find_file(connection, caller, file_id)
             _check_may_delete(connection, caller, file)
-            if drop_contents(connection, self._blob_writer, file.id):
+            if drop_contents(connection, self._blob_writer, [file.id]):
                 detail = {"file": file.id, "digest": file.digest, "size": file.size}
                 transaction.add(Entry("delete_file", caller.workspace, caller.actor, detail))
         if file.blob_id:

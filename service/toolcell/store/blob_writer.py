@@ -7,10 +7,11 @@ covers every blob whose id starts with its own.
 
 import asyncio
 import hashlib
+from collections import Counter
 from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
 from functools import partial
-from typing import Any, Final, TypeVar
+from typing import Any, Final, NamedTuple, TypeVar
 from weakref import WeakValueDictionary
 
 from sqlalchemy import Connection, delete, func, insert, select, tuple_, update
@@ -33,6 +34,13 @@ _DISCARD_CHUNKS: Final = 200
 _BEING_WRITTEN: Final = loose_blobs.c.process.is_not(None)
 
 
+class Loose(NamedTuple):
+    id: str
+    workspace: str
+    actor: str
+    size: int
+
+
 class BlobWriter:
     def __init__(self, database: Database, liveness: Liveness, quotas: Quotas) -> None:
         self.database = database
@@ -48,11 +56,13 @@ class BlobWriter:
         self._open[batch.id] = batch
         return batch
 
-    def detach(self, connection: Connection, workspace: str, actor: str, blob: Blob) -> None:
-        """A file lets go of its contents. Call `discard` after the commit."""
-        row = {"id": blob.id, "workspace": workspace, "actor": actor, "size": blob.size}
-        connection.execute(insert(loose_blobs), row)
-        self.quotas.add_file_bytes(connection, workspace, actor, -blob.size)
+    def detach(self, connection: Connection, blobs: list[Loose]) -> None:
+        """Files let go of these contents. Call `discard` or `sweep` after the commit."""
+        freed = Counter[tuple[str, str]]()
+        for blob in blobs:
+            connection.execute(insert(loose_blobs), blob._asdict())
+            freed[blob.workspace, blob.actor] += blob.size
+        self.quotas.free_file_bytes(connection, freed)
 
     def discard(self, loose_id: str) -> None:
         """Drop contents that belong to no file. If the database fails, `sweep` will finish."""

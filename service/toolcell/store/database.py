@@ -178,6 +178,13 @@ class Database:
                 sqlite.begin_write(lock_holder, synced=False)
                 self._spare_bytes = sqlite.checkpoint(connection)
 
+    def check_keeps_sessions(self) -> None:
+        """For a service. Raises SetupError behind a pooler that shares them."""
+        if not self.file:
+            from toolcell.store import postgres
+
+            postgres.check_keeps_sessions(self.engine)
+
     def fence(self) -> None:
         """Wait for the write in progress, and refuse all later ones."""
         with self.write_lock:
@@ -273,9 +280,7 @@ def _make_engine(text: str) -> Engine:
         return sqlite.make_engine(url, LOCK_SECONDS)
     from toolcell.store import postgres  # psycopg is slow to import
 
-    engine = postgres.make_engine(url, LOCK_SECONDS)
-    postgres.check_keeps_sessions(engine)
-    return engine
+    return postgres.make_engine(url, LOCK_SECONDS)
 
 
 @contextmanager

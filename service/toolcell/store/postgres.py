@@ -132,12 +132,11 @@ def make_engine(url: URL, lock_seconds: float) -> Engine:
 def check_keeps_sessions(engine: Engine) -> None:
     """Behind a pooler that does not, locks and prepared statements pass between its clients."""
     with engine.connect() as first, engine.connect() as second:
-        backends = []
-        for connection in (first, second, first, second):
-            backends.append(connection.exec_driver_sql("SELECT pg_backend_pid()").scalar())
+        backends: dict[Connection, set[int | None]] = {first: set(), second: set()}
+        for connection in (first, first, second, second, first):  # unevenly, for a round robin
+            backends[connection].add(connection.exec_driver_sql("SELECT pg_backend_pid()").scalar())
             connection.rollback()
-    if backends[0] == backends[1] or backends[:2] != backends[2:]:
-        engine.dispose()
+    if backends[first] & backends[second] or len(backends[first] | backends[second]) > 2:
         raise SetupError(
             "The database is behind a pooler that shares its sessions. "
             "Set PgBouncer's `pool_mode` to `session`, or connect to PostgreSQL itself."

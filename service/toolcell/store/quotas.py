@@ -113,6 +113,12 @@ class Quotas:
         for account in accounts(workspace, actor):
             _add(connection, "files_mb", account, size)
 
+    def free_file_bytes(self, connection: Connection, freed: Counter[tuple[str, str]]) -> None:
+        """By workspace and actor. Shared accounts come last, as they do in `accounts`."""
+        totals = {Account(*account): size for account, size in _by_account(freed).items()}
+        for account in sorted(totals, key=lambda each: (each.multiple, each)):
+            _add(connection, "files_mb", account, -totals[account])
+
     def check_count(
         self, connection: Connection, quota: Quota, caller: Caller, owners: Select[Any]
     ) -> None:

@@ -36,7 +36,7 @@ from toolcell.submit.run_imports import (
     behind_pickles,
     helpers_in,
     modules_in,
-    names_for_other_code,
+    named_for_other_code,
     replaces_library,
 )
 from toolcell.submit.run_source import FILE, clean_code
@@ -83,11 +83,11 @@ class RunDrafts:
             await _scan(partial(refuse_credentials, where=FILE), source)
             timeout_ms = timeout_for(request.timeout_ms, None, limits)
             given = await Folder.of(caller).listing(self._database)
-            words = await _scan(names_for_other_code, text)
-            modules = modules_in(given) if imports or words else set()
-            own = modules if words else modules & imports
+            named = await _scan(named_for_other_code, text)
+            modules = modules_in(given) if imports or named is not None else set()
+            own = modules & imports if named is None else modules
             helpers = await helpers_in(self._database, given) if own else NO_HELPERS
-            reached = helpers.imported_through(own) | words
+            reached = helpers.imported_through(own).union(named or ())
             indirect = {name for name in reached if not replaces_library(name, given)}
             imports |= indirect & {INNER_MODULE}
             if given and not PICKLERS.isdisjoint(imports | indirect):

@@ -12,6 +12,7 @@ from toolcell.caller import Caller
 from toolcell.errors import ToolcellError
 from toolcell.provenance.files import kept_blob, recent_run_sources, stored_files
 from toolcell.provenance.folders import Listed
+from toolcell.runners.environments.requirements import PACKAGE_OF_MODULE
 from toolcell.runners.jail.imports import MAX_SCANNED, changes_imports
 from toolcell.store import blobs
 from toolcell.store.database import Database
@@ -22,7 +23,8 @@ PICKLERS: Final = frozenset({"cloudpickle", "dill", "joblib", "pickle"})
 _RUNS_OTHER_CODE: Final = re.compile(
     r"\b(?:pytest|unittest|doctest|runpy|importlib|__import__|exec)\b|\.py\b"
 )
-_WORD: Final = re.compile(r"[A-Za-z]\w{1,30}")
+_IMPORT_IN_TEXT: Final = re.compile(r"from (\w{1,30})[\w.]{0,100} import |import ([\w, ]{1,200})")
+_QUOTED_NAME: Final = re.compile(r"""['"](\w{1,30})[\w.]{0,100}+['"]""")
 
 
 class Helpers(NamedTuple):
@@ -48,10 +50,14 @@ NO_HELPERS: Final = Helpers({}, may_change_imports=False)
 _UNREAD: Final = Helpers({}, may_change_imports=True)
 
 
-def names_for_other_code(text: str) -> set[str]:
-    """Each of its words, if it may write a module, run a file, or import by a name in a string."""
-    start = text[:MAX_SCANNED]
-    return set(_WORD.findall(start)) if _RUNS_OTHER_CODE.search(start) else set()
+def named_for_other_code(text: str) -> set[str] | None:
+    """The modules in its strings. None unless it may write a module, run one, or import by name."""
+    if not _RUNS_OTHER_CODE.search(start := text[:MAX_SCANNED]):
+        return None
+    found = " ".join(map(" ".join, _IMPORT_IN_TEXT.findall(start))).replace(",", " ").split()
+    if "import_module" in start or "__import__" in start or "find_spec" in start:
+        found += _QUOTED_NAME.findall(start)
+    return {name for name in found if name.islower() or name in PACKAGE_OF_MODULE}
 
 
 def modules_in(given: dict[str, Listed]) -> set[str]:

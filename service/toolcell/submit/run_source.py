@@ -12,7 +12,7 @@ FILE: Final = "run.py"
 _FENCE: Final = re.compile(r"(```+|~~~+)[\w ]{0,20}")
 _NOTEBOOK_LINE: Final = re.compile(
     SKIPPED + r"| (?<!\\\n) ^ [ \t]*+ (?P<line> (?: ![^=\n] | %%?[a-z] ) [^\n]*+"
-    r"| from\ IPython\.display\ import (?: ,?\ (?:display|HTML|Markdown) )++ $ )"
+    r"| from\ IPython\.display\ import (?: ,?\ (?:display|HTML|Markdown) )++ [ \t]*+ (?=\#|$) )"
     r"| (?P<opens> [(\[{] ) | (?P<closes> [)\]}] )",
     re.VERBOSE | re.MULTILINE | re.DOTALL,
 )

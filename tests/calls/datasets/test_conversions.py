@@ -28,7 +28,7 @@ def objects(*cells):
     [
         (objects(Decimal("9.25"), Decimal(100)), [Decimal("9.25"), 100]),
         (objects(9, np.int8(100), 2.5), [9, 100, 2.5]),
-        (objects("a", None, np.nan, pd.NA), ["a", None, None, None]),
+        (objects("a", None, np.float32("nan"), pd.NA), ["a", None, None, None]),
         (objects(["a"], ("b",), np.array([], object)), [["a"], ["b"], []]),
         (objects({"a": 1}, {"b": "x"}), [{"a": 1, "b": None}, {"a": None, "b": "x"}]),
         (objects(np.array(["2024"], "M8[ns]")), [[dt.datetime(2024, 1, 1)]]),

@@ -68,6 +68,7 @@ COLUMNS = {
     "uneven records": objects({"a": 1}, {"b": 1}, {"b": 1, "a": 1}),
     "moments": objects(dt.datetime(2024, 1, 1), None, dt.datetime(2024, 1, 1, tzinfo=dt.UTC)),
     "vectors": objects(np.ones(2, "f4"), None, np.zeros(0, "f4")),
+    "arrays of times": objects(np.array(["2024"], "M8[ns]"), None, np.zeros(0, "M8[ns]")),
     "as from parquet": pa.array([["a"], [], None]).to_pandas(),
     "as from unique": objects(pd.array(["a", None], "string"), pd.array([1], "Int8"), None),
     "word counts": objects(dict.fromkeys(map(str, range(20_000)), 1), None, None),

@@ -205,7 +205,8 @@ def test_a_tool_that_collects_garbage_frees_what_its_top_made(hot):
 
 def test_a_call_that_fails_keeps_the_logs_that_a_handler_held(hot):
     top = """
-        import logging.handlers
+        import logging.handlers, threading
+        threading.Thread(target=time.sleep, args=[50]).start()
         log = logging.getLogger()
         log.addHandler(logging.handlers.MemoryHandler(9, target=logging.StreamHandler()))
     """

@@ -3,6 +3,7 @@
 import datetime
 import importlib
 import uuid
+from contextlib import suppress
 from typing import Any
 
 import pyarrow as pa
@@ -10,6 +11,8 @@ import pyarrow as pa
 from toolcell_jail.guest.datasets.kinds import Budget, CannotStore, kind_of
 from toolcell_jail.guest.results.dataframes import named_columns
 from toolcell_jail.guest.results.encoding import plain_key
+
+_MISFITS = (ArithmeticError, ValueError, TypeError, pa.ArrowException)
 
 
 def as_kind(table: Any, wanted: str, budget: Budget) -> Any:
@@ -62,14 +65,12 @@ def _to_arrow(name: str, column: Any, budget: Budget) -> Any:
         return pa.array(column, from_pandas=True)
     kinds = set(map(type, column.dropna()))
     if len(kinds) == 1 and kinds <= {str, bytes, bool, float, datetime.date}:
-        return pa.array(column, from_pandas=True)
+        with suppress(*_MISFITS):
+            return pa.array(column, from_pandas=True)
     cells = _Simplifier(budget).simple(column.tolist())
-    try:
-        array = pa.array(cells)
-        if _is_equal(cells, array.to_pylist()):
+    with suppress(*_MISFITS):
+        if _is_equal(cells, (array := pa.array(cells)).to_pylist()):
             return array
-    except (ArithmeticError, ValueError, TypeError, pa.ArrowException):
-        pass
     cause = "has values that no one Arrow type holds. Convert it first, as with `.astype(str)`"
     raise CannotStore(f"the column {name[:80]!r} {cause}")
 

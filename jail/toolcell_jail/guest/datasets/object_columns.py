@@ -34,7 +34,7 @@ _SCALARS = {
 _GAPS = (None, np.nan, pd.NA, pd.NaT, np.float64("nan"))
 _GAP_DIGITS = {type(gap): str(digit) for digit, gap in enumerate(_GAPS)}
 TEXT_WITH_NAN = ["object", _GAP_DIGITS[float]]
-_LEAVES = {*_SCALARS, type(None), datetime.time, datetime.datetime, datetime.timedelta}
+_LEAVES = {*_SCALARS, type(None), Decimal, datetime.time, datetime.datetime, datetime.timedelta}
 _SAMPLE, _MAX_FIELDS, _MAX_DEPTH = 200, 100, 8
 
 
@@ -90,7 +90,7 @@ def _is_simple(cell: Any, keys: set[Any], depth: int = 0) -> bool:
             return False
         cell = list(cell.values())
     if type(cell) is np.ndarray and not cell.dtype.hasobject:
-        return cell.dtype.kind in "biuf"
+        return cell.dtype.kind in "biufmM"
     if type(cell) in (list, np.ndarray):
         return all(_is_simple(item, keys, depth + 1) for item in cell)
     return type(cell) in _LEAVES and getattr(cell, "tzinfo", None) is None

@@ -29,6 +29,7 @@ ORDINARY = {
 # Outermost first, so that each layer can still write to the one beneath it.
 _LAYERS = (io.TextIOBase, io.BufferedIOBase, io.BufferedWriter | io.BufferedRandom, io.RawIOBase)
 _CONTAINERS = (list, dict, set, frozenset, tuple)
+_LOCK_SECONDS = 0.1
 _LARGE = 1000  # members
 _fflush = ctypes.CDLL(None).fflush
 
@@ -88,10 +89,12 @@ def _any_needs_finalizing(objects: list[Any]) -> bool:
 
 def flush_log_handlers() -> None:
     """All that is done for a call that has failed: its files are not kept, but its logs are."""
-    # Another thread might hold a handler's lock until the time limit.
-    if (logging := sys.modules.get("logging")) and not _thread._count():
+    if logging := sys.modules.get("logging"):
         with suppress(Exception):
-            logging.shutdown()
+            handlers = filter(None, (each() for each in list(logging._handlerList)))
+            # Another thread might hold one's lock until the time limit.
+            if all(each.lock.acquire(timeout=_LOCK_SECONDS) for each in handlers if each.lock):
+                logging.shutdown()
 
 
 def shut_down() -> None:

@@ -31,8 +31,10 @@ def encode(value: Any, limit: int, spill: Spill | None) -> Encoded:
     value = _with_names(value)
     # A person or a model reads this, so a dataset inside it need not have much JSON.
     spill = spill and (spill[0], min(spill[1], protocol.MAX_INNER_JSON))
+    iterators: dict[int, Iterator[Any]] = {}
 
     def attempt(whole: Any, encoder: Encoder) -> Encoded | None:
+        encoder.iterators = iterators
         try:
             return encoder.encode(_readable(whole, encoder)), encoder.head
         except Refusal as refusal:
@@ -61,7 +63,7 @@ def show(*values: Any) -> None:
 
 def as_text(value: Any) -> str:
     if is_a(value, "pandas.io.formats.style", "Styler"):
-        return str(value.to_string())
+        return str(value.to_string(max_rows=_MOST_ROWS, max_columns=50))
     if pandas := sys.modules.get("pandas"):
         _set_options(pandas, _WIDE | _EXACT)
     limit = sys.get_int_max_str_digits()
@@ -105,7 +107,8 @@ def _readable(value: Any, encoder: Encoder) -> Any:
 
     def shown(key: Any, member: Any) -> Any:
         place = encoder.key(key) if isinstance(value, dict) else key
-        return _shown(_with_names(member), encoder, [place])
+        # A list's rows keep one form, however many they are.
+        return _shown(member if type(value) is list else _with_names(member), encoder, [place])
 
     return _map_members(value, shown) if _has_few_members(value) else _shown(value, encoder, [])
 

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterable, Iterator, Mapping, MappingView, Sequence, Set
 from contextlib import suppress
 from enum import Enum
+from itertools import tee
 from typing import Any
 
 from toolcell_jail import protocol
@@ -38,6 +39,7 @@ Spill = tuple[str, int]  # the arguments of `Datasets`
 
 class Encoder:
     _datasets: Datasets | None = None
+    iterators: dict[int, Iterator[Any]] | None = None  # shared by encoders that get the same value
     _missing, _first_missing = 0, ""
 
     def __init__(
@@ -181,6 +183,8 @@ class Encoder:
         if isinstance(value, Set) and not isinstance(value, MappingView):
             return _in_order(self.plain(list(value)))
         is_file = scalars.is_a(value, "io", "IOBase")
+        if self.iterators is not None and isinstance(value, Iterator) and not is_file:
+            self.iterators[id(value)], value = tee(self.iterators.get(id(value), value))
         if isinstance(value, Iterator | Sequence | MappingView) and not is_file:
             return self._collect(value)  # type: ignore[arg-type]
         return self.plain(scalars.simplify(value))

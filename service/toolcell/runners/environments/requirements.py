@@ -73,4 +73,4 @@ def missing_module_advice(module: str, allowed: Collection[str]) -> str:
     if not allowed or (package or package_of(top)) in set(map(canonicalize_name, allowed)):
         return advice
     listed = ", ".join(sorted(allowed)[:100])
-    return f"{advice}\nAn agent's package then waits for an admin. These do not: {listed}."
+    return f"{advice}\nAn agent's package then waits for an admin. The policy allows: {listed}."

@@ -164,7 +164,7 @@ def _walls() -> Iterator[str]:
     yield from bubblewrap_checks.namespace_flags()
     yield from ("--hostname", base.HOSTNAME)
     yield "--as-pid-1"  # when the warden ends, the kernel ends every process in the cell
-    if os.getuid() == 0:  # the warden's first act is to become nobody, which drops these too
+    if os.getuid() == 0:  # the warden becomes nobody before any job, which drops these too
         yield from bubblewrap_checks.ROOT_FLAGS
 
 
