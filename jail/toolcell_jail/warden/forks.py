@@ -49,7 +49,6 @@ def start_zygote(setup: dict[str, Any], first: Callable[[], None]) -> tuple[int,
 class Forks:
     def __init__(self, zygote_pid: int, control: _socket.socket) -> None:
         self.spare: Fork | None = None
-        self._warmed: Fork | None = None
         self.zygote, self.control = zygote_pid, control
         try:
             self.modules = Channel(self.control.fileno()).receive()[1]  # those that it has loaded
@@ -67,12 +66,10 @@ class Forks:
                 os.close(fd)
 
     def warm_spare(self) -> None:
-        """Have the waiting fork use an idle moment to get ready."""
+        """Have a new waiting fork use an idle moment to get ready."""
         assert self.spare
-        if self._warmed is not self.spare:
-            self._warmed = self.spare
-            with contextlib.suppress(ConnectionError):  # `are_alive` will tell
-                os.write(self.spare.channel, _WARM_UP)
+        with contextlib.suppress(ConnectionError):  # `are_alive` will tell
+            os.write(self.spare.channel, _WARM_UP)
 
     def cell_pids(self) -> set[int]:
         """The warden, the zygote and its waiting fork."""

@@ -25,7 +25,7 @@ from toolcell.submit.manifest.run_tests import run_tests
 from toolcell.submit.register import register
 from toolcell.submit.request import Submission
 from toolcell.submit.secret_scan import refuse_credentials
-from toolcell.submit.source import outside_imports
+from toolcell.submit.source import outside_imports, top_level_module
 from toolcell.tools.storing import tool_to_replace
 from toolcell.tools.version import Build, Version
 
@@ -114,7 +114,7 @@ class SubmitPipeline:
 
     async def _pin(self, draft: Draft) -> None:
         imports = await asyncio.to_thread(outside_imports, draft.sources)
-        own = {path.partition("/")[0].removesuffix(".py") for path in draft.sources}
+        own = set(map(top_level_module, draft.sources))
         if draft.submission.uses and INNER_MODULE not in own:  # it may import it by other means
             imports.add(INNER_MODULE)
         if draft.trusted and INNER_MODULE in imports:  # first, since the jail has other libraries

@@ -16,7 +16,7 @@ from toolcell.runners.environments.requirements import PACKAGE_OF_MODULE
 from toolcell.runners.jail.imports import MAX_SCANNED, changes_imports
 from toolcell.store import blobs
 from toolcell.store.database import Database
-from toolcell.submit.source import imported_modules
+from toolcell.submit.source import imported_modules, top_level_module
 
 _MOST_HELPERS: Final = 50
 PICKLERS: Final = frozenset({"cloudpickle", "dill", "joblib", "pickle"})
@@ -62,16 +62,12 @@ def named_for_other_code(text: str) -> set[str] | None:
 
 def modules_in(given: dict[str, Listed]) -> set[str]:
     """Top-level ones. A directory without `__init__.py` counts too, as it does for Python."""
-    return {_top_level(path) for path in given if path.endswith(".py")}
+    return {top_level_module(path) for path in given if path.endswith(".py")}
 
 
 def replaces_library(module: str, given: dict[str, Listed]) -> bool:
     """A directory without `__init__.py` gives way to any library of its name."""
     return f"{module}.py" in given or f"{module}/__init__.py" in given
-
-
-def _top_level(path: str) -> str:
-    return path.partition("/")[0].removesuffix(".py")
 
 
 async def behind_pickles(database: Database, caller: Caller) -> set[str]:
@@ -97,7 +93,7 @@ async def helpers_in(database: Database, given: dict[str, Listed]) -> Helpers:
         imports, changes = defaultdict[str, set[str]](set), False
         for file in stored_files(connection, "id", modules):
             source = blobs.get(connection, kept_blob(file))
-            name = _top_level(modules[file.id])
+            name = top_level_module(modules[file.id])
             imports[name] |= imported_modules(source.decode(errors="replace"))
             changes |= changes_imports(source)
         return Helpers(dict(imports), changes)

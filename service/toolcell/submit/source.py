@@ -57,9 +57,14 @@ def check_path(path: str) -> str:
     return "/".join(parts)
 
 
+def top_level_module(path: str) -> str:
+    """The name by which a file, or the directory that it is in, is imported."""
+    return path.partition("/")[0].removesuffix(".py")
+
+
 def outside_imports(sources: Mapping[str, str]) -> set[str]:
     """The top-level modules that a tool's files import, apart from those files themselves."""
-    own_modules = {path.partition("/")[0].removesuffix(".py") for path in sources}
+    own_modules = set(map(top_level_module, sources))
     return {module for text in sources.values() for module in imported_modules(text)} - own_modules
 
 

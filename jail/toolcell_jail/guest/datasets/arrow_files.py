@@ -15,6 +15,8 @@ from pyarrow import ipc, types
 
 from toolcell_jail.guest.datasets.kinds import OBJECT_SIZE, BadFile, Budget, CannotStore
 
+# What pyarrow raises for a huge integer, a lone surrogate, or cells that share no type.
+MISFITS = (ArithmeticError, ValueError, TypeError, pa.ArrowException)
 _MAGIC = b"ARROW1\0\0"
 _MAX_SCHEMA = 16 << 20
 _MAX_DEPTH = 60  # pyarrow writes no more than 64 levels

@@ -116,9 +116,11 @@ def untagged(value: Any) -> Any:
 def _pandas_array(dtype: str, items: list[Any]) -> Any:
     """pandas would take any time and memory to convert items of another type."""
     kinds = (str,) if dtype.startswith("str") else (bool, int, float)
-    is_gap = (each is pd.NA or (type(each) is float and each != each) for each in items)
-    fitting = (gap or type(each) in kinds for each, gap in zip(items, is_gap, strict=True))
-    if dtype not in _IN_A_CELL or not all(fitting):
+
+    def fits(item: Any) -> bool:
+        return type(item) in kinds or item is pd.NA or (type(item) is float and item != item)
+
+    if dtype not in _IN_A_CELL or not all(map(fits, items)):
         raise BadFile("a cell's array is not of the type that it says")
     if dtype == "str" and not isinstance(pd.api.types.pandas_dtype(dtype), pd.StringDtype):
         dtype = "string"  # before pandas 3, a gap would become the text "nan"

@@ -1,18 +1,17 @@
 """One library's table as another's. A column gets the type that its values would have there."""
 
 import datetime
-import importlib
 import uuid
 from contextlib import suppress
 from typing import Any
 
 import pyarrow as pa
 
+from toolcell_jail.guest.datasets import formats
+from toolcell_jail.guest.datasets.arrow_files import MISFITS
 from toolcell_jail.guest.datasets.kinds import Budget, CannotStore, kind_of
 from toolcell_jail.guest.results.dataframes import named_columns
 from toolcell_jail.guest.results.encoding import plain_key
-
-_MISFITS = (ArithmeticError, ValueError, TypeError, pa.ArrowException)
 
 
 def as_kind(table: Any, wanted: str, budget: Budget) -> Any:
@@ -46,7 +45,7 @@ def _to_polars(table: Any) -> Any:
         if zone.startswith(("+", "-")) and not zone.endswith(":00"):  # polars has no such zone
             in_utc = table[place].cast(pa.timestamp(field.type.unit, "UTC"))
             table = table.set_column(place, field.name, in_utc)
-    return importlib.import_module("polars").from_arrow(table)  # the tool's own dependency
+    return formats.polars().from_arrow(table)
 
 
 def _to_arrow(name: str, column: Any, budget: Budget) -> Any:
@@ -65,10 +64,10 @@ def _to_arrow(name: str, column: Any, budget: Budget) -> Any:
         return pa.array(column, from_pandas=True)
     kinds = set(map(type, column.dropna()))
     if len(kinds) == 1 and kinds <= {str, bytes, bool, float, datetime.date}:
-        with suppress(*_MISFITS):
+        with suppress(*MISFITS):
             return pa.array(column, from_pandas=True)
     cells = _Simplifier(budget).simple(column.tolist())
-    with suppress(*_MISFITS):
+    with suppress(*MISFITS):
         if _is_equal(cells, (array := pa.array(cells)).to_pylist()):
             return array
     cause = "has values that no one Arrow type holds. Convert it first, as with `.astype(str)`"

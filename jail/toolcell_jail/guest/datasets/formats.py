@@ -17,7 +17,7 @@ def storable(value: Any) -> Any:
         return value
     try:
         if kind == "polars.DataFrame":
-            return value.to_arrow(compat_level=_polars().CompatLevel.oldest())
+            return value.to_arrow(compat_level=polars().CompatLevel.oldest())
         if kind == "pyarrow.Table":
             return value
         from toolcell_jail.guest.datasets import pandas_frames
@@ -54,7 +54,7 @@ def read(kind: str, content: bytes, budget: Budget) -> Any:
     return pandas_frames.from_table(table, kind, budget)
 
 
-def _polars() -> Any:
+def polars() -> Any:
     """From the tool's own dependencies. toolcell does not install it."""
     return importlib.import_module("polars")
 

@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from toolcell_jail.guest.datasets.arrow_files import whole
+from toolcell_jail.guest.datasets.arrow_files import MISFITS, whole
 from toolcell_jail.guest.datasets.cells import tagged, untagged
 from toolcell_jail.guest.datasets.kinds import OBJECT_SIZE, BadFile, Budget
 
@@ -40,8 +40,7 @@ _SAMPLE, _MAX_FIELDS, _MAX_DEPTH = 200, 100, 8
 
 def to_arrow(values: Any) -> tuple[Any, Note]:
     """The note has a digit for the kind of each gap, or one digit for all."""
-    # Such as a huge integer, a lone surrogate, or cells that share no type.
-    with suppress(ArithmeticError, ValueError, TypeError, KeyError, pa.ArrowException):
+    with suppress(*MISFITS, KeyError):  # the last for a gap of an unusual kind
         gaps = pd.isna(values)
         digits = "".join(map(_GAP_DIGITS.__getitem__, map(type, values[gaps])))
         if typed := _typed(values, gaps):
