@@ -3,7 +3,13 @@
 import pytest
 
 LOOK = """
-    import resource, signal
+    import resource, signal, stat
+    def has_a_call_s_logs(pid):
+        # A snapshot has no stdout, the zygote and a fork that is starting have /dev/null,
+        # and a waiting fork or copy has logs that nobody may open.
+        try: mode = os.stat(f"/proc/{pid}/fd/1").st_mode
+        except OSError: return False
+        return stat.S_ISFIFO(mode) and stat.S_IMODE(mode) != 0
     folders = ["/work", "/tmp", "/mnt/data", "/dev/shm", "/home/tool", "/tool", "/inputs",
                "/home/user", "/mnt/user-data/outputs"]
     return {
@@ -11,9 +17,8 @@ LOOK = """
         "modes": [os.stat(folder).st_mode for folder in folders],
         "old": [os.stat(folder).st_mtime < 1e6 for folder in folders],
         "attributes": [os.listxattr(folder) for folder in folders],
-        # Snapshots have no stdin. A waiting fork or copy has logs that nobody may open.
-        "processes": [p for p in range(3, os.getpid() + 200) if p != os.getpid() and
-                      os.access(f"/proc/{p}/fd/1", os.W_OK)],
+        "processes": [p for p in range(3, os.getpid() + 200)
+                      if p != os.getpid() and has_a_call_s_logs(p)],
         "state": [hasattr(sys, "left"), sorted(os.environ), os.getcwd(), os.umask(0)],
         "limits": [resource.getrlimit(resource.RLIMIT_NOFILE), os.nice(0)],
         "cores": len(os.sched_getaffinity(0)),
@@ -80,6 +85,11 @@ def test_the_next_call_finds_nothing(jail, leaving):
     jail.value(LEAVINGS[leaving], files={"data/words.txt": b"x", "top.txt": b"y"})
     assert jail.value(LOOK) == clean
     assert jail.value(WHICH_CELL)[0] == cell
+
+
+def test_the_look_would_find_a_process_of_a_call(jail):
+    start_one = "\n    if not os.fork(): time.sleep(100)"
+    assert len(jail.value(start_one + LOOK)["processes"]) == 1
 
 
 def test_a_cell_in_which_descriptors_may_be_in_flight_is_retired(jail):
