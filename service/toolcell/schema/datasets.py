@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Final, Literal
 
-from toolcell.schema.tree import Schema, Subschema, TooIntricate, stated_types
+from toolcell.schema.tree import Schema, Subschema, TooIntricate, stated_types, types_of
 
 _SECONDS: Final = 0.05
 _WORDS: Final = {"title", "description", "default", "examples", "deprecated", "$defs", "$comment"}
@@ -42,6 +42,13 @@ def fits_unseen(document: dict[str, Any], path: Sequence[str | int], kind: str, 
 def takes_text(document: dict[str, Any], path: Sequence[str | int]) -> bool:
     """Whether the schema names text as a type at the path, and does not merely take anything."""
     return _holds_at(document, path, lambda option: "string" in (stated_types(option) or ()))
+
+
+def takes_only_lists(document: dict[str, Any], path: Sequence[str | int]) -> bool:
+    """Whether the schema takes an array at the path, and no object."""
+    return _holds_at(document, path, lambda option: "array" in stated_types(option)) and (
+        not _holds_at(document, path, lambda option: "object" in types_of(option))
+    )
 
 
 def _holds_at(

@@ -1,5 +1,6 @@
 """Putting a schema into words, and finding where a value does not fit it."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Final
@@ -25,6 +26,7 @@ IN_PYTHON: Final = {
     "object": "dict",
     "array": "list",
 }
+_MIDNIGHT: Final = re.compile(r"(\d{4}-\d\d-\d\d)[T ]00:00(?::00(?:\.0+)?)?(?:Z|[+-]\d\d:\d\d)?")
 _RULES: Final = {
     "const": "{}",
     "enum": "one of {}",
@@ -74,21 +76,28 @@ def annotation(part: Subschema) -> str:
     return " | ".join(names) or "Any"
 
 
-def without_unset(part: Subschema, value: Any) -> Any:
-    """The value without each null that stands where only an absent entry could."""
+def as_meant(part: Subschema, value: Any) -> Any:
+    """The value, mended where it does not fit but can mean only one thing.
+
+    A null is dropped where only an absent entry could stand. Midnight becomes its day where a date
+    is wanted, since pandas has no other type for a day.
+    """
+    if isinstance(value, str) and (midnight := _MIDNIGHT.fullmatch(value)):
+        is_a_date = any(each.keywords.get("format") == "date" for each in alternatives(part))
+        return midnight[1] if is_a_date and not part.fits(value) else value
     if not isinstance(value, dict | list) or part.fits(value):
         return value
     for same in _same_value(part, value):
-        value = without_unset(same, value)
+        value = as_meant(same, value)
     if isinstance(value, list):
         return [
-            without_unset(inner, item) if (inner := _for_item(part, index)) else item
+            as_meant(inner, item) if (inner := _for_item(part, index)) else item
             for index, item in enumerate(value)
         ]
     properties, required = part.children("properties"), part.keywords.get("required", ())
     other = part.children("additionalProperties").get(None)
     return {
-        key: without_unset(inner, item) if (inner := properties.get(key, other)) else item
+        key: as_meant(inner, item) if (inner := properties.get(key, other)) else item
         for key, item in value.items()
         if item is not None
         or key in required

@@ -47,7 +47,7 @@ class Validator:
         opaque: Collection[str] = (),
         text: bytes = b"",
     ) -> dict[str, Any]:
-        """The arguments, without each null that stands for "unset".
+        """The arguments, mended as `explain.as_meant` says.
 
         A refusal never lists a `hidden` name, nor quotes from a `hidden` or `opaque` value.
         Given their JSON `text`, it checks very many values in a limited process.
@@ -149,7 +149,7 @@ def _repair(
     root: Subschema, arguments: dict[str, Any], hidden: Collection[str], opaque: Collection[str]
 ) -> Any:
     try:
-        arguments = explain.without_unset(root, arguments)
+        arguments = explain.as_meant(root, arguments)
         if root.fits(arguments):
             return arguments
         mismatch = explain.find(root, arguments)

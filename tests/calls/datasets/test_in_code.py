@@ -24,6 +24,24 @@ df = tools.load({rows})
     assert reply["files"] == ok(agent.get("/files"))["items"] == []
 
 
+@pytest.mark.parametrize("rows", [3, 100_000])
+def test_a_column_gives_its_values_where_only_a_list_will_do(agent, rows):
+    agent.add("""
+        import pandas as pd
+        def ends(ids: list[int] | None, series: pd.Series, either: list | dict = ()) -> list:
+            return [ids[0], ids[-1], len(ids), series.index[0], type(either).__name__]
+    """)
+    code = f"""
+import pandas as pd
+ids = pd.Series(range({rows}), index=range(7, {rows} + 7))
+[tools.ends(ids[::-1], ids, ids[:1]), await tools.ends.aio(pd.concat([ids, ids]), series=ids)]
+"""
+    assert run(agent, code)["result"] == [
+        [rows - 1, 0, rows, 7, "dict"],
+        [0, rows - 1, 2 * rows, 7, "tuple"],
+    ]
+
+
 def test_code_passes_a_small_frame_that_json_would_refuse_or_change(agent):
     agent.add(
         "import pandas as pd\ndef keep(table: pd.DataFrame) -> pd.DataFrame:\n    return table"

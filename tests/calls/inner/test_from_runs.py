@@ -18,6 +18,28 @@ def test_a_run_calls_shared_tools_and_its_session_s_own(agent, host):
     assert ".aio(" in refused(run(agent, "await tools.add(1)"), "execution_failed")["message"]
 
 
+def test_a_run_can_look_through_the_tools(agent, admin):
+    agent.add('def double(n: int) -> int:\n    "Twice the number."\n    return 2 * n')
+    agent.add(ADD)
+    ok(agent.delete("/tools/add"))
+    reply = ok(run(admin, "help(tools.double)\ndir(tools)"))
+    assert reply["result"] == ["double"] and "fluid" in reply["provenance"]["labels"]
+    assert "double(n: int) -> int" in reply["stdout"] and "Twice the number." in reply["stdout"]
+    for name, advice in [("doubel", "Did you mean double?"), ("add", "`dir(tools)` lists them")]:
+        assert advice in refused(run(agent, f"tools.{name}(1)"), "execution_failed")["message"]
+
+
+def test_a_saved_tool_learns_nothing_of_other_tools_but_can_wrap_one(agent):
+    agent.add(ADD)
+    agent.add("""
+        import functools, tools
+        add = functools.cache(tools.add)
+        def look() -> list:
+            return [add(1, 2), dir(tools), tools.add.__doc__]
+    """)
+    assert ok(agent.call("look"))["result"] == [3, [], None]
+
+
 def test_an_admin_s_run_fills_no_static_slot(admin):
     admin.add("def route(to: str) -> str:\n    return to", mode="read_only", static_params=["to"])
     refused(run(admin, "tools.route('anywhere')"), "fluid_to_static_sink")

@@ -63,9 +63,22 @@ def test_null_means_unset_inside_an_object_too(author):
     assert result(author, ORDERS, {"lines": [{"count": None, "due": None}, {"count": 3}]}) == 4
 
 
+@pytest.mark.parametrize("time", ["T00:00:00", " 00:00:00.000", "T00:00Z", "T00:00:00-05:00"])
+def test_a_date_takes_its_own_midnight_and_other_text_stays_whole(author, time):
+    source = """
+        from datetime import date
+        def show(days: list[date | None], text: str, either: date | str) -> list[str]:
+            return [repr(days), text, either]
+    """
+    sent = f"2024-01-05{time}"
+    shown = result(author, source, {"days": [None, sent], "text": sent, "either": sent})
+    assert shown == ["[None, datetime.date(2024, 1, 5)]", sent, sent]
+
+
 @pytest.mark.parametrize(
     ("line", "path", "cause"),
     [
+        ({"due": "2024-01-05T00:00:01"}, "lines[1].due", 'format "date"'),
         ({"count": "3"}, "lines[1].count", 'expected integer, got string "3"'),
         ({"due": "tomorrow"}, "lines[1].due", 'format "date"'),
         ({"size": 1}, "lines[1].size", "Valid names: count, due."),

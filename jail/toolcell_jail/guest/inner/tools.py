@@ -5,8 +5,12 @@ file); body: {"args": [...], "kwargs": {...}}.
 RESPONSE head: "error" (as in the envelope); or "needs_files" (paths), after which the
 call is sent again; or "files" (name -> id of what the tool wrote) and "folders" (name -> where a
 jailed tool wrote it), with the result as the body.
-Either may have "datasets" (see `guest/datasets`). If a parameter wants the JSON of one that was
-sent without it, the response is "needs_json", and the call is sent again with "as_json".
+Either may have "datasets" (see `guest/datasets`). If a parameter wants one in another form, the
+response is "send_again", with "json" (whether large ones need theirs) and "lists" (the paths of
+Series whose values are wanted). The call is then sent with "again".
+
+A run may also ask "inner": "describe". The body that answers is the help for "tool", or without
+that the names of all tools, as JSON.
 """
 
 import os
@@ -56,14 +60,24 @@ class Tools(ModuleType):
         function = vars(self)[name] = ToolFunction(name, self._channel, self._job, self._requests)
         return function
 
+    def __dir__(self) -> list[str]:
+        return _describe(self._channel, self._job, None) or []
+
 
 def install(channel: JobChannel, job: dict[str, Any]) -> None:
     sys.modules["tools"] = Tools(channel, job)
 
 
-class ToolFunction:
-    """One tool."""
+def _describe(channel: JobChannel, job: dict[str, Any], tool: str | None) -> Any:
+    """None where there is nothing to say. Libraries look at any module or function, at any time."""
+    if "run" in (job["plan"] or ()):
+        with suppress(OSError):
+            if body := channel.ask({"inner": "describe", "tool": tool})[1]:
+                return protocol.parse(body.decode())[0]
+    return None
 
+
+class ToolFunction:
     _threads: Any = None  # for `aio`; asyncio's own executor has only a few
 
     def __init__(
@@ -75,6 +89,10 @@ class ToolFunction:
 
     def __repr__(self) -> str:
         return f"<tool {self.__name__}>"
+
+    @property
+    def __doc__(self) -> Any:  # type: ignore[override]
+        return _describe(self._channel, self._job, self.__name__)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._call(args, kwargs, all_files=False)[0]
@@ -104,12 +122,13 @@ class ToolFunction:
         try:
             body = self._encode(encoder, {"args": args, "kwargs": kwargs}, head)
             response, result = self._ask(head, body)
-            if response.get("needs_json"):
+            if forms := response.get("send_again"):
                 given = protocol.parse(body.decode())[0]  # an iterator in them is used up
                 for path, dataset in encoder.discard_datasets():
                     holder, key = place_of(given, path)
-                    holder[key] = dataset
-                encoder, head["as_json"] = self._encoder(self._job["max_result"]), True
+                    holder[key] = dataset.tolist() if path in forms["lists"] else dataset
+                max_json = self._job["max_result"] if forms["json"] else protocol.MAX_INNER_JSON
+                encoder, head["again"] = self._encoder(max_json), True
                 body = self._encode(encoder, given, head)
                 response, result = self._ask(head, body)
             if wanted := response.get("needs_files"):

@@ -9,17 +9,27 @@ from toolcell.provenance.datasets import Dataset, Path, place_of
 from toolcell.provenance.files import File
 from toolcell.runners.frames import BadFrame
 from toolcell.runners.job import SentDataset
-from toolcell.schema.datasets import fits_unseen
+from toolcell.schema.datasets import fits_unseen, takes_only_lists
 from toolcell_jail import layout, protocol
 
 _KINDS: Final = ("DataFrame", "Series", "ndarray")  # other tables have the schema of the first
 
 
-def needs_json(inner: Call, sent: Sequence[SentDataset]) -> bool:
-    """Whether a dataset that came without its JSON goes to a parameter that wants rows."""
+def other_form(inner: Call, sent: Sequence[SentDataset]) -> dict[str, Any] | None:
+    """The response that asks for the datasets again, if a parameter cannot take one as it came.
+
+    One that wants rows needs a large dataset's JSON. One that wants a list needs a Series' values.
+    """
     schema = inner.version.contract.input_schema
-    large = (each for each in sent if each.preview is not None)
-    return not all(fits_unseen(schema, _path(inner, each), each.kind, "takes") for each in large)
+    as_lists, lacks_json = [], False
+    for each in sent:
+        if each.kind == "Series" and takes_only_lists(schema, _path(inner, each)):
+            as_lists.append(each.path)
+        elif each.preview is not None:
+            lacks_json |= not fits_unseen(schema, _path(inner, each), each.kind, "takes")
+    return (
+        {"send_again": {"json": lacks_json, "lists": as_lists}} if as_lists or lacks_json else None
+    )
 
 
 def paths_of(sent: Sequence[SentDataset]) -> list[str]:

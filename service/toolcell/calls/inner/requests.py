@@ -1,7 +1,10 @@
 """Answering the requests of one call's `tools` module. `guest/inner/` describes the frames."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
+from difflib import get_close_matches
+from functools import partial
 from typing import Annotated, Any, Final
 
 import msgspec
@@ -27,6 +30,7 @@ from toolcell.store.database import Database
 from toolcell.store.quotas import Quotas
 from toolcell.tools.access import check_may_call, check_may_use, check_uses
 from toolcell.tools.catalog import Catalog
+from toolcell.tools.listing import preferred
 from toolcell.tools.version import Version
 
 # If the code lets one of these through, the outer call fails with the same code.
@@ -34,13 +38,21 @@ _REFUSALS: Final = frozenset(
     {"forbidden", "fluid_to_static_sink", "grant_required", "resource_limit", "overloaded"}
 )
 _MOST_WARNINGS: Final = 20
+_MOST_NAMES: Final = 1000
 
 
 class CallTool(msgspec.Struct, tag_field="inner", tag="call"):
     tool: Annotated[str, msgspec.Meta(max_length=1000)]
     files: dict[str, str | None] | None = None
     datasets: SentDatasets = ()
-    as_json: bool = False  # its datasets have their JSON, if they are not too large for any
+    again: bool = False  # its datasets are in the forms that were asked for, as far as can be
+
+
+class Describe(msgspec.Struct, tag_field="inner", tag="describe"):
+    tool: Annotated[str, msgspec.Meta(max_length=1000)] | None = None  # else the names of all
+
+
+Wanted = CallTool | Describe | PutByDigest | Put | Get
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,8 +83,8 @@ class InnerRequests:
     async def answer(self, head: dict[str, Any], body: bytes) -> Message:
         try:
             # msgspec works a union out anew each time.
-            shape: Any = CallTool if head["inner"] == "call" else PutByDigest | Put | Get
-            wanted: CallTool | PutByDigest | Put | Get = msgspec.convert(head, shape)
+            shape: Any = CallTool if head["inner"] == "call" else Wanted
+            wanted: Wanted = msgspec.convert(head, shape)
         except msgspec.ValidationError as error:
             raise BadFrame(f"an inner call's head is malformed: {error}") from error
         if self._outer.sent.dry_run:
@@ -81,6 +93,8 @@ class InnerRequests:
         try:
             if isinstance(wanted, CallTool):
                 response = await self._call(wanted, body)
+            elif isinstance(wanted, Describe):
+                response = {}, jsontext.dumps(await self._describe(wanted.tool))
             else:
                 response = await self._files.answer(wanted, body)
         except ToolcellError as error:
@@ -117,8 +131,8 @@ class InnerRequests:
         await admission.hold_to_parse(body)
         given = await cpu_limit.inline_or_thread(arguments.by_name, inner, body)
         if wanted.files is None and (wanted.datasets or version.contract.path_params):
-            if not wanted.as_json and datasets.needs_json(inner, wanted.datasets):
-                return {"needs_json": True}, b""
+            if not wanted.again and (asking := datasets.other_form(inner, wanted.datasets)):
+                return asking, b""
             if paths := arguments.paths_in(inner, given) + datasets.paths_of(wanted.datasets):
                 return {"needs_files": paths}, b""
         files = self._files.by_path(wanted.files) if wanted.files else {}
@@ -191,10 +205,39 @@ class InnerRequests:
             message = f"Inner calls are nested deeper than the limit of {limit}."
             raise ToolcellError("resource_limit", message, {"limit": "inner_depth"})
         await pipeline.database.refresh()  # a long script must see a quarantine or a new rule
-        version = await pipeline.catalog.current(self._as_author, name)
+        try:
+            version = await pipeline.catalog.current(self._as_author, name)
+        except ToolcellError as error:
+            if error.code == "not_found" and outer.run:
+                error.message = await self._advice_on_name(name)
+            raise
         if not outer.run:
             check_may_use(outer.version, version)
         return version
+
+    async def _describe(self, name: str | None) -> str | list[str]:
+        """For `help` and `dir`."""
+        if not self._outer.run:
+            raise BadFrame("only a run may look through the tools")
+        self._count()
+        if name is None:
+            return await self._names()
+        version = await self._find(name)
+        check_may_call(self._as_author, version)
+        self._outer.labels = labels.join(self._outer.labels, labels.FLUID, version.code_labels)
+        signature = await asyncio.to_thread(version.signature_for, self._as_author)
+        return f"{signature}\n\n{version.contract.description}".strip()
+
+    async def _names(self) -> list[str]:
+        self._outer.labels = labels.join(self._outer.labels, labels.FLUID)  # agents chose them
+        load = partial(preferred, caller=self._as_author, limit=_MOST_NAMES)
+        return list(await self._pipeline.database.query(load))
+
+    async def _advice_on_name(self, name: str) -> str:
+        self._count()  # since it reads every name
+        close = await asyncio.to_thread(get_close_matches, name[:100], await self._names())
+        advice = f"Did you mean {' or '.join(close)}?" if close else "`dir(tools)` lists them."
+        return f"There is no such tool. {advice}"
 
     def _result(self, inner: Call) -> Message:
         for warning in inner.outcome.warnings:
