@@ -298,7 +298,7 @@ def test_the_help_loads_every_command_and_none_of_the_server():
     )
     printed = set(subprocess.check_output([sys.executable, "-c", probe], text=True).split())
     assert {"submit", "restore", "toolcell.cli.server"} <= printed
-    assert not {"fastapi", "sqlalchemy", "pydantic", "httpx"} & printed
+    assert not {"fastapi", "sqlalchemy", "pydantic", "httpx", "httpx2"} & printed
 
 
 def test_a_connection_is_defined_granted_and_revoked(shell):

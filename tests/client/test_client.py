@@ -9,7 +9,7 @@ import sys
 import threading
 import tracemalloc
 
-import httpx
+import httpx2
 import pytest
 
 from support.server import eventually
@@ -105,20 +105,20 @@ def scripted(open_client, pauses):
             sent.append(request)
             return answers[min(len(sent), len(answers)) - 1]()
 
-        return open_client("http://127.0.0.1:1", "t", transport=httpx.MockTransport(answer)), sent
+        return open_client("http://127.0.0.1:1", "t", transport=httpx2.MockTransport(answer)), sent
 
     return make
 
 
 def failure(code, status, retryable, headers=None, **details):
     error = {"code": code, "message": "No.", "retryable": retryable, "details": details}
-    return lambda: httpx.Response(status, json={"ok": False, "error": error}, headers=headers)
+    return lambda: httpx2.Response(status, json={"ok": False, "error": error}, headers=headers)
 
 
 def success():
     provenance = {"value_id": "val_1", "tainted": False, "labels": []}
     reply = {"ok": True, "tool_name": "t", "result": 1, "call_id": "c", "provenance": provenance}
-    return httpx.Response(200, json=reply)
+    return httpx2.Response(200, json=reply)
 
 
 def test_importing_the_client_loads_none_of_the_server():
@@ -225,7 +225,7 @@ def test_an_open_file_is_uploaded_from_where_it_stands(client):
 def test_a_damaged_download_leaves_the_old_file(boss, scripted, tmp_path):
     file = boss.upload(b"right", "a.txt")
     (tmp_path / "a.txt").write_text("old")
-    client, _ = scripted(lambda: httpx.Response(200, content=b"wrong"))
+    client, _ = scripted(lambda: httpx2.Response(200, content=b"wrong"))
     with pytest.raises(NoReply, match="digest"):
         client.download(file, tmp_path / "a.txt")
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
@@ -280,6 +280,21 @@ def test_cancelling_an_async_call_stops_the_tool(server, admin, boss):
     assert eventually(lambda: boss.items("/admin/calls"))[0]["outcome"] == "cancelled"
 
 
+def test_calls_that_are_cancelled_as_they_start_leave_their_sockets_free(server, admin):
+    async def cancel_at_each_step():
+        limits = httpx2.Limits(max_connections=1)
+        async with AsyncClient(server.url, admin.token, limits=limits) as client:
+            for steps in range(40):
+                call = asyncio.create_task(client.request("GET", "/healthz"))
+                for _ in range(steps):
+                    await asyncio.sleep(0)
+                call.cancel()
+                await asyncio.wait([call])
+                await asyncio.wait_for(client.request("GET", "/healthz"), 30)
+
+    asyncio.run(cancel_at_each_step())
+
+
 def test_a_strong_token_can_be_lowered(server, admin):
     with Client(server.url, admin.token, as_agent=True) as lowered:
         assert lowered.submit("echo", ECHO).runner == "jail"
@@ -324,7 +339,7 @@ def test_retries_are_bounded(scripted, pauses):
 
 
 def dropped():
-    raise httpx.ReadError("reset")
+    raise httpx2.ReadError("reset")
 
 
 @pytest.mark.parametrize(
@@ -333,8 +348,8 @@ def dropped():
         (failure("execution_failed", 422, False), ToolFailed),
         (failure("rate_limited", 422, True, declared=True), ToolFailed),  # it would only replay
         (failure("overloaded", 429, True, {"Retry-After": "3600"}), Busy),
-        (lambda: httpx.Response(502, text="<h1>Bad gateway</h1>"), NoReply),
-        (lambda: httpx.Response(503, json={"detail": "a proxy"}), NoReply),
+        (lambda: httpx2.Response(502, text="<h1>Bad gateway</h1>"), NoReply),
+        (lambda: httpx2.Response(503, json={"detail": "a proxy"}), NoReply),
         (dropped, NoReply),
     ],
 )
@@ -367,6 +382,7 @@ def test_a_function_calling_loop_gets_failures_as_answers(client):
     assert client.dispatch("echo", '{"text": "hi"}')["result"] == "hi"
     assert client.dispatch("echo", {})["error"]["code"] == "invalid_input"
     assert client.dispatch("echo", "{not json")["ok"] is False
+    assert "surrogate" in client.dispatch("echo", {"text": "cut \ud83d"})["error"]["message"]
 
 
 def test_one_off_code_works_in_the_folder(client):

@@ -3,7 +3,7 @@
 import json
 import re
 
-import httpx
+import httpx2
 import pytest
 
 from support.cli import Shell
@@ -47,10 +47,10 @@ def test_the_client_sends_every_field():
 
     def service(request):
         sent.update(json.loads(request.content))
-        return httpx.Response(500)
+        return httpx2.Response(500)
 
     fields = dict.fromkeys(FIELDS, "x") | {"files": {"a": "x"}}
-    client = Client("http://127.0.0.1", "token", transport=httpx.MockTransport(service))
+    client = Client("http://127.0.0.1", "token", transport=httpx2.MockTransport(service))
     with client, pytest.raises(ToolcellError):
         client.submit(**fields)
     assert set(sent) == FIELDS

@@ -9,7 +9,7 @@ from contextlib import asynccontextmanager, contextmanager
 from dataclasses import replace
 from typing import Any, ClassVar, Concatenate, Final, ParamSpec, Self, TypeVar
 
-import httpx
+import httpx2
 
 from ._operations import Operations
 from ._requester import Requester
@@ -20,7 +20,7 @@ T = TypeVar("T")
 
 DEFAULT_URL: Final = "http://127.0.0.1:8750"
 # The longest call takes an hour, and may first have to install dependencies.
-_TIMEOUT: Final = httpx.Timeout(4200, connect=10)
+_TIMEOUT: Final = httpx2.Timeout(4200, connect=10)
 
 
 def _blocking(
@@ -48,12 +48,12 @@ class _Base:
         """`url` and `token` default to TOOLCELL_URL and TOOLCELL_TOKEN.
 
         `as_agent` lowers a stronger token for as long as a model chooses what is sent.
-        Further options, such as `timeout` or `verify`, go to httpx.
+        Further options, such as `timeout` or `verify`, go to httpx2.
         """
         url = (url or os.environ.get("TOOLCELL_URL") or DEFAULT_URL).strip().rstrip("/")
         try:
-            address = httpx.URL(url)
-        except httpx.InvalidURL as error:
+            address = httpx2.URL(url)
+        except httpx2.InvalidURL as error:
             raise ValueError(f"The URL {url!r} cannot be used: {error}") from error
         if address.scheme not in ("http", "https") or not address.host:
             raise ValueError(f"The URL must look like {DEFAULT_URL}, and {url!r} does not.")

@@ -1,6 +1,7 @@
 """What a client can do, written once for both. Tools, values and sessions are here."""
 
 import base64
+import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -21,7 +22,7 @@ from ._models import (
     id_of,
 )
 from ._requester import route
-from ._requests import given, plain
+from ._requests import given
 
 
 class Operations(CallOperations, FileOperations):
@@ -67,7 +68,9 @@ class Operations(CallOperations, FileOperations):
     async def dispatch(self, name: str, arguments: Mapping[str, Any] | str) -> dict[str, Any]:
         """Carry out a model's function call, as an agent. Good or bad, the answer is for it."""
         try:
-            body = {"name": name, "arguments": plain(arguments)}
+            # As text, so that the service explains a NaN or half an emoji to the model.
+            text = arguments if isinstance(arguments, str) else json.dumps(dict(arguments))
+            body = {"name": name, "arguments": text}
             return dict(await self.request("POST", "/dispatch", body))
         except ToolcellError as error:
             if error.code in ("no_reply", "unauthorized"):  # nothing that a model can mend

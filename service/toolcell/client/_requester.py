@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Final
 from urllib.parse import quote
 
-import httpx
+import httpx2
 import msgspec
 
 from ._errors import NoReply, ToolcellError, ToolFailed, from_envelope
@@ -77,19 +77,19 @@ class Requester:
         params: Mapping[str, Any] | None = None,
         size: int | None = None,
         **parts: Any,
-    ) -> httpx.Request:
+    ) -> httpx2.Request:
         if size is not None:
             headers["Content-Length"] = str(size)
         if params:
             parts["params"] = {name: value for name, value in params.items() if value is not None}
-        request: httpx.Request = self.wire.http.build_request(
+        request: httpx2.Request = self.wire.http.build_request(
             method, self.url + path, headers={**self.headers, **headers}, **parts
         )
         return request
 
     async def _exchange(
-        self, request: httpx.Request, on_progress: OnProgress | None
-    ) -> tuple[httpx.Response, bytes]:
+        self, request: httpx2.Request, on_progress: OnProgress | None
+    ) -> tuple[httpx2.Response, bytes]:
         response = await self.wire.send(request, stream=on_progress is not None)
         if on_progress is None:
             return response, response.content
@@ -105,15 +105,15 @@ class Requester:
     def _reaching(self) -> Iterator[None]:
         try:
             yield
-        except httpx.RequestError as error:
+        except httpx2.RequestError as error:
             raise self._no_reply(str(error) or type(error).__name__) from error
 
-    async def _read(self, response: httpx.Response) -> bytes:
+    async def _read(self, response: httpx2.Response) -> bytes:
         chunks: list[bytes] = []
         await self.wire.pour(response, chunks.append)
         return b"".join(chunks)
 
-    def _parse(self, response: httpx.Response, body: bytes) -> Any:
+    def _parse(self, response: httpx2.Response, body: bytes) -> Any:
         try:
             answer = msgspec.json.decode(body)
             # A stream is a 200 whatever became of the call.
@@ -154,7 +154,7 @@ def route(template: str, *names: object) -> str:
     return template.format(*(quote(str(name), safe="").replace(".", "%2E") for name in names))
 
 
-def _pause(response: httpx.Response, error: ToolcellError, tried: int) -> float:
+def _pause(response: httpx2.Response, error: ToolcellError, tried: int) -> float:
     asked = response.headers.get("retry-after", "")
     if not asked and not isinstance(error, ToolFailed):  # a stream's headers left long ago
         asked = str(error.details.get("retry_after", ""))

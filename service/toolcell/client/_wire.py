@@ -8,7 +8,7 @@ import time
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from typing import Any, Protocol, TypeVar, cast
 
-import httpx
+import httpx2
 
 T = TypeVar("T")
 Sink = Callable[[bytes], object]
@@ -17,9 +17,9 @@ Sink = Callable[[bytes], object]
 class Wire(Protocol):
     http: Any
 
-    async def send(self, request: httpx.Request, stream: bool) -> httpx.Response: ...
+    async def send(self, request: httpx2.Request, stream: bool) -> httpx2.Response: ...
 
-    async def pour(self, response: httpx.Response, sink: Sink) -> None:
+    async def pour(self, response: httpx2.Response, sink: Sink) -> None:
         """Hand the body to `sink` as it arrives, and hang up whatever happens."""
 
     def body(self, read: Callable[[], bytes]) -> Iterator[bytes] | AsyncIterator[bytes]: ...
@@ -29,12 +29,12 @@ class Wire(Protocol):
 
 class BlockingWire:
     def __init__(self, **options: Any) -> None:
-        self.http = httpx.Client(**options)
+        self.http = httpx2.Client(**options)
 
-    async def send(self, request: httpx.Request, stream: bool) -> httpx.Response:
+    async def send(self, request: httpx2.Request, stream: bool) -> httpx2.Response:
         return self.http.send(request, stream=stream)
 
-    async def pour(self, response: httpx.Response, sink: Sink) -> None:
+    async def pour(self, response: httpx2.Response, sink: Sink) -> None:
         try:
             for chunk in response.iter_bytes():
                 sink(chunk)
@@ -50,12 +50,12 @@ class BlockingWire:
 
 class AsyncWire:
     def __init__(self, **options: Any) -> None:
-        self.http = httpx.AsyncClient(**options)
+        self.http = httpx2.AsyncClient(**options)
 
-    async def send(self, request: httpx.Request, stream: bool) -> httpx.Response:
+    async def send(self, request: httpx2.Request, stream: bool) -> httpx2.Response:
         return await self.http.send(request, stream=stream)
 
-    async def pour(self, response: httpx.Response, sink: Sink) -> None:
+    async def pour(self, response: httpx2.Response, sink: Sink) -> None:
         try:
             async for chunk in response.aiter_bytes():
                 sink(chunk)

@@ -1,6 +1,7 @@
 """The only code that sends a connection's requests: to a checked address, and within bounds.
 
-It drives httpx's transport and not its client, so there is no redirect, cookie jar or proxy.
+It drives a pool of sockets and not a client, so there is no redirect, cookie jar or proxy. The pool
+is httpcore2's, since httpx's own loses a socket for good if a request is cancelled as it starts.
 """
 
 import asyncio
@@ -15,6 +16,7 @@ from functools import cached_property
 from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 from typing import Final
 
+import httpcore2
 import httpx
 
 from toolcell import admission
@@ -29,6 +31,7 @@ AS_STORED: Final = {"accept-encoding": "identity"}
 
 _COPIES: Final = 3  # of a response, on its way to a cell
 _CONNECT_SECONDS: Final = 4  # for each of a host's addresses
+_KEPT_SECONDS: Final = 5  # for an idle socket
 _HOLDS_IPV4: Final = (ip_network("::ffff:0:0/96"), ip_network("64:ff9b::/96"))
 _GLOBAL_IPV6: Final = ip_network("2000::/3")
 # Clouds hand out their machines' credentials here, and on link-local addresses.
@@ -87,7 +90,7 @@ class Transport:
     def __init__(self, limits: ConnectionsSection, resolve: Resolver = system_resolver) -> None:
         self.limits = limits
         self._resolve = resolve
-        self._pools: dict[tuple[bytes, bool], httpx.AsyncHTTPTransport] = {}
+        self._pools: dict[tuple[bytes, bool], httpcore2.AsyncConnectionPool] = {}
 
     async def send(
         self,
@@ -110,19 +113,16 @@ class Transport:
             async with asyncio.timeout(self.limits.timeout_seconds):
                 for address in await self.addresses(url, allow_private, has_secret):
                     # The address that was checked, so that no second DNS answer can differ.
-                    pinned = url.copy_with(host=address)
-                    request = httpx.Request(
-                        method, pinned, headers=headers, content=body, extensions=extensions
-                    )
-                    sent = True
+                    request = _request(method, url.copy_with(host=address), headers, body)
+                    request.extensions, sent = extensions, True
                     try:
                         response = await pool.handle_async_request(request)
                         return await self._read(response, repeatable, as_stored)
-                    except (httpx.ConnectError, httpx.ConnectTimeout):
+                    except (httpcore2.ConnectError, httpcore2.ConnectTimeout):
                         sent = False
-        except (TimeoutError, httpx.TimeoutException):
+        except (TimeoutError, httpcore2.TimeoutException):
             raise NoResponse("it did not answer in time", sent=sent, timed_out=True) from None
-        except httpx.HTTPError as error:
+        except (httpcore2.NetworkError, httpcore2.ProtocolError) as error:
             raise NoResponse(f"it broke off ({type(error).__name__})", sent=sent) from None
         raise NoResponse("it cannot be reached, or its certificate is not trusted", sent=False)
 
@@ -146,21 +146,26 @@ class Transport:
                 raise ToolcellError("forbidden", f"Nothing was sent to {host}: {why}.")
         return addresses
 
-    def _pool(self, url: httpx.URL, repeatable: bool) -> httpx.AsyncHTTPTransport:
+    def _pool(self, url: httpx.URL, repeatable: bool) -> httpcore2.AsyncConnectionPool:
         # One for each name, since a socket to a shared address has proved only that name. What
         # cannot be repeated gets a new socket: a kept one may have died, leaving it in doubt.
         key = (url.raw_host, repeatable)
         if key not in self._pools:
-            kept = 20 if repeatable else 0
-            limits = httpx.Limits(max_connections=None, max_keepalive_connections=kept)
-            self._pools[key] = httpx.AsyncHTTPTransport(verify=self._tls, limits=limits)
+            self._pools[key] = httpcore2.AsyncConnectionPool(
+                self._tls,
+                max_connections=None,
+                max_keepalive_connections=20 if repeatable else 0,
+                keepalive_expiry=_KEPT_SECONDS,
+            )
         return self._pools[key]
 
     @cached_property
     def _tls(self) -> ssl.SSLContext:
         return httpx.create_ssl_context()
 
-    async def _read(self, response: httpx.Response, repeatable: bool, as_stored: bool) -> Response:
+    async def _read(
+        self, response: httpcore2.Response, repeatable: bool, as_stored: bool
+    ) -> Response:
         limit, size, chunks = self.limits.body_mb * MB, 0, []
 
         async def make_room(size: int) -> None:
@@ -168,7 +173,7 @@ class Transport:
                 await admission.hold(_COPIES * size, patient=True)
 
         try:
-            async for chunk in response.aiter_raw():
+            async for chunk in response.aiter_stream():
                 await make_room(len(chunk))
                 chunks.append(chunk)
                 if (size := size + len(chunk)) > limit:
@@ -177,16 +182,26 @@ class Transport:
             await response.aclose()
         body = b"".join(chunks)
         chunks.clear()
-        coding = response.headers.get("content-encoding", "").lower()
-        as_stored = as_stored and response.is_success
+        coding = httpx.Headers(response.headers).get("content-encoding", "").lower()
+        as_stored = as_stored and httpx.codes.is_success(response.status)
         if 0 < len(body) <= limit and coding not in ("", "identity") and not as_stored:
             body = await asyncio.to_thread(_decompress, body, coding, limit + 1)
             await make_room(len(body))
         if len(body) > limit:
             message = f"The response is larger than the limit of {self.limits.body_mb} MB."
-            details = {"limit": "body_mb", "status": response.status_code}
+            details = {"limit": "body_mb", "status": response.status}
             raise ToolcellError("resource_limit", message, details)
-        return Response(response.status_code, response.headers.raw, body, as_stored)
+        return Response(response.status, response.headers, body, as_stored)
+
+
+def _request(
+    method: str, url: httpx.URL, headers: Mapping[str, str], body: bytes
+) -> httpcore2.Request:
+    framed = httpx.Request(method, url, headers=headers, content=body).headers.raw
+    target = httpcore2.URL(
+        scheme=url.raw_scheme, host=url.raw_host, port=url.port, target=url.raw_path
+    )
+    return httpcore2.Request(method, target, headers=framed, content=body)
 
 
 def refuse_address(text: str, *, allow_private: bool, exposes_secret: bool) -> str | None:

@@ -77,6 +77,8 @@ def loads(text: bytes, *, exact: bool = True) -> Any:
             return _decode(text) if exact else _decode_rounded(text)
         return _parse_large(text, scan.shape_of(text), exact)
     except (msgspec.DecodeError, RecursionError) as error:
+        if "truncated" in str(error) and b"\\ud" in text[-12:].lower():  # it looked for the rest
+            raise ValueError("it ends with half of a surrogate pair") from error
         raise ValueError(str(error)) from error
 
 
