@@ -113,6 +113,15 @@ def test_hanging_up_stops_the_call(server, agent, admin, accept):
     eventually(lambda: 'toolcell_pool{state="busy"} 0' in admin.get("/metrics").text)
 
 
+def test_hanging_up_stops_a_model_s_call(server, agent, admin):
+    agent.add(SLOW)
+    body = b'{"name": "slow", "arguments": {"seconds": 20}}'
+    with raw_post(server, agent, "/dispatch", f"Content-Length: {len(body)}", body):
+        eventually(lambda: 'toolcell_pool{state="busy"} 1' in admin.get("/metrics").text)
+    [call] = eventually(lambda: ok(admin.get("/admin/calls"))["items"])
+    assert call["outcome"] == "cancelled"
+
+
 def test_hanging_up_stops_a_read_action_of_a_tool_that_also_writes(server, agent, admin):
     actions = {"list": {"mode": "read_only"}, "send": {"mode": "write"}}
     agent.add(SLOW.replace("seconds: float", "action: str, seconds: float"), actions=actions)

@@ -36,6 +36,14 @@ def test_a_page_can_start_anywhere_in_a_file(server, agent):
     refused(read(len(TEXT) + 1), "invalid_request")
 
 
+def test_a_page_that_starts_inside_a_character_starts_after_it(agent):
+    agent.upload("names.txt", "€uro".encode())
+    read = {"action": "read", "id": "names.txt", "offset": 1, "code": "", "dry_run": False}
+    assert (
+        ok(agent.post("/dispatch", json={"name": "toolcell", "arguments": read}))["text"] == "uro"
+    )
+
+
 def test_the_chunks_before_an_offset_are_not_fetched(tmp_path):
     async def pieces():
         for start, end in [(0, 1_100_000), (1_100_000, 2_400_000), (2_400_000, None)]:

@@ -1,11 +1,12 @@
 """What a model is told when its plan has been sent in part."""
 
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from support.samples import sender, sent
-from support.server import ok, pending, refused
+from support.server import eventually, ok, pending, refused
 
 
 @pytest.fixture
@@ -42,3 +43,38 @@ def test_a_plan_that_was_cut_short_is_to_be_resumed_and_not_repeated(agent, appr
     message = refused(manage(agent, action="resume", id=approval_id), "timeout")["message"]
     assert f"action resume, with id {approval_id}." in message and "same key" not in message
     assert sent(outbox) == ["a|"]
+
+
+def test_a_model_hears_of_a_bug_after_its_writes_and_takes_them_back(agent, user, outbox):
+    asked = manage(agent, action="run", code="tools.send(to='a')\nprint(totl)")
+    error, approval_id = asked.json()["error"], pending(asked)
+    assert "NameError" in error["details"]["stopped_by"] and "cancel: true" in error["message"]
+    refused(user("admin").post(f"/approvals/{approval_id}/cancel"), "forbidden")
+
+    assert ok(manage(agent, action="resume", id=approval_id, cancel=True))["state"] == "cancelled"
+    assert ok(agent.post(f"/approvals/{approval_id}/cancel"))["state"] == "denied"
+    refused(user("admin").post(f"/admin/approvals/{approval_id}/approve"), "invalid_request")
+    error = refused(manage(agent, action="resume", id=approval_id), "approval_denied")
+    assert error["message"] == "Its caller cancelled this call." and sent(outbox) == []
+
+
+def test_a_resume_waits_for_a_call_that_an_earlier_request_runs(agent, approver, outbox):
+    code = "import time\nif tools.send(to='a') == 'sent':\n    time.sleep(4)\n'end'"
+    approval_id = approved(approver, manage(agent, action="run", code=code))
+    resume = {"name": "toolcell", "arguments": {"action": "resume", "id": approval_id}}
+    with ThreadPoolExecutor() as threads:
+        threads.submit(agent.post, f"/approvals/{approval_id}/resume")
+        eventually(lambda: sent(outbox))
+        early = agent.post("/dispatch", json=resume, headers={"Prefer": "wait=0"}).json()
+        assert (early["state"], early["approval_id"]) == ("running", approval_id)
+        assert ok(agent.post("/dispatch", json=resume))["result"] == "end"
+    refused(manage(agent, action="resume", id=approval_id, cancel=True), "invalid_request")
+    assert sent(outbox) == ["a|"]
+
+
+def test_a_long_list_of_sent_writes_loses_its_middle(agent, approver, outbox):
+    code = "for n in range(25):\n    tools.send(to='a', body=str(n))\n1 / 0"
+    approval_id = approved(approver, manage(agent, action="run", code=code))
+    failure = manage(agent, action="resume", id=approval_id).json()
+    steps = [each["step"] for each in failure["error"]["details"]["sent"]]
+    assert steps == [*range(1, 11), *range(16, 26)] and "leaves out 5" in failure["warnings"][-1]

@@ -147,6 +147,13 @@ async def test_a_chart_is_an_image_and_other_files_are_links(client, agent):
     assert [block.type for block in unseen.content] == ["text", "resource_link", "resource_link"]
 
 
+async def test_a_model_is_told_of_an_image_that_it_is_not_shown(client):
+    code = "open('large.png', 'wb').write(b'\\x89PNG\\r\\n\\x1a\\n' + bytes(700_000))"
+    result = await manage(client, "run", code=code)
+    assert [block.type for block in result.content] == ["text", "resource_link"]
+    assert "not shown: large.png" in good(result)["warnings"][0]
+
+
 async def test_an_upload_reaches_a_tool_and_stays_private(client, agent, user):
     agent.add("from pathlib import Path\ndef cat(file: Path) -> str:\n    return file.read_text()")
     file_id = good(await manage(client, "upload", name="a.csv", content="a,é"))["files"][0]["id"]

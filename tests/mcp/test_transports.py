@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import json
+import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -11,6 +12,7 @@ from contextlib import asynccontextmanager
 import httpx
 import httpx2
 import pytest
+from mcp_types import Implementation
 
 from mcp import Client, MCPError, StdioServerParameters
 from support.fork_server import UNFORKED
@@ -269,6 +271,27 @@ def test_the_bridge_answers_a_line_that_it_cannot_read(server):
     lines = "[1,\n{\n"
     done = subprocess.run(command, input=lines, capture_output=True, text=True, check=True)
     assert [json.loads(line)["error"]["code"] for line in done.stdout.splitlines()] == [-32600] * 2
+
+
+def test_the_bridge_answers_half_an_emoji_by_its_id(server, agent):
+    line = json.dumps(rpc("tools/call", name="echo", arguments={"text": "cut \ud83d"})) + "\n"
+    command = [sys.executable, *BRIDGE, server.url, agent.token]
+    with subprocess.Popen(command, stdin=-1, stdout=-1, text=True) as bridge:
+        print(line, file=bridge.stdin, flush=True)
+        reply = json.loads(bridge.stdout.readline())
+        assert reply["id"] == 1 and "surrogate" in reply["error"]["message"]
+        bridge.send_signal(signal.SIGINT)
+        assert bridge.wait(30) == -signal.SIGINT
+
+
+@pytest.mark.parametrize("mode", ["legacy"])
+@pytest.mark.parametrize(("name", "waits"), [("desktop", True), ("mcp", False)])
+async def test_an_older_client_that_names_itself_gets_long_waits(open_client, agent, name, waits):
+    sleep = {"code": "import time; time.sleep(12)"}
+    async with open_client(client_info=Implementation(name=name, version="1")) as client:
+        running = ok(agent.post("/run", json=sleep, headers={"Prefer": "wait=0"}))
+        reply = good(await manage(client, "resume", id=running["call_id"]))
+    assert reply.get("state") == (None if waits else "running")
 
 
 def test_the_bridge_names_a_bad_token_and_exits_with_its_input(server):

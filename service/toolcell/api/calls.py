@@ -2,12 +2,13 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 from fastapi import Query, Request, Response
 from fastapi.responses import StreamingResponse
 
 from toolcell import jsontext
+from toolcell.api.hang_up import until_hang_up
 from toolcell.api.prefer import preferred_wait
 from toolcell.api.responses import failure_reply, respond, tool_asked_for
 from toolcell.api.routing import (
@@ -32,10 +33,8 @@ from toolcell.tools.version import RUN
 
 router = guarded_router("calls")
 
-T = TypeVar("T")
 Start = Callable[[OnProgress | None, float | None], Awaitable[EncodedReply]]  # and its wait
 
-_STOP_AFTER_SECONDS = 0.25  # a shorter call is left to end, since stopping it costs a cell
 _REPLIES: dict[int | str, dict[str, Any]] = {
     200: {
         "model": CallReply,
@@ -101,7 +100,7 @@ async def wait_for_approval(
     wait: Annotated[float, Query(ge=0, le=60)] = 0,
 ) -> ApprovalStatus:
     """An approval's state, after waiting up to `wait` seconds for it to be answered."""
-    return await _until_hang_up(request, service.approvals.wait(caller, approval_id, wait))
+    return await until_hang_up(request, service.approvals.wait(caller, approval_id, wait))
 
 
 @router.post("/approvals/{approval_id}/resume", responses=_REPLIES)
@@ -113,6 +112,12 @@ async def resume_call(
         request,
         lambda progress, wait: service.calls.resume(caller, approval_id, progress, wait=wait),
     )
+
+
+@router.post("/approvals/{approval_id}/cancel")
+def cancel_approval(service: ServiceDep, caller: CallerDep, approval_id: str) -> ApprovalStatus:
+    """Take back a request for approval, so that nothing more is sent under it."""
+    return service.approvals.cancel(caller, approval_id)
 
 
 @router.get("/calls")
@@ -160,32 +165,7 @@ async def _answer(request: Request, start: Start) -> Response:
         events = _events(start, wait, tool_asked_for(request.scope))
         headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
         return StreamingResponse(events, media_type="text/event-stream", headers=headers)
-    return respond(await _until_hang_up(request, start(None, wait)))
-
-
-async def _until_hang_up(request: Request, work: Awaitable[T]) -> T:
-    hung_up: asyncio.Future[None] = request.scope["state"]["hung_up"]
-    loop = hung_up.get_loop()
-    running, stop_at, stopped = asyncio.current_task(loop), loop.time() + _STOP_AFTER_SECONDS, False
-
-    def stop() -> None:
-        nonlocal stopped
-        stopped = running is not None and running.cancel()
-
-    def on_hang_up(_: object) -> None:
-        loop.call_at(stop_at, stop)
-
-    hung_up.add_done_callback(on_hang_up)
-    try:
-        return await work
-    except asyncio.CancelledError:
-        if not (stopped and running):
-            raise
-        running.uncancel()
-        raise ToolcellError("cancelled", "The caller hung up.") from None
-    finally:
-        running = None
-        hung_up.remove_done_callback(on_hang_up)
+    return respond(await until_hang_up(request, start(None, wait)))
 
 
 async def _events(start: Start, wait: float | None, tool_name: str | None) -> AsyncIterator[bytes]:

@@ -7,6 +7,7 @@ from fastapi import Query, Request, Response
 from pydantic import Field
 
 from toolcell import jsontext, models
+from toolcell.api.hang_up import until_hang_up
 from toolcell.api.prefer import preferred_wait
 from toolcell.api.responses import respond
 from toolcell.api.routing import (
@@ -84,8 +85,8 @@ async def dispatch_function_call(request: Request) -> Response:
     call = FunctionCall.parse(await read_json(request))
     service, caller = service_of(request), request.scope["caller"]
     dispatcher = Dispatcher(service, caller, wait=preferred_wait(request.headers))
-    answer = await dispatcher.run(call.name, call.arguments)
+    answer = await until_hang_up(request, dispatcher.run(call.name, call.arguments))
     body = jsontext.dumps(answer.body)
-    if answer.body.get("state") == "pending":  # a 202 with no running call for `Location` to name
+    if "approval_id" in answer.body:  # perhaps a 202, with no call for `Location` to name
         return Response(body, answer.status, media_type="application/json")
     return respond(EncodedReply(answer.status, body))

@@ -21,7 +21,7 @@ from toolcell.enums import ApprovalState
 from toolcell.errors import ToolcellError
 from toolcell.gate import contents, details, steps
 from toolcell.gate.coverage import covered_by
-from toolcell.gate.gate import Gate, move
+from toolcell.gate.gate import CANCELLED, Gate, move
 from toolcell.gate.sent_files import files_of
 from toolcell.gate.types import KeyedRequest
 from toolcell.gate.views import ApprovalStatus, ApprovalView
@@ -210,6 +210,21 @@ class Approvals:
                 entry.outcome = "ok" if approve else "approval_denied"
                 transaction.add(entry)
         return self.show(caller, approval_id)
+
+    def cancel(self, caller: Caller, approval_id: str) -> ApprovalStatus:
+        """Whoever asked takes the request back. That counts as a denial."""
+        with self._record.transaction() as transaction:
+            connection = transaction.connection
+            row = _find(connection, caller, approval_id)
+            if row.actor != caller.actor:
+                raise ToolcellError("forbidden", "Only the caller who asked may cancel it.")
+            if (state := self._gate.correct(transaction, row)) not in ("denied", "expired"):
+                decision = {"decided_at": now_ms(), "decided_by": row.actor, "reason": CANCELLED}
+                is_open = state in ("pending", "approved")
+                if not (is_open and move(connection, row.id, state, "denied", **decision)):
+                    raise _too_late(state, None)
+                transaction.add(_entry(caller, row, state="denied", reason=CANCELLED))
+            return ApprovalStatus.model_validate(_find(connection, caller, approval_id))
 
     def settle(
         self, caller: Caller, approval_id: str, *, happened: bool, reason: str = ""

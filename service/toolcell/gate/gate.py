@@ -21,6 +21,7 @@ from toolcell.store.keys import Keys
 from toolcell.store.liveness import Liveness
 from toolcell.store.tables import approvals
 
+CANCELLED: Final = "Its caller cancelled this call."  # as the reason for a denial
 _FACTS: Final = select(*(column for column in approvals.c if column.name != "reply"))
 _BY_KEY: Final = _FACTS.where(matching(*approvals.c["workspace", "actor", "key"]))
 _MOVE_HELD: Final = update(approvals).filter_by(
@@ -159,6 +160,8 @@ def spent(row: Row[Any], state: ApprovalState) -> ToolcellError:
             return outcome_unknown(row.id)
         case "denied":
             message = f"The approver denied this call: {row.reason or 'no reason given'}"
+            if (row.decided_by, row.reason) == (row.actor, CANCELLED):
+                message = CANCELLED
             return ToolcellError("approval_denied", message, details | {"reason": row.reason})
         case "expired":
             message = "The approval has expired. Ask again, with a new key, for what was not sent."

@@ -103,6 +103,8 @@ def parse_action(arguments: dict[str, Any]) -> ManagementAction:
     if not isinstance(action, str) or action not in ACTIONS:
         raise ToolcellError("invalid_request", f"`action` must be one of: {', '.join(ACTIONS)}.")
     model = ACTIONS[action]
+    # Some models send "" or false instead, for the fields of other actions.
+    sent = {name: value for name, value in sent.items() if value or name in model.model_fields}
     for name, value in sent.items():
         if not (field := model.model_fields.get(name)):
             taken = ", ".join(model.listed_fields())

@@ -25,6 +25,7 @@ from toolcell.management_tool.replies import (
     failed,
     from_reply,
     listing,
+    running_under,
     still_writing,
 )
 from toolcell.provenance.folders import Folder
@@ -33,6 +34,7 @@ from toolcell.tools.version import RUN
 
 WAIT_SECONDS: Final = 25  # for a call, before it goes to the background; some clients give up at 30
 SHORT_WAIT_SECONDS: Final = 4  # the OpenAI Agents SDK gives up at 5
+_POLL_SECONDS: Final = 0.2
 _LEAST_SHARE: Final = 1 / 8  # of the wait, for a call whose approval came at the last moment
 
 
@@ -122,22 +124,33 @@ class Dispatcher:
     async def _resume(self, action: actions.ResumeAction) -> ModelReply:
         if action.id.startswith("call_"):
             return await self._resume_running(action)
-        if action.cancel:
-            raise ToolcellError("invalid_request", "`cancel` takes the call_id of a running call.")
         service, caller, began = self._service, self._caller, time.monotonic()
-        longest, wait = self._longest_resume, self._bearable(action.wait or 0)
+        longest = self._longest_resume
+        wait = 0 if action.cancel else self._bearable(action.wait or 0)
+
+        def left_of(seconds: float) -> float:
+            return max(seconds - (time.monotonic() - began), 0)
+
         approval = await service.approvals.wait(caller, action.id, wait)
-        while approval.replaced_by:  # a model may well hold on to the first id that it saw
-            left = max(wait - (time.monotonic() - began), 0)
-            approval = await service.approvals.wait(caller, approval.replaced_by, left)
+        while approval.replaced_by or approval.state == "running":
+            if approval.call_id and not approval.replaced_by:
+                with suppress(ToolcellError):  # unless it is not in the background
+                    running = {"id": approval.call_id, "wait": left_of(longest)}
+                    return await self._resume_running(action.model_copy(update=running))
+                if action.cancel:
+                    break
+                if not left_of(longest):
+                    return running_under(approval.id)
+                await asyncio.sleep(_POLL_SECONDS)
+            latest = approval.replaced_by or approval.id  # a model may hold on to its first id
+            approval = await service.approvals.wait(caller, latest, left_of(wait))
         await service.tokens.recheck(caller.token_id)  # much may have changed by now
+        if action.cancel:
+            await asyncio.to_thread(service.approvals.cancel, caller, approval.id)
+            return ModelReply.of(approval_id=approval.id, state="cancelled")
         # First, since an error from this afterwards would hide what became of the write.
         keyed = await service.approvals.request_behind(caller, approval.id)
-        left = max(longest - (time.monotonic() - began), longest * _LEAST_SHARE)
-        if approval.state == "running" and approval.call_id:
-            with suppress(ToolcellError):  # unless it is not in the background
-                running = actions.ResumeAction(id=approval.call_id, wait=left)
-                return await self._resume_running(running)
+        left = max(left_of(longest), longest * _LEAST_SHARE)
         reply = await service.calls.resume(caller, approval.id, self._on_progress, wait=left)
         return from_reply(reply, unseen=keyed.request["only_reference"])
 

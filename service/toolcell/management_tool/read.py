@@ -19,6 +19,7 @@ from toolcell_jail import layout
 
 PAGE: Final = 16_000  # bytes
 _ONLY_A_PREVIEW: Final = "\nThis is a preview. To see more, pass this id in `refs` to `run`."
+_INSIDE_A_CHARACTER: Final = bytes(range(0x80, 0xC0))  # in UTF-8
 _SKILL: Final = "skill/"
 _ID: Final = re.compile(r"[a-z]+_[0-9a-f]{34}")
 
@@ -105,8 +106,9 @@ def _page(part: bytes, offset: int, size: int) -> dict[str, Any]:
     if offset > size:
         raise ToolcellError("invalid_request", f"The offset is past the end, which is at {size}.")
     last = offset + len(part) == size
-    try:
-        text, used = codecs.utf_8_decode(part, "strict", last)  # a split character waits a page
+    start = len(part[:3]) - len(part[:3].lstrip(_INSIDE_A_CHARACTER)) if offset else 0
+    try:  # a character that the page's end splits waits for the next
+        text, used = codecs.utf_8_decode(part[start:], "strict", last)
     except UnicodeDecodeError:
         return {"note": "This is not UTF-8 text. Pass its id to a tool in `refs`."}
-    return {"text": text, "next_offset": None if last else offset + used}
+    return {"text": text, "next_offset": None if last else offset + start + used}

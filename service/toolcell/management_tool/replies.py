@@ -23,6 +23,7 @@ _PREVIEW: Final = 2000
 _LONGEST_STDOUT: Final = 16_000  # characters
 _MOST_LISTED: Final = 100
 _MOST_ROUTES: Final = 30
+_SENT_AT_EACH_END: Final = 10
 _MOST_FILES: Final = 500  # thousands would fill a model's context
 _MOST_FILES_OF_A_RUN: Final = 30  # which need no id, since they are in its folder
 
@@ -31,13 +32,18 @@ _HOW_TO_RESUME: Final = (
     "A person must approve this call's next writes. Do not repeat it. Tell the user, and once it "
     f"is answered use the {MANAGEMENT_TOOL} tool: action resume, with this approval_id as id."
 )
+_IF_STOPPED: Final = (
+    " The code then failed with `stopped_by`. That is harmless if it tripped over a write's "
+    "response, which is made up until the write is approved. If it is a bug, resume with "
+    "cancel: true, and send mended code."
+)
 _HOW_TO_GO_ON: Final = (
     f"Do not repeat the call. To go on, use the {MANAGEMENT_TOOL} tool: "
     "action resume, with id {}."
 )
 _HOW_TO_WAIT: Final = (
     f"It is still running. Do not repeat it. For its result, use the {MANAGEMENT_TOOL} tool: "
-    "action resume, with this call_id as id."
+    "action resume, with this {} as id."
 )
 
 
@@ -87,7 +93,7 @@ def _brief_offer(offer: Offer) -> dict[str, Any]:
 
 def from_reply(reply: EncodedReply, *, unseen: bool = False) -> ModelReply:
     if reply.status == 202:
-        return _running(reply, f"{_HOW_TO_WAIT} To stop it, add cancel: true.")
+        return _running(reply, f"{_HOW_TO_WAIT.format('call_id')} To stop it, add cancel: true.")
     fields = msgspec.json.decode(reply.body, type=dict[str, msgspec.Raw])
     large = fields.pop("result") if len(fields.get("result", b"")) > LARGEST_RESULT else None
     body = {name: jsontext.loads_stored(bytes(text)) for name, text in fields.items()}
@@ -118,7 +124,16 @@ def cancelled(cancellation: Cancellation, reply: EncodedReply) -> ModelReply:
 
 
 def still_writing(reply: EncodedReply) -> ModelReply:
-    return _running(reply, f"A write that is on its way cannot be cancelled. {_HOW_TO_WAIT}")
+    note = f"A write that is on its way cannot be cancelled. {_HOW_TO_WAIT.format('call_id')}"
+    return _running(reply, note)
+
+
+def running_under(approval_id: str) -> ModelReply:
+    """For a call that an earlier request still waits for, so that it is not in the background."""
+    note = _HOW_TO_WAIT.format("approval_id")
+    return ModelReply(
+        202, {"ok": True, "state": "running", "approval_id": approval_id, "note": note}
+    )
 
 
 def _running(reply: EncodedReply, note: str) -> ModelReply:
@@ -155,11 +170,26 @@ def _shorten_files(body: dict[str, Any]) -> None:
         )
 
 
+def _shorten_sent(failure: dict[str, Any], sent: list[dict[str, Any]]) -> None:
+    """Keep the first and the last few, and all that did not succeed."""
+    shown = [
+        each
+        for at, each in enumerate(sent)
+        if min(at, len(sent) - 1 - at) < _SENT_AT_EACH_END or each["outcome"] != "succeeded"
+    ]
+    if left_out := len(sent) - len(shown):
+        failure["error"]["details"]["sent"] = shown
+        failure.setdefault("warnings", []).append(
+            f"`sent` leaves out {left_out} writes from its middle. All of those succeeded."
+        )
+
+
 def _advised(status: int, failure: dict[str, Any]) -> ModelReply:
     error = failure["error"]
     if sent := error["details"].get("sent"):  # a repeat has a new key, and would send them again
         go_on = _HOW_TO_GO_ON.format(sent[-1]["approval_id"])
         error["message"] = error["message"].replace(HOW_TO_GO_ON, go_on)
+        _shorten_sent(failure, sent)
     if error["code"] != "approval_required":
         return ModelReply(status, failure)
     # `ok` stays false, so that no program takes the write for done.
@@ -168,4 +198,5 @@ def _advised(status: int, failure: dict[str, Any]) -> ModelReply:
         failure["approval_id"] = error["details"]["approval_id"]
         earlier = " The writes in `sent` have already been made." if sent else ""
         error["message"] = _HOW_TO_RESUME + why_replaced(error["details"]) + earlier
+        error["message"] += _IF_STOPPED if "stopped_by" in error["details"] else ""
     return ModelReply(202, failure)

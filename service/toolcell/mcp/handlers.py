@@ -24,6 +24,8 @@ from toolcell.service import Service
 
 Context = ServerRequestContext[Any, Any]
 
+# Older revisions name the client only at the start, so its session id keeps what that showed.
+PATIENT: Final = "patient-"
 _INSTRUCTIONS: Final = (
     "Only a few tools are listed. Use the `toolcell` tool to search for others and call them, "
     "to run Python once, or to keep it as a new tool."
@@ -136,12 +138,18 @@ async def _relay(progress: Progress, call: asyncio.Task[ModelReply], context: Co
         await context.session.report_progress(reached, None if percent is None else 100, message)
 
 
+def is_patient(client: object) -> bool:
+    """The OpenAI Agents SDK, which gives up soon, goes by the MCP library's default name."""
+    return isinstance(client, dict) and client.get("name") != "mcp"
+
+
 def _may_give_up_soon(context: Context) -> bool:
-    """The OpenAI Agents SDK asks for no progress, and goes by the MCP library's default name."""
     meta: Mapping[str, Any] = context.meta or {}
-    client = meta.get(types.CLIENT_INFO_META_KEY)  # older revisions name it only at the start
-    is_named = isinstance(client, dict) and client.get("name") != "mcp"
-    return not is_named and "progress_token" not in meta
+    return not (
+        "progress_token" in meta
+        or is_patient(meta.get(types.CLIENT_INFO_META_KEY))
+        or _request(context).headers.get("mcp-session-id", "").startswith(PATIENT)
+    )
 
 
 def _request(context: Context) -> Request:

@@ -33,12 +33,15 @@ _IMAGE_STARTS: Final = {"image/png": b"\x89PNG\r\n\x1a\n", "image/jpeg": b"\xff\
 async def attachments(
     service: Service, caller: Caller, answer: ModelReply, revision: str
 ) -> list[types.ContentBlock]:
-    """An answer's files: as images while they fit, and otherwise as links."""
+    """An answer's files: as images while they fit, and otherwise as links, with a warning."""
     blocks: list[types.ContentBlock] = []
-    room, images = _IMAGE_BYTES, 0
+    room, images, left_out = _IMAGE_BYTES, 0, []
     for listed in answer.body.get("files", ()):
         kind, size = _media_type(listed["path"]), listed["size"]
-        if kind in _IMAGE_STARTS and size <= room and images < _IMAGES and not answer.unseen:
+        is_wanted = kind in _IMAGE_STARTS and not answer.unseen
+        if is_wanted and (size > room or images == _IMAGES):
+            left_out.append(listed["path"][:80])
+        elif is_wanted:
             content = await _content_if_kept(service, caller, listed["id"])
             if content.startswith(_IMAGE_STARTS[kind]):
                 blocks.append(types.ImageContent(data=_base64(content), mime_type=kind))
@@ -47,6 +50,11 @@ async def attachments(
         if is_version_at_least(revision, "2025-06-18"):
             uri, name = _SCHEME + listed["id"], listed["path"]
             blocks.append(types.ResourceLink(uri=uri, name=name, mime_type=kind, size=size))
+    if left_out:
+        answer.body.setdefault("warnings", []).append(
+            f"Stored, but not shown: {', '.join(left_out[:5])}. A reply shows {_IMAGES} images and "
+            f"{_IMAGE_BYTES // 1000} KB at most. To see one, read it alone, or save it smaller."
+        )
     return blocks
 
 

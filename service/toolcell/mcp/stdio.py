@@ -1,6 +1,8 @@
 """MCP over stdio: each message is passed to a running service's `/mcp`, and each reply back."""
 
 import asyncio
+import json
+import signal
 import sys
 from collections.abc import AsyncIterator, Coroutine
 from contextlib import suppress
@@ -32,6 +34,7 @@ class _Refused(ValueError):
 
 def serve_stdio(url: str, token: str) -> None:
     """Serve until stdin closes. `url` is the service's, with or without `/mcp`."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # Python would wait for the thread that reads
     asyncio.run(_serve(url.rstrip("/").removesuffix("/mcp") + "/mcp", token))
 
 
@@ -67,7 +70,7 @@ class _Bridge:
             if line.lstrip().startswith(b"["):
                 self._accept_batch(msgspec.json.decode(line, type=list[msgspec.Raw]), line)
             else:
-                self._accept(_parse(line), line)
+                self._accept(_parse_loosely(line), line)
         except (ValueError, RecursionError):  # or the client would wait for ever
             await self._write(_UNREADABLE)
 
@@ -172,6 +175,8 @@ class _Bridge:
 
     async def _exchange(self, method: str, **options: Any) -> AsyncIterator[types.JSONRPCMessage]:
         async with self._client.stream(method, self._url, **options) as response:
+            if session := response.headers.get("mcp-session-id"):
+                self._client.headers["mcp-session-id"] = session
             if response.headers.get("content-type", "").startswith("text/event-stream"):
                 async for event in httpx2.EventSource(response, max_event_size=None):
                     if event.data:
@@ -191,6 +196,11 @@ class _Bridge:
 
 def _parse(text: str | bytes) -> types.JSONRPCMessage:
     return types.jsonrpc_message_adapter.validate_json(text, by_name=False)
+
+
+def _parse_loosely(line: bytes) -> types.JSONRPCMessage:
+    """With NaN or half an emoji too. The service says what is wrong, and the reply needs the id."""
+    return types.jsonrpc_message_adapter.validate_python(json.loads(line), by_name=False)
 
 
 def _as_json(message: types.JSONRPCMessage) -> str:

@@ -24,7 +24,7 @@ from toolcell.api.routing import read_json
 from toolcell.errors import ToolcellError
 from toolcell.mcp.batch import check_batch, serve_batch
 from toolcell.mcp.changes import Changes
-from toolcell.mcp.handlers import Handlers
+from toolcell.mcp.handlers import PATIENT, Handlers, is_patient
 from toolcell.policy import KB
 from toolcell.service import Service
 
@@ -87,8 +87,8 @@ class McpTransport:
             case {"method": "tools/call", "params": {"arguments": dict(arguments)}}:
                 # They go round the SDK, which would read each number into a float.
                 scope, message["params"]["arguments"] = {**scope, "arguments": arguments}, {}
-            case {"method": "initialize"} if older:
-                send = _naming_a_session(send)
+            case {"method": "initialize", "params": dict(params)} if older:
+                send = _naming_a_session(send, PATIENT * is_patient(params.get("clientInfo")))
             case {"method": "notifications/cancelled", "params": {"requestId": str() | int()}}:
                 self._handlers.cancel(request, message["params"]["requestId"])
         if len(body := jsontext.dumps(message)) > _LARGEST_MESSAGE:
@@ -134,10 +134,10 @@ def _replaying(body: bytes, receive: Receive) -> Receive:
     return replay
 
 
-def _naming_a_session(send: Send) -> Send:
+def _naming_a_session(send: Send, prefix: str) -> Send:
     async def send_named(message: Message) -> None:
         if message["type"] == "http.response.start":
-            session = (b"mcp-session-id", secrets.token_hex(16).encode())
+            session = (b"mcp-session-id", (prefix + secrets.token_hex(16)).encode())
             message["headers"] = [*message["headers"], session]
         await send(message)
 

@@ -29,6 +29,10 @@ class Dataset(msgspec.Struct, frozen=True, omit_defaults=True):
         return self.preview is not None
 
     @property
+    def library(self) -> str:
+        return "numpy" if self.kind == "ndarray" else self.kind.rpartition(".")[0] or "pandas"
+
+    @property
     def size(self) -> int:
         """What it takes outside a file."""
         return len(self.data) + len(jsontext.dumps(self.preview))

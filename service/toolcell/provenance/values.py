@@ -70,6 +70,10 @@ def find_with_datasets(
     return labels.referenced(admission.parse_stored(text), current, value_id), held
 
 
+def datasets_of(connection: Connection, caller: Caller, value_id: str) -> list[Dataset]:
+    return _stored(connection, caller, value_id)[2]
+
+
 def _stored(
     connection: Connection, caller: Caller, value_id: str, offered_to: str | None = None
 ) -> tuple[bytes, Labels, list[Dataset]]:

@@ -34,6 +34,7 @@ from toolcell.submit.run_imports import (
     NO_HELPERS,
     PICKLERS,
     behind_pickles,
+    behind_refs,
     helpers_in,
     modules_in,
     named_for_other_code,
@@ -82,6 +83,8 @@ class RunDrafts:
         try:
             await _scan(partial(refuse_credentials, where=FILE), source)
             timeout_ms = timeout_for(request.timeout_ms, None, limits)
+            if request.refs:
+                imports |= await behind_refs(self._database, caller, request.refs)
             given = await Folder.of(caller).listing(self._database)
             named = await _scan(named_for_other_code, text)
             modules = modules_in(given) if imports or named is not None else set()

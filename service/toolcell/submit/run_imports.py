@@ -1,8 +1,9 @@
-"""What a run needs that its own code does not import: for its folder's modules, and for pickles."""
+"""What a run needs but does not import: for its folder's modules, for pickles and for `refs`."""
 
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Set
+from contextlib import suppress
 from typing import Final, NamedTuple
 
 from sqlalchemy import Connection
@@ -12,6 +13,7 @@ from toolcell.caller import Caller
 from toolcell.errors import ToolcellError
 from toolcell.provenance.files import kept_blob, recent_run_sources, stored_files
 from toolcell.provenance.folders import Listed
+from toolcell.provenance.values import datasets_of
 from toolcell.runners.environments.requirements import PACKAGE_OF_MODULE
 from toolcell.runners.jail.imports import MAX_SCANNED, changes_imports
 from toolcell.store import blobs
@@ -19,6 +21,7 @@ from toolcell.store.database import Database
 from toolcell.submit.source import imported_modules, top_level_module
 
 _MOST_HELPERS: Final = 50
+_MOST_VALUES: Final = 10
 PICKLERS: Final = frozenset({"cloudpickle", "dill", "joblib", "pickle"})
 _RUNS_OTHER_CODE: Final = re.compile(
     r"\b(?:pytest|unittest|doctest|runpy|importlib|__import__|exec)\b|\.py\b"
@@ -102,3 +105,20 @@ async def helpers_in(database: Database, given: dict[str, Listed]) -> Helpers:
         return await database.cached(("helpers", tuple(modules)), scan)
     except ToolcellError:  # a damaged file fails only the run that opens it
         return _UNREAD
+
+
+async def behind_refs(
+    database: Database, caller: Caller, refs: Mapping[str, str | list[str]]
+) -> set[str]:
+    """The libraries of the datasets among a run's variables."""
+    ids = {each for held in refs.values() for each in ([held] if isinstance(held, str) else held)}
+
+    def load(connection: Connection) -> set[str]:
+        found: set[str] = set()
+        for value_id in value_ids:
+            with suppress(ToolcellError):  # the pipeline will say what is wrong with it
+                found.update(each.library for each in datasets_of(connection, caller, value_id))
+        return found
+
+    value_ids = sorted(each for each in ids if each.startswith("val_"))[:_MOST_VALUES]
+    return await admission.with_room(lambda: database.query(load)) if value_ids else set()

@@ -130,3 +130,16 @@ def test_a_run_still_shows_an_array_that_there_is_no_room_to_store(agent):
     reply = run(agent, "import numpy as np\nnp.broadcast_to(1.0, (9000, 9000))")
     assert reply["result"].startswith("array([[1., 1.")
     assert "it takes 617 MB" in reply["warnings"][0]
+
+
+def test_a_run_is_told_when_its_data_is_only_shown(agent):
+    reply = run(agent, "[{'ratio': float('inf')}] * 100")
+    assert isinstance(reply["result"], str)
+    assert "shown as text" in reply["warnings"][0] and "result[0].ratio" in reply["warnings"][0]
+    assert "warnings" not in run(agent, "object(), 1")
+
+
+def test_a_run_gets_the_library_of_a_frame_in_its_refs(agent):
+    made = run(agent, "import polars\npolars.DataFrame({'a': [1, 2]})")
+    refs = {"table": made["provenance"]["value_id"]}
+    assert ok(agent.run("table['a'].sum()", refs=refs))["result"] == 3

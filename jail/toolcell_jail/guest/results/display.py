@@ -18,6 +18,7 @@ Encoded = tuple[bytes, dict[str, Any]]  # JSON, and the head that goes with it
 _MOST_ROWS = 60  # pandas shows only the first and last five of a longer table
 _MOST_ELEMENTS = 1000  # and numpy only the corners of a larger array
 _MOST_FOR_TEXT = 1 << 20  # bytes of JSON; a larger dataset shows as a preview, with its dtypes
+_DATA = (list, tuple, dict, set, float)
 _WIDE = {"display.width": 10_000, "display.max_columns": 50}
 _EXACT = {
     "display.max_colwidth": 100,
@@ -32,6 +33,8 @@ def encode(value: Any, limit: int, spill: Spill | None) -> Encoded:
     # A person or a model reads this, so a dataset inside it need not have much JSON.
     spill = spill and (spill[0], min(spill[1], protocol.MAX_INNER_JSON))
     iterators: dict[int, Iterator[Any]] = {}
+    causes: list[str] = []
+    warnings: list[str] = []
 
     def attempt(whole: Any, encoder: Encoder) -> Encoded | None:
         encoder.iterators = iterators
@@ -40,19 +43,28 @@ def encode(value: Any, limit: int, spill: Spill | None) -> Encoded:
         except Refusal as refusal:
             if refusal.code != "invalid_output":
                 raise
+            causes.append(str(refusal))
         encoder.discard_datasets()
         return None
+
+    def instead_of(part: Any) -> str:
+        if isinstance(part, _DATA) and not warnings:  # nobody expects JSON of other objects
+            warnings.append(f"Data is shown as text, and `refs` would pass that text. {causes[0]}")
+        return as_text(part)
 
     def or_text(_: Any, member: Any) -> Any:
         has_json = attempt([member], trial := Encoder(limit, spill))
         trial.discard_datasets()
-        return member if has_json else as_text(member)
+        return member if has_json else instead_of(member)
 
     encoded = attempt(value, Encoder(limit, spill))
     if not encoded and _has_few_members(value):  # one of them should not cost it its tables
         encoded = attempt(_map_members(value, or_text), Encoder(limit, spill))
     encoder = Encoder(limit)
-    return encoded or (encoder.encode(as_text(value)), encoder.head)
+    text, head = encoded or (encoder.encode(instead_of(value)), encoder.head)
+    if warnings:
+        head["warnings"] = [*head.get("warnings", ()), *warnings]
+    return text, head
 
 
 def show(*values: Any) -> None:

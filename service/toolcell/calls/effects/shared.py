@@ -74,7 +74,10 @@ class Shared(msgspec.Struct):
             if error and error.code in ("timeout", "resource_limit"):
                 raise error
             raise plan.diverge(effect)
-        raise await plan.ask(error.message if error else None)
+        asking = await plan.ask(error.message if error else None)
+        if error:  # only in this reply, since a repeat's would lack the labels of what was read
+            asking.details["stopped_by"] = error.message
+        raise asking
 
     async def explain(self, error: ToolcellError, own: Effect | None) -> ToolcellError:
         plan = self.plan
