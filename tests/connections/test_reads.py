@@ -297,6 +297,22 @@ def test_an_echoed_credential_reaches_no_cell_reply_log_or_store(api, server, ad
         assert TOKEN.encode() not in path.read_bytes()
 
 
+@pytest.mark.parametrize(
+    ("username", "password", "shown"),
+    [
+        (TOKEN, "api_token", ["[redacted]", "api_token"]),
+        (TOKEN, "unused", ["[redacted]", "[redacted]"]),
+        ("amy.anderson@example.com", TOKEN, ["amy.anderson@example.com", "[redacted]"]),
+        ("AC" + "0f" * 16, "9a" * 16, ["AC" + "0f" * 16, "[redacted]"]),
+    ],
+)
+def test_either_half_of_a_login_may_be_the_secret(api, admin, agent, username, password, shown):
+    api.routes["/v1/me"] = lambda seen: as_json(200, [username, password])
+    api.connect(admin, auth={"type": "basic", "username": username, "password": password})
+    api.add_tool(agent, "return requests.get(API + '/me').json()")
+    assert ok(agent.call("use"))["result"] == shown
+
+
 @pytest.mark.parametrize("ending", ["", TOKEN])
 def test_a_large_responses_digest_is_of_what_the_tool_got(api, admin, agent, ending):
     api.routes["/v1/large"] = lambda _: (200, {}, f"{'a' * 500_000}{ending}".encode())

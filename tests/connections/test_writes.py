@@ -44,16 +44,18 @@ def call(caller, **fields):
 
 
 def test_a_write_is_not_retried_whatever_the_tool_asks(api, install, approve, agent):
-    api.routes["/v1/tickets/7/replies"] = lambda seen: as_json(429, {})
+    api.routes["/v1/tickets/7/replies"] = lambda seen: as_json(503, {})
     install(f"""
-        retry = requests.adapters.Retry(3, status_forcelist=[429], allowed_methods=None)
+        retry = requests.adapters.Retry(3, status_forcelist=[503], allowed_methods=None)
         retry.raise_on_status = False
         session = requests.Session()
         session.mount(API, requests.adapters.HTTPAdapter(max_retries=retry))
         return {POST.replace("requests", "session")}.status_code
     """)
     approve()
-    assert ok(call(agent))["result"] == 429 and len(api.writes) == 1
+    reply = ok(call(agent))
+    assert reply["result"] == 503 and len(api.writes) == 1
+    assert "failed with 503" in reply["warnings"][0]
 
 
 def test_the_approved_request_is_sent_once_as_it_was_shown(api, install, approve, agent):

@@ -1,20 +1,21 @@
 """The requests that one call makes through its connections."""
 
 import asyncio
+import re
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from toolcell import jsontext
 from toolcell.calls.call import Call, Message
-from toolcell.calls.impatience import WriteRetries, read_while_wanted
+from toolcell.calls.impatience import WriteLine, WriteRetries, read_while_wanted
 from toolcell.connections.aws import is_s3
 from toolcell.connections.definition import AwsSigV4, Offer
 from toolcell.connections.for_rules import route_for_rule
 from toolcell.connections.registry import Connections, Granted
 from toolcell.connections.request import CheckedRequest, admit, read_head
 from toolcell.connections.targets import check_targets
-from toolcell.connections.transport import NoResponse, Response
+from toolcell.connections.transport import REDACTED, NoResponse, Response
 from toolcell.errors import ToolcellError
 from toolcell.gate import stand_ins
 from toolcell.gate.replay_log import Logged, request_digest
@@ -25,6 +26,8 @@ from toolcell.provenance import labels
 from toolcell.schema import cpu_limit
 from toolcell.store.ids import now_ms
 from toolcell.tools.version import RUN, Version
+
+_REDACTED = re.compile(rb"(?:\[|%5B)redacted(?:]|%5D)")
 
 
 class DryRunEnded(ToolcellError):
@@ -48,7 +51,8 @@ class ConnectionRequests:
         self._call = call
         self._may_write = writes
         self._reads_left = self._limits.requests_per_call
-        self._retries = WriteRetries(call.warnings)
+        self._retries, self._line = WriteRetries(call.warnings), WriteLine()
+        self._redacted: set[str] = set()  # the connections whose responses lost a credential
         self._noted: list[dict[str, Any]] = []
 
     async def answer(self, head: dict[str, Any], body: bytes) -> Message:
@@ -68,12 +72,14 @@ class ConnectionRequests:
             raise DryRunEnded("cancelled", "A dry run sends nothing.", self._preview(request))
         if not request.writes:
             return await self._read(granted, request)
+        write = partial(self._write, granted, request, wanted.headers.get("idempotency-key"))
         try:
-            write = partial(self._write, granted, request)
-            return _message(await self._retries.once(request, wanted.headers, write))
+            with self._line.waiting():
+                head, body = _message(await self._retries.once(request, wanted.headers, write))
         except NoResponse as error:  # not the tool's to retry
             message = _no_response(request, error)
             raise ToolcellError("execution_failed", message, retryable=True) from error
+        return head | {"held_up": self._line.take_held_up()}, body
 
     async def _read(self, granted: Granted, request: CheckedRequest) -> Message:
         self._reads_left -= 1
@@ -109,13 +115,22 @@ class ConnectionRequests:
         if not granted.writes:
             message = f"{request.route} is a write, and this tool is granted only reads."
             raise ToolcellError("grant_required", message, details)
+        if request.connection in self._redacted and _REDACTED.search(request.body):
+            message = (
+                f"{request.route} holds {REDACTED}, which stands for a credential in an earlier "
+                "response. It was not sent, since the API would store that. Leave the field out."
+            )
+            raise ToolcellError("forbidden", message, details)
         check = partial(check_targets, request, self._call.caller, self._call.slots)
         large = len(request.body) > 16 * KB
         request.targets, request.fluid = await asyncio.to_thread(check) if large else check()
 
-    async def _write(self, granted: Granted, request: CheckedRequest) -> Response:
+    async def _write(
+        self, granted: Granted, request: CheckedRequest, own_key: str | None
+    ) -> Response:
         """Its response: replayed if an earlier pass sent it, real, or a stand-in."""
         effects, step = self._call.effects, self._as_step(granted, request)
+        step.own_key = own_key and request_digest([own_key, _digest(request)])
 
         async def send(key: str) -> Logged:
             keyed = replace(request, headers=request.headers | {"idempotency-key": key})
@@ -151,6 +166,8 @@ class ConnectionRequests:
     async def _send(self, granted: Granted, request: CheckedRequest) -> Response:
         note = self._note(request)  # first, so that one which never returns is there too
         response, digest = await self._connections.send(granted.stored, request)
+        if response.lost_credential:
+            self._redacted.add(request.connection)
         note |= {"status": response.status, "response_digest": digest}
         note["duration_ms"] = now_ms() - note["at"]
         return response

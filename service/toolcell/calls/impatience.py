@@ -1,13 +1,15 @@
 """What becomes of a request when the tool's HTTP library times out, or tries again.
 
 A read is cut short. A write never is, since its outcome would then be unknown: it goes on, and a
-retry gets its response without being sent.
+retry gets its response without being sent. After a 429 the API has done nothing, so the same write
+is then a new one, which needs a step of its own.
 """
 
 import asyncio
+import time
 from collections import defaultdict
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Final
 
@@ -23,7 +25,6 @@ from toolcell.runners.jail.requests import Waiter, current_waiter
 # An SDK sends the same value on each attempt at one operation, and a new one for the next.
 _OPERATION_IDS: Final = ("idempotency-key", "amz-sdk-invocation-id")
 _ATTEMPT: Final = "x-stainless-retry-count"
-_TRANSIENT: Final = (408, 409, 429)  # libraries retry these, and every 5xx
 _MOST_RETRIES: Final = 1000
 _KEPT_FOR_RETRIES: Final = 2 * MB  # of the latest responses
 
@@ -33,6 +34,29 @@ async def read_while_wanted(sending: Awaitable[Response]) -> Response:
         return await current_waiter.get().while_patient(sending)
     except TimeoutError:
         raise NoResponse("it did not answer in time", sent=True, timed_out=True) from None
+
+
+class WriteLine:
+    """Writes leave one at a time. A library must not take that wait for the API's slowness."""
+
+    def __init__(self) -> None:
+        self._waiting = 0
+        self._since = 0.0  # when the line last moved
+
+    @contextmanager
+    def waiting(self) -> Iterator[None]:
+        if not self._waiting:
+            self._since = time.monotonic()
+        self._waiting += 1
+        try:
+            yield
+        finally:
+            self._waiting -= 1
+
+    def take_held_up(self) -> float:
+        """The seconds for which the write that has just ended kept others waiting."""
+        since, self._since = self._since, time.monotonic()
+        return self._since - since if self._waiting else 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,10 +92,12 @@ class WriteRetries:
         unseen = f"{what} was not cancelled when the tool stopped waiting for its response."
         async with self._turns[key]:  # a retry waits for the attempt before it
             earlier = self._latest.get(key)
-            if earlier and (marked or self._invites_retry(earlier)):
+            if earlier and self._is_retry(earlier, marked):
                 response = self._replay(key, what)
                 self._warnings.pop(unseen, None)
-                self._warnings[f"{what} counts once. Its retries got the same response."] = None
+                how = f"failed with {response.status}" if response.status >= 400 else "counts once"
+                again = "Its retries got the same response, and were not sent."
+                self._warnings[f"{what} {how}. {again}"] = None
             else:
                 response = await write()
                 self._successes += response.status < 400
@@ -93,8 +119,10 @@ class WriteRetries:
             raise ToolcellError("execution_failed", message)
         return response
 
-    def _invites_retry(self, earlier: _Attempt) -> bool:
-        if earlier.waiter.gone or earlier.status >= 500 or earlier.status in _TRANSIENT:
+    def _is_retry(self, earlier: _Attempt, marked: bool) -> bool:
+        if earlier.status == 429:
+            return False
+        if marked or earlier.waiter.gone or earlier.status >= 500 or earlier.status == 408:
             return True
         # A later write may have put any other refusal right, as by making a missing parent.
         return earlier.status >= 400 and earlier.successes == self._successes

@@ -100,15 +100,22 @@ class Credential(BaseModel):
             case AwsSigV4(secret_access_key=secret, session_token=session_token):
                 found = [secret, session_token]
             case Basic(username=username, password=password):
-                # Some APIs take their key as the user name, with "x" or nothing for a password.
-                key = username if len(password) < 4 and len(username) >= 8 else password
                 pair = f"{username}:{password}"
-                found = [_base64(pair), pair, key if len(key) >= 4 else None]
+                found = [_base64(pair), pair, *_secret_halves(username, password)]
             case OAuth2(client_secret=client_secret):
                 found = [client_secret]
         if self.token:
             found += [self.token.access, self.token.refresh]
         return tuple(dict.fromkeys(filter(None, found)))
+
+
+def _secret_halves(username: str, password: str) -> list[str]:
+    """Some APIs take their key as the user name, with a fixed word for a password."""
+    if len(password) < 4 or password.lower() in ("api_token", "x-oauth-basic"):
+        return [username] if len(username) >= 8 else []
+    is_a_word = not any(map(str.isdigit, password))
+    may_be_a_key = len(username) >= max(16, len(password) + 1) and "@" not in username
+    return [username, password] if is_a_word and may_be_a_key else [password]
 
 
 @dataclass(frozen=True, slots=True)

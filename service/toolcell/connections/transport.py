@@ -29,6 +29,8 @@ Resolver = Callable[[str], Awaitable[list[str]]]
 # With this header, the content encoding of a success belongs to a stored file, and is not undone.
 AS_STORED: Final = {"accept-encoding": "identity"}
 
+REDACTED: Final = "[redacted]"
+
 _COPIES: Final = 3  # of a response, on its way to a cell
 _CONNECT_SECONDS: Final = 4  # for each of a host's addresses
 _KEPT_SECONDS: Final = 5  # for an idle socket
@@ -60,10 +62,11 @@ class Response:
     headers: list[tuple[bytes, bytes]]
     body: bytes
     as_stored: bool = False
+    lost_credential: bool = False  # from its body
 
     def redacted(self, secrets: tuple[str, ...]) -> "Response":
         """Without any echo of a credential, which APIs give in errors and debug routes."""
-        redact = Redactor(secrets, "[redacted]").data
+        redact = Redactor(secrets, REDACTED).data
         body = redact(self.body)
         is_encoded = any(name.lower() == b"content-encoding" for name, _ in self.headers)
         changed = body != self.body or (is_encoded and not self.as_stored)
@@ -78,7 +81,7 @@ class Response:
         ]
         if body:
             headers.append((b"content-length", b"%d" % len(body)))
-        return Response(self.status, headers, body)
+        return Response(self.status, headers, body, lost_credential=body != self.body)
 
 
 async def system_resolver(host: str) -> list[str]:
@@ -121,7 +124,9 @@ class Transport:
                     except (httpcore2.ConnectError, httpcore2.ConnectTimeout):
                         sent = False
         except (TimeoutError, httpcore2.TimeoutException):
-            raise NoResponse("it did not answer in time", sent=sent, timed_out=True) from None
+            limit = f"`connections.timeout_seconds`, {self.limits.timeout_seconds:g} s"
+            why = f"it did not answer in time (the service's own limit is {limit})"
+            raise NoResponse(why, sent=sent, timed_out=True) from None
         except (httpcore2.NetworkError, httpcore2.ProtocolError) as error:
             raise NoResponse(f"it broke off ({type(error).__name__})", sent=sent) from None
         raise NoResponse("it cannot be reached, or its certificate is not trusted", sent=False)
@@ -188,7 +193,10 @@ class Transport:
             body = await asyncio.to_thread(_decompress, body, coding, limit + 1)
             await make_room(len(body))
         if len(body) > limit:
-            message = f"The response is larger than the limit of {self.limits.body_mb} MB."
+            message = (
+                f"The response is larger than the limit of {self.limits.body_mb} MB. Ask the API "
+                "for less at a time, or an admin to raise `connections.body_mb`."
+            )
             details = {"limit": "body_mb", "status": response.status}
             raise ToolcellError("resource_limit", message, details)
         return Response(response.status, response.headers, body, as_stored)

@@ -64,11 +64,13 @@ def why_replaced(details: dict[str, Any]) -> str:
         return (
             " It replaces an approval of which nothing was sent, since the code's next write was "
             "not one of those shown. If that write holds a value that is new each time the code "
-            "runs, no approval will fit it: take that value out, and make a new call."
+            "runs, or lists items as threads happened to add them, no approval will fit it: take "
+            "that value out or sort the items, and make a new call."
         )
     if "replaces" in details:
         return (
             " It replaces an earlier approval, since the code has changed or makes other writes "
-            "than were shown."
+            "than were shown. Reads that follow a write are made again after each approval. If "
+            "later writes rest on those, do the rest in a new call that reads everything first."
         )
     return ""

@@ -75,7 +75,10 @@ class Plan:
         if not self._take_memory(step.measured.size):
             raise admission.NoRoom
         if step.connection:
-            facts = [self.action.keyed.key_to_pass_on, step.digest, self._made[step.digest]]
+            keyed = self.action.keyed
+            facts = [keyed.key_to_pass_on, step.digest, self._made[step.digest]]
+            if step.own_key:  # so that the API knows the write again in another call
+                facts = [keyed.caller.workspace, keyed.caller.actor, step.own_key]
             step.key = jsontext.digest(jsontext.dumps(facts))[-32:]
         self._steps_size += step.measured.size
         if not self.new_steps and (

@@ -95,6 +95,7 @@ class Step:
     summary: dict[str, Any] = field(default_factory=dict)  # what the caller may be told of it
     kind: WriteKind | None = None  # None if no rule can name it
     key: str | None = None  # the Idempotency-Key that a request carries; its plan chooses it
+    own_key: str | None = None  # a digest of the request and of the key that the code gave it
 
     @property
     def effect(self) -> str:

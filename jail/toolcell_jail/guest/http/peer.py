@@ -30,7 +30,7 @@ class Peer:
         self.sock, self.origin, self.inode = sock, origin, inode
         self.request: Request | None = None  # the one that waits for its response
         self.request_id: int | None = None  # once the service has it
-        self.impatient = False
+        self.impatient = self.has_queued = False
         self.error: OSError | None = None  # why the stream ended, for the library to raise
         self.outbox: deque[memoryview] = deque()
         self._http = h11.Connection(h11.SERVER, _MAX_HEAD)
@@ -121,7 +121,7 @@ class Peer:
 
     def _forget_request(self) -> None:
         self.request = self.request_id = None
-        self.impatient = False
+        self.impatient = self.has_queued = False
 
     def _end(self) -> None:
         self._ended = True

@@ -54,6 +54,14 @@ class HttpServer:
             self.by_inode[peer.inode] = self._peers[ours.fileno()] = peer
         self._wake()
 
+    def has_queued(self, peer: Peer) -> bool:
+        """Whether its request has waited for a place since this was last asked."""
+        with self._lock:
+            self._advance(peer)
+            has_queued, peer.has_queued = peer.has_queued, peer in self._queue
+        self._wake()
+        return has_queued
+
     def lose_patience(self, peer: Peer) -> bool:
         """For a library's thread whose socket timed out. True if something will still come."""
         with self._lock:
@@ -61,9 +69,6 @@ class HttpServer:
             if peer.request_id is not None and not peer.impatient:
                 peer.impatient = True
                 self._give_up(peer.request_id, gone=False)
-            elif peer in self._queue:
-                self._queue.remove(peer)
-                peer.fail(TimeoutError("The request timed out behind the tool's others."))
             coming = bool(peer.request or peer.outbox)
         self._wake()
         return coming
@@ -123,6 +128,7 @@ class HttpServer:
             if peer.request:
                 self._queue.append(peer)
                 self._pass_on()
+                peer.has_queued = peer.request_id is None
 
     def _pass_on(self) -> None:
         while self._queue and len(self._asked) < _AT_ONCE:

@@ -106,12 +106,13 @@ def _patch_connecting(socket: Any) -> None:
 
 def _receiving(receive: Callable[..., Any]) -> Callable[..., Any]:
     def receive_or_explain(self: Any, *arguments: Any, **options: Any) -> Any:
-        try:
-            received = receive(self, *arguments, **options)
-        except TimeoutError:
-            if not _outwaited(self.fileno()):
-                raise
-            received = receive(self, *arguments, **options)
+        while True:
+            try:
+                received = receive(self, *arguments, **options)
+                break
+            except TimeoutError:
+                if not _waits_on(self.fileno()):
+                    raise
         if not received and (peer := CARRIER.peer_of(self.fileno())) and peer.error:
             raise peer.error  # in place of a bare end of the stream
         return received
@@ -119,10 +120,15 @@ def _receiving(receive: Callable[..., Any]) -> Callable[..., Any]:
     return receive_or_explain
 
 
-def _outwaited(fd: int) -> bool:
-    """Past the socket's time limit the service decides: it ends a read, and finishes a write."""
+def _waits_on(fd: int) -> bool:
+    """Past the socket's time limit the service decides: it ends a read, and finishes a write.
+
+    A request that spent some of that time behind the tool's others gets the time anew.
+    """
     if not (CARRIER.server and (peer := CARRIER.peer_of(fd))):
         return False
+    if CARRIER.server.has_queued(peer):
+        return True
     readable = select.poll()
     readable.register(fd, select.POLLIN)
     return bool(readable.poll(None if CARRIER.server.lose_patience(peer) else 0))

@@ -5,20 +5,22 @@ write itself. Only such a call imports this package.
 
 JOB head, "repeat": "seed", "clock" (the readings of earlier passes) and "inner".
 Any REQUEST head may carry "clock", with the readings since the last one, or hold nothing else.
-A RESPONSE head has "no_wait" if a write was only planned or replayed meanwhile.
+A RESPONSE head has "no_wait" if a write was only planned or replayed meanwhile. That of a write
+has "held_up", the seconds for which others have waited behind it.
 """
 
 from typing import Any
 
 from toolcell_jail import protocol
 from toolcell_jail.guest.channel import JobChannel
-from toolcell_jail.guest.repeatable import clock, entropy, places, stamps
+from toolcell_jail.guest.repeatable import clock, entropy, finishing, places, stamps
 
 
 def install(given: dict[str, Any], channel: JobChannel) -> None:
     places.follow_threads_and_tasks()
     entropy.install(bytes.fromhex(given["seed"]))
     readings = clock.install(given["clock"])
+    finishing.install(readings)
     stamps.install(readings.real_time)
     post, collect, answer = channel.post, channel.collect, channel.answer
 
@@ -29,6 +31,8 @@ def install(given: dict[str, Any], channel: JobChannel) -> None:
         responses = collect(*arguments)
         for head, _ in responses.values():
             readings.skips_sleep = head.get("no_wait", False)
+            if seconds := head.get("held_up"):
+                readings.pause_for_libraries(seconds)
         return responses
 
     def answer_after_readings(*arguments: Any) -> None:

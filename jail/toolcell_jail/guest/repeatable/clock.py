@@ -6,7 +6,7 @@ code: libraries' timeouts rest on them, so those see a steady clock that starts 
 
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from datetime import date, datetime
 from typing import Any
 
@@ -17,6 +17,7 @@ from toolcell_jail.guest.repeatable import places
 _MOST_AT_ONE_PLACE = 2000  # a loop that only waits would use up all the rest
 _MOST_OF_LIBRARIES = protocol.MAX_CLOCK_READINGS * 3 // 4
 _COUNTER = "counter "  # before the places of `monotonic` and `perf_counter`, one clock on Linux
+ORDER = "order "  # before places whose readings are no times; see `finishing`
 
 
 class Readings:
@@ -29,11 +30,12 @@ class Readings:
         self._new: deque[tuple[str, int]] = deque()
         self._real = {"": native.copy_of(time.time_ns), _COUNTER: native.copy_of(time.monotonic_ns)}
         self._ahead = dict.fromkeys(self._real, 0)
+        of_times = [each for each in earlier if not each.startswith(ORDER)]
         for clock, real in self._real.items():
-            places_of_it = (each for each in earlier if each.startswith(_COUNTER) == bool(clock))
+            places_of_it = (each for each in of_times if each.startswith(_COUNTER) == bool(clock))
             if firsts := [earlier[place][0] for place in places_of_it]:
                 self._ahead[clock] = min(firsts) - real()
-        self._steady_ahead = self._ahead[_COUNTER]
+        self._steady_ahead, self._steady_least = self._ahead[_COUNTER], -(2**63)
         self.skips_sleep = False
 
     def real_time(self) -> float:
@@ -42,12 +44,12 @@ class Readings:
     def read(self, clock: str = "") -> int:
         real: int = self._real[clock]()
         if clock and not places.is_own_code():
-            return real + self._steady_ahead
+            return max(real + self._steady_ahead, self._steady_least)
         place = clock + places.here()
         try:
             reading = self._unused[place].popleft()
         except LookupError:
-            self._note(place, reading := real + self._ahead[clock])
+            self.note(place, reading := real + self._ahead[clock])
         else:
             self._ahead[clock] = reading - real
         return reading
@@ -55,6 +57,12 @@ class Readings:
     def skip(self, seconds: float) -> None:
         for clock in self._ahead:
             self._ahead[clock] += int(seconds * 1e9)
+
+    def pause_for_libraries(self, seconds: float) -> None:
+        """Their clock stands still for so long, and so do their timeouts."""
+        now = self._real[_COUNTER]() + self._steady_ahead
+        self._steady_least = max(now, self._steady_least)
+        self._steady_ahead -= int(seconds * 1e9)
 
     def has_new(self) -> bool:
         return bool(self._new)
@@ -68,7 +76,11 @@ class Readings:
                 return taken
             taken.setdefault(place, []).append(reading)
 
-    def _note(self, place: str, reading: int) -> None:
+    def take(self, place: str) -> Iterable[int]:
+        """All that earlier passes noted there."""
+        return self._unused.pop(place, ())
+
+    def note(self, place: str, reading: int) -> None:
         count = self._counts.get(place, 0)
         if count < _MOST_AT_ONE_PLACE and (
             self._total < _MOST_OF_LIBRARIES

@@ -46,7 +46,11 @@ def here() -> str:
         if not (file := frame.f_code.co_filename).startswith(_NOT_THE_CODE):
             frames += file, frame.f_lasti
         frame = frame.f_back
-    return blake2s(ascii(frames).encode(), digest_size=8).hexdigest()
+    return short(ascii(frames))
+
+
+def short(name: str) -> str:
+    return blake2s(name.encode(), digest_size=8).hexdigest()
 
 
 def process() -> str:
