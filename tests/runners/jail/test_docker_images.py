@@ -117,6 +117,22 @@ def test_docker_images_are_bounded_and_one_in_use_stays(docker_engine, tmp_path,
     launcher.launch(folders[1]).destroy()  # which builds it again
 
 
+def test_docker_images_share_a_large_package(docker_engine, tmp_path, monkeypatch):
+    monkeypatch.setattr(docker_image, "LARGE_FOLDER", 700 * KB)
+    launcher = DockerLauncher(make_policy(dependencies={"disk_mb": 2}))
+    launcher.prepare()
+    large, made = os.urandom(800 * KB), []
+    for number, content in enumerate([large, large, large, large[::-1]]):
+        folder, before = tmp_path / os.urandom(8).hex(), environment_images(docker_engine)
+        (folder / "large").mkdir(parents=True)
+        (folder / "large/data.bin").write_bytes(content)
+        (folder / "small.py").write_text(f"NUMBER = {number}")
+        launcher.install(folder)
+        made.append(environment_images(docker_engine) - before)
+    assert list(map(len, made)) == [2, 1, 1, 2]
+    assert set().union(*made) <= environment_images(docker_engine)
+
+
 def test_a_host_without_linux_s_font_folders_still_gives_the_image_fonts(monkeypatch, tmp_path):
     (tmp_path / "Arial Unicode.ttf").touch()
     monkeypatch.setattr(docker_image, "MACOS", tmp_path)

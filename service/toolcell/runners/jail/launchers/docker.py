@@ -14,6 +14,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -245,20 +246,30 @@ class DockerLauncher:
         return self._image
 
     def _image_with(self, engine: APIClient, environment: Path) -> str:
+        """Its large packages get an image of their own, which other environments can build on."""
         recipe = shipped("images/environment.Dockerfile")
-        # An environment's folder is named after its contents.
-        inputs = self._image, recipe.read_bytes(), environment.name
-        tag = docker_image.tag_for(docker_image.ENVIRONMENTS, *inputs)
+        tag_of = partial(
+            docker_image.tag_for, docker_image.ENVIRONMENTS, self._image, recipe.read_bytes()
+        )
+        tag, scratch = tag_of(environment.name), environment.parent  # named after its contents
         with self._building[tag]:
-            if not docker_image.mark_used(engine, tag):
-                files = docker_image.files_in(environment, layout.ENVIRONMENT, bytecode=True)
-                size = sum(path.stat().st_size for path in files.values())
-                scratch = environment.parent
-                self._prune(engine, room=size)
-                # For the context, and for the engine's copy and layer, which may be on this disk.
-                if not has_room(scratch, 3 * size):
-                    raise SetupError(f"{scratch} has too little free disk space to build {tag}.")
-                docker_image.build(engine, tag, recipe, self._plain_image(engine), files, scratch)
+            if docker_image.mark_used(engine, tag):
+                return tag
+            files = docker_image.files_in(environment, layout.ENVIRONMENT, bytecode=True)
+            large = docker_image.in_large_folders(files, layout.ENVIRONMENT)
+            rest = {name: path for name, path in files.items() if name not in large}
+            parent = tag_of(docker_image.digests_of(large)) if large else self._image
+            new = rest if docker_image.mark_used(engine, parent) else files
+            size = sum(path.stat().st_size for path in new.values())
+            self._prune(engine, room=size)
+            # For the context, and for the engine's copy and layer, which may be on this disk.
+            if not has_room(scratch, 3 * size):
+                raise SetupError(f"{scratch} has too little free disk space to build {tag}.")
+            plain = self._plain_image(engine)
+            with self._building[parent]:
+                if not docker_image.mark_used(engine, parent):
+                    docker_image.build(engine, parent, recipe, plain, large, scratch)
+            docker_image.build(engine, tag, recipe, parent, rest, scratch)
         return tag
 
     def _prune(self, engine: APIClient, room: int = 0) -> None:

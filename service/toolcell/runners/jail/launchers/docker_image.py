@@ -7,6 +7,7 @@ import os
 import tarfile
 import tempfile
 import time
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from datetime import datetime
@@ -25,6 +26,7 @@ log = logging.getLogger(__name__)
 
 CELLS: Final = "toolcell-cell"
 ENVIRONMENTS: Final = "toolcell-environment"
+LARGE_FOLDER = 25 << 20  # bytes, as numpy, pandas and pyarrow have
 DEJAVU: Final = "/usr/share/fonts/truetype/dejavu"  # Debian's path, which models know by heart
 MACOS: Final = Path("/System/Library/Fonts/Supplemental")
 MACOS_FAMILIES: Final = ("Arial", "Courier New", "Times New Roman")  # with Arial Unicode
@@ -39,6 +41,19 @@ def files_in(folder: Path, destination: str, *, bytecode: bool = False) -> dict[
         for path in sorted(folder.rglob("*"))
         if (bytecode or path.parent.name != "__pycache__") and path.is_file()
     }
+
+
+def in_large_folders(files: dict[str, Path], top: str) -> dict[str, Path]:
+    """The files of those folders directly in `top` that hold much."""
+    folder_of = {name: name.removeprefix(f"{top}/").partition("/")[0] for name in files}
+    sizes: Counter[str] = Counter()
+    for name, path in files.items():
+        sizes[folder_of[name]] += path.stat().st_size
+    return {name: path for name, path in files.items() if sizes[folder_of[name]] >= LARGE_FOLDER}
+
+
+def digests_of(files: dict[str, Path]) -> dict[str, bytes]:
+    return {name: hashlib.sha256(path.read_bytes()).digest() for name, path in files.items()}
 
 
 def fonts() -> dict[str, Path]:
@@ -95,6 +110,9 @@ def build(
     entries = {"Dockerfile": dockerfile} | {f"root{name}": files[name] for name in files}
     with tempfile.TemporaryFile(dir=scratch) as context:
         with tarfile.open(fileobj=context, mode="w") as archive:
+            root = tarfile.TarInfo("root")  # to copy, even if it is empty
+            root.type, root.mode = tarfile.DIRTYPE, 0o755
+            archive.addfile(root)
             for name, source in entries.items():
                 content = source if isinstance(source, bytes) else source.read_bytes()
                 entry = tarfile.TarInfo(name)  # owned by root and readable by all, on any host
@@ -140,9 +158,16 @@ def prune(engine: APIClient, plain: str, most_bytes: int, unused_seconds: float)
             with suppress(NotFound):
                 if name.startswith(f"{repository}:"):
                     found[name] = engine.inspect_image(name)  # type: ignore[no-untyped-call]
-    shared = found.pop(plain, {"Size": 0})["Size"]
-    sizes = {name: max(facts["Size"] - shared, 0) for name, facts in found.items()}
-    for used_at, name in sorted((_used_at(facts), name) for name, facts in found.items()):
+    by_layers = {tuple(facts["RootFS"]["Layers"]): name for name, facts in found.items()}
+    sizes = {name: facts["Size"] for name, facts in found.items()}
+    used = {name: _used_at(facts) for name, facts in found.items()}
+    for layers, name in sorted(by_layers.items(), key=lambda each: -len(each[0])):
+        beneath = (by_layers.get(layers[:count]) for count in reversed(range(len(layers))))
+        if parent := next(filter(None, beneath), None):  # it is in use for as long as this one is
+            sizes[name] = max(sizes[name] - found[parent]["Size"], 0)
+            used[parent] = max(used[parent], used[name] + 0.001)
+    sizes.pop(plain, None)
+    for used_at, name in sorted((used[name], name) for name in sizes):
         old = used_at <= time.time() - unused_seconds
         over = sizes[name] and sum(sizes.values()) > most_bytes
         if (old or over) and _remove_unless_used(engine, name):
