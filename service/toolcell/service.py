@@ -125,9 +125,11 @@ class Service:
             self.files,
             PackageSettings(database, self.keys).for_version,
             self.dependencies.check,
-            RunDrafts(database, policy, self.dependencies, self.connections).prepare,
+            RunDrafts(database, policy, self.dependencies, self.connections, self.catalog).prepare,
         )
-        self.submitter = SubmitPipeline(record, policy, self.dependencies, runners, self.calls)
+        self.submitter = SubmitPipeline(
+            record, policy, self.dependencies, runners, self.calls, self.catalog
+        )
         self.installer = Installer(record, self.keys, self.submitter)
         self.scheduler = Scheduler(database, policy, self.tokens, self.calls, self.admission)
         self.lineage = Lineage(database)

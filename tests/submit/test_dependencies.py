@@ -141,6 +141,15 @@ def test_an_inner_call_passes_a_large_frame_and_a_file_between_cells(agent):
     assert ok(agent.run(code, timeout_ms=60_000))["result"] == ["Int16", 400_000]
 
 
+def test_code_gets_the_library_of_what_a_tool_returns(agent):
+    agent.add("import numpy as np\ndef prices() -> np.ndarray:\n    return np.arange(2)")
+    agent.add("import tools\ndef doubled() -> list:\n    return list(tools.prices() * 2)")
+    assert ok(agent.call("doubled"))["result"] == [0, 2]
+    assert ok(agent.run("tools.prices() * 2"))["result"] == [0, 2]
+    unseen = agent.run("getattr(tools, 'prices')() * 2").json()
+    assert unseen.get("result") == [0, 2] or "must import numpy" in unseen["error"]["message"]
+
+
 @pytest.mark.parametrize("role", ["agent", "human"])
 def test_pandas_writes_with_openpyxl_unless_the_tool_names_xlsxwriter(user, role):
     author = user(role)

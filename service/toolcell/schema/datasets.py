@@ -39,6 +39,14 @@ def fits_unseen(document: dict[str, Any], path: Sequence[str | int], kind: str, 
     return _holds_at(document, path, lambda option: _said(option) in forms)
 
 
+def may_be_a_dataset(result: dict[str, Any]) -> bool:
+    """Whether a result of this schema reaches code as a dataset, if the tool returns one."""
+    kinds = ("DataFrame", "Series", "ndarray")  # other tables have the schema of the first
+    return result.get("type") in (None, "array", "object") and any(
+        fits_unseen(result, (), kind, "gives") for kind in kinds
+    )
+
+
 def takes_text(document: dict[str, Any], path: Sequence[str | int]) -> bool:
     """Whether the schema names text as a type at the path, and does not merely take anything."""
     return _holds_at(document, path, lambda option: "string" in (stated_types(option) or ()))

@@ -26,6 +26,7 @@ from toolcell.submit.register import register
 from toolcell.submit.request import Submission
 from toolcell.submit.secret_scan import refuse_credentials
 from toolcell.submit.source import outside_imports, top_level_module
+from toolcell.tools.catalog import Catalog
 from toolcell.tools.storing import tool_to_replace
 from toolcell.tools.version import Build, Version
 
@@ -41,12 +42,13 @@ class SubmitPipeline:
         dependencies: DependencyApprovals,
         runners: Mapping[str, Runner],
         calls: CallPipeline,
+        catalog: Catalog,
     ) -> None:
         self._record = record
         self._limits = policy.limits
         self._dependencies = dependencies
         self._runners = runners
-        self._calls = calls
+        self._calls, self._catalog = calls, catalog
 
     async def submit(self, caller: Caller, submission: Submission) -> tuple[Version, bool]:
         """The version that is now current, and whether it was not already."""
@@ -119,6 +121,12 @@ class SubmitPipeline:
             imports.add(INNER_MODULE)
         if draft.trusted and INNER_MODULE in imports:  # first, since the jail has other libraries
             await asyncio.to_thread(uses.require_jail, draft)
+        if INNER_MODULE in imports and not draft.trusted:
+            called = await asyncio.to_thread(uses.named_tools, draft.sources.values())
+            libraries = await uses.libraries_of_results(self._catalog, draft.caller, called)
+            imports |= await self._dependencies.only_allowed(
+                draft.caller.workspace, libraries - own
+            )
         pins = await self._dependencies.pin(draft, imports - {INNER_MODULE})
         draft.build = Build(draft.submission.name, tuple(sorted(imports)), pins)
 

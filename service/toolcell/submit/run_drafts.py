@@ -43,6 +43,8 @@ from toolcell.submit.run_imports import (
 from toolcell.submit.run_source import FILE, clean_code
 from toolcell.submit.secret_scan import refuse_credentials
 from toolcell.submit.source import imported_modules
+from toolcell.submit.uses import libraries_of_results, named_tools
+from toolcell.tools.catalog import Catalog
 from toolcell.tools.contract import Contract
 from toolcell.tools.version import RUN, Build, Version
 
@@ -67,8 +69,9 @@ class RunDrafts:
         policy: Policy,
         dependencies: DependencyApprovals,
         connections: Connections,
+        catalog: Catalog,
     ) -> None:
-        self._database, self._policy = database, policy
+        self._database, self._policy, self._catalog = database, policy, catalog
         self._dependencies, self._connections = dependencies, connections
 
     async def prepare(self, caller: Caller, request: RunCall) -> Run:
@@ -85,6 +88,10 @@ class RunDrafts:
             timeout_ms = timeout_for(request.timeout_ms, None, limits)
             if request.refs:
                 imports |= await behind_refs(self._database, caller, request.refs)
+            if INNER_MODULE in imports:
+                called = await _scan(lambda code: named_tools([code]), text)
+                if libraries := await libraries_of_results(self._catalog, caller, called):
+                    imports |= await self._dependencies.only_allowed(caller.workspace, libraries)
             given = await Folder.of(caller).listing(self._database)
             named = await _scan(named_for_other_code, text)
             modules = modules_in(given) if imports or named is not None else set()

@@ -79,8 +79,9 @@ async def behind_pickles(database: Database, caller: Caller) -> set[str]:
     def find() -> set[str]:
         with database.read() as connection:
             sources = list(recent_run_sources(connection, caller))
-        earlier = (imported_modules(source.decode()) for source in sources)
-        return set().union(*(each for each in earlier if each & PICKLERS))
+        earlier = ((imported_modules(source.decode()), source) for source in sources)
+        savers = (each for each, source in earlier if each & PICKLERS or b"to_pickle" in source)
+        return set().union(*savers)
 
     return await admission.in_thread(find)
 

@@ -1,22 +1,25 @@
 """Which tools a draft may call: those that it states, or else those that its source names."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
+from contextlib import suppress
 from typing import Final
 
 from msgspec import convert
 from msgspec.structs import replace
 from sqlalchemy import Connection
 
-from toolcell.caller import is_agent
+from toolcell.caller import Caller, is_agent
 from toolcell.errors import ToolcellError
 from toolcell.runners.environments.target import Platform
 from toolcell.runners.job import INNER_MODULE, calls_tools
+from toolcell.schema.datasets import may_be_a_dataset
 from toolcell.submit.draft import Draft
 from toolcell.submit.inline_metadata import declared_requirements
 from toolcell.submit.request import MAX_USES
 from toolcell.submit.source import imported_modules, without_text
 from toolcell.tools import listing
+from toolcell.tools.catalog import Catalog
 from toolcell.tools.contract import Contract
 
 _NAME: Final = r"[a-z][a-z0-9_]{1,63}\b"
@@ -25,6 +28,8 @@ _FROM: Final = re.compile(
     rf"\bfrom[ \t]++{INNER_MODULE}[ \t]++import\b[ \t]*+(\([\w\s,]*+|(?:[\w, \t]|\\\n)*+)"
 )
 _MOST_ALIASES: Final = 10
+_MOST_LOOKED_AT: Final = 20
+_OF_DATASETS: Final = frozenset({"numpy", "pandas", "polars", "pyarrow"})
 
 
 def named_tools(sources: Iterable[str]) -> set[str]:
@@ -36,6 +41,18 @@ def named_tools(sources: Iterable[str]) -> set[str]:
         for imported in _FROM.findall(code):
             names.update(re.findall(rf"(?:^|,)[\s(\\]*+({_NAME})", imported))
     return names
+
+
+async def libraries_of_results(catalog: Catalog, caller: Caller, names: Set[str]) -> set[str]:
+    """What code needs, and seldom imports, to be given the datasets that these tools may return."""
+    found: set[str] = set()
+    for name in sorted(names)[:_MOST_LOOKED_AT]:
+        with suppress(ToolcellError):  # the code will hear of it, if it gets that far
+            version = await catalog.current(caller.as_agent(), name)
+            libraries = _OF_DATASETS.intersection(version.build.imports)
+            if libraries and may_be_a_dataset(version.contract.output_schema):
+                found |= libraries
+    return found
 
 
 def require_jail(draft: Draft) -> None:

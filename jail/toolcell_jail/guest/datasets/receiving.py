@@ -35,7 +35,7 @@ class Dataset:
         self.shown = described["preview"] if self.large else shown
         self.taken = False
 
-    def load(self, wanted: str) -> Any:
+    def load(self, wanted: str, *, json_will_do: bool = True) -> Any:
         """None if only its JSON is of use."""
         if wanted != self.kind and not (wanted in kinds.TABLES and self.kind in kinds.TABLES):
             return None
@@ -53,6 +53,11 @@ class Dataset:
         except MemoryError:
             raise
         except Exception as error:
+            if isinstance(error, ModuleNotFoundError) and not json_will_do:
+                library = kinds.CLASSES[self.kind][0]
+                message = f"the code must import {library}, to be given this {self.kind}."
+                where = format_path(self.path)
+                raise Refusal("invalid_input", f"{where}: {message}", path=where) from error
             if not self.large:
                 return None
             if isinstance(error, kinds.CannotStore):
@@ -103,7 +108,7 @@ def find(described: list[dict[str, Any]], root: Any, memory: int, fetch: Fetch) 
 def restore(datasets: list[Dataset], root: Any) -> None:
     """For code with no annotations: each becomes what the tool that made it returned."""
     for dataset in datasets:
-        if (value := dataset.load(dataset.kind)) is not None:
+        if (value := dataset.load(dataset.kind, json_will_do=False)) is not None:
             holder, key = place_of(root, dataset.path)
             holder[key] = value
 

@@ -1,7 +1,7 @@
 """Datasets on their way to and from an inner call, which pass as they do through `refs`."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Final
+from typing import Any
 
 from toolcell.calls.call import Call, GivenDataset
 from toolcell.errors import ToolcellError
@@ -9,10 +9,8 @@ from toolcell.provenance.datasets import Dataset, Path, place_of
 from toolcell.provenance.files import File
 from toolcell.runners.frames import BadFrame
 from toolcell.runners.job import SentDataset
-from toolcell.schema.datasets import fits_unseen, takes_only_lists
+from toolcell.schema.datasets import fits_unseen, may_be_a_dataset, takes_only_lists
 from toolcell_jail import layout, protocol
-
-_KINDS: Final = ("DataFrame", "Series", "ndarray")  # other tables have the schema of the first
 
 
 def other_form(inner: Call, sent: Sequence[SentDataset]) -> dict[str, Any] | None:
@@ -49,10 +47,7 @@ def give(
         dataset = Dataset(path, each.kind, "" if file else each.data, preview=each.preview)
         inner.given_datasets[path] = GivenDataset(dataset, file)
     # Code that gets a dataset has no use for its JSON, which is slow to make.
-    schema = inner.version.contract.output_schema
-    if schema.get("type") in (None, "array", "object") and any(
-        fits_unseen(schema, (), kind, "gives") for kind in _KINDS
-    ):
+    if may_be_a_dataset(inner.version.contract.output_schema):
         inner.max_json = protocol.MAX_INNER_JSON
 
 
