@@ -7,12 +7,12 @@ import time
 import pytest
 
 from support.mock_api import TOKEN, as_json
-from support.plans import finish
+from support.plans import NOTES, approve, finish
 from support.server import refused
 
 WITH_HTTPX = """
 import asyncio, httpx
-async with httpx.AsyncClient(timeout=2) as client:
+async with httpx.AsyncClient(timeout=4) as client:
     sent = await asyncio.gather(*(client.post(API + '/notes', json=n % 20) for n in range(40)))
 [each.status_code for each in sent]
 """
@@ -37,7 +37,7 @@ async with httpx.AsyncClient() as client:
 
 @pytest.mark.parametrize("code", [WITH_HTTPX, WITH_THREADS])
 def test_waiting_behind_other_writes_is_no_timeout(api, agent, approver, code):
-    api.routes["/v1/notes"] = lambda seen: time.sleep(0.1) or as_json(201, {})
+    api.routes["/v1/notes"] = lambda seen: time.sleep(0.15) or as_json(201, {})
     reply, approvals = finish(api, agent, approver, code, timeout_ms=60_000)
     assert reply["result"] == [201] * 40 and "warnings" not in reply
     assert (len(approvals), len(api.writes)) == (1, 40)
@@ -62,6 +62,56 @@ def test_waiting_for_futures_still_times_out(api, agent, code):
     api.routes["/v1/item"] = lambda seen: time.sleep(2) or as_json(200, 0)
     reply = agent.run(api.preamble + code.replace("60", "0.1"), key="k")
     assert "TimeoutError" in refused(reply, "execution_failed")["message"]
+
+
+def test_futures_that_finished_in_time_outlast_slow_writes(api, agent, approver):
+    api.routes["/v1/notes"] = lambda seen: time.sleep(1) or as_json(201, {})
+    code = (
+        "import asyncio\n"
+        "for each in asyncio.as_completed([asyncio.sleep(0, n) for n in range(4)], timeout=2):\n"
+        "    post(n=await each)"
+    )
+    assert len(finish(api, agent, approver, code)[1]) == 1 and len(api.writes) == 4
+
+
+@pytest.mark.parametrize(
+    "first",
+    [
+        "pool = futures.ThreadPoolExecutor()\nnever = threading.Event()\n"
+        "next(futures.as_completed([pool.submit(never.wait, s) for s in waits]))\nnever.set()",
+        "await next(asyncio.as_completed([asyncio.sleep(s) for s in waits]))",
+    ],
+)
+def test_a_list_that_has_changed_holds_up_no_future_for_long(api, agent, approver, first):
+    code = (
+        "import asyncio, threading\nfrom concurrent import futures\n"
+        f"waits = [999, 0] if post(n=1).status_code == 201 else [0, 999]\n{first}\npost(n=2).ok"
+    )
+    api.routes["/v1/notes"] = lambda seen: as_json(201, {})
+    assert finish(api, agent, approver, code, timeout_ms=60_000)[0]["result"] is True
+
+
+def test_the_clock_runs_again_once_no_write_waits(api, agent, approver):
+    api.routes["/v1/notes"] = lambda seen: (
+        time.sleep(4 * (len(api.writes) == 1)) or as_json(201, {})
+    )
+    code = (
+        "import asyncio\nawait asyncio.gather(*(asyncio.to_thread(post, n=n) for n in range(2)))\n"
+        "clock = asyncio.get_running_loop().time\n"
+        "before = clock()\nsum(range(10**6))\nclock() > before"
+    )
+    assert finish(api, agent, approver, code)[0]["result"] is True
+
+
+def test_a_second_try_keeps_its_key_and_takes_no_other_write_s(api, agent, approver):
+    api.routes["/v1/notes"] = lambda seen: as_json(429 if len(api.writes) == 1 else 201, {})
+    code = (
+        "for key in 'abc':\n"
+        "    while not requests.post(API + '/notes', headers={'Idempotency-Key': key}).ok: pass"
+    )
+    finish(api, agent, approver, code)
+    refused_key, *keys = (each.headers["idempotency-key"] for each in api.writes)
+    assert refused_key == keys[0] and len(set(keys)) == len(keys) == 3
 
 
 def test_a_write_that_got_a_429_is_asked_for_again(api, agent, approver):
@@ -92,4 +142,21 @@ def test_a_redacted_credential_is_not_written_back(api, agent, approver):
     error = refused(agent.run(api.preamble + code, key="k"), "forbidden")
     assert "holds [redacted]" in error["message"]
     finish(api, agent, approver, "post(text='[redacted]')", "another")
-    assert len(api.writes) == 1
+
+    later = (
+        api.preamble
+        + "url = requests.get(API + '/hook').json()\npost().json()['reply']\npost(url=url)"
+    )
+    approve(approver, agent.run(later, key="later"))
+    refused(agent.run(later, key="later"), "forbidden")
+    assert len(api.writes) == 2
+
+
+def test_an_error_tells_nothing_of_a_target_before_it_is_endorsed(api, admin, agent, host):
+    api.routes["/v1/docs/payroll"] = lambda seen: as_json(200, "canary")
+    api.connect(admin, writes=[NOTES], grant={"agent": agent.name, "writes": True})
+    body = "return int(requests.get(API + '/docs/' + doc).json())"
+    api.add_tool(agent, body, takes="doc: str", mode="write", static_params=["doc"])
+    asked = host.session(ask=True).call("use", {"doc": "payroll"}, key="k")
+    refused(asked, "approval_required")
+    assert "canary" not in asked.text

@@ -78,3 +78,22 @@ def test_a_long_list_of_sent_writes_loses_its_middle(agent, approver, outbox):
     failure = manage(agent, action="resume", id=approval_id).json()
     steps = [each["step"] for each in failure["error"]["details"]["sent"]]
     assert steps == [*range(1, 11), *range(16, 26)] and "leaves out 5" in failure["warnings"][-1]
+
+
+def test_cancelling_by_the_first_id_ends_the_latest_approval(agent, approver, outbox):
+    code = "tools.send(to='b', body=str(tools.send(to='a')))"
+    first = approved(approver, manage(agent, action="run", code=code))
+    second = pending(manage(agent, action="resume", id=first))
+    cancelled = ok(agent.post(f"/approvals/{first}/cancel"))
+    assert (cancelled["id"], cancelled["state"], len(cancelled["sent"])) == (second, "denied", 1)
+    told = ok(manage(agent, action="resume", id=first, cancel=True))
+    assert "Leave them out" in told["note"] and told["sent"][0]["approval_id"] == first
+
+
+def test_cancelling_a_resumed_call_before_its_write_ends_its_approval(agent, approver, outbox):
+    code = "import os, time\ntime.sleep(60 * os.path.exists('slow'))\ntools.send(to='a')"
+    approval_id = approved(approver, manage(agent, action="run", code=code, timeout_ms=60_000))
+    agent.upload("slow", b"")
+    ok(agent.post(f"/approvals/{approval_id}/resume", headers={"Prefer": "wait=0"}))
+    assert ok(manage(agent, action="resume", id=approval_id, cancel=True))["state"] == "cancelled"
+    refused(manage(agent, action="resume", id=approval_id), "approval_denied")

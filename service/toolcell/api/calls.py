@@ -26,7 +26,7 @@ from toolcell.calls.background import BackgroundCall, Cancellation
 from toolcell.calls.progress import OnProgress, Progress
 from toolcell.calls.request import CallReply, CallRequest, Running, RunReply, RunRequest
 from toolcell.errors import ToolcellError
-from toolcell.gate.views import ApprovalStatus
+from toolcell.gate.views import ApprovalStatus, CancelledApproval
 from toolcell.models import EncodedReply, Page
 from toolcell.store.ids import DAY_MS
 from toolcell.tools.version import RUN
@@ -115,7 +115,7 @@ async def resume_call(
 
 
 @router.post("/approvals/{approval_id}/cancel")
-def cancel_approval(service: ServiceDep, caller: CallerDep, approval_id: str) -> ApprovalStatus:
+def cancel_approval(service: ServiceDep, caller: CallerDep, approval_id: str) -> CancelledApproval:
     """Take back a request for approval, so that nothing more is sent under it."""
     return service.approvals.cancel(caller, approval_id)
 

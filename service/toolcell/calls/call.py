@@ -80,6 +80,7 @@ class Call(msgspec.Struct, eq=False):
     batch: Batch | None = None  # their contents
     repeats: Repeats | None = None  # if its code may run again, in a later pass
     base_urls: dict[str, str] = {}  # of its connections
+    redacted_connections: set[str] = set()  # at any depth, those whose responses lost a credential
     hidden_modules: tuple[str, ...] = ()
     settings: CallSettings = NO_SETTINGS
     on_request: Answer | None = None  # for its connections

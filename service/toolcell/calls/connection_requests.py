@@ -52,7 +52,7 @@ class ConnectionRequests:
         self._may_write = writes
         self._reads_left = self._limits.requests_per_call
         self._retries, self._line = WriteRetries(call.warnings), WriteLine()
-        self._redacted: set[str] = set()  # the connections whose responses lost a credential
+        self._redacted = call.outermost.redacted_connections
         self._noted: list[dict[str, Any]] = []
 
     async def answer(self, head: dict[str, Any], body: bytes) -> Message:
@@ -104,6 +104,8 @@ class ConnectionRequests:
         plan = self._call.effects.plan
         if plan is None or (logged := await plan.log.replay(_digest(request))) is None:
             return None
+        if logged.head.get("lost_credential"):
+            self._redacted.add(request.connection)
         self._note(request, replayed=True, status=logged.head.get("status"))
         return logged
 
@@ -115,7 +117,8 @@ class ConnectionRequests:
         if not granted.writes:
             message = f"{request.route} is a write, and this tool is granted only reads."
             raise ToolcellError("grant_required", message, details)
-        if request.connection in self._redacted and _REDACTED.search(request.body):
+        parts = request.url.raw_path, request.body
+        if request.connection in self._redacted and any(map(_REDACTED.search, parts)):
             message = (
                 f"{request.route} holds {REDACTED}, which stands for a credential in an earlier "
                 "response. It was not sent, since the API would store that. Leave the field out."
@@ -214,7 +217,8 @@ def _digest(request: CheckedRequest) -> str:
 
 def _message(response: Response) -> Message:
     headers = [[part.decode("latin-1") for part in pair] for pair in response.headers]
-    return {"status": response.status, "headers": headers}, response.body
+    head = {"status": response.status, "headers": headers}
+    return head | ({"lost_credential": True} if response.lost_credential else {}), response.body
 
 
 def _no_response(request: CheckedRequest, error: NoResponse) -> str:

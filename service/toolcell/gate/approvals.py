@@ -24,7 +24,7 @@ from toolcell.gate.coverage import covered_by
 from toolcell.gate.gate import CANCELLED, Gate, move
 from toolcell.gate.sent_files import files_of
 from toolcell.gate.types import KeyedRequest
-from toolcell.gate.views import ApprovalStatus, ApprovalView
+from toolcell.gate.views import ApprovalStatus, ApprovalView, CancelledApproval
 from toolcell.models import Page, page_of
 from toolcell.provenance import labels
 from toolcell.provenance.files import File
@@ -211,11 +211,13 @@ class Approvals:
                 transaction.add(entry)
         return self.show(caller, approval_id)
 
-    def cancel(self, caller: Caller, approval_id: str) -> ApprovalStatus:
+    def cancel(self, caller: Caller, approval_id: str) -> CancelledApproval:
         """Whoever asked takes the request back. That counts as a denial."""
         with self._record.transaction() as transaction:
             connection = transaction.connection
             row = _find(connection, caller, approval_id)
+            while row.replaced_by:
+                row = _find(connection, caller, row.replaced_by)
             if row.actor != caller.actor:
                 raise ToolcellError("forbidden", "Only the caller who asked may cancel it.")
             if (state := self._gate.correct(transaction, row)) not in ("denied", "expired"):
@@ -223,8 +225,13 @@ class Approvals:
                 is_open = state in ("pending", "approved")
                 if not (is_open and move(connection, row.id, state, "denied", **decision)):
                     raise _too_late(state, None)
-                transaction.add(_entry(caller, row, state="denied", reason=CANCELLED))
-            return ApprovalStatus.model_validate(_find(connection, caller, approval_id))
+                entry = _entry(caller, row, state="denied", reason=CANCELLED)
+                entry.outcome = "approval_denied"
+                transaction.add(entry)
+            now = _find(connection, caller, row.id)._asdict()
+            return CancelledApproval.model_validate(
+                now | {"sent": steps.sent(connection, row.plan_id)}
+            )
 
     def settle(
         self, caller: Caller, approval_id: str, *, happened: bool, reason: str = ""

@@ -43,6 +43,7 @@ class Plan:
             self._approved[step.digest].append(step)
         self._made = Counter(found.sent_digests)  # sent or planned, by digest
         self._endorsed = found.endorsed
+        self._keys_sent: set[str | None] = set()  # by this pass
         self._steps_size = 0
         self._not_logged: set[str] = set()  # requests
         self._ticket = current.get()  # the whole call's, which outlasts each request
@@ -69,17 +70,18 @@ class Plan:
         Every write passes here, one at a time.
         """
         self._check_limits(step)
-        if not self.new_steps and (equal := self._approved.get(step.digest)):
-            await self._claim(step, equal[0], made_by)
-            return equal.popleft()
-        if not self._take_memory(step.measured.size):
-            raise admission.NoRoom
         if step.connection:
             keyed = self.action.keyed
             facts = [keyed.key_to_pass_on, step.digest, self._made[step.digest]]
             if step.own_key:  # so that the API knows the write again in another call
                 facts = [keyed.caller.workspace, keyed.caller.actor, step.own_key]
             step.key = jsontext.digest(jsontext.dumps(facts))[-32:]
+        if not self.new_steps and (approved := self._approved_as(step)):
+            await self._claim(step, approved, made_by)
+            self._approved[step.digest].remove(approved)
+            return approved
+        if not self._take_memory(step.measured.size):
+            raise admission.NoRoom
         self._steps_size += step.measured.size
         if not self.new_steps and (
             ruled := await asyncio.to_thread(self.rows.approve_by_rule, step)
@@ -140,11 +142,21 @@ class Plan:
         new, log = self._circling.worth_asking, self.log.take_unsaved()
         return await asyncio.to_thread(self.rows.ask, new, log, stopped_by)
 
+    def _approved_as(self, step: Step) -> ApprovedStep | None:
+        """A second try under the code's own key must not take another write's step and key."""
+        equal = self._approved.get(step.digest, ())
+        if step.own_key:
+            same = next((each for each in equal if each.key == step.key), None)
+            if same or step.key in self._keys_sent:
+                return same
+        return next(iter(equal), None)
+
     async def _claim(self, step: Step, approved: ApprovedStep, made_by: str) -> None:
         assert self.rows.approval is not None
         self.approval_id = self.rows.approval.id
         await asyncio.to_thread(self.rows.claim, approved, made_by, self.log.take_unsaved())
         self._made[step.digest] += 1
+        self._keys_sent.add(step.key)
         self._endorsed.update(map(identity, step.fluid_targets))
 
     def _check_limits(self, step: Step) -> None:

@@ -159,3 +159,8 @@ class ApprovalView(ApprovalStatus):
     """What the same call has sent under earlier approvals."""
     code: str | None = None
     """The source of the call, if an inner call makes any of its steps."""
+
+
+class CancelledApproval(ApprovalStatus):
+    sent: list[SentStep]
+    """What its call had sent by then."""

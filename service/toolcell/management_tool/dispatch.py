@@ -16,6 +16,7 @@ from toolcell.connections.definition import OfferedRoute
 from toolcell.discovery.definitions import MANAGEMENT_TOOL, define
 from toolcell.discovery.search import best, rank
 from toolcell.errors import ToolcellError, invalid_request
+from toolcell.gate.views import ApprovalStatus
 from toolcell.management_tool import actions
 from toolcell.management_tool.read import read, skills_by_id
 from toolcell.management_tool.replies import (
@@ -27,6 +28,7 @@ from toolcell.management_tool.replies import (
     listing,
     running_under,
     still_writing,
+    taken_back,
 )
 from toolcell.provenance.folders import Folder
 from toolcell.service import Service
@@ -124,35 +126,49 @@ class Dispatcher:
     async def _resume(self, action: actions.ResumeAction) -> ModelReply:
         if action.id.startswith("call_"):
             return await self._resume_running(action)
+        if action.cancel:
+            return await self._cancel_approval(action.id)
         service, caller, began = self._service, self._caller, time.monotonic()
-        longest = self._longest_resume
-        wait = 0 if action.cancel else self._bearable(action.wait or 0)
+        longest, wait = self._longest_resume, self._bearable(action.wait or 0)
 
         def left_of(seconds: float) -> float:
             return max(seconds - (time.monotonic() - began), 0)
 
-        approval = await service.approvals.wait(caller, action.id, wait)
-        while approval.replaced_by or approval.state == "running":
-            if approval.call_id and not approval.replaced_by:
-                with suppress(ToolcellError):  # unless it is not in the background
-                    running = {"id": approval.call_id, "wait": left_of(longest)}
-                    return await self._resume_running(action.model_copy(update=running))
-                if action.cancel:
-                    break
-                if not left_of(longest):
-                    return running_under(approval.id)
-                await asyncio.sleep(_POLL_SECONDS)
-            latest = approval.replaced_by or approval.id  # a model may hold on to its first id
-            approval = await service.approvals.wait(caller, latest, left_of(wait))
-        await service.tokens.recheck(caller.token_id)  # much may have changed by now
-        if action.cancel:
-            await asyncio.to_thread(service.approvals.cancel, caller, approval.id)
-            return ModelReply.of(approval_id=approval.id, state="cancelled")
+        approval = await self._latest(action.id, wait)
+        while approval.state == "running" and approval.call_id:
+            with suppress(ToolcellError):  # unless it is not in the background
+                running = actions.ResumeAction(id=approval.call_id, wait=left_of(longest))
+                return await self._resume_running(running)
+            if not left_of(longest):
+                return running_under(approval.id)
+            await asyncio.sleep(_POLL_SECONDS)
+            approval = await self._latest(approval.id, 0)
         # First, since an error from this afterwards would hide what became of the write.
         keyed = await service.approvals.request_behind(caller, approval.id)
         left = max(left_of(longest), longest * _LEAST_SHARE)
         reply = await service.calls.resume(caller, approval.id, self._on_progress, wait=left)
         return from_reply(reply, unseen=keyed.request["only_reference"])
+
+    async def _latest(self, approval_id: str, wait: float) -> ApprovalStatus:
+        """A model may well hold on to the first id that it saw."""
+        approvals, caller, until = self._service.approvals, self._caller, time.monotonic() + wait
+        approval = await approvals.wait(caller, approval_id, wait)
+        while approval.replaced_by:
+            left = max(until - time.monotonic(), 0)
+            approval = await approvals.wait(caller, approval.replaced_by, left)
+        await self._service.tokens.recheck(caller.token_id)  # much may have changed by now
+        return approval
+
+    async def _cancel_approval(self, approval_id: str) -> ModelReply:
+        approval = await self._latest(approval_id, 0)
+        if approval.state == "running" and approval.call_id:
+            with suppress(ToolcellError):  # unless it is not in the background
+                stop = actions.ResumeAction(id=approval.call_id, cancel=True)
+                reply = await self._resume_running(stop)
+                if (await self._latest(approval.id, 0)).state not in ("pending", "approved"):
+                    return reply
+        cancel = self._service.approvals.cancel
+        return taken_back(await asyncio.to_thread(cancel, self._caller, approval.id))
 
     def _bearable(self, seconds: float) -> float:
         """A model does not know when its client gives up, and asks for long waits."""

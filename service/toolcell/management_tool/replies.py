@@ -13,6 +13,7 @@ from toolcell.discovery.definitions import MANAGEMENT_TOOL
 from toolcell.errors import RUN, ToolcellError
 from toolcell.gate.asking import why_replaced
 from toolcell.gate.steps import HOW_TO_GO_ON
+from toolcell.gate.views import CancelledApproval
 from toolcell.models import EncodedReply
 from toolcell.provenance import labels
 from toolcell.provenance.files import File
@@ -118,9 +119,20 @@ def from_reply(reply: EncodedReply, *, unseen: bool = False) -> ModelReply:
 def cancelled(cancellation: Cancellation, reply: EncodedReply) -> ModelReply:
     """With what a run had printed, which would otherwise take another turn."""
     failure, body = from_reply(reply).body, cancellation.model_dump()
+    if sent := failure.get("error", {}).get("details", {}).get("sent"):
+        body["sent"] = sent
     if failure.get("stdout") or failure.get("warnings"):
         body |= {k: failure[k] for k in ("stdout", "warnings", "provenance") if k in failure}
     return ModelReply(200, body)
+
+
+def taken_back(approval: CancelledApproval) -> ModelReply:
+    reply = ModelReply.of(approval_id=approval.id, state="cancelled")
+    if approval.sent:
+        reply.body["note"] = "The writes in `sent` were made. Leave them out of any new call."
+        sent = [each.model_dump(exclude_none=True) for each in approval.sent]
+        reply.body["sent"] = _shortened(sent, reply.body)
+    return reply
 
 
 def still_writing(reply: EncodedReply) -> ModelReply:
@@ -170,18 +182,18 @@ def _shorten_files(body: dict[str, Any]) -> None:
         )
 
 
-def _shorten_sent(failure: dict[str, Any], sent: list[dict[str, Any]]) -> None:
-    """Keep the first and the last few, and all that did not succeed."""
+def _shortened(sent: list[dict[str, Any]], body: dict[str, Any]) -> list[dict[str, Any]]:
+    """The first and the last few, and all that did not succeed. `body` gets a warning."""
     shown = [
         each
         for at, each in enumerate(sent)
         if min(at, len(sent) - 1 - at) < _SENT_AT_EACH_END or each["outcome"] != "succeeded"
     ]
     if left_out := len(sent) - len(shown):
-        failure["error"]["details"]["sent"] = shown
-        failure.setdefault("warnings", []).append(
+        body.setdefault("warnings", []).append(
             f"`sent` leaves out {left_out} writes from its middle. All of those succeeded."
         )
+    return shown
 
 
 def _advised(status: int, failure: dict[str, Any]) -> ModelReply:
@@ -189,7 +201,7 @@ def _advised(status: int, failure: dict[str, Any]) -> ModelReply:
     if sent := error["details"].get("sent"):  # a repeat has a new key, and would send them again
         go_on = _HOW_TO_GO_ON.format(sent[-1]["approval_id"])
         error["message"] = error["message"].replace(HOW_TO_GO_ON, go_on)
-        _shorten_sent(failure, sent)
+        error["details"]["sent"] = _shortened(sent, failure)
     if error["code"] != "approval_required":
         return ModelReply(status, failure)
     # `ok` stays false, so that no program takes the write for done.

@@ -10,7 +10,7 @@ from toolcell_jail.guest import http
 _ON_FIRST_REQUEST = {
     "toolcell_jail.guest.http": ("toolcell_jail.guest.http.server", "encodings.idna"),
     "requests": ("netrc",),
-    "httpx": ("httpcore", "anyio._backends._asyncio"),
+    "httpx": ("httpcore", "anyio._backends._asyncio", "importlib.readers", "importlib.util"),
     "httpx2": ("httpcore2", "anyio._backends._asyncio"),
 }
 

@@ -31,8 +31,8 @@ def install(given: dict[str, Any], channel: JobChannel) -> None:
         responses = collect(*arguments)
         for head, _ in responses.values():
             readings.skips_sleep = head.get("no_wait", False)
-            if seconds := head.get("held_up"):
-                readings.pause_for_libraries(seconds)
+            if "held_up" in head:
+                readings.pause_for_libraries(head["held_up"])
         return responses
 
     def answer_after_readings(*arguments: Any) -> None:

@@ -59,10 +59,13 @@ class Readings:
             self._ahead[clock] += int(seconds * 1e9)
 
     def pause_for_libraries(self, seconds: float) -> None:
-        """Their clock stands still for so long, and so do their timeouts."""
-        now = self._real[_COUNTER]() + self._steady_ahead
-        self._steady_least = max(now, self._steady_least)
-        self._steady_ahead -= int(seconds * 1e9)
+        """Their clock stands still for so much longer, and so do their timeouts. 0 ends that."""
+        real = self._real[_COUNTER]()
+        self._steady_least = max(real + self._steady_ahead, self._steady_least)
+        if seconds:
+            self._steady_ahead -= int(seconds * 1e9)
+        else:
+            self._steady_ahead = self._steady_least - real
 
     def has_new(self) -> bool:
         return bool(self._new)

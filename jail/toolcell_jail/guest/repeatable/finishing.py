@@ -1,7 +1,6 @@
 """`as_completed` that gives its futures in the order that earlier passes saw them finish."""
 
-import time
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Callable, Iterable, Iterator
 from types import FunctionType
 from typing import Any
@@ -10,6 +9,9 @@ from toolcell_jail.guest import patching
 from toolcell_jail.guest.repeatable import places
 from toolcell_jail.guest.repeatable.clock import ORDER, Readings
 
+# For the future whose turn it is, while others are ready. The list may have changed meanwhile.
+_PATIENCE_SECONDS = 5
+
 
 class _Order:
     """Of one use. A future is known by its place among those that the code passed."""
@@ -17,11 +19,19 @@ class _Order:
     def __init__(self, readings: Readings, futures: list[Any]) -> None:
         self._readings, self._place = readings, ORDER + places.short(places.next_turn(ORDER))
         seen = dict.fromkeys(at for at in readings.take(self._place) if 0 <= at < len(futures))
-        self.earlier = deque(futures[at] for at in seen)
-        self.others = {future: at for at, future in enumerate(futures) if at not in seen}
+        self._unseen = {future: at for at, future in enumerate(futures) if at not in seen}
+        self.expected = deque(futures[at] for at in seen)
+        self.ready: OrderedDict[Any, None] = OrderedDict()  # finished, and not yet given
 
-    def note(self, future: Any) -> Any:
-        self._readings.note(self._place, self.others.pop(future))
+    def take(self) -> Any:
+        """The next to give, or None if that has not finished."""
+        if self.expected and self.expected[0] in self.ready:
+            del self.ready[future := self.expected.popleft()]
+            return future
+        if self.expected or not self.ready:
+            return None
+        if (future := self.ready.popitem(last=False)[0]) in self._unseen:
+            self._readings.note(self._place, self._unseen.pop(future))
         return future
 
 
@@ -33,10 +43,21 @@ class _OfTasks:
 
         futures = list(map(asyncio.ensure_future, dict.fromkeys(fs)))
         self._order, self._left = _Order(readings, futures), len(futures)
-        self._deadline = None if timeout is None else time.monotonic() + timeout
-        self._done: asyncio.Queue[Any] = asyncio.Queue()
-        for future in self._order.others:
-            future.add_done_callback(self._done.put_nowait)
+        self._changed, self._is_late = asyncio.Event(), False
+        for future in futures:
+            future.add_done_callback(self._on_done)
+        if futures and timeout is not None:
+            futures[0].get_loop().call_later(timeout, self._on_timeout)
+
+    def _on_done(self, future: Any) -> None:
+        if not self._is_late:
+            self._order.ready[future] = None
+            self._changed.set()
+
+    def _on_timeout(self) -> None:
+        self._is_late = True
+        self._order.expected = deque(filter(self._order.ready.__contains__, self._order.expected))
+        self._changed.set()
 
     def __iter__(self) -> "_OfTasks":
         return self
@@ -62,11 +83,16 @@ class _OfTasks:
     async def _next_future(self) -> Any:
         import asyncio
 
-        async with asyncio.timeout_at(self._deadline):
-            if not self._order.earlier:
-                return self._order.note(await self._done.get())
-            await asyncio.wait([future := self._order.earlier.popleft()])
-            return future
+        while (future := self._order.take()) is None:
+            if self._is_late:
+                raise TimeoutError
+            self._changed.clear()
+            try:
+                async with asyncio.timeout(_PATIENCE_SECONDS if self._order.ready else None):
+                    await self._changed.wait()
+            except TimeoutError:
+                self._order.expected.clear()
+        return future
 
 
 def install(readings: Readings) -> None:
@@ -75,10 +101,19 @@ def install(readings: Readings) -> None:
         real = FunctionType(own.__code__, own.__globals__)
 
         def as_completed(fs: Iterable[Any], timeout: float | None = None) -> Iterator[Any]:
-            order = _Order(readings, list(dict.fromkeys(fs)))
-            while order.earlier:
-                yield from real([order.earlier.popleft()], timeout)
-            yield from map(order.note, real(list(order.others), timeout))
+            futures = list(dict.fromkeys(fs))
+            order = _Order(readings, futures)
+            try:
+                for future in real(futures, timeout):
+                    order.ready[future] = None
+                    yield from iter(order.take, None)
+                    if order.ready and not module.wait([order.expected[0]], _PATIENCE_SECONDS).done:
+                        order.expected.clear()
+                        yield from iter(order.take, None)
+            except TimeoutError:
+                order.expected.clear()
+                yield from iter(order.take, None)
+                raise
 
         _redirect(own, as_completed)
 

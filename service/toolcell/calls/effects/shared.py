@@ -75,7 +75,9 @@ class Shared(msgspec.Struct):
                 raise error
             raise plan.diverge(effect)
         asking = await plan.ask(error.message if error else None)
-        if error:  # only in this reply, since a repeat's would lack the labels of what was read
+        # Only in this reply, since a repeat's would lack the labels of what was read. And not if it
+        # might quote what was read at a target that nobody has endorsed.
+        if error and not any(step.fluid_targets for step in plan.new_steps):
             asking.details["stopped_by"] = error.message
         raise asking
 
