@@ -26,7 +26,7 @@ from toolcell.discovery.search import Search
 from toolcell.enums import LauncherChoice
 from toolcell.errors import ToolcellError
 from toolcell.gate.approvals import Approvals
-from toolcell.gate.gate import Gate
+from toolcell.gate.gate import Gate, expire_approvals
 from toolcell.gate.rules import Rules
 from toolcell.gate.webhook import Webhook
 from toolcell.lineage.trace import Lineage
@@ -101,6 +101,7 @@ class Service:
         self.review = Review(record, jail.drop_snapshots)
         self.dependencies = DependencyApprovals(record, policy, jail, trusted.environments)
         self.gate = Gate(record, policy, self.liveness, self.keys)
+        self.tokens.on_sessions_ended.append(expire_approvals)
         self.rules = Rules(record, base_url_for_rule)
         self.approvals = Approvals(record, self.gate)
         self.packages = Packages(record, self.keys)

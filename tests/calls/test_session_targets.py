@@ -154,3 +154,25 @@ def test_the_record_has_only_a_digest_of_what_the_user_typed(host, admin):
     [entry] = ok(admin.get("/admin/record?kind=session"))["items"]
     assert "secret" not in str(entry) and entry["detail"]["trusted_text"].startswith("sha256:")
     assert (entry["detail"]["allows"], entry["detail"]["ask"]) == (["mail.to"], True)
+
+
+def test_a_session_s_user_cannot_name_a_file_on_the_server(human, host, tmp_path):
+    (canary := tmp_path / "canary.txt").write_text("canary")
+    human.add(
+        "import pathlib\ndef show(doc: pathlib.Path) -> str: return doc.name", mode="read_only"
+    )
+    session = host.session(trusted_text=f"Show {canary}", ask=True)
+    error = refused(session.call("show", {"doc": str(canary)}, key="k"), "fluid_to_static_sink")
+    assert "send its id in `refs`" in error["message"]
+    error = refused(session.run("tools.show('typo.txt')", key="r"), "fluid_to_static_sink")
+    assert "there is none at that path" in error["message"]
+    allowed = host.session(allow={"show.doc": [str(canary)]})
+    assert ok(allowed.call("show", {"doc": str(canary)}))["result"] == "canary.txt"
+
+
+def test_a_slot_checks_the_date_that_the_tool_will_get(human, host):
+    source = "import datetime\ndef close(day: datetime.date) -> str: return str(day)"
+    human.add(source, mode="read_only", static_params=["day"])
+    session = host.session(allow={"close.day": ["2024-01-05"]})
+    assert ok(session.call("close", {"day": "2024-01-05T00:00:00"}))["result"] == "2024-01-05"
+    refused(session.call("close", {"day": "2024-01-06T00:00:00"}), "fluid_to_static_sink")

@@ -259,7 +259,7 @@ def test_a_waiting_write_learns_of_its_denial(client, boss):
 def test_a_session_has_its_binding_and_ends_with_its_block(boss):
     boss.submit("echo", ECHO, authored_by="agent", static_params=["text"])
     with boss.session({"echo.text": "bound"}) as agent:
-        assert agent.call("echo").result == "bound"
+        assert agent.call("echo").result == "bound" and agent.session_id.startswith("ses")
     with pytest.raises(Refused, match="unauthorized"):
         agent.call("echo")
 

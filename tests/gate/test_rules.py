@@ -9,6 +9,7 @@ from sqlalchemy import update
 from support.cli import Shell
 from support.console import Console
 from support.mock_api import MockApi
+from support.plans import approve
 from support.samples import sender, sent
 from support.scripts import script
 from support.server import User, ok, refused
@@ -161,6 +162,17 @@ def test_in_a_plan_it_sends_only_what_no_unsent_step_precedes(outbox, human, age
     assert [step["tool"] for step in approved["steps"]] == ["other", "send"]
     ok(agent.run(code, key="b"))
     assert sent(outbox)[2:] == ["amy|c", "amy|d"]
+
+
+def test_it_does_not_send_a_write_again_in_another_form(outbox, human, agent, admin):
+    human.add("def close() -> None: ...", mode="write")
+    rule(admin)
+    agent.upload("text", b"first")
+    code = "tools.send(to='amy', body=open('text').read())\ntools.close()"
+    approve(admin, agent.run(code, key="k"))
+    agent.upload("text", b"second")
+    assert "may duplicate" in refused(agent.run(code, key="k"), "execution_failed")["message"]
+    assert sent(outbox) == ["amy|first"]
 
 
 def test_it_covers_a_write_that_the_plan_could_not_foresee(outbox, human, agent, admin):

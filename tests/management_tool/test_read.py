@@ -44,6 +44,13 @@ def test_a_page_that_starts_inside_a_character_starts_after_it(agent):
     )
 
 
+def test_an_argument_in_the_wrong_place_is_refused_even_if_it_is_false(agent):
+    call = {"action": "call", "name": "price", "tax": False}
+    refused(
+        agent.post("/dispatch", json={"name": "toolcell", "arguments": call}), "invalid_request"
+    )
+
+
 def test_the_chunks_before_an_offset_are_not_fetched(tmp_path):
     async def pieces():
         for start, end in [(0, 1_100_000), (1_100_000, 2_400_000), (2_400_000, None)]:

@@ -9,7 +9,8 @@ from pathlib import Path
 import pytest
 
 from support.console import Console
-from support.mounted import CHOICES, tool
+from support.mounted import CHOICES, TEXT, tool
+from support.plans import approve
 from support.server import eventually, ok, refused
 
 each_transport = pytest.mark.parametrize("remote", ["stdio", "http"], indirect=True)
@@ -70,6 +71,28 @@ def test_a_loop_of_writes_takes_one_approval_or_a_rule(remote, admin, agent):
     ok(admin.put("/admin/rules/notes", json={"tool": "crm_send", "per_hour": 5}))
     ok(agent.run(script, key="b"))
     assert len(remote.seen("tools/call")) == 4
+
+
+def test_a_script_is_told_of_text_and_can_spell_any_parameter(remote, admin, agent):
+    takes = {"from": TEXT, "max-results": TEXT, "private": {"type": "boolean", "default": False}}
+    remote.lists(tool("send", inputSchema={"type": "object", "properties": takes}))
+    remote.mount(admin, tools={"send": {"mode": "write", "static_params": []}})
+    [found] = ok(agent.get("/search", params={"query": "crm_send"}))["items"]
+    assert found["signature"].endswith("-> str[often JSON]")
+    script = "import json\n[json.loads(tools.crm_send(from_=n, max_results='2')) for n in 'ab']"
+    steps = approve(admin, agent.run(script, key="k"))["steps"]
+    assert [each["name"] for each in steps[1]["arguments"]] == ["from", "max-results"]
+    echoed = ok(agent.run(script, key="k"))["result"][1]
+    assert (echoed["from"], echoed["max-results"]) == ("b", "2")
+
+
+def test_a_write_whose_result_misses_its_schema_is_known_to_be_made(remote, admin, agent):
+    remote.lists(tool("send", outputSchema={"type": "object", "required": ["id"]}))
+    remote.mount(admin, tools={"send": {"mode": "write"}})
+    approve(admin, agent.run("tools.crm_send()", key="k"))
+    error = refused(agent.run("tools.crm_send()", key="k"), "execution_failed")
+    assert "its write was made" in error["message"]
+    assert error["details"]["sent"][0]["outcome"] == "succeeded"
 
 
 def test_a_mounted_version_is_like_any_other_to_the_rest_of_the_service(remote, admin, agent):

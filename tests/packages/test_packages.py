@@ -107,7 +107,8 @@ def test_only_people_see_and_run_an_action(agent, human):
     assert "shop_price" not in agent.get("/packages/shop").text + agent.get("/tools").text
     refused(agent.call("shop_price", {"item": "tea"}), "not_found")
     refused(agent.get("/tools/shop_price/manifest"), "not_found")
-    assert ok(human.run("dir(tools), tools.shop_price.__doc__"))["result"] == [[], None]
+    listed, about = ok(human.run("dir(tools), tools.shop_price.__doc__"))["result"]
+    assert listed == [] and "no such tool" in about
 
 
 def test_a_tools_manifest_is_tested_and_its_export_can_be_pushed_again(agent):

@@ -146,8 +146,21 @@ def test_code_gets_the_library_of_what_a_tool_returns(agent):
     agent.add("import tools\ndef doubled() -> list:\n    return list(tools.prices() * 2)")
     assert ok(agent.call("doubled"))["result"] == [0, 2]
     assert ok(agent.run("tools.prices() * 2"))["result"] == [0, 2]
-    unseen = agent.run("getattr(tools, 'prices')() * 2").json()
-    assert unseen.get("result") == [0, 2] or "must import numpy" in unseen["error"]["message"]
+
+
+def test_a_dataset_whose_library_is_missing_fails_only_if_it_is_used(agent):
+    agent.add("import polars\ndef stats() -> dict:\n    return dict(n=1, t=polars.DataFrame([1]))")
+    assert ok(agent.run("tools.stats()['n']", timeout_ms=60_000))["result"] == 1
+    error = refused(agent.run("len(tools.stats()['t'])"), "execution_failed")
+    assert "result.t: the code must import polars" in error["message"]
+
+
+def test_code_does_without_a_result_s_library_that_its_own_packages_rule_out(agent):
+    agent.add("import pandas as pd\ndef rows() -> pd.DataFrame:\n    return pd.DataFrame()")
+    source = declaring(
+        "python-dateutil==2.6.1", "import tools\ndef ping() -> None:\n    tools.rows()"
+    )
+    assert not any(pin.startswith("pandas") for pin in agent.add(source)["requirements"])
 
 
 @pytest.mark.parametrize("role", ["agent", "human"])

@@ -17,6 +17,12 @@ BOB = "bob@example.com"
         (f'Write to "{BOB}."', BOB),
         (f"cc amy@example.com,{BOB};zoe@example.com", BOB),
         (f"请发给：{BOB}，谢谢", BOB),
+        *(
+            (f"{a}{BOB}{b}", BOB)
+            for a, b in [("请发给", "，谢谢"), ("", "に送って"), ("", "로 보내줘")]
+        ),
+        *((f"{a}{BOB}{b}", BOB) for a, b in [("to:", "،"), ("Bob<", ">"), ("**", "**")]),
+        (f"Tell [Bob](mailto:{BOB}).", BOB),
         ("Write to o'brien+tax@example.com.", "o'brien+tax@example.com"),
         ("Read https://example.com/a?b=1&c=2.", "https://example.com/a?b=1&c=2"),
         ("(See https://example.com/Jaguar_(car)).", "https://example.com/Jaguar_(car)"),
@@ -61,6 +67,10 @@ def test_a_value_that_the_user_typed_counts(typed, value):
         *((f"Write to {BOB}{end}", BOB) for end in (".au", "-x.invalid", "\u0301", "/x", ":25")),
         (f"amy@example.com, {BOB}", f"amy@example.com, {BOB}"),
         (f"amy@example.com,{BOB}", f"amy@example.com,{BOB}"),
+        *(
+            (typed, BOB)
+            for typed in (f"请发给jim.{BOB}", f"{BOB}.中国", f"Jim<x{BOB}>", f"pass:{BOB}")
+        ),
         (f"Open https://example.com/?to={BOB}", BOB),
         ("Read https://example.com/a/b", "https://example.com/a"),
         ("Read https://example.com/a,b", "https://example.com/a"),

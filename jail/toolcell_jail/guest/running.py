@@ -88,13 +88,21 @@ def _execute(code: CodeType, scope: dict[str, Any]) -> Any:
             raise
     except FileNotFoundError as error:
         if isinstance(error.strerror, str):  # which spares a turn of looking for the right name
-            error.strerror += f" (the folder has {_first_names()})"
+            error.strerror += f" (the folder has {_first_names(error.filename)})"
         raise
     return scope.pop(_LAST_VALUE, None)
 
 
-def _first_names() -> str:
-    names = sorted(os.listdir(layout.FOLDER))
+def _first_names(wanted: object) -> str:
+    """First any that looks the same, with escapes, since nobody could see how it differs."""
+    from unicodedata import normalize
+
+    def look(name: str) -> str:
+        return normalize("NFKC", name).casefold()
+
+    names, meant = sorted(os.listdir(layout.FOLDER)), look(os.path.basename(str(wanted)))
+    if alike := [name for name in names if look(name) == meant]:
+        return f"{alike[0]!a}, spelt exactly so"
     more = f" and {len(names) - _MOST_NAMES} more" if len(names) > _MOST_NAMES else ""
     return (", ".join(name[:60] for name in names[:_MOST_NAMES]) or "no files") + more
 

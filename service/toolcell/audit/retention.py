@@ -130,7 +130,8 @@ def drop_contents(connection: Connection, blobs: BlobWriter, ids: Collection[str
     The quotas are locked last, as an upload or a run does, or replicas would deadlock.
     """
     query = select(files).where(files.c.id.in_(ids), files.c.version_id.is_(None))
-    rows = connection.execute(query.where(files.c.blob_id.is_not(None)).with_for_update()).all()
+    query = query.where(files.c.blob_id.is_not(None)).order_by(files.c.id)
+    rows = connection.execute(query.with_for_update()).all()
     connection.execute(
         update(files).where(files.c.id.in_([row.id for row in rows])).values(blob_id=None)
     )

@@ -2,6 +2,7 @@
 
 import hashlib
 import secrets
+from collections.abc import Callable
 from datetime import datetime
 from typing import Annotated, Any, Self
 
@@ -76,6 +77,8 @@ class Tokens:
         self._record = record
         self._database = record.database
         self._sessions = policy.sessions
+        # Each is told the workspace and the actors of sessions that end, in that transaction.
+        self.on_sessions_ended: list[Callable[[Connection, str, list[str]], None]] = []
         self._used_at: dict[str, int] = {}  # by token id; saved later, so a request needs no query
 
     async def authenticate(self, token: str) -> Caller:
@@ -136,7 +139,11 @@ class Tokens:
             if row.person:
                 ended = (tokens.c.person == row.person) & (tokens.c.workspace == row.workspace)
             live = tokens.c.revoked_at.is_(None)
-            connection.execute(update(tokens).where(ended, live).values(revoked_at=now_ms()))
+            change = update(tokens).where(ended, live).values(revoked_at=now_ms())
+            gone = connection.execute(change.returning(*tokens.c["id", "name", "opened_by"]))
+            actors = [_session_actor(each.id, each.name) for each in gone if each.opened_by]
+            for tell in self.on_sessions_ended:
+                tell(connection, caller.workspace, actors)
             if row.opened_by is None:
                 invalidate(connection)
             else:  # sessions end all day long, so they must not cost others their cache
@@ -253,10 +260,14 @@ def secret_digest(secret: str) -> str:
 
 def _caller(row: Row[Any]) -> Caller:
     session = row.id if row.opened_by is not None else ""
-    actor = f"session:{session}@{row.name}" if session else f"{row.role}:{row.name}"
+    actor = _session_actor(session, row.name) if session else f"{row.role}:{row.name}"
     rights = RIGHTS[row.role]
     if row.answers_approvals:
         rights |= {"answer its sessions' approvals"}
     own = (row.workspace, row.role, actor, rights, row.id, session, row.bind or {}, row.expires_at)
     limits = Coverage(tuple(row.tools or ()), tuple(row.connections or ()))
     return Caller(*own, **row.targets or {}, coverage=limits if any(limits) else None)
+
+
+def _session_actor(session: str, host: str) -> str:
+    return f"session:{session}@{host}"

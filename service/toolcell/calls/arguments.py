@@ -59,10 +59,15 @@ def validate(call: Call) -> dict[str, object]:
     except ToolcellError as error:
         error.message += _advice_on_ids(call)
         raise
+    if values is not given:  # a slot's check must see what the tool will get
+        call.arguments = {
+            name: call.arguments[name]
+            if value == given[name]
+            else labels.mended(call.arguments[name], value)
+            for name, value in values.items()
+        }
     if call.given_datasets:
         dataset_arguments.put_previews(call, values)
-    if values is not given:
-        call.arguments = {name: call.arguments[name] for name in values}
     call.entry.arguments = text if values is given and not call.given_datasets else dumps(values)
     return values
 

@@ -22,6 +22,8 @@ from toolcell.runners.record_outcome import note_outcome
 from toolcell.store.ids import new_id
 from toolcell.tools.review import count_violation
 
+_DROPPED = "{} of the approved writes were not sent, since the code did not make them this time."
+
 
 class Recorder:
     def __init__(self, record: RecordWriter, policy: Policy) -> None:
@@ -35,6 +37,8 @@ class Recorder:
             self._record.quotas.check_disk(len(result))
             if call.batch:
                 await asyncio.to_thread(call.batch.make_room)
+        if not call.outer and (plan := call.effects.plan) and plan.unused_steps:
+            call.warnings[_DROPPED.format(plan.unused_steps)] = None
         outputs = []
         for path, blob in call.outputs:
             outputs.append(new_file(call.caller, "output", path, blob, call.labels))
@@ -121,7 +125,9 @@ class Recorder:
                     call.id = entry.id = new_id("call")
                 transaction.add(entry)
                 if run:
-                    warnings = run.change_folder(connection, call.outcome, outputs or [])
+                    plan = call.effects.plan
+                    began = plan.rows.plan_id if plan and plan.is_resumed else None
+                    warnings = run.change_folder(connection, call.outcome, outputs or [], began)
                     call.warnings.update(dict.fromkeys(warnings))
                 if outputs and call.batch:
                     call.batch.keep(connection, checked=False)

@@ -17,6 +17,7 @@ from toolcell.provenance.labels import Labels
 from toolcell.runners.job import DATASET_FILE, JobFile, Outcome
 from toolcell.store import blobs
 from toolcell.store.database import Database
+from toolcell.store.ids import is_older
 from toolcell.tools.version import Version
 from toolcell_jail import layout
 
@@ -44,6 +45,7 @@ class Run:
         self.given = given  # the folder as the run finds it
         self._database, self._caller, self._most_files = database, caller, most_files
         self._folder = Folder.of(caller)
+        self._read: set[str] = set()  # the ids of the folder's files that it has opened
 
     def job_files(self) -> tuple[JobFile, ...]:
         return tuple(JobFile(*file) for file in self.given.values())
@@ -56,6 +58,7 @@ class Run:
         load = partial(current_files, column="id", values=[file.id])
         [stored] = await self._database.query(load)
         note_read(stored)
+        self._read.add(file.id)
         async for data in blobs.stream(self._database, kept_blob(stored)):
             yield data
 
@@ -98,13 +101,21 @@ class Run:
         return [f"{why}: {', '.join(some[:5])}. {lasting}" for why, some in found.items() if some]
 
     def change_folder(
-        self, connection: Connection, outcome: Outcome, outputs: list[File]
+        self, connection: Connection, outcome: Outcome, outputs: list[File], first_pass: str | None
     ) -> list[str]:
-        """In the transaction that records the run. May rename `outputs`, and returns warnings."""
+        """In the transaction that records the run. May rename `outputs`, and returns warnings.
+
+        `first_pass` is an id from then. A file that is newer, and was not read, came meanwhile.
+        """
+        known = {
+            path: file
+            for path, file in self.given.items()
+            if not first_pass or file.id in self._read or is_older(file.id, first_pass)
+        }
         inside = set(filter(_can_be_laid_out, outcome.folder.written))
         places = [index for index, file in enumerate(outputs) if file.path in inside]
         written = [outputs[index] for index in places]
-        placed = self._folder.change(connection, self.given, written, outcome.folder.removed)
+        placed = self._folder.change(connection, known, written, outcome.folder.removed)
         warnings = [
             f"{path[:80]!r} is returned, but its name is too long for the folder."
             for path in sorted(set(outcome.folder.written) - inside)

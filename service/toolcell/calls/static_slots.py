@@ -1,6 +1,7 @@
 """The rule that keeps a hijacked agent from steering an effect: no label enters a static slot."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 from toolcell import jsontext
@@ -21,9 +22,8 @@ def check_slots(call: Call) -> Guards:
     guards = contract.guards_for(_action(call) if contract.actions else None)
     bindings = version.bindings(call.caller)
     slots = {*guards.static_params, *version.allow_lists(call.caller), *bindings}
-    # A path that is not a reference is one on the host.
-    if contract.path_params and not call.runner.traits.watched:
-        slots.update(name for name in contract.path_params if not call.is_filled_by_files(name))
+    if contract.path_params:
+        slots.update(name for name in contract.path_params if _is_host_path(call, name))
     if call.given_datasets:
         keep_out_of_slots(call, slots)
     names = tuple(sorted(slots))
@@ -52,6 +52,8 @@ def describe_arguments(call: Call, values: dict[str, Any], guards: Guards) -> li
     for name, schema in call.version.contract.parameters.items():
         if argument := call.arguments.get(name):
             value, own, origin = values[name], sorted(argument.labels), argument.origin
+        elif call.version.runner == "mounted" and name not in guards.static_params:
+            continue  # it is not sent, and to many servers that means "leave it as it is"
         elif isinstance(schema, dict) and "default" in schema:
             value, own, origin = schema["default"], [], "default"
         else:
@@ -135,11 +137,19 @@ def _put_to_approver(call: Call, name: str, target: Target, fluid: list[Any]) ->
     call.effects.fluid = [each.stored() for each in call.slots.fluid]
 
 
+def _is_host_path(call: Call, name: str) -> bool:
+    """Outside the jail, a path that is not a reference is one on the service's own machine."""
+    is_path = name in call.version.contract.path_params and not call.is_filled_by_files(name)
+    return is_path and not call.runner.traits.watched
+
+
 def _target(call: Call, name: str) -> Target:
-    version = call.version
+    version, caller = call.version, call.caller
+    if _is_host_path(call, name):  # a session's user has no say over that machine's disk
+        caller = replace(caller, trusted_text="", ask=False)
     return Target(
         f"{version.name}.{name}",
-        call.caller,
+        caller,
         version.allowed.get(name, ()),
         name in version.asks,
         call.outer.slots if call.outer else SlotValues(),
@@ -149,6 +159,11 @@ def _target(call: Call, name: str) -> Target:
 def _advice(call: Call, name: str) -> str:
     if "supply static values" in call.caller.rights:
         return "Send a literal that is not marked fluid, or endorse the value for this slot."
+    if _is_host_path(call, name):
+        own = "If you meant a file of yours, " + (
+            "there is none at that path." if call.outer else "send its id in `refs`."
+        )
+        return f"{own} Any other path is on the server. {_target(call, name).advice()}"
     if call.outer:
         handed = ["a value from a static slot of the outer call"] * bool(call.outer.slots.static)
         return _target(call, name).advice(*handed)

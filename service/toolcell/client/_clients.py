@@ -11,6 +11,7 @@ from typing import Any, ClassVar, Concatenate, Final, ParamSpec, Self, TypeVar
 
 import httpx2
 
+from ._models import Session
 from ._operations import Operations
 from ._requester import Requester
 from ._wire import AsyncWire, BlockingWire, Wire, finish
@@ -65,6 +66,7 @@ class _Base:
             "verify": address.scheme == "https",  # loading certificates is slow, and HTTP uses none
             "trust_env": address.host not in ("127.0.0.1", "::1", "localhost"),  # no proxy
         }
+        self.session_id: str | None = None  # if `session` made this client
         self._requester = Requester(
             type(self)._wire(**defaults | http_options), url, headers, retries
         )
@@ -78,9 +80,9 @@ class _Base:
         """For an MCP client that is to act as this one. They hold the token."""
         return dict(self._requester.headers)
 
-    def _with_token(self, token: str) -> Self:
-        other = copy.copy(self)
-        other._requester = replace(self._requester, headers=_credentials(token, as_agent=False))
+    def _in_session(self, session: Session) -> Self:
+        other, headers = copy.copy(self), _credentials(session.token, as_agent=False)
+        other._requester, other.session_id = replace(self._requester, headers=headers), session.id
         return other
 
 
@@ -134,7 +136,7 @@ class Client(_Base):
         """
         session = self.open_session(bind, **options)
         try:
-            yield self._with_token(session.token)
+            yield self._in_session(session)
         finally:
             self.end_session(session.id)
 
@@ -159,7 +161,7 @@ class AsyncClient(_Base, Operations):
     ) -> AsyncIterator[Self]:
         session = await self.open_session(bind, **options)
         try:
-            yield self._with_token(session.token)
+            yield self._in_session(session)
         finally:
             await self.end_session(session.id)
 

@@ -177,6 +177,7 @@ class Approval(Struct, frozen=True):
     warnings: list[str] = []  # what has happened to the tool meanwhile
     fluid_targets: list[dict[str, Any]] = []  # of all steps, each with where it was first seen
     step_count: int = 1
+    outcome: Literal["succeeded", "failed", "partly_sent", "not_sent"] | None = None  # once done
 
 
 Reference = str | Reply | Value | File

@@ -69,8 +69,9 @@ class Operations(CallOperations, FileOperations):
         """Carry out a model's function call, as an agent. Good or bad, the answer is for it."""
         try:
             # As text, so that the service explains a NaN or half an emoji to the model.
-            text = arguments if isinstance(arguments, str) else json.dumps(dict(arguments))
-            body = {"name": name, "arguments": text}
+            if not isinstance(arguments, str):
+                arguments = json.dumps(dict(arguments), ensure_ascii=False, separators=(",", ":"))
+            body = {"name": name, "arguments": arguments.encode(errors="backslashreplace").decode()}
             return dict(await self.request("POST", "/dispatch", body))
         except ToolcellError as error:
             if error.code in ("no_reply", "unauthorized"):  # nothing that a model can mend

@@ -174,9 +174,13 @@ def _offered(connection: Connection, caller: Caller, names: Sequence[str]) -> It
 
 
 def _signature(connection: Connection, caller: Caller, row: Row[Any], contract: Contract) -> str:
-    """Only a tool that may have a bound slot or an allow-list is worth loading."""
+    """Only a tool that is mounted, or may have a bound slot or an allow-list, is worth loading."""
     in_session = any(slot.startswith(f"{row.name}.") for slot in (*caller.bind, *caller.allow))
-    if in_session or slot_settings(connection, caller.workspace, row.name):
+    if (
+        in_session
+        or row.build.get("server")
+        or slot_settings(connection, caller.workspace, row.name)
+    ):
         return version_by_id(connection, caller.workspace, row.id).signature_for(caller)
     return signature(row.name, contract.input_schema, contract.output_schema, contract.path_params)
 

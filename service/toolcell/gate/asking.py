@@ -15,6 +15,9 @@ from toolcell.tools.contract import MODES
 
 def new_approval(action: Action, plan_id: str, new: Sequence[Step], seconds: int) -> dict[str, Any]:
     keyed, now = action.keyed, now_ms()
+    expires_at = now + seconds * 1000
+    if keyed.caller.session and keyed.caller.expires_at:  # nobody else could resume it
+        expires_at = min(expires_at, keyed.caller.expires_at)
     everything = [action.digest, *(step.digest for step in new)]
     return {
         "id": new_id("apr"),
@@ -31,7 +34,7 @@ def new_approval(action: Action, plan_id: str, new: Sequence[Step], seconds: int
         "action_digest": jsontext.digest(jsontext.dumps(everything)),
         "step_count": len(new),
         "created_at": now,
-        "expires_at": now + seconds * 1000,
+        "expires_at": expires_at,
     }
 
 

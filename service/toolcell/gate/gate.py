@@ -1,5 +1,6 @@
 """The state of a key and its approval. Each change is a compare-and-set, which takes no lock."""
 
+from collections.abc import Sequence
 from typing import Any, Final
 
 from sqlalchemy import Connection, Row, Select, bindparam, func, select, update
@@ -12,6 +13,7 @@ from toolcell.gate import replay_log, steps
 from toolcell.gate.types import KeyedRequest
 from toolcell.models import EncodedReply
 from toolcell.policy import Policy
+from toolcell.provenance import graph
 from toolcell.runners.job import Outcome
 from toolcell.runners.record_outcome import note_outcome
 from toolcell.store import tables
@@ -167,6 +169,14 @@ def spent(row: Row[Any], state: ApprovalState) -> ToolcellError:
             message = "The approval has expired. Ask again, with a new key, for what was not sent."
             return ToolcellError("approval_expired", message, details)
     return in_progress(row.id)
+
+
+def expire_approvals(connection: Connection, workspace: str, actors: Sequence[str]) -> None:
+    """Those that are open, of sessions that have ended."""
+    is_open = approvals.c.state.in_(("pending", "approved"))
+    for some in graph.batches(actors):
+        change = update(approvals).filter_by(workspace=workspace).values(expires_at=now_ms())
+        connection.execute(change.where(approvals.c.actor.in_(some), is_open))
 
 
 def pending_askers(workspace: str) -> Select[str]:

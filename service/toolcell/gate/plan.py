@@ -35,6 +35,7 @@ class Plan:
         self.new_steps: list[Step] = []  # for the next approval
         self._circling = Circling(self.new_steps)
         self.sent_before = len(found.sent_digests)  # by earlier passes
+        self.is_resumed = rows.approval is not None
         self.sent_now = 0  # by this one
         self.has_diverged = False  # from the earlier ones, so that the call cannot go on
         self._gate, self._limits = gate, gate.policy.approvals
@@ -55,8 +56,8 @@ class Plan:
         return cls(gate, action, rows, found)
 
     @property
-    def has_unused_steps(self) -> bool:
-        return any(self._approved.values())
+    def unused_steps(self) -> int:
+        return sum(map(len, self._approved.values()))
 
     def secret(self, purpose: str) -> bytes:
         """The same in every pass of this call, and in no other call. It is stored nowhere."""
@@ -83,9 +84,9 @@ class Plan:
         if not self._take_memory(step.measured.size):
             raise admission.NoRoom
         self._steps_size += step.measured.size
-        if not self.new_steps and (
-            ruled := await asyncio.to_thread(self.rows.approve_by_rule, step)
-        ):
+        # It may be a write that was sent, in another form. Only the end of the pass can tell.
+        may_be_ruled = not (self.new_steps or self.log.has_skipped(step.effect))
+        if may_be_ruled and (ruled := await asyncio.to_thread(self.rows.approve_by_rule, step)):
             await self._claim(step, ruled, made_by)
             return ruled
         self.new_steps.append(step)

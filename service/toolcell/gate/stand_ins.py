@@ -9,6 +9,7 @@ from toolcell.schema.examples import sample_arguments
 
 # Most SDKs take any JSON object for a success. Slack's and Cloudflare's look for these fields.
 _SUCCESS: Final = {"ok": True, "success": True}
+FOR_TEXT: Final = jsontext.dumps("{}")  # code often parses it
 
 
 def for_request(status: int = 200, body: Any = _SUCCESS) -> tuple[dict[str, Any], bytes]:

@@ -3,6 +3,7 @@
 import gc
 import hashlib
 import math
+import re
 from contextlib import suppress
 from decimal import Decimal
 from typing import Any, Final
@@ -63,6 +64,7 @@ _encoder = msgspec.json.Encoder(enc_hook=_as_it_came)
 dumps, dumps_lines = _encoder.encode, _encoder.encode_lines
 canonical = msgspec.json.Encoder(enc_hook=_by_value, order="sorted").encode
 
+_ENDS_IN_A_HALF: Final = re.compile(rb"(?i)\\ud[89ab]\w\w[^\\]+$")  # msgspec looks for the rest
 _SPACE: Final = b" \t\r\n"
 _BYTES_FOR_EACH_FLOAT: Final = 100  # with fewer, looking at each float costs more than the parse
 
@@ -77,7 +79,7 @@ def loads(text: bytes, *, exact: bool = True) -> Any:
             return _decode(text) if exact else _decode_rounded(text)
         return _parse_large(text, scan.shape_of(text), exact)
     except (msgspec.DecodeError, RecursionError) as error:
-        if "truncated" in str(error) and b"\\ud" in text[-12:].lower():  # it looked for the rest
+        if "truncated" in str(error) and _ENDS_IN_A_HALF.search(text[-12:]):
             raise ValueError("it ends with half of a surrogate pair") from error
         raise ValueError(str(error)) from error
 

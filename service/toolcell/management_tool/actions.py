@@ -94,6 +94,7 @@ ACTIONS: Final = {
     model.__name__.removesuffix("Action").lower(): model
     for model in ManagementAction.__subclasses__()
 }
+_FIELDS: Final = frozenset(name for model in ACTIONS.values() for name in model.model_fields)
 
 
 def parse_action(arguments: dict[str, Any]) -> ManagementAction:
@@ -104,7 +105,8 @@ def parse_action(arguments: dict[str, Any]) -> ManagementAction:
         raise ToolcellError("invalid_request", f"`action` must be one of: {', '.join(ACTIONS)}.")
     model = ACTIONS[action]
     # Some models send "" or false instead, for the fields of other actions.
-    sent = {name: value for name, value in sent.items() if value or name in model.model_fields}
+    of_others = _FIELDS.difference(model.model_fields)
+    sent = {name: value for name, value in sent.items() if value or name not in of_others}
     for name, value in sent.items():
         if not (field := model.model_fields.get(name)):
             taken = ", ".join(model.listed_fields())

@@ -53,7 +53,7 @@ async def attachments(
     if left_out:
         answer.body.setdefault("warnings", []).append(
             f"Stored, but not shown: {', '.join(left_out[:5])}. A reply shows {_IMAGES} images and "
-            f"{_IMAGE_BYTES // 1000} KB at most. To see one, read it alone, or save it smaller."
+            f"{_IMAGE_BYTES // 1000} KB at most. Read a small one alone, and shrink any other."
         )
     return blocks
 

@@ -67,6 +67,12 @@ def listed(caller: Caller, members: list[Labelled], *, marked_fluid: bool) -> La
     return Labelled([member.value for member in members], joined, "refs", tuple(members))
 
 
+def mended(given: Labelled, value: Any) -> Labelled:
+    """The same argument, in the form that validation has given it."""
+    members = tuple(map(mended, given.members, value)) if given.members else ()
+    return Labelled(value, given.labels, given.origin, members)
+
+
 def submitted(*, marked_fluid: bool) -> Labels:
     """The labels of a tool's file before anything is inherited. Its author shows in `of_code`."""
     return FLUID if marked_fluid else _NONE

@@ -15,11 +15,12 @@ _FORMS_OF_TEXT: Final = ("base64", "date", "date-time", "decimal", "duration", "
 
 
 def signature(
-    name: str, takes: dict[str, Any], gives: dict[str, Any], paths: Collection[str] = ()
+    name: str, takes: dict[str, Any], gives: dict[str, Any] | None, paths: Collection[str] = ()
 ) -> str:
     """As in `find(city: str, limit: int = 10) -> list[{'id': int, 'note'?: str}]`.
 
-    An object shows its keys, since code gets a dict whatever class the tool returned.
+    An object shows its keys, since code gets a dict whatever class the tool returned. `gives` is
+    None for a tool that answers in text.
     """
     writer, shown = _TypeWriter(), []
     parameters = list(parameters_of(takes).items())
@@ -32,7 +33,8 @@ def signature(
             kind += f" = {_value(part.keywords.get('default', ...))}"
         shown.append(f"{parameter[:100]}: {kind}")
     shown += ["..."] * (len(parameters) > _MOST_PARAMETERS)
-    return f"{name}({', '.join(shown)}) -> {_TypeWriter().write(Schema(gives).start())}"
+    result = "str[often JSON]" if gives is None else _TypeWriter().write(Schema(gives).start())
+    return f"{name}({', '.join(shown)}) -> {result}"
 
 
 class _TypeWriter:

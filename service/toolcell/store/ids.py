@@ -28,6 +28,11 @@ def _random_hex() -> str:
             _drawn.extend(os.urandom(10 * _DRAWN_AT_ONCE).hex(" ", 10).split())
 
 
+def is_older(an_id: str, than: str) -> bool:
+    """Whatever their prefixes."""
+    return an_id.partition("_")[2] < than.partition("_")[2]
+
+
 def first_id_at(prefix: str, at_ms: int) -> str:
     """A bound that sorts before every id made at or after this time."""
     return f"{prefix}_{at_ms * 1000:014x}"

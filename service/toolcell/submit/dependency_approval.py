@@ -1,7 +1,8 @@
 """Which packages an admin allows: asked when a tool is submitted, and again when it is called."""
 
 import asyncio
-from collections.abc import Collection, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
+from contextlib import suppress
 from datetime import datetime
 from functools import partial
 from importlib.util import find_spec
@@ -91,9 +92,21 @@ class DependencyApprovals:
             refuse_denied(used, permitted)
         return pins
 
-    async def only_allowed(self, workspace: str, imports: Collection[str]) -> set[str]:
-        allowed = (await self._permitted(workspace)).allowed
-        return {module for module in imports if package_of(module) in allowed}
+    async def pin_with(
+        self,
+        caller: Caller,
+        pin: Callable[[set[str]], Awaitable[tuple[str, ...]]],
+        imports: set[str],
+        wanted: set[str],
+    ) -> tuple[tuple[str, ...], set[str]]:
+        """The pins, and those `wanted` modules that they cover. The code may do without them."""
+        if wanted:
+            permitted = await self._permitted(caller.workspace)
+            allowed = permitted.allowed - permitted.denied
+            more = {module for module in wanted if package_of(module) in allowed}
+            with suppress(ToolcellError):
+                return await pin(imports | more), more
+        return await pin(imports), set()
 
     async def check(self, version: Version) -> tuple[str, ...]:
         """Refuse a version that uses a denied package, or return `hidden_modules`. All cached."""

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Mapping
+from functools import partial
 
 from toolcell import admission, jsontext
 from toolcell.audit.writer import RecordWriter
@@ -121,13 +122,15 @@ class SubmitPipeline:
             imports.add(INNER_MODULE)
         if draft.trusted and INNER_MODULE in imports:  # first, since the jail has other libraries
             await asyncio.to_thread(uses.require_jail, draft)
+        needed = imports - {INNER_MODULE}
         if INNER_MODULE in imports and not draft.trusted:
             called = await asyncio.to_thread(uses.named_tools, draft.sources.values())
-            libraries = await uses.libraries_of_results(self._catalog, draft.caller, called)
-            imports |= await self._dependencies.only_allowed(
-                draft.caller.workspace, libraries - own
-            )
-        pins = await self._dependencies.pin(draft, imports - {INNER_MODULE})
+            wanted = await uses.libraries_of_results(self._catalog, draft.caller, called) - own
+            pin = partial(self._dependencies.pin, draft)
+            pins, more = await self._dependencies.pin_with(draft.caller, pin, needed, wanted)
+            imports |= more
+        else:
+            pins = await self._dependencies.pin(draft, needed)
         draft.build = Build(draft.submission.name, tuple(sorted(imports)), pins)
 
     async def _compile(self, draft: Draft) -> None:

@@ -4,7 +4,6 @@ import re
 import sys
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any, Final, TypeVar
@@ -86,12 +85,7 @@ class RunDrafts:
         try:
             await _scan(partial(refuse_credentials, where=FILE), source)
             timeout_ms = timeout_for(request.timeout_ms, None, limits)
-            if request.refs:
-                imports |= await behind_refs(self._database, caller, request.refs)
-            if INNER_MODULE in imports:
-                called = await _scan(lambda code: named_tools([code]), text)
-                if libraries := await libraries_of_results(self._catalog, caller, called):
-                    imports |= await self._dependencies.only_allowed(caller.workspace, libraries)
+            of_datasets = await self._libraries_of_datasets(caller, request, text)
             given = await Folder.of(caller).listing(self._database)
             named = await _scan(named_for_other_code, text)
             modules = modules_in(given) if imports or named is not None else set()
@@ -102,7 +96,10 @@ class RunDrafts:
             imports |= indirect & {INNER_MODULE}
             if given and not PICKLERS.isdisjoint(imports | indirect):
                 indirect |= await behind_pickles(self._database, caller) - own
-            pins = await self._pin_with(caller, text, imports - own - {INNER_MODULE}, indirect)
+            pin, needed = partial(self._pin, caller, text), imports - own - {INNER_MODULE}
+            wanted = indirect | of_datasets
+            pins, more = await self._dependencies.pin_with(caller, pin, needed, wanted)
+            imports |= more & of_datasets  # so that they are imported ahead
         except ToolcellError:  # a person may later be asked to submit what was refused
             await admission.in_thread(self._store, authorship)
             raise
@@ -135,15 +132,12 @@ class RunDrafts:
         most_files = self._policy.quotas.folder_files
         return Run(self._database, caller, version, [*rows, *authorship], given, most_files)
 
-    async def _pin_with(
-        self, caller: Caller, text: str, imports: set[str], indirect: set[str]
-    ) -> tuple[str, ...]:
-        """With the allowed ones among `indirect` if that works, since it may do without them."""
-        if indirect:
-            with suppress(ToolcellError):
-                more = await self._dependencies.only_allowed(caller.workspace, indirect)
-                return await self._pin(caller, text, imports | more)
-        return await self._pin(caller, text, imports)
+    async def _libraries_of_datasets(self, caller: Caller, request: RunCall, text: str) -> set[str]:
+        found = await behind_refs(self._database, caller, request.refs)
+        if INNER_MODULE in text:
+            called = await _scan(lambda code: named_tools([code]), text)
+            found |= await libraries_of_results(self._catalog, caller, called)
+        return found
 
     async def _pin(self, caller: Caller, text: str, imports: set[str]) -> tuple[str, ...]:
         """As for a submit, but remembered: one run after another asks for the same libraries."""

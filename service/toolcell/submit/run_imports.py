@@ -121,5 +121,5 @@ async def behind_refs(
                 found.update(each.library for each in datasets_of(connection, caller, value_id))
         return found
 
-    value_ids = sorted(each for each in ids if each.startswith("val_"))[:_MOST_VALUES]
+    value_ids = sorted(each for each in ids if each.startswith("val_"))[-_MOST_VALUES:]
     return await admission.with_room(lambda: database.query(load)) if value_ids else set()

@@ -44,13 +44,17 @@ def named_tools(sources: Iterable[str]) -> set[str]:
 
 
 async def libraries_of_results(catalog: Catalog, caller: Caller, names: Set[str]) -> set[str]:
-    """What code needs, and seldom imports, to be given the datasets that these tools may return."""
+    """What code needs, and seldom imports, for the datasets that these tools say they return."""
     found: set[str] = set()
     for name in sorted(names)[:_MOST_LOOKED_AT]:
         with suppress(ToolcellError):  # the code will hear of it, if it gets that far
             version = await catalog.current(caller.as_agent(), name)
             libraries = _OF_DATASETS.intersection(version.build.imports)
-            if libraries and may_be_a_dataset(version.contract.output_schema):
+            if (
+                libraries
+                and (schema := version.contract.output_schema)
+                and may_be_a_dataset(schema)
+            ):
                 found |= libraries
     return found
 

@@ -7,6 +7,7 @@ passes for another: `bob@example.com` must not admit `ob@example.com` or `bob@ex
 # ruff: noqa: RUF001 (the look-alike punctuation is meant)
 
 import re
+from collections.abc import Iterator
 from functools import lru_cache
 from typing import Final
 
@@ -21,6 +22,9 @@ _ENDS: Final = rf"[{re.escape(_CLOSING)}]{{0,8}}(?!\S)"
 _QUOTED: Final = "|".join(rf"{a}([^\n]{{1,300}}?){b}" for a, b in _QUOTES.items())
 _PIECE: Final = re.compile(rf"[(\[]?(?:{_QUOTED}){_ENDS}|\S+|\n")
 _ADDRESS: Final = re.compile(r"[^@,;/]+@[^@,;/]+")
+_PLAIN_ADDRESS: Final = re.compile(r"[\w.+'-]+@(?:[\w-]+\.)+[A-Za-z]{2,}", re.ASCII)
+_UNSPACED: Final = "\u0e00-\u0e7f\u3040-\u30ff\u4e00-\u9fff\uac00-\ud7af"  # Thai, kana, Han, Hangul
+_BESIDE_AN_ADDRESS: Final = re.compile(rf"[<>،。{_UNSPACED}]|\*\*|(?:^|]\()(?i:to|b?cc|mailto):")
 _NAME: Final = re.compile(r"[\w'’&-]+( [\w'’&-]+)+")
 _EXPONENT: Final = re.compile(r"[+-]?[\d.]+[eE][+-]?\d+")
 
@@ -38,6 +42,7 @@ class TrustedText:
                 word = _without_punctuation(piece[0])
                 parts = re.split("[,;]", word)
                 self._tokens.update(parts if all(map(_ADDRESS.fullmatch, parts)) else [word])
+                self._tokens.update(_addresses_within(word))
                 phrases += ["\n"] * (not piece[0].startswith(word)) + [word]
                 phrases += ["\n"] * (not piece[0].endswith(word))
             else:
@@ -66,6 +71,13 @@ def _without_punctuation(word: str) -> str:
             break
         end += 1
     return word[:end]
+
+
+def _addresses_within(word: str) -> Iterator[str]:
+    """As in `Bob<bob@example.com>`, or in a script that puts no space round them."""
+    if "@" in word and "/" not in word:
+        parts = _BESIDE_AN_ADDRESS.split(word.removesuffix(")"))
+        yield from filter(_PLAIN_ADDRESS.fullmatch, parts)
 
 
 def _is_bare_number(value: str) -> bool:

@@ -182,8 +182,13 @@ class Version:
         return schema | {"properties": shown, "required": required}
 
     def signature_for(self, caller: Caller) -> str:
-        takes, contract = self.input_schema_for(caller), self.contract
-        return signature(self.name, takes, contract.output_schema, contract.path_params)
+        gives = None if self.answers_in_text else self.contract.output_schema
+        return signature(self.name, self.input_schema_for(caller), gives, self.contract.path_params)
+
+    @property
+    def answers_in_text(self) -> bool:
+        """As a mounted tool with no output schema nearly always does."""
+        return self.runner == "mounted" and not self.contract.output_schema
 
 
 def runner_of(authored_by: Authorship, server: str) -> RunnerName:

@@ -142,3 +142,9 @@ def test_a_tool_that_takes_a_file_s_name_as_text_is_told_to_take_a_path(agent):
     ):
         message = refused(agent.run(code), "execution_failed")["message"]
         assert ("a `Path` parameter" in message) is advised
+
+
+def test_a_name_that_only_looks_the_same_is_spelt_out(agent):
+    agent.upload("shot 1\u202fPM.png", b"")
+    message = refused(run(agent, "open('shot 1 PM.png')"), "execution_failed")["message"]
+    assert "'shot 1\\u202fPM.png', spelt exactly so" in message

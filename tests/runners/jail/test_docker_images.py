@@ -91,10 +91,18 @@ def test_docker_builds_with_a_broken_credential_helper(docker_engine, broken_hel
     assert len(environment_images(docker_engine) - before) == 1
 
 
-def test_docker_images_are_bounded_and_one_in_use_stays(docker_engine, tmp_path, monkeypatch):
-    launcher = DockerLauncher(make_policy(dependencies={"disk_mb": 2}))
-    launcher.prepare()
+@pytest.fixture
+def launcher(docker_engine):
+    """With room for 2 MB of images."""
+    DockerLauncher(make_policy()).prepare()  # the plain image needs more than that to build
+    small = DockerLauncher(make_policy(dependencies={"disk_mb": 2}))
+    small.prepare()
+    return small
 
+
+def test_docker_images_are_bounded_and_one_in_use_stays(
+    docker_engine, launcher, tmp_path, monkeypatch
+):
     def install(folder):
         before = environment_images(docker_engine)
         launcher.install(folder)
@@ -117,10 +125,8 @@ def test_docker_images_are_bounded_and_one_in_use_stays(docker_engine, tmp_path,
     launcher.launch(folders[1]).destroy()  # which builds it again
 
 
-def test_docker_images_share_a_large_package(docker_engine, tmp_path, monkeypatch):
+def test_docker_images_share_a_large_package(docker_engine, launcher, tmp_path, monkeypatch):
     monkeypatch.setattr(docker_image, "LARGE_FOLDER", 700 * KB)
-    launcher = DockerLauncher(make_policy(dependencies={"disk_mb": 2}))
-    launcher.prepare()
     large, made = os.urandom(800 * KB), []
     for number, content in enumerate([large, large, large, large[::-1]]):
         folder, before = tmp_path / os.urandom(8).hex(), environment_images(docker_engine)

@@ -8,7 +8,7 @@ from binascii import a2b_base64
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, NoReturn
 
 from toolcell_jail import protocol
 from toolcell_jail.guest.arguments.convert import format_path
@@ -21,6 +21,23 @@ Fetch = Callable[[dict[str, Any]], bytes]  # the contents of a dataset that is i
 
 # By the id of the JSON that stands for each, while the arguments are converted.
 _offered: ContextVar[dict[int, "Dataset"]] = ContextVar("offered")
+
+
+class NotImported:
+    """In place of a dataset whose library the cell lacks. A list would give wrong answers."""
+
+    def __init__(self, where: str, kind: str) -> None:
+        library = kinds.CLASSES[kind][0]
+        self._message = f"{where}: the code must import {library}, to be given this {kind}."
+
+    def __repr__(self) -> str:
+        return f"<{self._message}>"
+
+    def _refuse(self, *_: object) -> NoReturn:
+        raise ImportError(self._message)
+
+    __getattr__ = __getitem__ = __iter__ = __len__ = __eq__ = __lt__ = __gt__ = _refuse
+    __add__ = __radd__ = __sub__ = __mul__ = __rmul__ = __truediv__ = _refuse
 
 
 class Dataset:
@@ -54,10 +71,7 @@ class Dataset:
             raise
         except Exception as error:
             if isinstance(error, ModuleNotFoundError) and not json_will_do:
-                library = kinds.CLASSES[self.kind][0]
-                message = f"the code must import {library}, to be given this {self.kind}."
-                where = format_path(self.path)
-                raise Refusal("invalid_input", f"{where}: {message}", path=where) from error
+                return NotImported(format_path(self.path), self.kind)
             if not self.large:
                 return None
             if isinstance(error, kinds.CannotStore):

@@ -72,8 +72,8 @@ def _describe(channel: JobChannel, job: dict[str, Any], tool: str | None) -> Any
     """None where there is nothing to say. Libraries look at any module or function, at any time."""
     if "run" in (job["plan"] or ()):
         with suppress(OSError):
-            if body := channel.ask({"inner": "describe", "tool": tool})[1]:
-                return protocol.parse(body.decode())[0]
+            head, body = channel.ask({"inner": "describe", "tool": tool})
+            return protocol.parse(body.decode())[0] if body else tool and head["error"]["message"]
     return None
 
 

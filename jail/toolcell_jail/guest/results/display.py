@@ -47,21 +47,25 @@ def encode(value: Any, limit: int, spill: Spill | None) -> Encoded:
         encoder.discard_datasets()
         return None
 
-    def instead_of(part: Any) -> str:
+    def instead_of(part: Any, cause: str) -> str:
         if isinstance(part, _DATA) and not warnings:  # nobody expects JSON of other objects
-            warnings.append(f"Data is shown as text, and `refs` would pass that text. {causes[0]}")
+            warnings.append(f"Data is shown as text, and `refs` would pass that text. {cause}")
         return as_text(part)
 
-    def or_text(_: Any, member: Any) -> Any:
+    def or_text(key: Any, member: Any) -> Any:
         has_json = attempt([member], trial := Encoder(limit, spill))
         trial.discard_datasets()
-        return member if has_json else instead_of(member)
+        return (
+            member
+            if has_json
+            else instead_of(member, causes[-1].replace("result[0]", f"result[{key!r}]", 1))
+        )
 
     encoded = attempt(value, Encoder(limit, spill))
     if not encoded and _has_few_members(value):  # one of them should not cost it its tables
         encoded = attempt(_map_members(value, or_text), Encoder(limit, spill))
     encoder = Encoder(limit)
-    text, head = encoded or (encoder.encode(instead_of(value)), encoder.head)
+    text, head = encoded or (encoder.encode(instead_of(value, causes[0])), encoder.head)
     if warnings:
         head["warnings"] = [*head.get("warnings", ()), *warnings]
     return text, head

@@ -211,6 +211,8 @@ class Effects:
 
     async def explain(self, error: ToolcellError) -> ToolcellError:
         """A failure, with what its caller must know about the writes before it."""
+        if error.code == "invalid_output" and self.own and self.own.state == "answered":
+            error.message += " The tool ran to its end, so its write was made. Do not repeat it."
         if not self._outer:
             return await self._shared.explain(error, self.own)
         return self._shared.unknown() if self.own and self._shared.in_doubt else error

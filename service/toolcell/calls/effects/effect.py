@@ -97,6 +97,7 @@ class Effect:
             response = msgspec.structs.replace(response, effect=self._kind)
         elif failed or status:  # it may have taken effect, but its response stands in for none
             response = msgspec.structs.replace(response, effect=f"(failed) {self._kind}")
+        failed &= response.head.get("error", {}).get("code") != "invalid_output"  # it did its work
         await self._plan.note_answer(self.approved, request, response, failed, status)
         self.state = "answered"
 

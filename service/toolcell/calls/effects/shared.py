@@ -88,7 +88,7 @@ class Shared(msgspec.Struct):
         if plan is None or plan.rows.approval is None:
             return error
         never_left = self.current is not None and self.current.state == "given_back"
-        cut_short = error.code == "timeout" and plan.has_unused_steps
+        cut_short = error.code == "timeout" and plan.unused_steps > 0
         may_pass = error.retryable or error.code == "quota_exceeded" or never_left or cut_short
         is_final = self.in_doubt or plan.has_diverged
         self.resumable = not is_final and (not plan.sent_now or (may_pass and not own))

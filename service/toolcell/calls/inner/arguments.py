@@ -24,6 +24,9 @@ def by_name(inner: Call, body: bytes) -> dict[str, Any]:
     positional, named = map(sent.get, ("args", "kwargs")) if type(sent) is dict else (None, None)
     if not (type(positional) is list and type(named) is dict):
         raise ToolcellError("invalid_input", "The arguments are not a list and an object.")
+    if not named.keys() <= inner.version.contract.parameters.keys():
+        meant = {name_meant(inner, key): each for key, each in named.items()}
+        named = meant if len(meant) == len(named) else named
     if not positional:
         return named
     names = list(inner.version.input_schema_for(inner.caller)["properties"])
@@ -34,6 +37,12 @@ def by_name(inner: Call, body: bytes) -> dict[str, Any]:
     if twice := sorted(given.keys() & named.keys()):
         raise ToolcellError("invalid_input", f"{twice[0]}: given both by position and by name.")
     return given | named
+
+
+def name_meant(inner: Call, name: str) -> str:
+    """Python code writes `from` and `max-results` as `from_` and `max_results`."""
+    spellings = (name, name.removesuffix("_"), name.replace("_", "-"))
+    return next(filter(inner.version.contract.parameters.__contains__, spellings), name)
 
 
 def paths_in(inner: Call, given: dict[str, Any]) -> list[str]:

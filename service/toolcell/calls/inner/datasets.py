@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from toolcell.calls.call import Call, GivenDataset
+from toolcell.calls.inner.arguments import name_meant
 from toolcell.errors import ToolcellError
 from toolcell.provenance.datasets import Dataset, Path, place_of
 from toolcell.provenance.files import File
@@ -64,7 +65,7 @@ def returned(inner: Call) -> list[dict[str, Any]]:
 def _path(inner: Call, sent: SentDataset) -> Path:
     match sent.path:
         case ("kwargs", str(name), *rest):
-            return (name, *rest)
+            return (name_meant(inner, name), *rest)
         case ("args", int(position), *rest):
             names = list(inner.version.input_schema_for(inner.caller)["properties"])
             if 0 <= position < len(names):

@@ -79,6 +79,7 @@ class InnerRequests:
         # A name means what it meant to the code's author, whatever the caller's session has.
         self._as_author = replace(outer.caller.as_agent(), session=outer.version.session)
         self._refused: set[str] = set()
+        self._refused_target = ""  # why the first was
 
     async def answer(self, head: dict[str, Any], body: bytes) -> Message:
         try:
@@ -108,6 +109,8 @@ class InnerRequests:
         """Once the outer code has ended."""
         await self._files.close()
         outcome = self._outer.outcome
+        if self._refused_target and not outcome.error and self._outer.effects.may_write:
+            self._outer.warnings[f"The code went on after a refusal. {self._refused_target}"] = None
         if (error := outcome.error) and error.details.get("type") == "ToolError":
             code = error.details.get("code")
             if error.code == "execution_failed" and isinstance(code, str) and code in self._refused:
@@ -194,6 +197,8 @@ class InnerRequests:
         if own and (example := await inner.effects.example(own.step)):
             self._outer.labels = labels.join(self._outer.labels, example.labels)
             return {}, example.body
+        if inner.version.answers_in_text:
+            return {}, stand_ins.FOR_TEXT
         schema = inner.version.contract.output_schema
         return {}, await cpu_limit.inline_or_thread(stand_ins.for_tool, schema)
 
@@ -219,7 +224,6 @@ class InnerRequests:
         """For `help` and `dir`."""
         if not self._outer.run:
             raise BadFrame("only a run may look through the tools")
-        self._count()
         if name is None:
             return await self._names()
         version = await self._find(name)
@@ -229,12 +233,12 @@ class InnerRequests:
         return f"{signature}\n\n{version.contract.description}".strip()
 
     async def _names(self) -> list[str]:
+        self._count()  # since it is as much work
         self._outer.labels = labels.join(self._outer.labels, labels.FLUID)  # agents chose them
         load = partial(preferred, caller=self._as_author, limit=_MOST_NAMES)
         return list(await self._pipeline.database.query(load))
 
     async def _advice_on_name(self, name: str) -> str:
-        self._count()  # since it reads every name
         close = await asyncio.to_thread(get_close_matches, name[:100], await self._names())
         advice = f"Did you mean {' or '.join(close)}?" if close else "`dir(tools)` lists them."
         return f"There is no such tool. {advice}"
@@ -259,6 +263,9 @@ class InnerRequests:
         if reply is None:  # the outer code has been stopped
             return self._failure(ToolcellError("execution_failed", "The tool failed.").to_json())
         error = jsontext.loads_stored(reply.body)["error"]
+        is_own = self._outer.outermost.caller.oversees(self._outer.version.owner)
+        if error["code"] == "fluid_to_static_sink" and is_own and not self._refused_target:
+            self._refused_target = f"{inner.version.name}: {error['message']}"
         if inner.entry.outcome == "jail_violation" and "inner_call" not in error["details"]:
             # It counts against the inner tool, but no call above it may pass for a clean one.
             message = f"In the inner call of {inner.version.name}: {error['message']}"

@@ -269,7 +269,9 @@ class DockerLauncher:
             with self._building[parent]:
                 if not docker_image.mark_used(engine, parent):
                     docker_image.build(engine, parent, recipe, plain, large, scratch)
-            docker_image.build(engine, tag, recipe, parent, rest, scratch)
+            # By its id. If it is pruned meanwhile, the engine would try to pull that name.
+            parent_id = engine.inspect_image(parent)["Id"]  # type: ignore[no-untyped-call]
+            docker_image.build(engine, tag, recipe, parent_id, rest, scratch)
         return tag
 
     def _prune(self, engine: APIClient, room: int = 0) -> None:

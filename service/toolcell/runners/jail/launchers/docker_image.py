@@ -161,16 +161,19 @@ def prune(engine: APIClient, plain: str, most_bytes: int, unused_seconds: float)
     by_layers = {tuple(facts["RootFS"]["Layers"]): name for name, facts in found.items()}
     sizes = {name: facts["Size"] for name, facts in found.items()}
     used = {name: _used_at(facts) for name, facts in found.items()}
+    parents: dict[str, str] = {}
     for layers, name in sorted(by_layers.items(), key=lambda each: -len(each[0])):
         beneath = (by_layers.get(layers[:count]) for count in reversed(range(len(layers))))
         if parent := next(filter(None, beneath), None):  # it is in use for as long as this one is
+            parents[name] = parent
             sizes[name] = max(sizes[name] - found[parent]["Size"], 0)
             used[parent] = max(used[parent], used[name] + 0.001)
     sizes.pop(plain, None)
     for used_at, name in sorted((used[name], name) for name in sizes):
         old = used_at <= time.time() - unused_seconds
         over = sizes[name] and sum(sizes.values()) > most_bytes
-        if (old or over) and _remove_unless_used(engine, name):
+        is_built_on = name in map(parents.get, sizes)  # removing it would free nothing
+        if (old or over) and not is_built_on and _remove_unless_used(engine, name):
             del sizes[name]
 
 
