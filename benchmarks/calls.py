@@ -199,6 +199,26 @@ def waiting_calls() -> None:
                 )
 
 
+def burst_of_scripts() -> None:
+    """The same 200 runs, each with pandas and three inner calls, on a replica that has run few."""
+    code = "import pandas\n[tools.double(pandas.Series([{}]).sum()) for _ in range(3)][0]"
+    seconds = {}
+    for at_once in (4, 200):
+        with service() as server, ThreadPoolExecutor(at_once) as threads:
+            server.user("agent").add("def double(n: int) -> int:\n    return 2 * n")
+            host = server.user("host")
+            sessions = [host.session() for _ in range(200)]
+            sessions[0].run(code.format(0))
+            started = time.perf_counter()
+            replies = [threads.submit(each.run, code.format(n)) for n, each in enumerate(sessions)]
+            assert [each.result().json()["result"] for each in replies] == [*range(0, 400, 2)]
+            seconds[at_once] = time.perf_counter() - started
+    print(
+        f"\n200 sessions' runs at once: {seconds[200]:.1f} s; "
+        f"four at a time {seconds[4]:.1f} s; {seconds[200] / seconds[4]:.1f}x"
+    )
+
+
 def large_arguments() -> None:
     shapes = {
         "rows": [{"id": n, "name": f"customer {n}", "score": n / 7} for n in range(80_000)],
@@ -278,6 +298,7 @@ PARTS = (
     postgres,
     many_tools,
     waiting_calls,
+    burst_of_scripts,
     large_arguments,
     large_file,
     memory,

@@ -10,7 +10,7 @@ from toolcell.policy import MB, make_policy
 from toolcell.runners.fair_queue import FairQueue, Loan
 from toolcell.runners.pool import Pool
 from toolcell.runners.sizing import CORES
-from toolcell.runners.usage import Usage
+from toolcell.runners.usage import Kin, Usage
 
 
 class Member:
@@ -261,6 +261,23 @@ async def test_only_jobs_that_sleep_make_room_for_more():
     assert len(await settled(await waiting(pool, "w/b", "x/a"))) == 2  # others still get theirs
     assert [member.slowed for member in both] == [False] * 4 * CORES + [True] * 2 * CORES
     await pool.close()
+
+
+@in_a_loop
+async def test_a_job_that_waits_for_an_inner_call_sleeps_only_if_that_does():
+    cells, workers = (make_pool(0, memory_mb=1 << 16) for _ in range(2))
+    loans = [Loan() for _ in range(3 * CORES)]
+    for loan in loans:
+        (await cells.acquire("k", "w/a", kin=Kin(loan))).used = Usage(asleep=True)
+        loan.count_open(1)
+    inner = await workers.acquire("k", "w/a", kin=Kin(lender=loans[0]))
+    tasks = await waiting(cells, "w/a", "w/a")
+    assert await settled(tasks) == []
+    inner.used = Usage(asleep=True)
+    await asyncio.wait_for(tasks[0], 30)
+    assert not tasks[1].done()
+    await asyncio.wait_for(tasks[1], 30)  # an inner call that is stuck holds up no cell for long
+    await asyncio.gather(cells.close(), workers.close())
 
 
 @in_a_loop

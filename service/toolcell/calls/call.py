@@ -26,6 +26,7 @@ from toolcell.provenance.files import File, kept_blob
 from toolcell.provenance.labels import Labelled, Labels
 from toolcell.runners.fair_queue import Loan, Loans
 from toolcell.runners.job import DATASET_FILE, Job, JobFile, Outcome, Runner, Stopper
+from toolcell.runners.usage import Kin
 from toolcell.store import blobs
 from toolcell.store.blob_writer import Batch, BlobWriter
 from toolcell.store.ids import new_id
@@ -140,6 +141,7 @@ class Call(msgspec.Struct, eq=False):
             datasets=datasets,
             max_json=self.max_json,
             loans=self.loans,
+            kin=Kin(self.loan, self.outer.loan if self.outer else None),
             repeat=self.repeats.for_guest() if self.repeats else None,
             folder=self.run.job_files() if self.run else None,
             stopper=self.stopper,

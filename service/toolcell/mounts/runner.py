@@ -41,6 +41,7 @@ class MountedRunner:
         if link is None:
             raise ToolcellError("server_unavailable", "Its server is no longer mounted.")
         await link.queue.take(job.caller)
+        job.kin.count_asleep(1)  # the server does the work
         try:
             for _ in range(2):
                 session = await _checked_session(link, plan, job)
@@ -48,6 +49,7 @@ class MountedRunner:
                     return outcome
             raise link.unavailable()
         finally:
+            job.kin.count_asleep(-1)
             link.queue.give_back(job.caller)
 
     async def close(self) -> None:

@@ -1,10 +1,16 @@
 """The queue in front of a pool: bounded, and fair between workspaces, then between callers."""
 
 import asyncio
+import math
+import time
 from collections import Counter, deque
+from typing import Final
 
 from toolcell import admission, policy
 from toolcell.errors import ToolcellError
+
+_STUCK_SECONDS: Final = 2  # as behind a full pool of workers, which must not hold up the cells
+_WAKING_SECONDS: Final = 0.1  # until a cell reports that an answer has woken its job
 
 
 class Loan:
@@ -12,6 +18,20 @@ class Loan:
 
     So they get on however full the pool is, and never wait in the queue or take another's turn.
     """
+
+    asleep = 0  # how many of its inner calls wait for something outside the service
+    _open = 0
+    _moved_at = -math.inf
+
+    def count_open(self, change: int) -> None:
+        self._open += change
+        self._moved_at = time.monotonic()
+
+    @property
+    def is_at_work(self) -> bool:
+        """Whether the job only waits for the service's own work, which more jobs would slow."""
+        seconds = _STUCK_SECONDS if self._open else _WAKING_SECONDS
+        return not self.asleep and time.monotonic() - self._moved_at < seconds
 
 
 Loans = tuple[Loan, ...]  # of the jobs that wait for an inner call, outermost first

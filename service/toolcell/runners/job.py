@@ -10,6 +10,7 @@ import msgspec
 
 from toolcell.errors import ToolcellError
 from toolcell.runners.fair_queue import Loans
+from toolcell.runners.usage import NO_KIN, Kin
 from toolcell_jail.protocol import MAX_DATASETS
 
 ViolationKind = Literal["egress", "folder_escape", "exec", "syscall"]
@@ -87,6 +88,7 @@ class Job(msgspec.Struct):
     connections: Mapping[str, str] = {}  # name -> base URL
     hidden_modules: tuple[str, ...] = ()  # of denied packages; no import may find them
     loans: Loans = ()  # an inner call may run in the place of the job that waits for it
+    kin: Kin = NO_KIN
     datasets: Sequence[Mapping[str, Any]] = ()  # in the arguments; see `guest/datasets`
     # A dataset in the result goes by reference if its JSON would pass this, or the limit on
     # results. With 0, it is only ever JSON.

@@ -11,7 +11,7 @@ from toolcell import policy
 from toolcell.errors import ToolcellError
 from toolcell.runners.fair_queue import FairQueue, Loans, workspace_of
 from toolcell.runners.sizing import CORES, size_of
-from toolcell.runners.usage import UsageWatch, Watched
+from toolcell.runners.usage import NO_KIN, Kin, UsageWatch, Watched
 
 # With every core at work, a member will often come free much sooner than a new one could start.
 PATIENCE_SECONDS: Final = 0.05
@@ -81,7 +81,7 @@ class Pool(Generic[KindT, MemberT]):
         return len(self._starting) > CORES
 
     async def acquire(
-        self, kind: KindT, caller: str, loans: Loans = (), program: str = ""
+        self, kind: KindT, caller: str, loans: Loans = (), program: str = "", kin: Kin = NO_KIN
     ) -> MemberT:
         """Wait for a member of this kind, or raise `overloaded`. Always `release` it.
 
@@ -103,7 +103,7 @@ class Pool(Generic[KindT, MemberT]):
             raise
         if borrowed:
             self._borrowers[member] = borrowed
-        self._watch.begin(member, caller, has_place=not borrowed)
+        self._watch.begin(member, caller, has_place=not borrowed, kin=kin)
         served = self._served.setdefault(member, {})
         if served.pop(work, None) is None and len(served) == REMEMBERED:
             del served[next(iter(served))]

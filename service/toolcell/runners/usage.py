@@ -10,7 +10,7 @@ import msgspec
 
 from toolcell.errors import ToolcellError
 from toolcell.policy import MB
-from toolcell.runners.fair_queue import FairQueue, workspace_of
+from toolcell.runners.fair_queue import FairQueue, Loan, workspace_of
 from toolcell.runners.sizing import MEMBER_BYTES, PLACE_BYTES, Size
 
 EVERY_SECONDS: Final = 0.01
@@ -35,9 +35,22 @@ class Watched(Protocol):
         """End the job with this error, if it is of a kind that can be stopped."""
 
 
+class Kin(NamedTuple):
+    loan: Loan | None = None  # a job's own, if it makes inner calls
+    lender: Loan | None = None  # that of the job which waits for it
+
+    def count_asleep(self, change: int) -> None:
+        if self.lender:
+            self.lender.asleep += change
+
+
+NO_KIN: Final = Kin()
+
+
 class _Job(msgspec.Struct):
     caller: str
     has_place: bool  # or else it runs in the place of the job that waits for it
+    kin: Kin
     looks: int = 0
     memory: int = 0
     asleep: bool = False
@@ -52,14 +65,19 @@ class UsageWatch:
         self._jobs: dict[Watched, _Job] = {}  # oldest first
         self._timer: asyncio.TimerHandle | None = None
 
-    def begin(self, member: Watched, caller: str, has_place: bool) -> None:
-        self._jobs[member] = _Job(caller, has_place)
+    def begin(self, member: Watched, caller: str, has_place: bool, kin: Kin) -> None:
+        self._jobs[member] = _Job(caller, has_place, kin)
         if self._timer is None:
             self._look_later()
 
     def end(self, member: Watched) -> None:
         if (job := self._jobs.pop(member)).asleep:
-            self._queue.count_asleep(job.caller, -1)
+            self._count_asleep(job, -1)
+
+    def _count_asleep(self, job: _Job, change: int) -> None:
+        if job.has_place:
+            self._queue.count_asleep(job.caller, change)
+        job.kin.count_asleep(change)
 
     def _look_later(self) -> None:
         loop = asyncio.get_running_loop()
@@ -73,9 +91,10 @@ class UsageWatch:
             job.looks += 1
             if job.looks > 1 and not job.stopped:  # most are over by then
                 job.memory, asleep = member.usage()
-                if job.has_place and asleep != job.asleep:
+                asleep &= not (job.kin.loan and job.kin.loan.is_at_work)
+                if asleep != job.asleep:
                     job.asleep = asleep
-                    self._queue.count_asleep(job.caller, 1 if asleep else -1)
+                    self._count_asleep(job, 1 if asleep else -1)
         self._slow_the_excess()
         used = sum(MEMBER_BYTES + job.memory for job in self._jobs.values())
         self._queue.short_of_memory = used > self._size.memory * 3 // 4

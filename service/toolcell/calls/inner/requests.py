@@ -91,6 +91,8 @@ class InnerRequests:
         if self._outer.sent.dry_run:
             raise DryRunEnded("cancelled", "A dry run calls nothing.", {"tool": head.get("tool")})
         self._outer.effects.check_not_ended()
+        assert self._outer.loan is not None
+        self._outer.loan.count_open(1)
         try:
             if isinstance(wanted, CallTool):
                 response = await self._call(wanted, body)
@@ -102,6 +104,8 @@ class InnerRequests:
             if error.code in ("store_unavailable", "internal_error"):
                 self._outer.effects.end(error)
             response = self._failure(error.to_json())
+        finally:
+            self._outer.loan.count_open(-1)
         self._outer.effects.check_not_ended()
         return response
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Final, NamedTuple
@@ -21,12 +22,13 @@ from toolcell.runners.jail.launchers.bubblewrap import BubblewrapLauncher
 from toolcell.runners.jail.preparer import Preparer, version_key
 from toolcell.runners.jail.probes import harmless_probes
 from toolcell.runners.jail.selftest import self_test
-from toolcell.runners.job import Job, Outcome, Traits
+from toolcell.runners.job import INNER_MODULE, Job, Outcome, Traits
 from toolcell.runners.pool import Pool, Stats
 from toolcell_jail import protocol
 
 MAX_DEAD_CELLS: Final = 64  # that one job may be offered; each is closed as it is found
 PLAINLY_AFTER: Final = 3
+_QUICK_TO_IMPORT: Final = sys.stdlib_module_names | {INNER_MODULE}
 
 log = logging.getLogger(__name__)
 
@@ -63,11 +65,13 @@ class JailRunner:
         environment = await self.environments.use(pins, job.caller) if pins else None
         key = CellKey(environment, job.hidden_modules)
         for attempt in range(MAX_DEAD_CELLS):
-            cell = await self._pool.acquire(key, job.caller, job.loans, job.program.key)
+            cell = await self._pool.acquire(key, job.caller, job.loans, job.program.key, job.kin)
             try:
                 # A snapshot of the job's own may be what keeps breaking them. And in a burst, a new
-                # cell's first snapshot would only hold up the jobs that have no cell yet.
+                # cell's first snapshot would only hold up the jobs that have no cell yet, unless
+                # it spares the cell importing a library twice.
                 in_burst = self._pool.is_catching_up and not cell.shelf.by_key
+                in_burst = in_burst and _QUICK_TO_IMPORT.issuperset(job.program.imports)
                 return await self.preparer.run(cell, job, attempt >= PLAINLY_AFTER or in_burst)
             except NeverStarted:
                 continue

@@ -231,7 +231,7 @@ class TrustedRunner(ABC):
         environment = await self._environment(job) if job.program.requirements else None
         try:
             key = WorkerKey(environment, job.hidden_modules)
-            worker = await self._pool.acquire(key, job.caller, program=job.program.key)
+            worker = await self._pool.acquire(key, job.caller, (), job.program.key, job.kin)
             try:
                 return await worker.run(job)
             finally:
