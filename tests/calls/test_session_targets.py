@@ -166,6 +166,8 @@ def test_a_session_s_user_cannot_name_a_file_on_the_server(human, host, tmp_path
     assert "send its id in `refs`" in error["message"]
     error = refused(session.run("tools.show('typo.txt')", key="r"), "fluid_to_static_sink")
     assert "there is none at that path" in error["message"]
+    session.add("import tools\ndef via(p: str) -> str: return tools.show(p)", static_params=["p"])
+    refused(session.call("via", {"p": str(canary)}, key="v"), "fluid_to_static_sink")
     allowed = host.session(allow={"show.doc": [str(canary)]})
     assert ok(allowed.call("show", {"doc": str(canary)}))["result"] == "canary.txt"
 

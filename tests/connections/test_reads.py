@@ -301,7 +301,7 @@ def test_an_echoed_credential_reaches_no_cell_reply_log_or_store(api, server, ad
     ("username", "password", "shown"),
     [
         (TOKEN, "api_token", ["[redacted]", "api_token"]),
-        ("9a" * 16, "unused", ["[redacted]", "[redacted]"]),
+        (TOKEN, "unused", ["[redacted]", "[redacted]"]),
         ("svc-jenkins-deploy-bot", "correct-horse", ["svc-jenkins-deploy-bot", "[redacted]"]),
         ("amy.anderson@example.com", TOKEN, ["amy.anderson@example.com", "[redacted]"]),
         ("AC" + "0f" * 16, "9a" * 16, ["AC" + "0f" * 16, "[redacted]"]),

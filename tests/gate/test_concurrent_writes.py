@@ -91,6 +91,18 @@ def test_a_list_that_has_changed_holds_up_no_future_for_long(api, agent, approve
     assert finish(api, agent, approver, code, timeout_ms=60_000)[0]["result"] is True
 
 
+def test_a_slow_write_keeps_its_place_among_the_futures(api, agent, approver):
+    api.routes["/v1/notes"] = lambda seen: (
+        time.sleep(7 * (b"slow" in seen.body)) or as_json(201, {})
+    )
+    code = (
+        "import threading\nfrom concurrent import futures\npool = futures.ThreadPoolExecutor()\n"
+        "jobs = [pool.submit(post, slow=1), pool.submit(threading.Event().wait, 2)]\n"
+        "post(order=[jobs.index(each) for each in futures.as_completed(jobs)]).ok"
+    )
+    assert len(finish(api, agent, approver, code, timeout_ms=60_000)[1]) == 1
+
+
 def test_the_clock_runs_again_once_no_write_waits(api, agent, approver):
     api.routes["/v1/notes"] = lambda seen: (
         time.sleep(4 * (len(api.writes) == 1)) or as_json(201, {})

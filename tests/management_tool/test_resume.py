@@ -87,7 +87,7 @@ def test_cancelling_by_the_first_id_ends_the_latest_approval(agent, approver, ou
     cancelled = ok(agent.post(f"/approvals/{first}/cancel"))
     assert (cancelled["id"], cancelled["state"], len(cancelled["sent"])) == (second, "denied", 1)
     told = ok(manage(agent, action="resume", id=first, cancel=True))
-    assert "Leave them out" in told["note"] and told["sent"][0]["approval_id"] == first
+    assert "Repeat none" in told["note"] and told["sent"][0]["approval_id"] == first
 
 
 def test_cancelling_a_resumed_call_before_its_write_ends_its_approval(agent, approver, outbox):
@@ -95,5 +95,6 @@ def test_cancelling_a_resumed_call_before_its_write_ends_its_approval(agent, app
     approval_id = approved(approver, manage(agent, action="run", code=code, timeout_ms=60_000))
     agent.upload("slow", b"")
     ok(agent.post(f"/approvals/{approval_id}/resume", headers={"Prefer": "wait=0"}))
+    eventually(lambda: ok(agent.get(f"/approvals/{approval_id}"))["state"] == "running")
     assert ok(manage(agent, action="resume", id=approval_id, cancel=True))["state"] == "cancelled"
     refused(manage(agent, action="resume", id=approval_id), "approval_denied")

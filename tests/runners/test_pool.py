@@ -2,11 +2,13 @@
 
 import asyncio
 import random
+from unittest import mock
 
 import pytest
 
 from toolcell.errors import ToolcellError
 from toolcell.policy import MB, make_policy
+from toolcell.runners import fair_queue
 from toolcell.runners.fair_queue import FairQueue, Loan
 from toolcell.runners.pool import Pool
 from toolcell.runners.sizing import CORES
@@ -263,6 +265,7 @@ async def test_only_jobs_that_sleep_make_room_for_more():
     await pool.close()
 
 
+@mock.patch.object(fair_queue, "_STUCK_SECONDS", 600)
 @in_a_loop
 async def test_a_job_that_waits_for_an_inner_call_sleeps_only_if_that_does():
     cells, workers = (make_pool(0, memory_mb=1 << 16) for _ in range(2))
@@ -276,7 +279,8 @@ async def test_a_job_that_waits_for_an_inner_call_sleeps_only_if_that_does():
     inner.used = Usage(asleep=True)
     await asyncio.wait_for(tasks[0], 30)
     assert not tasks[1].done()
-    await asyncio.wait_for(tasks[1], 30)  # an inner call that is stuck holds up no cell for long
+    with mock.patch.object(fair_queue, "_STUCK_SECONDS", 0):  # such a call holds up no cell
+        await asyncio.wait_for(tasks[1], 30)
     await asyncio.gather(cells.close(), workers.close())
 
 

@@ -151,7 +151,7 @@ def test_code_gets_the_library_of_what_a_tool_returns(agent):
 def test_a_dataset_whose_library_is_missing_fails_only_if_it_is_used(agent):
     agent.add("import polars\ndef stats() -> dict:\n    return dict(n=1, t=polars.DataFrame([1]))")
     assert ok(agent.run("tools.stats()['n']", timeout_ms=60_000))["result"] == 1
-    error = refused(agent.run("len(tools.stats()['t'])"), "execution_failed")
+    error = refused(agent.run("print(tools.stats())"), "execution_failed")
     assert "result.t: the code must import polars" in error["message"]
 
 

@@ -71,6 +71,7 @@ def test_a_value_that_the_user_typed_counts(typed, value):
             (typed, BOB)
             for typed in (f"请发给jim.{BOB}", f"{BOB}.中国", f"Jim<x{BOB}>", f"pass:{BOB}")
         ),
+        *((typed, BOB) for typed in (f"ji**{BOB}", f"{BOB}**.au**", f"jim。{BOB}", f"{BOB}。cn")),
         (f"Open https://example.com/?to={BOB}", BOB),
         ("Read https://example.com/a/b", "https://example.com/a"),
         ("Read https://example.com/a,b", "https://example.com/a"),

@@ -145,15 +145,12 @@ def _is_host_path(call: Call, name: str) -> bool:
 
 def _target(call: Call, name: str) -> Target:
     version, caller = call.version, call.caller
-    if _is_host_path(call, name):  # a session's user has no say over that machine's disk
-        caller = replace(caller, trusted_text="", ask=False)
-    return Target(
-        f"{version.name}.{name}",
-        caller,
-        version.allowed.get(name, ()),
-        name in version.asks,
-        call.outer.slots if call.outer else SlotValues(),
-    )
+    handed_down = call.outer.slots if call.outer else SlotValues()
+    # A session's user has no say over that machine's disk, even through another tool's slot.
+    if (caller.trusted_text or caller.ask) and _is_host_path(call, name):
+        caller, handed_down = replace(caller, trusted_text="", ask=False), SlotValues()
+    allow, ask = version.allowed.get(name, ()), name in version.asks
+    return Target(f"{version.name}.{name}", caller, allow, ask, handed_down)
 
 
 def _advice(call: Call, name: str) -> str:

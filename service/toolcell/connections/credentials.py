@@ -114,8 +114,9 @@ def _secret_halves(username: str, password: str) -> list[str]:
     """Some APIs take their key as the user name, with a fixed word for a password."""
     if len(password) < 4 or password.lower() in ("api_token", "x-oauth-basic"):
         return [username] if len(username) >= 8 else []
-    is_a_word = re.fullmatch(r"[A-Za-z_-]{,15}", password)
-    may_be_a_key = re.fullmatch(r"(?=.*\d)[\w-]{20,}", username)
+    is_a_word = not any(map(str.isdigit, password))
+    is_a_name = "@" in username or re.fullmatch(r"[a-z]+([-_.][a-z]+)+", username)
+    may_be_a_key = len(username) >= max(16, len(password) + 1) and not is_a_name
     return [username, password] if is_a_word and may_be_a_key else [password]
 
 

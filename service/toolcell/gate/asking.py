@@ -6,6 +6,7 @@ from typing import Any
 from sqlalchemy import Connection, Row
 
 from toolcell import jsontext
+from toolcell.caller import Caller
 from toolcell.errors import ToolcellError
 from toolcell.gate import fluid_targets, steps
 from toolcell.gate.types import Action, Step
@@ -15,9 +16,6 @@ from toolcell.tools.contract import MODES
 
 def new_approval(action: Action, plan_id: str, new: Sequence[Step], seconds: int) -> dict[str, Any]:
     keyed, now = action.keyed, now_ms()
-    expires_at = now + seconds * 1000
-    if keyed.caller.session and keyed.caller.expires_at:  # nobody else could resume it
-        expires_at = min(expires_at, keyed.caller.expires_at)
     everything = [action.digest, *(step.digest for step in new)]
     return {
         "id": new_id("apr"),
@@ -34,8 +32,13 @@ def new_approval(action: Action, plan_id: str, new: Sequence[Step], seconds: int
         "action_digest": jsontext.digest(jsontext.dumps(everything)),
         "step_count": len(new),
         "created_at": now,
-        "expires_at": expires_at,
+        "expires_at": within_session(keyed.caller, now + seconds * 1000),
     }
+
+
+def within_session(caller: Caller, expires_at: int) -> int:
+    """Once a session is over, nobody can resume its calls."""
+    return min(expires_at, caller.expires_at or expires_at) if caller.session else expires_at
 
 
 def approval_required(

@@ -13,7 +13,7 @@ from toolcell.audit.retention import keep_inputs
 from toolcell.audit.writer import Entry, EntryKind, Transaction
 from toolcell.errors import ToolcellError
 from toolcell.gate import contents, earlier_passes, replay_log, rules, steps
-from toolcell.gate.asking import approval_required, new_approval
+from toolcell.gate.asking import approval_required, new_approval, within_session
 from toolcell.gate.earlier_passes import ApprovedStep, Found
 from toolcell.gate.gate import (
     Gate,
@@ -179,6 +179,7 @@ class PlanRows:
         """Its unused steps stay approved."""
         assert self.approval is not None
         expiry = self._gate.expiry_of(connection, self.approval)
+        expiry = within_session(self._action.keyed.caller, expiry)
         move_held(connection, self.approval.id, self._call_id, state="approved", expires_at=expiry)
 
     def sent(self) -> list[dict[str, Any]]:

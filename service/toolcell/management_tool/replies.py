@@ -129,7 +129,7 @@ def cancelled(cancellation: Cancellation, reply: EncodedReply) -> ModelReply:
 def taken_back(approval: CancelledApproval) -> ModelReply:
     reply = ModelReply.of(approval_id=approval.id, state="cancelled")
     if approval.sent:
-        reply.body["note"] = "The writes in `sent` were made. Leave them out of any new call."
+        reply.body["note"] = "Some writes have left: see `sent`. Repeat none that succeeded."
         sent = [each.model_dump(exclude_none=True) for each in approval.sent]
         reply.body["sent"] = _shortened(sent, reply.body)
     return reply

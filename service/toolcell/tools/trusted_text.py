@@ -24,7 +24,10 @@ _PIECE: Final = re.compile(rf"[(\[]?(?:{_QUOTED}){_ENDS}|\S+|\n")
 _ADDRESS: Final = re.compile(r"[^@,;/]+@[^@,;/]+")
 _PLAIN_ADDRESS: Final = re.compile(r"[\w.+'-]+@(?:[\w-]+\.)+[A-Za-z]{2,}", re.ASCII)
 _UNSPACED: Final = "\u0e00-\u0e7f\u3040-\u30ff\u4e00-\u9fff\uac00-\ud7af"  # Thai, kana, Han, Hangul
-_BESIDE_AN_ADDRESS: Final = re.compile(rf"[<>،。{_UNSPACED}]|\*\*|(?:^|]\()(?i:to|b?cc|mailto):")
+_BESIDE_AN_ADDRESS: Final = re.compile(
+    rf"[<>،{_UNSPACED}]|(?:^|]\()(?i:to|b?cc|mailto):"
+    r"|(?<![!-~])(?:\*\*|。)|(?:\*\*|。)(?![!-~])"  # not within one, as in j**n@example.com
+)
 _NAME: Final = re.compile(r"[\w'’&-]+( [\w'’&-]+)+")
 _EXPONENT: Final = re.compile(r"[+-]?[\d.]+[eE][+-]?\d+")
 

@@ -37,7 +37,9 @@ def test_a_refusal_that_the_code_catches_is_told_before_approval(outbox, agent, 
     code = "for to in ('amy', 'eve'):\n    try: tools.send(to=to)\n    except Exception: pass"
     asked = agent.run(code, key="k")
     refused(asked, "approval_required")
-    assert '"eve"' in asked.json()["warnings"][0]
+    assert "send.to was refused" in asked.json()["warnings"][
+        0
+    ] and '"eve"' not in asked.text.replace("\\", "")
 
 
 def test_an_approval_ends_with_its_session(outbox, host, approver):

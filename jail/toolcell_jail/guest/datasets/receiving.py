@@ -30,13 +30,11 @@ class NotImported:
         library = kinds.CLASSES[kind][0]
         self._message = f"{where}: the code must import {library}, to be given this {kind}."
 
-    def __repr__(self) -> str:
-        return f"<{self._message}>"
-
     def _refuse(self, *_: object) -> NoReturn:
         raise ImportError(self._message)
 
     __getattr__ = __getitem__ = __iter__ = __len__ = __eq__ = __lt__ = __gt__ = _refuse
+    __repr__ = __str__ = __format__ = _refuse
     __add__ = __radd__ = __sub__ = __mul__ = __rmul__ = __truediv__ = _refuse
 
 

@@ -25,10 +25,12 @@ def install(given: dict[str, Any], channel: JobChannel) -> None:
     post, collect, answer = channel.post, channel.collect, channel.answer
 
     def post_with_readings(head: protocol.Head, *rest: Any) -> int:
+        finishing.REQUESTS.sent += 1
         return post({**head, "clock": new} if (new := readings.take_new()) else head, *rest)
 
     def collect_and_note(*arguments: Any) -> Any:
         responses = collect(*arguments)
+        finishing.REQUESTS.answered += len(responses)
         for head, _ in responses.values():
             readings.skips_sleep = head.get("no_wait", False)
             if "held_up" in head:

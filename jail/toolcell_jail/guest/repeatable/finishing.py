@@ -9,8 +9,18 @@ from toolcell_jail.guest import patching
 from toolcell_jail.guest.repeatable import places
 from toolcell_jail.guest.repeatable.clock import ORDER, Readings
 
-# For the future whose turn it is, while others are ready. The list may have changed meanwhile.
+# For the future whose turn it is, while others are ready and no request is open. The list may have
+# changed since the earlier pass.
 _PATIENCE_SECONDS = 5
+
+
+class _Requests:
+    """The job's. A write that was planned at once may now really take long."""
+
+    sent = answered = 0
+
+
+REQUESTS = _Requests()
 
 
 class _Order:
@@ -87,11 +97,13 @@ class _OfTasks:
             if self._is_late:
                 raise TimeoutError
             self._changed.clear()
+            answered = REQUESTS.answered
             try:
                 async with asyncio.timeout(_PATIENCE_SECONDS if self._order.ready else None):
                     await self._changed.wait()
             except TimeoutError:
-                self._order.expected.clear()
+                if REQUESTS.sent == answered:
+                    self._order.expected.clear()
         return future
 
 
@@ -100,14 +112,23 @@ def install(readings: Readings) -> None:
         own = module.as_completed
         real = FunctionType(own.__code__, own.__globals__)
 
+        def is_coming(future: Any) -> bool:
+            while True:
+                answered = REQUESTS.answered
+                if module.wait([future], _PATIENCE_SECONDS).done:
+                    return True
+                if REQUESTS.sent == answered:
+                    return False
+
         def as_completed(fs: Iterable[Any], timeout: float | None = None) -> Iterator[Any]:
-            futures = list(dict.fromkeys(fs))
-            order = _Order(readings, futures)
+            fs = list(dict.fromkeys(fs))
+            order, finishing = _Order(readings, fs), real(fs, timeout)
+            del fs  # or every result would stay in memory
             try:
-                for future in real(futures, timeout):
+                for future in finishing:
                     order.ready[future] = None
                     yield from iter(order.take, None)
-                    if order.ready and not module.wait([order.expected[0]], _PATIENCE_SECONDS).done:
+                    if order.ready and not is_coming(order.expected[0]):
                         order.expected.clear()
                         yield from iter(order.take, None)
             except TimeoutError:

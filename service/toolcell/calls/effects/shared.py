@@ -106,5 +106,6 @@ class Shared(msgspec.Struct):
         if self.resumable:
             return plan.rows.release(connection)
         if own and own.approved and not self.in_doubt:
-            plan.rows.mark_sent(connection, own.approved, reply.status >= 400, None)
+            failed = reply.status >= 400 and reply.json()["error"]["code"] != "invalid_output"
+            plan.rows.mark_sent(connection, own.approved, failed, None)
         return plan.rows.finish(connection, None if self.in_doubt else reply)

@@ -79,7 +79,7 @@ class InnerRequests:
         # A name means what it meant to the code's author, whatever the caller's session has.
         self._as_author = replace(outer.caller.as_agent(), session=outer.version.session)
         self._refused: set[str] = set()
-        self._refused_target = ""  # why the first was
+        self._refused_slot = ""  # the first
 
     async def answer(self, head: dict[str, Any], body: bytes) -> Message:
         try:
@@ -113,8 +113,10 @@ class InnerRequests:
         """Once the outer code has ended."""
         await self._files.close()
         outcome = self._outer.outcome
-        if self._refused_target and not outcome.error and self._outer.effects.may_write:
-            self._outer.warnings[f"The code went on after a refusal. {self._refused_target}"] = None
+        # Without the value, which the code may have read at a target that nobody has endorsed.
+        if self._refused_slot and not outcome.error and self._outer.effects.may_write:
+            warning = f"A value for {self._refused_slot} was refused, and the code went on."
+            self._outer.outermost.warnings[f"{warning} That call is not made."] = None
         if (error := outcome.error) and error.details.get("type") == "ToolError":
             code = error.details.get("code")
             if error.code == "execution_failed" and isinstance(code, str) and code in self._refused:
@@ -267,9 +269,9 @@ class InnerRequests:
         if reply is None:  # the outer code has been stopped
             return self._failure(ToolcellError("execution_failed", "The tool failed.").to_json())
         error = jsontext.loads_stored(reply.body)["error"]
-        is_own = self._outer.outermost.caller.oversees(self._outer.version.owner)
-        if error["code"] == "fluid_to_static_sink" and is_own and not self._refused_target:
-            self._refused_target = f"{inner.version.name}: {error['message']}"
+        if error["code"] == "fluid_to_static_sink" and "parameter" in error["details"]:
+            slot = f"{inner.version.name}.{error['details']['parameter']}"
+            self._refused_slot = self._refused_slot or slot
         if inner.entry.outcome == "jail_violation" and "inner_call" not in error["details"]:
             # It counts against the inner tool, but no call above it may pass for a clean one.
             message = f"In the inner call of {inner.version.name}: {error['message']}"
