@@ -67,6 +67,6 @@ def test_a_session_that_ends_while_it_waits_cannot_resume(server, admin, outbox)
         )
         time.sleep(0.3)  # for it to start waiting
         ok(admin.delete(f"/sessions/{opened['id']}"))
-        ok(admin.post(f"/admin/approvals/{approval_id}/approve"))
+        refused(admin.post(f"/admin/approvals/{approval_id}/approve"), "approval_expired")
         refused(reply.result(), "unauthorized")
     assert sent(outbox) == []

@@ -1,10 +1,7 @@
 """Answering the requests of one call's `tools` module. `guest/inner/` describes the frames."""
 
-import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
-from difflib import get_close_matches
-from functools import partial
 from typing import Annotated, Any, Final
 
 import msgspec
@@ -12,7 +9,7 @@ import msgspec
 from toolcell import admission, jsontext
 from toolcell.calls.call import Call, Message
 from toolcell.calls.connection_requests import DryRunEnded
-from toolcell.calls.inner import arguments, datasets
+from toolcell.calls.inner import arguments, browsing, datasets
 from toolcell.calls.inner.files import Get, PassedFiles, Put, PutByDigest
 from toolcell.errors import ToolcellError
 from toolcell.gate import stand_ins
@@ -30,7 +27,6 @@ from toolcell.store.database import Database
 from toolcell.store.quotas import Quotas
 from toolcell.tools.access import check_may_call, check_may_use, check_uses
 from toolcell.tools.catalog import Catalog
-from toolcell.tools.listing import preferred
 from toolcell.tools.version import Version
 
 # If the code lets one of these through, the outer call fails with the same code.
@@ -38,7 +34,6 @@ _REFUSALS: Final = frozenset(
     {"forbidden", "fluid_to_static_sink", "grant_required", "resource_limit", "overloaded"}
 )
 _MOST_WARNINGS: Final = 20
-_MOST_NAMES: Final = 1000
 
 
 class CallTool(msgspec.Struct, tag_field="inner", tag="call"):
@@ -220,7 +215,7 @@ class InnerRequests:
             version = await pipeline.catalog.current(self._as_author, name)
         except ToolcellError as error:
             if error.code == "not_found" and outer.run:
-                error.message = await self._advice_on_name(name)
+                error.message = await browsing.advice_on(name, await self._names())
             raise
         if not outer.run:
             check_may_use(outer.version, version)
@@ -232,22 +227,11 @@ class InnerRequests:
             raise BadFrame("only a run may look through the tools")
         if name is None:
             return await self._names()
-        version = await self._find(name)
-        check_may_call(self._as_author, version)
-        self._outer.labels = labels.join(self._outer.labels, labels.FLUID, version.code_labels)
-        signature = await asyncio.to_thread(version.signature_for, self._as_author)
-        return f"{signature}\n\n{version.contract.description}".strip()
+        return await browsing.help_on(await self._find(name), self._outer, self._as_author)
 
     async def _names(self) -> list[str]:
-        self._count()  # since it is as much work
-        self._outer.labels = labels.join(self._outer.labels, labels.FLUID)  # agents chose them
-        load = partial(preferred, caller=self._as_author, limit=_MOST_NAMES)
-        return list(await self._pipeline.database.query(load))
-
-    async def _advice_on_name(self, name: str) -> str:
-        close = await asyncio.to_thread(get_close_matches, name[:100], await self._names())
-        advice = f"Did you mean {' or '.join(close)}?" if close else "`dir(tools)` lists them."
-        return f"There is no such tool. {advice}"
+        self._count()  # since it is as much work as a call
+        return await browsing.names(self._pipeline.database, self._outer, self._as_author)
 
     def _result(self, inner: Call) -> Message:
         for warning in inner.outcome.warnings:
