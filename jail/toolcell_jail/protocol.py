@@ -62,6 +62,14 @@ _SMALL = 64 << 10  # bytes, which cost less to copy than another syscall
 # Keys and values, where an array or object counts as three. Each takes about 100 bytes once parsed.
 MAX_JSON_VALUES = 4_000_000
 MAX_COPIES = 48 << 20  # bytes of one result's typed copies, which its entry keeps
+# The library and class of each kind of dataset.
+DATASET_CLASSES = {
+    "DataFrame": ("pandas", "DataFrame"),
+    "Series": ("pandas", "Series"),
+    "ndarray": ("numpy", "ndarray"),
+    "pyarrow.Table": ("pyarrow", "Table"),
+    "polars.DataFrame": ("polars", "DataFrame"),
+}
 MAX_DATASETS = 200  # in one value; see `guest/datasets`
 MAX_INNER_JSON = 256 << 10  # for code, a dataset with more JSON than this goes by reference
 MAX_INLINE_DATASETS = 128 << 10  # bytes of one value's that ride in a head; others go as files

@@ -86,8 +86,4 @@ async def dispatch_function_call(request: Request) -> Response:
     service, caller = service_of(request), request.scope["caller"]
     dispatcher = Dispatcher(service, caller, wait=preferred_wait(request.headers))
     answer = await until_hang_up(request, dispatcher.run(call.name, call.arguments))
-    body = jsontext.dumps(answer.body)
-    if answer.body.get("state") == "pending" or "approval_id" in answer.body:
-        # A 202, perhaps, with no call in the background for `Location` to name.
-        return Response(body, answer.status, media_type="application/json")
-    return respond(EncodedReply(answer.status, body))
+    return respond(EncodedReply(answer.status, jsontext.dumps(answer.body)))

@@ -56,7 +56,9 @@ def respond(reply: EncodedReply, retry_after: int = 1) -> Response:
     if reply.status in (429, 503):
         headers = {"Retry-After": str(retry_after)}
     elif reply.status == 202:
-        headers = {"Location": f"/calls/{reply.json()['call_id']}/reply"}
+        body = reply.json()
+        if body["state"] == "running" and "call_id" in body:  # else no call is in the background
+            headers = {"Location": f"/calls/{body['call_id']}/reply"}
     elif reply.status == 401:
         headers = {"WWW-Authenticate": "Bearer"}
     return Response(reply.body, reply.status, headers, "application/json")

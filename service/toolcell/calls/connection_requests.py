@@ -133,14 +133,15 @@ class ConnectionRequests:
     ) -> Response:
         """Its response: replayed if an earlier pass sent it, real, or a stand-in."""
         effects, step = self._call.effects, self._as_step(granted, request)
-        step.own_key = own_key and request_digest([own_key, _digest(request)])
+        digest = _digest(request)
+        step.own_key = own_key and request_digest([own_key, digest])
 
         async def send(key: str) -> Logged:
             keyed = replace(request, headers=request.headers | {"idempotency-key": key})
             return Logged(*_message(await self._send(granted, keyed)), labels.FLUID)
 
         logged = await self._replayed(request)
-        logged = logged or await effects.send_request(step, _digest(request), send)
+        logged = logged or await effects.send_request(step, digest, send)
         if logged is None:
             self._call.labels = labels.join(self._call.labels, labels.FLUID)
             if (logged := await effects.example(step)) is None:

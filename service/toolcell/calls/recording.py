@@ -127,7 +127,8 @@ class Recorder:
                 if run:
                     plan = call.effects.plan
                     began = plan.rows.plan_id if plan and plan.is_resumed else None
-                    warnings = run.change_folder(connection, call.outcome, outputs or [], began)
+                    known = run.known(began, call.files_read)
+                    warnings = run.change_folder(connection, call.outcome, outputs or [], known)
                     call.warnings.update(dict.fromkeys(warnings))
                 if outputs and call.batch:
                     call.batch.keep(connection, checked=False)

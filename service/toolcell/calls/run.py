@@ -1,7 +1,7 @@
 """What a run has that other calls lack: its source to store, and its caller's folder."""
 
 import re
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Sequence
 from functools import partial
 from typing import Final
 
@@ -45,7 +45,6 @@ class Run:
         self.given = given  # the folder as the run finds it
         self._database, self._caller, self._most_files = database, caller, most_files
         self._folder = Folder.of(caller)
-        self._read: set[str] = set()  # the ids of the folder's files that it has opened
 
     def job_files(self) -> tuple[JobFile, ...]:
         return tuple(JobFile(*file) for file in self.given.values())
@@ -58,7 +57,6 @@ class Run:
         load = partial(current_files, column="id", values=[file.id])
         [stored] = await self._database.query(load)
         note_read(stored)
-        self._read.add(file.id)
         async for data in blobs.stream(self._database, kept_blob(stored)):
             yield data
 
@@ -100,18 +98,25 @@ class Run:
         }
         return [f"{why}: {', '.join(some[:5])}. {lasting}" for why, some in found.items() if some]
 
-    def change_folder(
-        self, connection: Connection, outcome: Outcome, outputs: list[File], first_pass: str | None
-    ) -> list[str]:
-        """In the transaction that records the run. May rename `outputs`, and returns warnings.
+    def known(self, first_pass: str | None, read: Collection[str]) -> dict[str, Listed]:
+        """`given`, less the files that came while it waited for approval and that it has not read.
 
-        `first_pass` is an id from then. A file that is newer, and was not read, came meanwhile.
+        `first_pass` is an id from before that wait.
         """
-        known = {
+        return {
             path: file
             for path, file in self.given.items()
-            if not first_pass or file.id in self._read or is_older(file.id, first_pass)
+            if not first_pass or file.id in read or is_older(file.id, first_pass)
         }
+
+    def change_folder(
+        self,
+        connection: Connection,
+        outcome: Outcome,
+        outputs: list[File],
+        known: dict[str, Listed],
+    ) -> list[str]:
+        """In the transaction that records the run. May rename `outputs`, and returns warnings."""
         inside = set(filter(_can_be_laid_out, outcome.folder.written))
         places = [index for index, file in enumerate(outputs) if file.path in inside]
         written = [outputs[index] for index in places]

@@ -52,7 +52,7 @@ def describe_arguments(call: Call, values: dict[str, Any], guards: Guards) -> li
     for name, schema in call.version.contract.parameters.items():
         if argument := call.arguments.get(name):
             value, own, origin = values[name], sorted(argument.labels), argument.origin
-        elif call.version.runner == "mounted" and name not in guards.static_params:
+        elif not call.runner.traits.applies_defaults and name not in guards.static_params:
             continue  # it is not sent, and to many servers that means "leave it as it is"
         elif isinstance(schema, dict) and "default" in schema:
             value, own, origin = schema["default"], [], "default"

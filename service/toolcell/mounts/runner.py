@@ -22,7 +22,7 @@ _SECONDS_TO_CONNECT: Final = 10  # that a call waits at least, however short its
 
 class MountedRunner:
     # Its errors are shown, less any secret: an agent repairs its call from them.
-    traits = Traits(watched=False, acts_at_once=True, hides_errors=False)
+    traits = Traits(watched=False, acts_at_once=True, hides_errors=False, applies_defaults=False)
 
     def __init__(self, links: Links) -> None:
         self._links = links

@@ -10,6 +10,7 @@ import msgspec
 
 from toolcell import admission, jsontext
 from toolcell.audit.writer import Entry
+from toolcell_jail.protocol import DATASET_CLASSES
 
 KEY: Final = "datasets"
 _PREVIEW_FIELDS: Final = ("shape", "dtype", "dtypes", "head")
@@ -30,7 +31,7 @@ class Dataset(msgspec.Struct, frozen=True, omit_defaults=True):
 
     @property
     def library(self) -> str:
-        return "numpy" if self.kind == "ndarray" else self.kind.rpartition(".")[0] or "pandas"
+        return DATASET_CLASSES[self.kind][0]
 
     @property
     def size(self) -> int:

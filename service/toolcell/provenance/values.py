@@ -71,27 +71,38 @@ def find_with_datasets(
 
 
 def datasets_of(connection: Connection, caller: Caller, value_id: str) -> list[Dataset]:
-    return _stored(connection, caller, value_id)[2]
+    """Without loading the value, which may be large."""
+    row = _readable(connection, caller, value_id)
+    return _datasets(connection, caller, value_id, jsontext.loads_stored(row.detail))
 
 
 def _stored(
     connection: Connection, caller: Caller, value_id: str, offered_to: str | None = None
 ) -> tuple[bytes, Labels, list[Dataset]]:
-    row = value_entry(
-        connection, caller, value_id, "actor", "outcome", "labels", "detail", "result"
-    )
+    row = _readable(connection, caller, value_id, "labels", "result")
+    if row.result is None:
+        raise ToolcellError("not_found", f"Retention has dropped the value {value_id}.")
+    detail = jsontext.loads_stored(row.detail)
+    own = labels.of_endorsed(labels.from_text(row.labels), detail.get("slot"), offered_to)
+    held = _datasets(connection, caller, value_id, detail)
+    return row.result, graph.Marks(connection, caller.workspace).apply(value_id, own), held
+
+
+def _readable(connection: Connection, caller: Caller, value_id: str, *more: str) -> Row[Any]:
+    row = value_entry(connection, caller, value_id, "actor", "outcome", "detail", *more)
     if row is None or row.outcome != "ok" or not caller.may_use(row.actor):
         message = f"There is no value {value_id!r} that this token may read."
         if not value_id.startswith("val_"):
             message += " An id starts with `val_` or `file_`; list the folder to find a file's."
         raise ToolcellError("not_found", message)
-    if row.result is None:
-        raise ToolcellError("not_found", f"Retention has dropped the value {value_id}.")
-    detail = jsontext.loads_stored(row.detail)
-    own = labels.of_endorsed(labels.from_text(row.labels), detail.get("slot"), offered_to)
+    return row
+
+
+def _datasets(
+    connection: Connection, caller: Caller, value_id: str, detail: dict[str, Any]
+) -> list[Dataset]:
     more = value_entry(connection, caller, value_id, "report") if datasets.KEY in detail else None
-    held = datasets.from_report(more.report) if more and more.report else []
-    return row.result, graph.Marks(connection, caller.workspace).apply(value_id, own), held
+    return datasets.from_report(more.report) if more and more.report else []
 
 
 def labels_of(connection: Connection, caller: Caller, node_id: str) -> Labels:

@@ -148,6 +148,7 @@ class Traits:
     watched: bool  # it sees each file that a tool opens, and no path leads to the host's files
     acts_at_once: bool  # a tool may change the world from the moment that it starts
     hides_errors: bool  # what a tool says when it fails may hold a secret
+    applies_defaults: bool = True  # a parameter that is left out surely gets its schema's default
 
 
 class Runner(Protocol):

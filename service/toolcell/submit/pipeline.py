@@ -122,16 +122,13 @@ class SubmitPipeline:
             imports.add(INNER_MODULE)
         if draft.trusted and INNER_MODULE in imports:  # first, since the jail has other libraries
             await asyncio.to_thread(uses.require_jail, draft)
-        needed = imports - {INNER_MODULE}
+        wanted: set[str] = set()
         if INNER_MODULE in imports and not draft.trusted:
             called = await asyncio.to_thread(uses.named_tools, draft.sources.values())
             wanted = await uses.libraries_of_results(self._catalog, draft.caller, called) - own
-            pin = partial(self._dependencies.pin, draft)
-            pins, more = await self._dependencies.pin_with(draft.caller, pin, needed, wanted)
-            imports |= more
-        else:
-            pins = await self._dependencies.pin(draft, needed)
-        draft.build = Build(draft.submission.name, tuple(sorted(imports)), pins)
+        pin, needed = partial(self._dependencies.pin, draft), imports - {INNER_MODULE}
+        pins, more = await self._dependencies.pin_with(draft.caller, pin, needed, wanted)
+        draft.build = Build(draft.submission.name, tuple(sorted(imports | more)), pins)
 
     async def _compile(self, draft: Draft) -> None:
         runner, build, (own, *others) = self._runner(draft), draft.build, draft.files

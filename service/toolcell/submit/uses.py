@@ -21,6 +21,7 @@ from toolcell.submit.source import imported_modules, without_text
 from toolcell.tools import listing
 from toolcell.tools.catalog import Catalog
 from toolcell.tools.contract import Contract
+from toolcell_jail.protocol import DATASET_CLASSES
 
 _NAME: Final = r"[a-z][a-z0-9_]{1,63}\b"
 _ALIAS: Final = re.compile(rf"(?:\bimport|,)[ \t]++{INNER_MODULE}[ \t]++as[ \t]++(\w++)")
@@ -29,7 +30,7 @@ _FROM: Final = re.compile(
 )
 _MOST_ALIASES: Final = 10
 _MOST_LOOKED_AT: Final = 20
-_OF_DATASETS: Final = frozenset({"numpy", "pandas", "polars", "pyarrow"})
+_OF_DATASETS: Final = frozenset(library for library, _ in DATASET_CLASSES.values())
 
 
 def named_tools(sources: Iterable[str]) -> set[str]:

@@ -5,14 +5,8 @@ from collections.abc import Callable
 from typing import Any
 
 from toolcell_jail.guest.failures import NoJsonForm, Refusal, well_formed
+from toolcell_jail.protocol import DATASET_CLASSES
 
-CLASSES = {
-    "DataFrame": ("pandas", "DataFrame"),
-    "Series": ("pandas", "Series"),
-    "ndarray": ("numpy", "ndarray"),
-    "pyarrow.Table": ("pyarrow", "Table"),
-    "polars.DataFrame": ("polars", "DataFrame"),
-}
 TABLES = ("DataFrame", "pyarrow.Table", "polars.DataFrame")
 OBJECT_SIZE = 100  # about what a cell takes as a Python object
 _ROWS, _COLUMNS, _TEXT = 5, 40, 60  # the most that a preview shows
@@ -43,7 +37,7 @@ class Budget:
 
 
 def kind_of(cls: type) -> str | None:
-    for kind, (module, name) in CLASSES.items():
+    for kind, (module, name) in DATASET_CLASSES.items():
         base = getattr(sys.modules.get(module), name, ())
         # A subclass of an array, such as a masked one, means more than its elements.
         if cls is base or (kind != "ndarray" and issubclass(cls, base)):

@@ -27,7 +27,7 @@ class NotImported:
     """In place of a dataset whose library the cell lacks. A list would give wrong answers."""
 
     def __init__(self, where: str, kind: str) -> None:
-        library = kinds.CLASSES[kind][0]
+        library = protocol.DATASET_CLASSES[kind][0]
         self._message = f"{where}: the code must import {library}, to be given this {kind}."
 
     def _refuse(self, *_: object) -> NoReturn:
