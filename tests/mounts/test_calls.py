@@ -121,6 +121,9 @@ def test_results_and_errors_come_through(remote, admin, agent):
     assert ok(returning(agent, {"content": said, "structuredContent": {"n": 1}}))["result"] == {
         "n": 1
     }
+    texts = [{"type": "text", "text": each} for each in ('{"n": 1}', "[warn] Rows were left out")]
+    call = ok(returning(agent, {"content": texts, "structuredContent": {"n": 1}}))["call_id"]
+    assert ok(admin.get(f"/calls/{call}"))["logs"] == "[warn] Rows were left out"
     image = {
         "type": "image",
         "mimeType": "image/png",

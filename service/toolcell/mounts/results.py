@@ -8,6 +8,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Final
 
+import msgspec
+
 from toolcell import admission, jsontext
 from toolcell.errors import ToolcellError
 from toolcell.mounts.publishing import MountedVersion
@@ -69,8 +71,8 @@ def _convert(
         return failed(redactor.for_errors().text(said)), {}
     outcome = Outcome(warnings=list(content.warnings))
     if value is not None:  # its text is meant to say the same, so it is kept only as a log
-        outcome.logs, outcome.logs_cut = text[:_SMALL], len(text) > _SMALL
-        outcome.logs = "" if text.startswith(("{", "[")) else outcome.logs
+        prose = "\n".join(each for each in content.texts if not _is_json(each))
+        outcome.logs, outcome.logs_cut = prose[:_SMALL], len(prose) > _SMALL
     elif content.texts:
         value = text
         if plan.structured:
@@ -78,6 +80,14 @@ def _convert(
                 value = jsontext.loads(text.encode())
     outcome.result = jsontext.dumps(value)
     return outcome, {name: redactor.data(data) for name, data in content.files.items()}
+
+
+def _is_json(text: str) -> bool:
+    try:
+        msgspec.json.decode(text, type=msgspec.Raw)  # which builds no objects
+    except (msgspec.DecodeError, RecursionError):
+        return False
+    return True
 
 
 def _read(block: Any, content: _Content) -> None:
