@@ -140,6 +140,18 @@ def test_a_write_waits_for_its_approval(shell):
         assert waiting.stdout.read() == '"Hello, Bob!"\n'
 
 
+def test_a_cancelled_approval_says_what_was_sent_and_sends_no_more(shell):
+    source = "def ticket(title: str) -> int:\n    return 41\n"
+    shell.run("submit", shell.write("ticket.py", source), "--mode", "write", "--as", "human")
+    asked = shell.err("run", "-c", "tools.ticket(f'After {tools.ticket(\"One\")}')", exits=4)
+    first = re.search(r"toolcell resume (\w+)", asked)[1]
+    shell.run("approve", first, "--as", "admin")
+    second = re.search(r"toolcell resume (\w+)", shell.err("resume", first, exits=4))[1]
+    assert "Only the caller" in shell.err("cancel", second, "--as", "admin", exits=1)
+    assert 'already sent (succeeded): ticket {"title":"One"}' in shell.out("cancel", second)
+    assert "denied" in shell.err("approve", second, "--as", "admin", exits=1)
+
+
 def test_files_go_in_and_come_out_with_their_lineage(shell, tmp_path):
     source = """
         from pathlib import Path

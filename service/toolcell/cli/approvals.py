@@ -75,6 +75,13 @@ def settle(
     remote.change("POST", path, body, done=f"Settled {approval_id}.")
 
 
+def describe_sent(writes: list[dict[str, Any]]) -> None:
+    for each in writes:
+        what = each["tool"] or f"{each['route']} on {each['connection']}"
+        said = " ".join(filter(None, [what, each["path"], each["data"]]))
+        output.say(output.line(f"already sent ({each['outcome']}): {said}"))
+
+
 def _describe(approval: dict[str, Any]) -> None:
     """Nothing here is cut short: an approver answers for all of it."""
     is_run = approval["tool"] == RUN  # whose code is its argument, and has no author but that
@@ -100,10 +107,7 @@ def _describe(approval: dict[str, Any]) -> None:
         )
         output.say(output.line(f"  {where}"))
     _describe_arguments(approval["arguments"])
-    for each in approval["sent_before"]:
-        what = each["tool"] or f"{each['route']} on {each['connection']}"
-        said = " ".join(filter(None, [what, each["path"], each["data"]]))
-        output.say(output.line(f"already sent ({each['outcome']}): {said}"))
+    describe_sent(approval["sent_before"])
     for step in approval["steps"]:
         what = f"call {step['tool']}" if step["tool"] else f"request to {step['connection']}"
         facts = [step["mode"], step["state"], step["outcome"], step["response_status"]]

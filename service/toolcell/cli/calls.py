@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Final
 from typer import Argument, Option
 
 from toolcell.cli import hints, inputs, output
+from toolcell.cli.approvals import describe_sent
 from toolcell.cli.failures import usage
 from toolcell.cli.remote import Remote, route
 from toolcell.cli.tools import NameArgument
@@ -155,13 +156,26 @@ def wait_(
     _show(remote, reply, save, only_reference)
 
 
-def cancel(remote: Remote, call_id: str) -> None:
-    """Stop a background call. A write that is on its way is left to end."""
+def cancel(remote: Remote, call_id: Annotated[str, Argument(metavar="ID")]) -> None:
+    """Stop a background call, or take back your own request for approval."""
+    if call_id.startswith("apr_"):
+        return _cancel_approval(remote, call_id)
     if (state := remote.client.cancel(call_id)) != "cancelled":
         why = "It has already ended" if state == "ended" else "Its write is on its way"
         message = f"{why}. For its reply: {hints.command(f'wait {call_id}')}"
         raise ToolcellError("not_cancelled", message, {"state": state})
-    remote.show({"ok": True, "call_id": call_id, "state": state}, lambda: output.done("Cancelled."))
+    answer = {"ok": True, "call_id": call_id, "state": state}
+    return remote.show(answer, lambda: output.done("Cancelled."))
+
+
+def _cancel_approval(remote: Remote, approval_id: str) -> None:
+    sent = remote.client.cancel_approval(approval_id)
+
+    def readably() -> None:
+        output.done("Cancelled.")
+        describe_sent(sent)
+
+    remote.show({"ok": True, "approval_id": approval_id, "sent": sent}, readably)
 
 
 def logs(remote: Remote, call_id: str) -> None:

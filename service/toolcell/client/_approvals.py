@@ -23,6 +23,11 @@ class ApprovalOperations(Requests):
             if approval.state != "pending" or time.monotonic() >= deadline:
                 return approval
 
+    async def cancel_approval(self, approval_id: str) -> list[dict[str, Any]]:
+        """Take back this caller's own request. Returns the writes that its call had sent."""
+        path = route("/approvals/{}/cancel", approval_id)
+        return list((await self._requester.ask("POST", path, repeatable=True))["sent"])
+
     async def pending_approvals(self, session: str = "") -> list[Approval]:
         """All that this token may answer, or only those of the session with this id."""
         query = given(state="pending", session=session)

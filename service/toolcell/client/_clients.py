@@ -106,6 +106,7 @@ class Client(_Base):
     wait = _blocking(Operations.wait)
     cancel = _blocking(Operations.cancel)
     wait_for_approval = _blocking(Operations.wait_for_approval)
+    cancel_approval = _blocking(Operations.cancel_approval)
     record = _blocking(Operations.record)
     value = _blocking(Operations.value)
     endorse = _blocking(Operations.endorse)
