@@ -6,13 +6,14 @@ import re
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import httpx
 import pytest
 
 from support.mock_api import CLIENT, MockApi
-from support.server import User, ok, refused
+from support.server import User, manage, ok, pending, refused
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "connection"
 PAGE = "/console/settings/connections/helpdesk"
@@ -147,3 +148,36 @@ def test_replicas_spend_a_refresh_token_once(api, postgres, start_server):
         replies = list(pool.map(lambda caller: caller.call("use"), [agent, twin] * 2))
     assert [ok(reply)["result"] for reply in replies] == [200] * 4
     assert sum(b"refresh_token" in seen.body for seen in api.seen) == 1
+
+
+@pytest.fixture
+def two_writes(api, admin, agent, approver):
+    """Resumes an approved run as a model would. Its first token has not been fetched yet."""
+    notes = {"route": "POST /notes", "targets": []}
+    definition = json.loads(example(api, "helpdesk.json")) | {"writes": [notes]}
+    definition["auth"]["authorize_url"] = None
+    api.connect(admin, grant={"agent": agent.name, "writes": True}, **definition)
+    post = "requests.post(f'{API}/notes', json=n).status_code"
+    code = f"import requests\nAPI = {api.url!r}\n[{post} for n in (1, 2)]"
+    approval_id = pending(manage(agent, action="run", code=code))
+    ok(approver.post(f"/admin/approvals/{approval_id}/approve"))
+    return partial(manage, agent, action="resume", id=approval_id)
+
+
+def test_a_write_that_gets_401_is_reported_and_the_next_has_a_new_token(api, agent, two_writes):
+    assert ok(agent.run(f"import requests\nAPI = {api.url!r}\n{READ[7:]}"))["result"] == 200
+    api.access_tokens.clear()
+    reply = ok(two_writes())
+    assert reply["result"] == [401, 201] and [each.body for each in api.writes] == [b"1", b"2"]
+    assert reply["warnings"] == [
+        "1 of the 2 writes that were sent failed: POST /v1/notes (HTTP 401)."
+    ]
+
+
+def test_a_first_write_that_never_left_is_to_be_resumed(api, two_writes):
+    working, api.routes["/oauth/token"] = api.routes["/oauth/token"], lambda _: (503, {}, b"down")
+    message = refused(two_writes(), "execution_failed")["message"]
+    assert f"action resume, with id {two_writes.keywords['id']}." in message and not api.writes
+    api.routes["/oauth/token"] = working
+    reply = ok(two_writes())
+    assert reply["result"] == [201, 201] and "warnings" not in reply

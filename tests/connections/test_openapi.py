@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from support.mock_api import MockApi
-from support.server import ok, refused
+from support.server import manage, ok, refused
 from toolcell.connections.openapi.proposal import proposal_for
 from toolcell.errors import ToolcellError
 
@@ -139,9 +139,6 @@ def test_a_proposal_is_stored_only_once_confirmed(admin, agent):
 
 
 def test_an_agent_finds_a_route_without_reading_a_thousand(admin, agent):
-    def manage(**arguments):
-        return agent.post("/dispatch", json={"name": "toolcell", "arguments": arguments})
-
     definition = proposal_for(DOCUMENT).definition.model_dump()
     definition["reads"] += [f"GET /reports/r{n}" for n in range(1000)]
     ok(admin.put("/admin/connections/desk", json=definition))
@@ -152,7 +149,7 @@ def test_an_agent_finds_a_route_without_reading_a_thousand(admin, agent):
     assert [(each["route"], each["mode"]) for each in found] == [
         ("POST /tickets/{ticket}/replies", "write")
     ]
-    searched = ok(manage(action="search", query="answering customers"))
+    searched = ok(manage(agent, action="search", query="answering customers"))
     assert searched["routes"] == found
-    [listed] = ok(manage(action="list"))["connections"]
+    [listed] = ok(manage(agent, action="list"))["connections"]
     assert listed["reads"].startswith("1003 routes") and len(listed["writes"]) == 8

@@ -315,3 +315,12 @@ def test_the_client_waits_for_each_approval_and_the_cli_shows_it(api, agent, app
     shown, _ = shell.run("approvals", asked.id, "--as", "approver")
     assert "already sent (succeeded): POST /notes" in shown
     assert "step 2 of 2: request to helpdesk (write, sent, succeeded, 201)" in shown
+
+
+def test_a_call_that_succeeds_tells_of_a_write_that_failed_in_an_earlier_pass(api, run, approver):
+    api.routes["/v1/notes"] = lambda seen: as_json(503 if b'"n": 0' in seen.body else 201, {})
+    code = "post(n=post(n=0).status_code)\n'Done.'"
+    approve(approver, run(code))
+    approve(approver, run(code))
+    [warning] = ok(run(code))["warnings"]
+    assert warning == "1 of the 2 writes that were sent failed: POST /v1/notes (HTTP 503)."

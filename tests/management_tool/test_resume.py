@@ -6,17 +6,13 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from support.samples import sender, sent
-from support.server import eventually, ok, pending, refused
+from support.server import eventually, manage, ok, pending, refused
 
 
 @pytest.fixture
 def outbox(human, tmp_path):
     human.add(sender(tmp_path / "outbox"), mode="write")
     return tmp_path / "outbox"
-
-
-def manage(agent, **action):
-    return agent.post("/dispatch", json={"name": "toolcell", "arguments": action})
 
 
 def approved(approver, asked):
@@ -98,3 +94,21 @@ def test_cancelling_a_resumed_call_before_its_write_ends_its_approval(agent, app
     eventually(lambda: ok(agent.get(f"/approvals/{approval_id}"))["state"] == "running")
     assert ok(manage(agent, action="resume", id=approval_id, cancel=True))["state"] == "cancelled"
     refused(manage(agent, action="resume", id=approval_id), "approval_denied")
+
+
+def test_the_id_of_a_long_call_leads_through_its_approval(agent, approver, outbox):
+    def started():
+        run = {"name": "toolcell", "arguments": {"action": "run", "code": code}}
+        return agent.post("/dispatch", json=run, headers={"Prefer": "wait=0"}).json()["call_id"]
+
+    code = "import time\ntime.sleep(0.3)\ntools.send(to='a')"
+    call_id = started()
+    approved(approver, manage(agent, action="resume", id=call_id))
+    assert ok(manage(agent, action="resume", call_id=call_id))["result"] == "sent"
+
+    call_id = started()
+    approval_id = pending(manage(agent, action="resume", id=call_id))
+    cancelled = ok(manage(agent, action="resume", id=call_id, cancel=True))
+    assert cancelled == {"ok": True, "state": "cancelled"}
+    refused(manage(agent, action="resume", approval_id=approval_id), "approval_denied")
+    assert sent(outbox) == ["a|"]

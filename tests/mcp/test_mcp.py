@@ -95,7 +95,7 @@ async def test_bad_arguments_are_results_that_the_model_can_read(client, agent):
         ({"action": "call"}, "name: Field required"),
         ({"action": "call", "name": 5}, "name: Input should be a valid string"),
         ({"action": "call", "name": "add", "a": 1}, "call takes no 'a'"),
-        ({"action": "call", "name": "add", "arguments": "{"}, "not usable JSON"),
+        ({"action": "call", "name": "add", "arguments": "{"}, "must be a JSON object"),
         ({"action": "submit", "name": "add"}, "source: Field required"),
         ({"action": "read", "id": "val_1", "offset": -1}, "offset"),
     ]:
@@ -127,7 +127,7 @@ async def test_an_oversized_result_is_a_preview_and_a_reference(client, agent):
     assert text == "x" + "é" * 30_000
 
 
-async def test_a_chart_is_an_image_and_other_files_are_links(client, agent):
+async def test_a_chart_is_an_image_and_other_files_are_resources(client, agent):
     agent.add("""
         from pathlib import Path
         import matplotlib.pyplot as plt
@@ -137,20 +137,20 @@ async def test_a_chart_is_an_image_and_other_files_are_links(client, agent):
             Path("fake.png").write_text("not an image")
     """)
     result = await client.call_tool("chart")
-    blocks = {block.type: block for block in result.content}
-    assert len(result.content) == 3, result.content
-    assert base64.b64decode(blocks["image"].data).startswith(b"\x89PNG")
-    resource = await client.read_resource(blocks["resource_link"].uri)
+    [_, image] = result.content
+    assert base64.b64decode(image.data).startswith(b"\x89PNG")
+    ids = {file["path"]: file["id"] for file in good(result)["files"]}
+    resource = await client.read_resource(f"toolcell:///{ids['fake.png']}")
     assert base64.b64decode(resource.contents[0].blob) == b"not an image"
 
     unseen = await manage(client, "call", name="chart", only_reference=True)
-    assert [block.type for block in unseen.content] == ["text", "resource_link", "resource_link"]
+    assert [block.type for block in unseen.content] == ["text"]
 
 
 async def test_a_model_is_told_of_an_image_that_it_is_not_shown(client):
     code = "open('large.png', 'wb').write(b'\\x89PNG\\r\\n\\x1a\\n' + bytes(700_000))"
     result = await manage(client, "run", code=code)
-    assert [block.type for block in result.content] == ["text", "resource_link"]
+    assert [block.type for block in result.content] == ["text"]
     assert "not shown: large.png" in good(result)["warnings"][0]
 
 

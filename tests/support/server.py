@@ -67,6 +67,10 @@ def refused(response, code):
     return body["error"]
 
 
+def manage(agent, **action):
+    return agent.post("/dispatch", json={"name": "toolcell", "arguments": action})
+
+
 def pending(response):
     """Expect `/dispatch` to say that a person must answer first, and return the approval's id."""
     body = response.json()

@@ -74,9 +74,10 @@ def validate(call: Call) -> dict[str, object]:
 
 def _advice_on_ids(call: Call) -> str:
     """For arguments that do not fit, since the schema's own words would not name these slips."""
-    for name, value in call.sent.arguments.items():
-        if isinstance(value, str) and _VALUE_ID.fullmatch(value):
-            return f" {name[:100]!r} has a value's id. To pass that value, send the id in `refs`."
+    for name, argument in call.arguments.items():
+        if isinstance(argument.value, str) and _VALUE_ID.fullmatch(argument.value):
+            how = "the run's `refs`, and pass its variable" if call.outer else "`refs`"
+            return f" {name[:100]!r} has a value's id. To pass that value, send the id in {how}."
     schema = call.version.contract.input_schema
     for name in call.sent.refs:
         if call.is_filled_by_files(name) and fits_unseen(schema, [name], "DataFrame", "takes"):

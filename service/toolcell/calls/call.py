@@ -37,6 +37,7 @@ from toolcell_jail.protocol import MAX_COPIES, MAX_DATASETS
 Message = tuple[dict[str, Any], bytes]  # a frame's head and body
 Answer = Callable[[dict[str, Any], bytes], Awaitable[Message]]
 
+_FIRST_PARENTS: Final = 8  # the code and its inputs, which every inner write names itself
 _SET_LATER: Final[Any] = None  # by `__post_init__`
 
 
@@ -77,6 +78,8 @@ class Call(msgspec.Struct, eq=False):
     copies: dict[str, bytearray] = {}  # of those that also have their JSON
     max_json: int = sys.maxsize  # as in `Job`
     parents: dict[str, None] = {}  # an ordered set
+    parents_inherited: int = 0  # how many of the outer call's it derives from
+    parents_passed_on: int = 0  # how many of its own an inner call that has ended derives from
     outputs: list[tuple[str, blobs.Blob]] = []
     batch: Batch | None = None  # their contents
     repeats: Repeats | None = None  # if its code may run again, in a later pass
@@ -163,6 +166,24 @@ class Call(msgspec.Struct, eq=False):
     def draw_on(self, node_id: str, node_labels: Labels) -> None:
         self.parents[node_id] = None
         self.labels = labels.join(self.labels, node_labels)
+
+    def inherit_parents(self) -> None:
+        """For an inner write, so that lineage finds it from all that the code had read.
+
+        It reaches most of that through an earlier write, or 1,000 writes would take 500,000 edges.
+        """
+        assert self.outer is not None
+        known = list(self.outer.parents)
+        self.parents |= dict.fromkeys(
+            known[:_FIRST_PARENTS] + known[self.outer.parents_passed_on :]
+        )
+        self.parents_inherited = len(known)
+
+    def draw_on_inner(self, inner: "Call", node_id: str) -> None:
+        self.draw_on(node_id, inner.labels)
+        self.entry.detail.setdefault("inner_calls", []).append(inner.id)
+        if inner.recorded:
+            self.parents_passed_on = max(self.parents_passed_on, inner.parents_inherited)
 
     def drawn_on(self) -> tuple[list[str], Labels]:
         """What anything that its code makes now may derive from: the nodes, and their labels."""

@@ -190,7 +190,7 @@ class CallPipeline:
             return await self._recorder.dry_run(call, would)
         if gated and call.outer:
             call.effects.allow_inner(version, guards.mode, described)
-            call.parents |= call.outer.parents  # so that lineage finds the writes that they reached
+            call.inherit_parents()
         elif gated:
             if keyed is None and not call.run:  # a run is a write only if it reaches one
                 what = (

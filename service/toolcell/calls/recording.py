@@ -22,8 +22,6 @@ from toolcell.runners.record_outcome import note_outcome
 from toolcell.store.ids import new_id
 from toolcell.tools.review import count_violation
 
-_DROPPED = "{} of the approved writes were not sent, since the code did not make them this time."
-
 
 class Recorder:
     def __init__(self, record: RecordWriter, policy: Policy) -> None:
@@ -37,8 +35,8 @@ class Recorder:
             self._record.quotas.check_disk(len(result))
             if call.batch:
                 await asyncio.to_thread(call.batch.make_room)
-        if not call.outer and (plan := call.effects.plan) and plan.unused_steps:
-            call.warnings[_DROPPED.format(plan.unused_steps)] = None
+        if not call.outer and (plan := call.effects.plan):
+            call.warnings.update(dict.fromkeys(await plan.warnings()))
         outputs = []
         for path, blob in call.outputs:
             outputs.append(new_file(call.caller, "output", path, blob, call.labels))

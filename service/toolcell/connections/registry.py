@@ -194,11 +194,12 @@ class Connections:
         secrets = credential.secrets
         response = await send_with(credential)
         token = credential.token
-        renewable = token and (token.refresh or not credential.can_log_in)
-        if response.status == 401 and renewable and not request.writes:
-            credential = await self.oauth.current(stored, rejected=token)
-            secrets += credential.secrets
-            response = await send_with(credential)
+        if response.status == 401 and token and (token.refresh or not credential.can_log_in):
+            self.oauth.reject(stored, token)
+            if not request.writes:
+                credential = await self.oauth.current(stored)
+                secrets += credential.secrets
+                response = await send_with(credential)
         return await _redact_and_hash(response, secrets)
 
     async def _grants(self, workspace: str, grantees: tuple[str, ...]) -> list[Row[Any]]:

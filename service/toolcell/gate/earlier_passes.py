@@ -23,6 +23,7 @@ class ApprovedStep:
 class Found:
     approved: list[ApprovedStep] = field(default_factory=list)  # and not used yet
     sent_digests: list[str] = field(default_factory=list)
+    any_failed: bool = False  # of those that were sent
     endorsed: set[Hashable] = field(default_factory=set)  # the fluid targets of sent steps
     log_index: Sequence[Row[Any]] = ()
 
@@ -38,11 +39,12 @@ def is_for(connection: Connection, approval: Row[Any], action: Action) -> bool:
 def find(connection: Connection, approval: Row[Any], *, held: bool) -> Found:
     """Only a pass that holds the approval may use its steps."""
     found, table = Found(log_index=replay_log.index_of(connection, approval.plan_id)), tables.steps
-    query = select(*table.c["approval_id", "number", "digest", "key", "state", "fluid_targets"])
-    query = query.filter_by(plan_id=approval.plan_id).order_by(table.c.number)
+    columns = table.c["approval_id", "number", "digest", "key", "state", "outcome", "fluid_targets"]
+    query = select(*columns).filter_by(plan_id=approval.plan_id).order_by(table.c.number)
     for row in connection.execute(query).all():
         if row.state != "unsent":
             found.sent_digests.append(row.digest)
+            found.any_failed |= row.outcome == "failed"
             found.endorsed.update(map(steps.identity, row.fluid_targets or ()))
         elif held and row.approval_id == approval.id:
             step = ApprovedStep(row.number, row.digest, row.key)

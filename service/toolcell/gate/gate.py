@@ -61,7 +61,7 @@ class Gate:
         left = steps.sent(connection, row.plan_id)
         if any(each["outcome"] == "unknown" for each in left):
             return steps.with_sent(outcome_unknown(row.id), left)
-        return steps.with_sent(_interrupted(), left, resumable=True) if left else None
+        return steps.resumable(steps.with_sent(_interrupted(), left), row.id) if left else None
 
     def state_of(self, connection: Connection, row: Row[Any]) -> ApprovalState:
         """The stored state, corrected for the clock and for processes that have died."""

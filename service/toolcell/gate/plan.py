@@ -17,13 +17,16 @@ from toolcell.gate.earlier_passes import ApprovedStep, Found
 from toolcell.gate.gate import Gate
 from toolcell.gate.plan_rows import PlanRows
 from toolcell.gate.replay_log import Logged, ReplayLog
-from toolcell.gate.steps import identity
+from toolcell.gate.steps import describe_failures, identity
 from toolcell.gate.types import Action, Step
 from toolcell.policy import MB
 
 # Of a plan's bytes, how many the log may hold when it takes one more read, or more clock readings.
 _READS_SHARE: Final = 1 / 4
 _READINGS_SHARE: Final = 1 / 2
+_DROPPED: Final = (
+    "{} of the approved writes were not sent, since the code did not make them this time."
+)
 
 
 class Plan:
@@ -37,6 +40,7 @@ class Plan:
         self.sent_before = len(found.sent_digests)  # by earlier passes
         self.is_resumed = rows.approval is not None
         self.sent_now = 0  # by this one
+        self._any_failed = found.any_failed  # of the writes that any pass sent
         self.has_diverged = False  # from the earlier ones, so that the call cannot go on
         self._gate, self._limits = gate, gate.policy.approvals
         self._approved: dict[str, deque[ApprovedStep]] = defaultdict(deque)
@@ -58,6 +62,13 @@ class Plan:
     @property
     def unused_steps(self) -> int:
         return sum(map(len, self._approved.values()))
+
+    async def warnings(self) -> list[str]:
+        """For a call that succeeds, whose caller would take it that all its writes were made."""
+        warnings = [_DROPPED.format(self.unused_steps)] if self.unused_steps else []
+        if self._any_failed:
+            warnings.append(describe_failures(await asyncio.to_thread(self.rows.sent)))
+        return warnings
 
     def secret(self, purpose: str) -> bytes:
         """The same in every pass of this call, and in no other call. It is stored nowhere."""
@@ -101,6 +112,7 @@ class Plan:
     async def note_answer(
         self, step: ApprovedStep, request: str, response: Logged, failed: bool, status: int | None
     ) -> None:
+        self._any_failed |= failed
         self.log.add(request, response)
         log = self.log.take_unsaved()
         await asyncio.to_thread(self.rows.note_answer, step, failed, status, log)

@@ -17,6 +17,7 @@ from toolcell.store.tables import steps
 from toolcell.tools.targets import key_of
 
 HOW_TO_GO_ON: Final = "Send the same request with the same key to go on."
+_MOST_NAMED: Final = 10
 _HAS_LEFT: Final = steps.c.state != "unsent"
 # Built once: each step is moved twice, and building a statement costs more than running it.
 _MOVE_ALL: Final = update(steps).filter_by(approval_id=bindparam("of"), state=bindparam("old"))
@@ -122,9 +123,30 @@ def sent(connection: Connection, plan_id: str) -> list[dict[str, Any]]:
     return told
 
 
-def with_sent(
-    error: ToolcellError, left: list[dict[str, Any]], *, resumable: bool = False
-) -> ToolcellError:
+def describe_failures(left: list[dict[str, Any]]) -> str:
+    failed = [each for each in left if each["outcome"] == "failed"]
+    named = [
+        _name_of(each) + (f" (HTTP {each['response_status']})" if "response_status" in each else "")
+        for each in failed[:_MOST_NAMED]
+    ]
+    listed = "; ".join(named) + ("; and more" if len(failed) > _MOST_NAMED else "")
+    return f"{len(failed)} of the {len(left)} writes that were sent failed: {listed}."
+
+
+def _name_of(step: dict[str, Any]) -> str:
+    if "path" in step:
+        return f"{step['route'].split()[0]} {step['path']}"
+    return str(step.get("route") or step.get("tool") or step.get("connection"))
+
+
+def resumable(error: ToolcellError, approval_id: str, *, retryable: bool = True) -> ToolcellError:
+    """For a failure after which the approval's unused steps can still be sent."""
+    message = f"{error.message} {HOW_TO_GO_ON} Nothing is sent twice."
+    details = error.details | {"approval_id": approval_id}
+    return ToolcellError(error.code, message, details, status=error.status, retryable=retryable)
+
+
+def with_sent(error: ToolcellError, left: list[dict[str, Any]]) -> ToolcellError:
     """Or the caller might ask for the same writes again under a new key."""
     if not (known := sum(each["outcome"] != "unknown" for each in left)):
         error.details |= {"sent": left} if left else {}
@@ -133,7 +155,5 @@ def with_sent(
         f"{error.message} {known} approved {'write has' if known == 1 else 'writes have'} "
         "already been sent: see `sent`."
     )
-    if resumable:
-        message += f" {HOW_TO_GO_ON} Nothing is sent twice."
     details = error.details | {"write_sent": True, "sent": left}
-    return ToolcellError(error.code, message, details, status=error.status, retryable=resumable)
+    return ToolcellError(error.code, message, details, status=error.status, retryable=False)

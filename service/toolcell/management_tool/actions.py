@@ -95,6 +95,7 @@ ACTIONS: Final = {
     for model in ManagementAction.__subclasses__()
 }
 _FIELDS: Final = frozenset(name for model in ACTIONS.values() for name in model.model_fields)
+_NAMES_FOR_ID: Final = ("approval_id", "call_id", "value_id", "file_id")  # as replies have them
 
 
 def parse_action(arguments: dict[str, Any]) -> ManagementAction:
@@ -104,18 +105,27 @@ def parse_action(arguments: dict[str, Any]) -> ManagementAction:
     if not isinstance(action, str) or action not in ACTIONS:
         raise ToolcellError("invalid_request", f"`action` must be one of: {', '.join(ACTIONS)}.")
     model = ACTIONS[action]
-    # Some models send "" or false instead, for the fields of other actions.
-    of_others = _FIELDS.difference(model.model_fields)
-    sent = {name: value for name, value in sent.items() if value or name not in of_others}
-    for name, value in sent.items():
-        if not (field := model.model_fields.get(name)):
-            taken = ", ".join(model.listed_fields())
-            message = f"{action} takes no {name[:100]!r}. It takes: {taken}."
+    taken: dict[str, Any] = {}
+    for name, value in list(sent.items()):
+        if name in _NAMES_FOR_ID and "id" in model.model_fields:
+            name = "id" if sent.setdefault("id", value) == value else name
+        if field := model.model_fields.get(name):
+            taken[name] = _as_meant(name, value, outline(field.annotation)["type"])
+        elif value or name not in _FIELDS:  # some models send "" for the fields of other actions
+            listed = ", ".join(model.listed_fields())
+            message = f"{action} takes no {name[:100]!r}. It takes: {listed}."
             raise ToolcellError("invalid_request", message)
-        if isinstance(value, str) and outline(field.annotation)["type"] == "object":
-            try:
-                sent[name] = jsontext.loads(value.strip().encode() or b"{}")
-            except ValueError as error:
-                message = f"`{name}` is not usable JSON: {error}."
-                raise ToolcellError("invalid_request", message) from error
-    return model.model_validate(sent)
+    return model.model_validate({name: each for name, each in taken.items() if each is not None})
+
+
+def _as_meant(name: str, value: Any, kind: str) -> Any:
+    """Models put JSON in strings, and fill a field that they leave alone (None) with any blank."""
+    if isinstance(value, str) and kind != "string":
+        try:
+            value = jsontext.loads(value.strip().encode() or b"null")
+        except ValueError as error:
+            message = f"`{name}` must be a JSON {kind}: {error}."
+            raise ToolcellError("invalid_request", message) from error
+    if name == "refs" and isinstance(value, dict):
+        return {key: ids for key, ids in value.items() if ids is not None}
+    return None if not value and (kind == "object" or name == "timeout_ms") else value

@@ -29,6 +29,7 @@ from toolcell.management_tool.replies import (
     running_under,
     still_writing,
     taken_back,
+    without_refs,
 )
 from toolcell.provenance.folders import Folder
 from toolcell.service import Service
@@ -66,7 +67,7 @@ class Dispatcher:
             self._caller.require("call tools")
             if name == MANAGEMENT_TOOL:
                 return await self._perform(actions.parse_action(arguments))
-            return await self._call(name, CallRequest(arguments=arguments))
+            return without_refs(await self._call(name, CallRequest(arguments=arguments)))
         except ValidationError as error:
             return failed(invalid_request(error.errors()), asked_for)
         except ToolcellError as error:
@@ -124,8 +125,17 @@ class Dispatcher:
 
     @_perform.register
     async def _resume(self, action: actions.ResumeAction) -> ModelReply:
-        if action.id.startswith("call_"):
-            return await self._resume_running(action)
+        if not action.id.startswith("call_"):
+            return await self._resume_approval(action)
+        reply = await self._resume_running(action)
+        # Its stored reply asks for an approval for good, whatever has become of that.
+        if (asked := reply.body.get("approval_id")) and reply.body["state"] == "pending":
+            approval = await self._latest(asked, 0)
+            if action.cancel or (approval.id, approval.state) != (asked, "pending"):
+                return await self._resume_approval(action.model_copy(update={"id": approval.id}))
+        return reply
+
+    async def _resume_approval(self, action: actions.ResumeAction) -> ModelReply:
         if action.cancel:
             return await self._cancel_approval(action.id)
         service, caller, began = self._service, self._caller, time.monotonic()

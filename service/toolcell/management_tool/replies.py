@@ -116,6 +116,14 @@ def from_reply(reply: EncodedReply, *, unseen: bool = False) -> ModelReply:
     return ModelReply(reply.status, body, unseen)
 
 
+def without_refs(reply: ModelReply) -> ModelReply:
+    """For a tool that the model called directly, where it can send nothing but arguments."""
+    error = reply.body.get("error")
+    if error and error["code"] == "invalid_input" and "`refs`" in error["message"]:
+        error["message"] += f" For that, use the {MANAGEMENT_TOOL} tool: action call."
+    return reply
+
+
 def cancelled(cancellation: Cancellation, reply: EncodedReply) -> ModelReply:
     """With what a run had printed, which would otherwise take another turn."""
     failure, body = from_reply(reply).body, cancellation.model_dump()
@@ -127,7 +135,9 @@ def cancelled(cancellation: Cancellation, reply: EncodedReply) -> ModelReply:
 
 
 def taken_back(approval: CancelledApproval) -> ModelReply:
-    reply = ModelReply.of(approval_id=approval.id, state="cancelled")
+    reply = ModelReply.of(
+        state="cancelled"
+    )  # with no `approval_id`, which hosts take for a request
     if approval.sent:
         reply.body["note"] = "Some writes have left: see `sent`. Repeat none that succeeded."
         sent = [each.model_dump(exclude_none=True) for each in approval.sent]
@@ -198,9 +208,9 @@ def _shortened(sent: list[dict[str, Any]], body: dict[str, Any]) -> list[dict[st
 
 def _advised(status: int, failure: dict[str, Any]) -> ModelReply:
     error = failure["error"]
-    if sent := error["details"].get("sent"):  # a repeat has a new key, and would send them again
-        go_on = _HOW_TO_GO_ON.format(sent[-1]["approval_id"])
-        error["message"] = error["message"].replace(HOW_TO_GO_ON, go_on)
+    if approval_id := error["details"].get("approval_id"):  # a repeat would have a new key
+        error["message"] = error["message"].replace(HOW_TO_GO_ON, _HOW_TO_GO_ON.format(approval_id))
+    if sent := error["details"].get("sent"):
         error["details"]["sent"] = _shortened(sent, failure)
     if error["code"] != "approval_required":
         return ModelReply(status, failure)

@@ -91,9 +91,7 @@ class Handlers:
             answer = failed(ToolcellError("cancelled", "The call was cancelled."), params.name)
         else:
             answer = task.result()
-        revision = context.protocol_version
-        attached = await resources.attachments(self._service, caller, answer, revision)
-        return tool_result(answer, attached)
+        return tool_result(answer, await resources.images(self._service, caller, answer))
 
     async def _list_resources(self, context: Context, _: object) -> types.ListResourcesResult:
         with protocol_errors():

@@ -7,7 +7,6 @@ from typing import Final
 from urllib.parse import unquote
 
 import mcp_types as types
-from mcp_types.version import is_version_at_least
 
 from toolcell import admission
 from toolcell.caller import Caller
@@ -30,26 +29,25 @@ _IMAGES: Final = 8
 _IMAGE_STARTS: Final = {"image/png": b"\x89PNG\r\n\x1a\n", "image/jpeg": b"\xff\xd8\xff"}
 
 
-async def attachments(
-    service: Service, caller: Caller, answer: ModelReply, revision: str
-) -> list[types.ContentBlock]:
-    """An answer's files: as images while they fit, and otherwise as links, with a warning."""
+async def images(service: Service, caller: Caller, answer: ModelReply) -> list[types.ContentBlock]:
+    """An answer's images, while they fit.
+
+    Other files get no `resource_link`: LangChain hands its address to the model's provider to
+    fetch, which fails the whole conversation.
+    """
     blocks: list[types.ContentBlock] = []
-    room, images, left_out = _IMAGE_BYTES, 0, []
-    for listed in answer.body.get("files", ()):
+    room, left_out = _IMAGE_BYTES, []
+    for listed in () if answer.unseen else answer.body.get("files", ()):
         kind, size = _media_type(listed["path"]), listed["size"]
-        is_wanted = kind in _IMAGE_STARTS and not answer.unseen
-        if is_wanted and (size > room or images == _IMAGES):
+        if kind not in _IMAGE_STARTS:
+            continue
+        if size > room or len(blocks) == _IMAGES:
             left_out.append(listed["path"][:80])
-        elif is_wanted:
-            content = await _content_if_kept(service, caller, listed["id"])
-            if content.startswith(_IMAGE_STARTS[kind]):
-                blocks.append(types.ImageContent(data=_base64(content), mime_type=kind))
-                room, images = room - size, images + 1
-                continue
-        if is_version_at_least(revision, "2025-06-18"):
-            uri, name = _SCHEME + listed["id"], listed["path"]
-            blocks.append(types.ResourceLink(uri=uri, name=name, mime_type=kind, size=size))
+            continue
+        content = await _content_if_kept(service, caller, listed["id"])
+        if content.startswith(_IMAGE_STARTS[kind]):
+            blocks.append(types.ImageContent(data=_base64(content), mime_type=kind))
+            room -= size
     if left_out:
         answer.body.setdefault("warnings", []).append(
             f"Stored, but not shown: {', '.join(left_out[:5])}. A reply shows {_IMAGES} images and "

@@ -238,3 +238,16 @@ def test_code_cannot_name_a_file_that_it_was_not_given(agent, head):
     body = b'{"args": [1], "kwargs": {}}'
     agent.add(script(f"return tools._channel.ask({head}, {body})"), uses=["add"])
     assert "garbled" in refused(agent.call("outer"), "execution_failed")["message"]
+
+
+def test_each_write_derives_from_all_that_came_before_through_few_edges(agent, admin):
+    agent.add(ECHO)
+    admin.add("def send(n: int) -> int:\n    return n", mode="write")
+    code = "for n in range(30):\n    tools.echo(str(n))\n    tools.send(n)"
+    asked = refused(agent.run(code, key="k"), "approval_required")["details"]["approval_id"]
+    ok(admin.post(f"/admin/approvals/{asked}/approve"))
+    calls = children(admin, ok(agent.run(code, key="k")))
+    last = calls[-1]["id"]
+    graph = ok(agent.get(f"/lineage/{last}", params={"direction": "up"}))
+    assert sum(node["title"] == "result of echo" for node in graph["nodes"]) == 30
+    assert sum(edge["child"] == last for edge in graph["edges"]) < 15

@@ -8,9 +8,9 @@ from sqlalchemy import Connection
 
 from toolcell.calls.effects.effect import Effect
 from toolcell.errors import ToolcellError
+from toolcell.gate import steps
 from toolcell.gate.gate import outcome_unknown
 from toolcell.gate.plan import Plan
-from toolcell.gate.steps import with_sent
 from toolcell.gate.types import Step
 from toolcell.models import EncodedReply
 from toolcell.runners.job import Outcome
@@ -92,12 +92,12 @@ class Shared(msgspec.Struct):
         may_pass = error.retryable or error.code == "quota_exceeded" or never_left or cut_short
         is_final = self.in_doubt or plan.has_diverged
         self.resumable = not is_final and (not plan.sent_now or (may_pass and not own))
-        if not self.any_has_left or (own and not self.in_doubt):
-            return error
-        left = await asyncio.to_thread(plan.rows.sent)
-        told = with_sent(error, left, resumable=self.resumable and bool(plan.sent_now))
-        told.retryable |= self.resumable and error.retryable
-        return told
+        retryable = error.retryable or plan.sent_now > 0
+        if self.any_has_left and (self.in_doubt or not own):
+            error = steps.with_sent(error, await asyncio.to_thread(plan.rows.sent))
+        if self.resumable and (retryable or never_left):
+            return steps.resumable(error, plan.approval_id, retryable=retryable)
+        return error
 
     def finish(self, connection: Connection, reply: EncodedReply, own: Effect | None) -> None:
         plan = self.plan

@@ -168,8 +168,7 @@ class InnerRequests:
         finally:  # also for a failure, which says as much as a result
             succeeded = inner.recorded and inner.entry.outcome == "ok"
             node_id = value_of(inner.id) if succeeded else inner.id
-            outer.draw_on(node_id, inner.labels)
-            outer.entry.detail.setdefault("inner_calls", []).append(inner.id)
+            outer.draw_on_inner(inner, node_id)
             try:
                 message = self._result(inner) if succeeded else self._inner_failure(inner, reply)
             except ToolcellError as error:
