@@ -112,7 +112,7 @@ class Service:
         self._background_rows = BackgroundRows(record, self.gate, self.liveness)
         running = RunningCalls(record, policy, self.tokens, self.catalog, self._background_rows)
         self.standby = Standby(database, keys, self.liveness, running)
-        self.background = BackgroundCalls(database, running)
+        self.background = BackgroundCalls(record, running)
         self.calls = CallPipeline(
             record,
             policy,

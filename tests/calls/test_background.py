@@ -192,7 +192,12 @@ def test_any_replica_serves_a_call_and_tells_of_its_death(postgres, start_server
     read = start(here, seconds=3000)
     eventually(lambda: reply(there, read, 0).json()["progress"])
     write = start_write(here, tmp_path / "outbox", "time.sleep(50)")
+    run = start_run(here, code := "import time\ntime.sleep(50)\n")
+    [source] = [each["source_id"] for each in ok(there.get("/calls"))["items"] if each["id"] == run]
+    assert there.get(f"/files/{source}/content").text == code
     first.kill()
+    refused(reply(there, run), "interrupted")
+    assert source in ok(there.get(f"/admin/calls/{run}"))["detail"]["source"]
     assert refused(reply(there, read), "interrupted")["retryable"]
     refused(reply(there, write), "outcome_unknown")
     for call_id, outcome in ((read, "interrupted"), (write, "outcome_unknown")):
@@ -282,6 +287,10 @@ def test_the_console_lists_and_cancels_a_running_call(agent, admin):
         assert console.send_form(f"/calls/{call_id}/cancel").is_redirect
         assert "Running in the background" not in console.get("/calls").text
     refused(reply(agent, call_id, 0), "cancelled")
+    assert cancel(agent, call_id) == "cancelled"
+    entries = ok(admin.get("/admin/record?kind=cancel"))["items"]
+    [who] = [each["actor"] for each in entries if each["detail"]["call"] == call_id]
+    assert who == f"admin:{admin.name}"
 
 
 def start_run(user, code, **headers):

@@ -28,7 +28,7 @@ _ROW_BYTES: Final = 512  # about what an entry's other columns and its indexes t
 
 RowBeside = tuple[Table, dict[str, Any]]  # a whole row; it is inserted unless its key is taken
 EntryKind = Literal[
-    "call", "intent", "approval", "rehearsal",
+    "call", "cancel", "intent", "approval", "rehearsal",
     "submit", "roll_back", "retire", "pin", "unpin", "endorse", "quarantine", "release",
     "upload", "delete_file", "endorse_value", "taint", "retention", "rotate_key",
     "token", "session", "revoke", "sign_in",

@@ -9,6 +9,7 @@ from typing import Any, Final, Literal
 from sqlalchemy import Connection, Row, func, select, update
 
 from toolcell import admission
+from toolcell.audit.writer import Entry, RecordWriter
 from toolcell.caller import Caller
 from toolcell.calls.background_rows import IS_RUNNING
 from toolcell.calls.progress import OnProgress, ProgressReport
@@ -16,7 +17,6 @@ from toolcell.calls.request import Running
 from toolcell.calls.running import RunningCalls
 from toolcell.errors import ToolcellError
 from toolcell.models import EncodedReply, Page, Success, View, page_of
-from toolcell.store.database import Database
 from toolcell.store.tables import background_calls as table
 from toolcell.store.waiters import Waiters
 
@@ -33,6 +33,8 @@ class BackgroundCall(View):
     tool: str
     actor: str
     started_at: datetime
+    source_id: str | None
+    """The file that has a run's code."""
 
 
 class Cancellation(Success):
@@ -42,10 +44,10 @@ class Cancellation(Success):
 
 
 class BackgroundCalls:
-    def __init__(self, database: Database, running: RunningCalls) -> None:
-        self._database = database
+    def __init__(self, record: RecordWriter, running: RunningCalls) -> None:
+        self._record, self._database = record, record.database
         self._running = running
-        self._waiters = Waiters(database, self._find_ready)
+        self._waiters = Waiters(self._database, self._find_ready)
 
     async def reply(
         self, caller: Caller, call_id: str, wait: float = 0, on_progress: OnProgress | None = None
@@ -77,11 +79,13 @@ class BackgroundCalls:
 
     async def cancel(self, caller: Caller, call_id: str) -> Cancellation:
         def ask() -> None:
-            with self._database.write() as connection:
-                change = update(table).filter_by(id=call_id).where(IS_RUNNING)
-                connection.execute(change.values(cancel=True))
+            change = update(table).filter_by(id=call_id, cancel=False).where(IS_RUNNING)
+            with self._record.transaction() as transaction:
+                if transaction.connection.execute(change.values(cancel=True)).rowcount:
+                    detail = {"call": call_id}
+                    transaction.add(Entry("cancel", caller.workspace, caller.actor, detail, tool))
 
-        await self.find(caller, call_id)
+        tool = (await self.find(caller, call_id)).tool
         await asyncio.to_thread(ask)
         reply = await self.reply(caller, call_id, _CANCEL_SECONDS)
         if reply.status == 202:
@@ -93,7 +97,7 @@ class BackgroundCalls:
 
     def page(self, caller: Caller, after: str = "", limit: int = 100) -> Page[BackgroundCall]:
         """Those that are running, oldest first."""
-        query = select(*table.c["id", "tool", "actor", "started_at"]).where(
+        query = select(*table.c["id", "tool", "actor", "started_at", "source_id"]).where(
             IS_RUNNING, table.c.workspace == caller.workspace, table.c.id > after
         )
         with self._database.read() as connection:  # the pools and their queues bound these rows

@@ -14,9 +14,11 @@ from toolcell.errors import ToolcellError
 from toolcell.gate.gate import Gate
 from toolcell.models import EncodedReply
 from toolcell.provenance import labels
+from toolcell.provenance.files import stored_files
 from toolcell.provenance.values import provenance_json
 from toolcell.runners.job import Outcome
 from toolcell.runners.record_outcome import note_outcome
+from toolcell.store.database import upsert
 from toolcell.store.ids import DAY_MS, now_ms
 from toolcell.store.liveness import Liveness
 from toolcell.store.tables import background_calls as table
@@ -49,8 +51,11 @@ class BackgroundRows:
             "cancel": False,
             "reported": 0,
             "progress": [],
+            "source_id": call.version.files[0].id if call.run else None,
         }
         with self._database.write() as connection:
+            for beside in entry.rows_beside:  # now, so that an admin can read what is running
+                upsert(connection, *beside)
             connection.execute(insert(table), row)
 
     def save_progress(self, by_call: Mapping[str, Sequence[ProgressReport]]) -> None:
@@ -99,8 +104,7 @@ class BackgroundRows:
                 connection.execute(delete(table).where(table.c.id.in_(ids)))
 
     def _find_lost(self, connection: Connection) -> list[Row[Any]]:
-        columns = table.c["id", "workspace", "actor", "tool", "version_id", "process", "expires_at"]
-        rows = connection.execute(select(*columns).where(IS_RUNNING)).all()
+        rows = connection.execute(select(table).where(IS_RUNNING)).all()
         processes = {row.process for row in rows}
         dead = {each for each in processes if not self._liveness.is_alive(connection, each)}
         return [row for row in rows if row.process in dead or row.expires_at <= now_ms()]
@@ -125,6 +129,8 @@ class BackgroundRows:
         if connection.execute(change).rowcount and not (recorded or written):
             entry = Entry("call", row.workspace, row.actor, {}, row.tool, row.version_id, id=row.id)
             note_outcome(entry, Outcome(), error)
+            for source in stored_files(connection, "id", [row.source_id] if row.source_id else []):
+                entry.detail["source"], entry.parents = {source.id: source.digest}, [source.id]
             transaction.add(entry)
 
 

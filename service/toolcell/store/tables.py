@@ -460,6 +460,7 @@ background_calls = Table(
     required("progress", Json),
     optional("status", Integer),
     optional("reply", LargeBinary),
+    optional("source_id"),  # the file that has a run's code
     Index("background_calls_by_status", "status", "workspace"),
     Index("background_calls_by_expiry", "expires_at"),
 )

@@ -1,0 +1,11 @@
+"""The source of a run that is still going on."""
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "0004"
+down_revision = "0003"
+
+
+def upgrade() -> None:
+    op.add_column("background_calls", sa.Column("source_id", sa.Text()))
