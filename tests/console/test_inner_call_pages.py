@@ -2,6 +2,7 @@
 
 from playwright.sync_api import expect
 
+from support.console import ask_to_run
 from support.samples import sender
 from support.scripts import script
 from support.server import ok, refused
@@ -25,3 +26,9 @@ def test_an_inner_write_is_approved_with_its_code_and_linked_to_its_outer_call(
     page.get_by_role("link", name="The outer call").click()
     page.get_by_role("link", name="List all").click()
     expect(page.locator("tbody")).to_contain_text("send")
+
+
+def test_the_inbox_names_the_called_tool_before_any_argument(agent, admin, tab, tmp_path):
+    admin.add(sender(tmp_path / "outbox"), mode="write")
+    ask_to_run(agent, "tools.send('read_calendar')")
+    expect(tab(admin).locator(".target-brief")).to_have_text(["send", "read_calendar"])

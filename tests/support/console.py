@@ -42,6 +42,11 @@ def ask(caller, tool, arguments=None, *, key="k", **fields):
     return refused(asked, "approval_required")["details"]["approval_id"]
 
 
+def ask_to_run(caller, code, *, key="k", **fields):
+    asked = caller.run(code, key=key, **fields)
+    return refused(asked, "approval_required")["details"]["approval_id"]
+
+
 def press(page, name):
     with page.expect_navigation():
         page.get_by_role("button", name=name, exact=True).click()

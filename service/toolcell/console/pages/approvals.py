@@ -126,7 +126,7 @@ def _targets(request: PageRequest, approvals: list[ApprovalStatus]) -> dict[str,
 
 @cached(LRUCache(1000), key=lambda _request, row: (row.id, row.step_count), lock=Lock())
 def _targets_of(request: PageRequest, row: ApprovalStatus) -> list[Excerpt]:
-    """What tells one row from the next: a plan's kinds of step, or where one write lands.
+    """What tells one row from the next: a plan's kinds of step, or one write's tool and target.
 
     Remembered: the inbox is fetched every few seconds, and arguments are large and fixed.
     Only a rule adds steps.
@@ -137,7 +137,9 @@ def _targets_of(request: PageRequest, row: ApprovalStatus) -> list[Excerpt]:
         named = [f"{kind} ({count:,})" for kind, count in kinds[:3]]
         more = [f"{len(kinds) - 3} more"] if len(kinds) > 3 else []
         return [Excerpt.of(each, 80) for each in named + more]
-    arguments, url = approval.arguments or [], (approval.outgoing or {}).get("url")
-    values = [each.value for each in arguments if each.static]
+    arguments, outgoing = approval.arguments or [], approval.outgoing or {}
+    values, url = [each.value for each in arguments if each.static], outgoing.get("url")
     values = values or ([url] if url else [each.value for each in arguments[:1]])
-    return [Excerpt.of(value, 80) for value in values[:3]]
+    # First, or an argument could pose as the tool that the code calls.
+    called = [outgoing["tool"]] if "tool" in outgoing else []
+    return [Excerpt.of(value, 80) for value in called + values[:3]]
