@@ -84,7 +84,7 @@ def describe_sent(writes: list[dict[str, Any]]) -> None:
 
 def _describe(approval: dict[str, Any]) -> None:
     """Nothing here is cut short: an approver answers for all of it."""
-    is_run = approval["tool"] == RUN  # whose code is its argument, and has no author but that
+    is_run = approval["tool"] == RUN  # which has no author but its caller
     author = "" if is_run else f", by {approval['authored_by']}"
     output.fields(
         {
@@ -117,7 +117,7 @@ def _describe(approval: dict[str, Any]) -> None:
         output.fields(step["outgoing"] or {})
         if approval["step_count"] > 1:  # else they are the approval's
             _describe_arguments(step["arguments"])
-    if approval["code"] and not is_run:
+    if approval["code"] and not (is_run and approval["step_count"] > 1):  # else an argument above
         output.block("the code that makes the inner calls", approval["code"])
     if approval["stopped_by"]:
         output.block("more writes may follow, since planning stopped with", approval["stopped_by"])

@@ -1,0 +1,19 @@
+"""What the commands tell an admin about one-off code and its writes."""
+
+import pytest
+
+from support.cli import Shell
+from support.console import ask_to_run
+from support.samples import sender
+
+
+@pytest.fixture
+def shell(server, admin, tmp_path):
+    admin.add(sender(tmp_path / "outbox", then="assert to != 'nobody'"), mode="write")
+    return Shell(tmp_path, TOOLCELL_URL=server.url, TOOLCELL_TOKEN=admin.token)
+
+
+@pytest.mark.parametrize("writes", [1, 2])
+def test_an_approval_shows_the_source_of_its_run_once(shell, agent, writes):
+    approval = ask_to_run(agent, f"for n in range({writes}):\n    tools.send(str(n))")
+    assert shell.out("approvals", approval, "--as", "admin").count("│ for n in range(") == 1
