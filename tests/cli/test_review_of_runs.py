@@ -5,6 +5,7 @@ import pytest
 from support.cli import Shell
 from support.console import ask_to_run
 from support.samples import sender
+from support.server import ok
 
 
 @pytest.fixture
@@ -17,3 +18,12 @@ def shell(server, admin, tmp_path):
 def test_an_approval_shows_the_source_of_its_run_once(shell, agent, writes):
     approval = ask_to_run(agent, f"for n in range({writes}):\n    tools.send(str(n))")
     assert shell.out("approvals", approval, "--as", "admin").count("│ for n in range(") == 1
+
+
+def test_an_approval_shows_its_helpers_its_run_and_its_warnings(shell, agent):
+    helper = agent.upload("who.py", b"TO = 'zoe'  # \x1b[2J")["id"]
+    asked = agent.run("import who\ntools.send(who.TO)", key="k").json()
+    shell.run("taint", helper, "--as", "admin")
+    out, err = shell.run("approvals", asked["error"]["details"]["approval_id"], "--as", "admin")
+    assert f"who.py ({helper})\n│ TO = 'zoe'  # \\u001b[2J" in out and asked["call_id"] in out
+    assert "marked as untrusted" in err

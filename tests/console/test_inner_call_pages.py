@@ -2,7 +2,7 @@
 
 from playwright.sync_api import expect
 
-from support.console import ask_to_run
+from support.console import Console, ask_to_run, follow, shows
 from support.samples import sender
 from support.scripts import script
 from support.server import ok, refused
@@ -32,3 +32,27 @@ def test_the_inbox_names_the_called_tool_before_any_argument(agent, admin, tab, 
     admin.add(sender(tmp_path / "outbox"), mode="write")
     ask_to_run(agent, "tools.send('read_calendar')")
     expect(tab(admin).locator(".target-brief")).to_have_text(["send", "read_calendar"])
+
+
+def test_an_approval_shows_its_helpers_its_run_and_a_later_mark(
+    agent, admin, approver, tab, tmp_path
+):
+    admin.add(sender(tmp_path / "outbox"), mode="write")
+    source = "TO = '<b>zoe</b>'\n" + "\n" * 500 + "LAST = 1"
+    helper, data = agent.upload("who.py", source.encode()), agent.upload("body.txt", b"secret")
+    asked = ask_to_run(agent, "import who\nopen('body.txt').read()\ntools.send(who.TO)")
+    page = tab(approver, f"/approvals/{asked}")
+    shows(page, "TO = '<b>zoe</b>'", ".helpers")
+    ok(admin.post(f"/admin/taint/{data['id']}", json={"reason": "From a ticket."}))
+    shows(page, "marked as untrusted")
+    follow(page, "Read all of it")
+    shows(page, "LAST = 1")
+    console, download = Console(approver), f"/approvals/{asked}/download?file="
+    assert console.get(download + helper["id"]).text == source
+    assert console.get(download + data["id"]).status_code == 404
+
+    ok(agent.delete(f"/files/{helper['id']}"))
+    page = tab(admin, f"/approvals/{asked}")
+    shows(page, "have been deleted", ".helpers")
+    follow(page, "See the run")
+    shows(page, "From a ticket.")

@@ -95,8 +95,10 @@ def _describe(approval: dict[str, Any]) -> None:
             "expires": output.when(approval["expires_at"]),
             "decided by": approval["decided_by"],
             "reason": approval["reason"],
+            "planned by": approval["planned_by"],
         }
     )
+    output.warn(approval["warnings"])
     for each in approval["fluid_targets"]:
         output.block(
             f"fluid target in {each['slot']} (needs --endorse)", output.as_json(each["value"])
@@ -119,6 +121,13 @@ def _describe(approval: dict[str, Any]) -> None:
             _describe_arguments(step["arguments"])
     if approval["code"] and not (is_run and approval["step_count"] > 1):  # else an argument above
         output.block("the code that makes the inner calls", approval["code"])
+    for helper in approval["helpers"]:
+        file, source = helper["file"], helper["source"]
+        title = f"the helper {file['path']} ({file['id']})"
+        if source is None:
+            why = "was deleted" if file["deleted"] else "is not shown: download it in the console"
+            output.say(output.line(f"{title} {why}"), "bold")
+        output.block(title, source or "")
     if approval["stopped_by"]:
         output.block("more writes may follow, since planning stopped with", approval["stopped_by"])
 

@@ -26,7 +26,7 @@ from toolcell.gate.sent_files import files_of
 from toolcell.gate.types import KeyedRequest
 from toolcell.gate.views import ApprovalStatus, ApprovalView, CancelledApproval
 from toolcell.models import Page, page_of
-from toolcell.provenance import labels
+from toolcell.provenance import labels, planning
 from toolcell.provenance.files import File
 from toolcell.provenance.values import provenance_json
 from toolcell.store import tables
@@ -106,33 +106,40 @@ class Approvals:
             return page_of([ApprovalStatus.model_validate(row) for row in rows], limit)
 
     def show(self, caller: Caller, approval_id: str, *, brief: bool = False) -> ApprovalView:
-        """`brief` leaves out the arguments and the steps, which may be large."""
+        """`brief` leaves out the arguments, the steps and the helpers, which may be large."""
         caller.require_approver()
         large = () if brief else ("arguments", "outgoing")
         with self._database.read() as connection:
             row = _find(connection, caller, approval_id, *large)
             caller.require_approver(row.actor)
             view = self._as_of_now(connection, row)
+            planned_by = view["planned_by"] = planning.planning_call(connection, row)
             if not brief:
                 view |= details.plan_of(connection, row, view["state"])
+                helpers = details.helpers_of(connection, row, planned_by)
+                view["helpers"] = planning.with_sources(connection, helpers)
+            if is_open := view["state"] in ("pending", "approved"):
+                view["warnings"] = details.warnings_about_inputs(connection, row, planned_by)
             if row.version_id.startswith("ver_"):
                 version = version_by_id(connection, row.workspace, row.version_id)
                 view["description"] = version.contract.description
-                if view["state"] in ("pending", "approved"):
-                    view["warnings"] = details.warnings_about(version)
+                if is_open:
+                    view["warnings"] += details.warnings_about(version)
             if row.status and row.status >= 400:
                 reply = connection.scalar(select(approvals.c.reply).filter_by(id=row.id))
                 view["failure"] = reply and jsontext.loads_stored(reply)["error"]["message"]
             return ApprovalView.model_validate(view)
 
     def files(self, caller: Caller, approval_id: str) -> dict[str, File]:
-        """Those in its arguments and steps, by id. An approver may read these and no others."""
+        """Its helpers, and those in its arguments and steps. An approver may read no others."""
         caller.require("answer approvals")
         with self._database.read() as connection:
             row = _find(connection, caller, approval_id, "arguments", "outgoing")
             lists = [row.arguments, *(e["arguments"] for e in steps.of_approval(connection, row))]
             given = [argument for each in lists for argument in each or ()]
             found = files_of(connection, row, given)
+            planned_by = planning.planning_call(connection, row)
+            found.append(details.helpers_of(connection, row, planned_by))
             return {file.id: file for files in found for file in files}
 
     async def wait(self, caller: Caller, approval_id: str, seconds: float = 0) -> ApprovalStatus:

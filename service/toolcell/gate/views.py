@@ -8,6 +8,7 @@ from pydantic import Field
 from toolcell.enums import ApprovalState
 from toolcell.models import View
 from toolcell.provenance.files import FileView
+from toolcell.provenance.planning import HelperView
 from toolcell.tools.contract import Mode
 
 
@@ -142,7 +143,9 @@ class ApprovalView(ApprovalStatus):
     description: str = ""
     """Of the tool, in its author's words."""
     warnings: list[str] = Field(default_factory=list)
-    """What has happened to the tool while the approval was open."""
+    """While it is open: what has happened to its tool, or to what its call drew on."""
+    planned_by: str | None = None
+    """The call that asked for it. Null if a rule gave it at once, or past retention."""
     failure: str | None = None
     """What the caller was told, if the call failed."""
     arguments: list[ApprovalArgument] | None = None
@@ -159,6 +162,8 @@ class ApprovalView(ApprovalStatus):
     """What the same call has sent under earlier approvals."""
     code: str | None = None
     """The source of the call, if an inner call makes any of its steps."""
+    helpers: list[HelperView] = Field(default_factory=list)
+    """The `.py` files that a run opened while it planned the steps."""
 
 
 class CancelledApproval(ApprovalStatus):

@@ -18,7 +18,9 @@ from toolcell.tools.version import RUN
 
 pages = PageRouter()
 
-_ROOM: Final = 120_000  # characters for all the arguments of one write
+_ROOM: Final = (
+    120_000  # characters for all the arguments of one write, and again for a run's helpers
+)
 
 
 @pages.get("/approvals/{subject}", right="answer approvals")
@@ -34,9 +36,7 @@ async def approval_page(request: PageRequest) -> Response:
     previews = await previews_of(request, (files[each.id] for each in shown if each.id in files))
 
     def render() -> Response:
-        values = _values(approval, write)
-        room = max(_ROOM // max(len(values), 6), 100)
-        excerpts = {key: Excerpt.of(value, room) for key, (_, value) in values.items()}
+        excerpts = _excerpts(_values(approval, write)) | _excerpts(_helpers(approval))
         in_groups = [each for group in groups for each in group.excerpts]
         has_code = request.is_admin and approval.tool != RUN
         return request.render(
@@ -88,7 +88,9 @@ def download_upload(request: PageRequest) -> Response:
 @pages.get("/approvals/{subject}/whole", right="answer approvals")
 def whole_value(request: PageRequest) -> Response:
     step = f"?step={request.number('step')}" if request.query("step") else ""
-    return read_whole(request, _values(*_shown(request)), f"/approvals/{request.subject}{step}")
+    approval, write = _shown(request)
+    values = _values(approval, write) | _helpers(approval)
+    return read_whole(request, values, f"/approvals/{request.subject}{step}")
 
 
 def next_pending(request: PageRequest) -> str | None:
@@ -129,6 +131,16 @@ def _values(approval: ApprovalView, write: ApprovalView | StepView) -> dict[str,
     if approval.code and approval.tool != RUN and not outgoing:  # a run's is an argument
         values["code"] = ("code", approval.code)
     return values
+
+
+def _helpers(approval: ApprovalView) -> dict[str, tuple[str, Any]]:
+    kept = (each for each in approval.helpers if each.source is not None)
+    return {each.file.id: (each.file.path, each.source) for each in kept}
+
+
+def _excerpts(values: dict[str, tuple[str, Any]]) -> dict[str, Excerpt]:
+    room = max(_ROOM // max(len(values), 6), 100)
+    return {key: Excerpt.of(value, room) for key, (_, value) in values.items()}
 
 
 def _progress(approval: ApprovalView) -> str:
