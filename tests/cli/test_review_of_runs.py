@@ -4,8 +4,8 @@ import pytest
 
 from support.cli import Shell
 from support.console import ask_to_run
+from support.dataset_tools import COUNT
 from support.samples import sender
-from support.server import ok
 
 
 @pytest.fixture
@@ -27,3 +27,9 @@ def test_an_approval_shows_its_helpers_its_run_and_its_warnings(shell, agent):
     out, err = shell.run("approvals", asked["error"]["details"]["approval_id"], "--as", "admin")
     assert f"who.py ({helper})\n│ TO = 'zoe'  # \\u001b[2J" in out and asked["call_id"] in out
     assert "marked as untrusted" in err
+
+
+def test_an_approval_says_that_a_dataset_has_more_rows(shell, admin, agent):
+    admin.add(COUNT, mode="write")
+    code = "import pandas as pd\ntools.count(pd.DataFrame({'n': range(100_000)}))"
+    assert "only a preview" in shell.out("approvals", ask_to_run(agent, code), "--as", "admin")

@@ -1,8 +1,10 @@
 """The console shows what an inner call will do, and leads from a call to those around it."""
 
+import pytest
 from playwright.sync_api import expect
 
 from support.console import Console, ask_to_run, follow, shows
+from support.dataset_tools import COUNT
 from support.samples import sender
 from support.scripts import script
 from support.server import ok, refused
@@ -56,3 +58,15 @@ def test_an_approval_shows_its_helpers_its_run_and_a_later_mark(
     shows(page, "have been deleted", ".helpers")
     follow(page, "See the run")
     shows(page, "From a ticket.")
+
+
+@pytest.mark.parametrize("writes", [1, 2])
+def test_a_preview_of_a_dataset_is_not_passed_off_as_the_whole(agent, admin, writes):
+    admin.add(COUNT, mode="write")
+    code = "import pandas as pd\n" + "tools.count(pd.DataFrame({'n': range(ROWS)}))\n" * writes
+    large, small = (
+        Console(admin).get(f"/approvals/{ask_to_run(agent, code.replace('ROWS', rows), key=rows)}")
+        for rows in ("100_000", "3")
+    )
+    for notice in ("The tool gets every row.", "Your answer covers the whole."):
+        assert notice in large.text and notice not in small.text

@@ -83,7 +83,7 @@ def describe_sent(writes: list[dict[str, Any]]) -> None:
 
 
 def _describe(approval: dict[str, Any]) -> None:
-    """Nothing here is cut short: an approver answers for all of it."""
+    """Nothing here is cut short unsaid: an approver answers for all of it."""
     is_run = approval["tool"] == RUN  # which has no author but its caller
     author = "" if is_run else f", by {approval['authored_by']}"
     output.fields(
@@ -138,6 +138,8 @@ def _describe_arguments(arguments: list[dict[str, Any]] | None) -> None:
         shown = argument["value"]
         text = shown if isinstance(shown, str) and "\n" in shown else output.as_json(shown)
         output.block(f"{argument['name']} ({', '.join(facts)})", text)
+        if argument.get("is_preview"):
+            output.say("  This is only a preview of a dataset. The tool gets every row.", "warn")
         for number, member in enumerate(argument.get("members") or ()):
             about = ", ".join([member["origin"], *member["labels"]])
             output.say(output.line(f"  {argument['name']}[{number}]: {about}"))

@@ -23,6 +23,7 @@ def plan_of(connection: Connection, approval: Row[Any], state: ApprovalState) ->
     for argument, files in zip(given, files_of(connection, approval, given), strict=True):
         argument["files"] = [file.view() for file in files]
         argument["unstored_files"] = unstored_files(argument)
+        argument["is_preview"] = bool(argument.get("datasets"))
         _add_marks(argument, marks)
     code = _code(connection, approval) if any(e["arguments"] is not None for e in shown) else None
     for step in shown:

@@ -71,6 +71,8 @@ class ApprovalArgument(View):
     origin: str
     static: bool
     """It is a static slot: it says where the effect lands."""
+    is_preview: bool = Field(default=False, exclude_if=lambda is_preview: not is_preview)
+    """`value` has only the first rows of a dataset, all of which the tool gets."""
     members: list[ListMember] | None = None
     """For a list in `refs`, where each item of the value came from."""
     files: list[FileView] = Field(default_factory=list, exclude_if=lambda files: not files)

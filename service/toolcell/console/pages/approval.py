@@ -38,6 +38,8 @@ async def approval_page(request: PageRequest) -> Response:
     def render() -> Response:
         excerpts = _excerpts(_values(approval, write)) | _excerpts(_helpers(approval))
         in_groups = [each for group in groups for each in group.excerpts]
+        cut = sum(each.is_cut for each in (*excerpts.values(), *in_groups))
+        cut += sum(each.is_preview for each in write.arguments or ())
         has_code = request.is_admin and approval.tool != RUN
         return request.render(
             "approval/page.html" if write is approval else "approval/step.html",
@@ -46,7 +48,7 @@ async def approval_page(request: PageRequest) -> Response:
             step=write.number if isinstance(write, StepView) else "",
             groups=groups,
             excerpts=excerpts,
-            cut=sum(each.is_cut for each in (*excerpts.values(), *in_groups)),
+            cut=cut + sum(group.previews for group in groups),
             previews=previews,
             uploads=[
                 (each, preview_of(each.path, each.size, each.contents))

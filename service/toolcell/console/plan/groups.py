@@ -57,6 +57,11 @@ class StepGroup:
         return [file for digest, file in sent[0].items() if all(digest in each for each in sent)]
 
     @property
+    def previews(self) -> int:
+        """How many arguments show only the first rows of a dataset."""
+        return sum(each.is_preview for step in self.steps for each in step.arguments or ())
+
+    @property
     def width(self) -> int:
         """Of its table, in characters."""
         return sum(max(len(cell.text) for cell in column.cells) for column in self.columns)
