@@ -1,5 +1,7 @@
 """What the commands tell an admin about one-off code and its writes."""
 
+import re
+
 import pytest
 
 from support.cli import Shell
@@ -33,3 +35,15 @@ def test_an_approval_says_that_a_dataset_has_more_rows(shell, admin, agent):
     admin.add(COUNT, mode="write")
     code = "import pandas as pd\ntools.count(pd.DataFrame({'n': range(100_000)}))"
     assert "only a preview" in shell.out("approvals", ask_to_run(agent, code), "--as", "admin")
+
+
+def test_a_failed_write_shows_in_its_approval_the_list_and_lineage(shell, agent):
+    approval = ask_to_run(agent, "tools.send('nobody')")
+    shell.run("approve", approval, "--as", "admin")
+    failed = agent.post(f"/approvals/{approval}/resume").json()
+    shown = shell.out("approvals", approval, "--as", "admin")
+    assert re.search(rf"state +done, failed\n.*call +{failed['call_id']}", shown, re.S)
+    assert f"│ {failed['error']['message']}" in shown
+    assert "done, failed" in shell.out("approvals", "--state", "done", "--as", "admin")
+    drawn = shell.out("lineage", failed["call_id"], "--as", "admin")
+    assert re.search(r"call send +call_\w+ +execution_failed", drawn)

@@ -15,7 +15,7 @@ APPROVAL_COLUMNS: Final[dict[str, output.Column]] = {
     "tool": "tool",
     "mode": "mode",
     "writes": "step_count",
-    "state": "state",
+    "state": lambda approval: _state_of(approval),
     "asked": lambda approval: output.when(approval["created_at"]),
     "by": "actor",
 }
@@ -82,22 +82,32 @@ def describe_sent(writes: list[dict[str, Any]]) -> None:
         output.say(output.line(f"already sent ({each['outcome']}): {said}"))
 
 
+def _state_of(approval: dict[str, Any]) -> str:
+    return ", ".join(filter(None, [approval["state"], approval["outcome"]]))
+
+
 def _describe(approval: dict[str, Any]) -> None:
     """Nothing here is cut short unsaid: an approver answers for all of it."""
     is_run = approval["tool"] == RUN  # which has no author but its caller
     author = "" if is_run else f", by {approval['authored_by']}"
+    is_open, found = approval["state"] in ("pending", "approved"), approval["settlement"]
+    happened = found and ("it happened" if found["happened"] else "it did not happen")
     output.fields(
         {
             "tool": f"{approval['tool']} ({approval['mode']}{author})",
             "version": approval["version_id"],
             "asked by": f"{approval['actor']} at {output.when(approval['created_at'])}",
-            "state": approval["state"],
-            "expires": output.when(approval["expires_at"]),
+            "state": _state_of(approval),
+            "expires": output.when(approval["expires_at"]) if is_open else None,
             "decided by": approval["decided_by"],
             "reason": approval["reason"],
             "planned by": approval["planned_by"],
+            "call": approval["call_id"],
+            "settled by": found and f"{found['by']}: {happened}. {found['reason']}",
+            "replaced by": approval["replaced_by"],
         }
     )
+    output.block("it failed with", approval["failure"] or "")
     output.warn(approval["warnings"])
     for each in approval["fluid_targets"]:
         output.block(

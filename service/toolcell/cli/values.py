@@ -211,6 +211,7 @@ def _draw(graph: dict[str, Any], title: str, start: str, end: str) -> None:
         facts = [
             f"{node['kind']} {output.line(node['title'])}",
             node_id,
+            node["outcome"] if node["kind"] in ("call", "request") else "",
             "(as above)" if again else ", ".join(node["labels"]),
             f"(+{node['more']} more)" if node["more"] else "",
         ]
