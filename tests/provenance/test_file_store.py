@@ -118,3 +118,22 @@ def test_an_upload_or_output_that_fails_is_cut_off_or_crashes_leaves_nothing(sta
         server.kill()
     server.start()
     eventually(lambda: not stored())
+
+
+@pytest.mark.each_database
+def test_only_an_admin_lists_the_files_or_the_folder_of_another(
+    server, user, admin, agent, tmp_path
+):
+    old, new = (agent.upload("a.txt", content)["id"] for content in (b"old", b"new"))
+    admin.upload("own.txt", b"")
+    shell = Shell(tmp_path, TOOLCELL_URL=server.url, TOOLCELL_TOKEN=admin.token)
+    command = ("files", "--actor", actor := f"agent:{agent.name}", "--as", "admin")
+    assert [each["id"] for each in shell.json(*command)["items"]] == [old, new]
+    [row] = shell.out(*command, "--folder").splitlines()[1:]
+    assert new in row and actor in row
+    for other in map(user, ("agent", "host", "human")):
+        assert ok(other.get("/files", params={"actor": actor}))["items"] == []
+        refused(other.get("/folder", params={"actor": actor}), "forbidden")
+    outsider = server.user("admin", workspace="elsewhere")
+    for path in ("/files", "/folder"):
+        assert ok(outsider.get(path, params={"actor": actor}))["items"] == []

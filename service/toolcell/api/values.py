@@ -78,18 +78,27 @@ async def upload_file(
 
 
 @router.get("/folder")
-def list_folder(service: ServiceDep, caller: CallerDep, session: str = "") -> models.Page[FileView]:
-    """The files that a run finds in its working directory: the caller's, or a `session`'s."""
-    files = service.files.in_folder(caller, _folder(service, caller, session))
+def list_folder(
+    service: ServiceDep, caller: CallerDep, session: str = "", actor: str = ""
+) -> models.Page[FileView]:
+    """The files that a run finds in its working directory: the caller's, or a `session`'s.
+
+    An admin may name any `actor`, such as `agent:NAME`, instead.
+    """
+    folder = Folder.of_actor(caller, actor) if actor else _folder(service, caller, session)
+    files = service.files.in_folder(caller, folder)
     return models.Page(items=[file.view() for file in files])
 
 
 @router.get("/files")
 def list_files(
-    service: ServiceDep, caller: CallerDep, after: str = "", limit: Limit = 100
+    service: ServiceDep, caller: CallerDep, actor: str = "", after: str = "", limit: Limit = 100
 ) -> models.Page[FileView]:
-    """The uploads and output files that this token may delete, oldest first."""
-    return service.files.page(caller, after, limit)
+    """The uploads and output files that this token may delete, oldest first.
+
+    With `actor`, only those of which it is the author.
+    """
+    return service.files.page(caller, after, limit, actor)
 
 
 @router.delete("/files/{file_id}")

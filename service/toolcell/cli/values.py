@@ -60,6 +60,7 @@ def download(
 def files(
     remote: Remote,
     folder: Annotated[bool, Option("--folder", help="List those that a run finds.")] = False,
+    actor: Annotated[str | None, Option(help="Only this caller's, as in agent:NAME.")] = None,
     limit: Limit = 1000,
 ) -> None:
     """List the uploads and output files that you may delete, oldest first."""
@@ -67,9 +68,10 @@ def files(
         "file": "id",
         "size": lambda file: output.size(file["size"]),
         "made": lambda file: output.when(file["created_at"]),
+        "by": "author",
         "name": "path",
     }
-    remote.table("/folder" if folder else "/files", columns, "No files.", limit)
+    remote.table("/folder" if folder else "/files", columns, "No files.", limit, actor=actor)
 
 
 def delete(remote: Remote, file_ids: Annotated[list[str], Argument(metavar="FILE_ID...")]) -> None:

@@ -138,11 +138,15 @@ class Files:
         with self._database.read() as connection:
             return find_file(connection, caller, file_id)
 
-    def page(self, caller: Caller, after: str = "", limit: int = 100) -> Page[FileView]:
+    def page(
+        self, caller: Caller, after: str = "", limit: int = 100, actor: str = ""
+    ) -> Page[FileView]:
         """The uploads and outputs that this caller could delete, oldest first."""
         caller.require("call tools")
         query = select(files.c.id).filter_by(workspace=caller.workspace, version_id=None)
         query = query.where(files.c.blob_id.is_not(None), files.c.kind != "run", files.c.id > after)
+        if actor:
+            query = query.where(files.c.author == actor)
         if caller.role == "agent":
             query = query.where(files.c.author == caller.actor)
         elif caller.role != "admin":  # not by LIKE, which ignores case in SQLite

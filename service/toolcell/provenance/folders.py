@@ -64,6 +64,12 @@ class Folder:
         expires_at = caller.expires_at if caller.session else None
         return cls(caller.workspace, _owner(caller.actor), expires_at)
 
+    @classmethod
+    def of_actor(cls, admin: Caller, actor: str) -> Self:
+        """Only for listing, since it does not know when a session ends."""
+        admin.require("administer")
+        return cls(admin.workspace, _owner(actor), None)
+
     async def listing(self, database: Database) -> dict[str, Listed]:
         """By path. Every run asks for this, so it reads no more than is laid out."""
         rows = await database.rows(_LISTING, **self._key)

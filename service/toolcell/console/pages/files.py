@@ -1,4 +1,4 @@
-"""Files: downloading one, and uploading one for a tool's form."""
+"""Files: listing a caller's, downloading one, and uploading one for a tool's form."""
 
 import asyncio
 
@@ -8,8 +8,21 @@ from toolcell.console.previews import download
 from toolcell.console.request import PageRequest
 from toolcell.console.routing import PageRouter
 from toolcell.errors import ToolcellError
+from toolcell.models import Page
+from toolcell.provenance.folders import Folder
 
 pages = PageRouter()
+
+
+@pages.get("/files")
+def files_page(request: PageRequest) -> Response:
+    files, caller, actor = request.service.files, request.caller, request.query("actor")
+    if (which := request.choice("which", ("stored", "folder"))) == "folder":
+        found = files.in_folder(caller, Folder.of_actor(caller, actor))
+        page = Page(items=[file.view() for file in found])
+    else:
+        page = files.page(caller, request.query("after"), 100, actor)
+    return request.render("files.html", page=page, actor=actor, which=which)
 
 
 @pages.get("/files/{subject}/download")
