@@ -190,8 +190,7 @@ class Files:
             file = find_file(connection, caller, file_id)
             _check_may_delete(connection, caller, file)
             if drop_contents(connection, self._blob_writer, [file.id]):
-                detail = {"file": file.id, "digest": file.digest, "size": file.size}
-                transaction.add(Entry("delete_file", caller.workspace, caller.actor, detail))
+                transaction.add(Entry("delete_file", caller.workspace, caller.actor, _detail(file)))
         if file.blob_id:
             self._blob_writer.discard(file.blob_id)
         return self.find(caller, file_id)
@@ -199,8 +198,7 @@ class Files:
     def _register(
         self, file: File, batch: Batch, parents: list[str], folder: Folder | None
     ) -> list[str]:
-        detail = {"file": file.id, "digest": file.digest, "size": file.size}
-        entry = Entry("upload", file.workspace, file.author, detail)
+        entry = Entry("upload", file.workspace, file.author, _detail(file))
         entry.labels = labels.to_text(file.labels)
 
         def commit() -> str | None:
@@ -229,6 +227,10 @@ class Files:
         if size > self._limit_mb * MB:
             message = f"The file is larger than the limit of {self._limit_mb} MB."
             raise ToolcellError("invalid_request", message, status=413)
+
+
+def _detail(file: File) -> dict[str, str | int]:
+    return {"file": file.id, "path": file.path, "digest": file.digest, "size": file.size}
 
 
 def _check_may_delete(connection: Connection, caller: Caller, file: File) -> None:

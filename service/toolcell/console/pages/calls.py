@@ -54,9 +54,10 @@ def violations_page(request: PageRequest) -> Response:
 async def entry_page(request: PageRequest) -> Response:
     service, caller = request.service, request.caller
     entry = await asyncio.to_thread(service.entries.show, caller, request.subject)
-    written = list(entry.detail.get("outputs", ()))
+    is_about_file = entry.kind in ("upload", "delete_file")
+    ids = [entry.detail["file"]] if is_about_file else list(entry.detail.get("outputs", ()))
     files = await asyncio.to_thread(
-        lambda: [service.files.find(caller, each) for each in written[:_MOST_FILES]]
+        lambda: [service.files.find(caller, each) for each in ids[:_MOST_FILES]]
     )
     previews = await previews_of(request, files)
 
@@ -69,7 +70,7 @@ async def entry_page(request: PageRequest) -> Response:
             steps=steps_of(request, entry) if entry.kind == "call" else [],
             most_steps=MOST_STEPS,
             files=files,
-            more_files=len(written) - len(files),
+            more_files=len(ids) - len(files),
             previews=previews,
         )
 
