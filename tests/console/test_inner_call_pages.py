@@ -6,7 +6,7 @@ from playwright.sync_api import expect
 from support.console import Console, ask_to_run, follow, shows
 from support.dataset_tools import COUNT
 from support.samples import sender
-from support.scripts import script
+from support.scripts import ADD, script
 from support.server import ok, refused
 
 
@@ -70,3 +70,21 @@ def test_a_preview_of_a_dataset_is_not_passed_off_as_the_whole(agent, admin, wri
     )
     for notice in ("The tool gets every row.", "Your answer covers the whole."):
         assert notice in large.text and notice not in small.text
+
+
+def test_a_runs_code_has_the_line_numbers_of_its_traceback(agent, admin, tab):
+    failed = agent.run("```python\nx = '<b>'\n1 / 0\n```").json()
+    line = tab(admin, f"/calls/{failed['call_id']}").locator(".listing tr", has_text="1 / 0")
+    expect(line.locator("th")).to_have_text(str(failed["error"]["details"]["line"]))
+
+
+def test_inner_calls_are_marked_and_a_tool_leads_to_those_it_uses(agent, admin, tab):
+    agent.add(ADD)
+    outer = agent.add(script("return tools.add(1)"))
+    ok(agent.call("outer"))
+    page = tab(admin, "/calls")
+    expect(page.locator("tbody td:first-child")).to_have_text(["add inner", "outer"])
+    page.goto(f"./versions/{outer['id']}")
+    follow(page, "add")
+    follow(page, "add")
+    shows(page, "def add(")

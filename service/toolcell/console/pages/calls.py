@@ -10,6 +10,7 @@ from starlette.responses import Response
 from toolcell.api.values import download_file
 from toolcell.audit.writer import EntryKind
 from toolcell.console.call_tree import MOST_STEPS, steps_of
+from toolcell.console.highlight import source_listing
 from toolcell.console.pages.reader import read_whole
 from toolcell.console.previews import previews_of
 from toolcell.console.request import PageRequest
@@ -62,9 +63,11 @@ async def entry_page(request: PageRequest) -> Response:
     previews = await previews_of(request, files)
 
     def render() -> Response:
+        code = entry.arguments["code"] if "source" in entry.detail and entry.arguments else None
         return request.render(
             "entry.html",
             entry=entry,
+            listing=code and source_listing("run.py", code, request.number("part")),
             labels=service.values.labels_now(caller, {entry.id: entry.labels})[entry.id],
             mark=service.values.mark_behind(caller, entry.id),
             steps=steps_of(request, entry) if entry.kind == "call" else [],
