@@ -6,8 +6,12 @@ import pytest
 
 from support.cli import Shell
 from support.console import ask_to_run
-from support.dataset_tools import COUNT
+from support.dataset_tools import COUNT, WIDE
 from support.samples import sender
+from support.scripts import children
+from support.server import ok
+from toolcell.cli import output
+from toolcell.console.rendering import size_in_words
 
 
 @pytest.fixture
@@ -47,3 +51,23 @@ def test_a_failed_write_shows_in_its_approval_the_list_and_lineage(shell, agent)
     assert "done, failed" in shell.out("approvals", "--state", "done", "--as", "admin")
     drawn = shell.out("lineage", failed["call_id"], "--as", "admin")
     assert re.search(r"call send +call_\w+ +execution_failed", drawn)
+
+
+def test_logs_prints_a_runs_source_as_lines(shell, agent):
+    call = agent.run('x = "a"\n1 / 0').json()["call_id"]
+    assert 'code\n│ x = "a"\n│ 1 / 0\n' in shell.out("logs", call, "--as", "admin")
+
+
+def test_a_dataset_that_only_passed_between_calls_is_said_to_be_gone(shell, admin, agent):
+    agent.add(WIDE)
+    [inner] = children(admin, ok(agent.run("len(tools.wide())")))
+    err = shell.run("value", inner["id"].replace("call_", "val_"), "--as", "admin")[1]
+    assert "was deleted" in err and "download" not in err
+    assert "inner call" in shell.err(
+        "download", inner["result"]["file_id"], "--as", "admin", exits=1
+    )
+
+
+@pytest.mark.parametrize("size", [1024, 801_242, 1_048_575, 5 << 20, 3 << 30])
+def test_sizes_are_those_of_the_console(size):
+    assert output.size(size) == size_in_words(size)

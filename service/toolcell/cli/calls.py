@@ -183,6 +183,8 @@ def logs(remote: Remote, call_id: str) -> None:
     entry = remote.get(route("/calls/{}", call_id))
 
     def readably() -> None:
+        arguments = entry["arguments"]
+        code = arguments.pop("code") if arguments and entry["tool"] == RUN else ""
         output.fields(
             {
                 entry["kind"]: entry["tool"] or entry["id"],
@@ -190,11 +192,12 @@ def logs(remote: Remote, call_id: str) -> None:
                 "outcome": f"{entry['outcome']} in {entry['duration_ms']:.1f} ms",
                 "error": (entry["error"] or {}).get("message"),
                 "labels": entry["labels"],
-                "arguments": entry["arguments"],
+                "arguments": arguments or None,
                 "result": None if entry["result"] is None else output.as_json(entry["result"]),
             }
             | entry["detail"]
         )
+        output.block("code", code)
         output.block("trace", entry["trace"])
         output.block("logs (cut at the limit)" if entry["logs_cut"] else "logs", entry["logs"])
         if entry["payload_dropped"]:

@@ -138,10 +138,11 @@ def when(moment: str | None) -> str:
 
 
 def size(count: float) -> str:
+    """In 1024s, as the policy and the console count."""
     for unit in ("bytes", "kB", "MB"):
-        if count < 1000:
+        if count < 1024:
             return f"{count:.{0 if unit == 'bytes' else 1}f} {unit}"
-        count /= 1000
+        count /= 1024
     return f"{count:.1f} GB"
 
 
@@ -153,7 +154,7 @@ def transfer_bar(name: str, total: int | None) -> Iterator[Callable[[int], objec
         return
     from rich.progress import DownloadColumn, TransferSpeedColumn
 
-    with _bar(DownloadColumn(), TransferSpeedColumn()) as bar:
+    with _bar(DownloadColumn(binary_units=True), TransferSpeedColumn()) as bar:
         task = bar.add_task(line(name), total=total)
         yield lambda count: bar.advance(task, count)
 

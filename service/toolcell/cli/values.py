@@ -87,7 +87,8 @@ def value(remote: Remote, value_id: str) -> None:
     remote.show(found, lambda: output.show_json(found["value"]))
     for file in () if remote.as_json else found.get("files", ()):
         download = hints.command(f"download {file['id']}")
-        output.note(f"This is a preview. For the data ({output.size(file['size'])}): {download}")
+        data = f"For the data ({output.size(file['size'])}): {download}"
+        output.note(f"This is a preview. {'The data was deleted.' if file['deleted'] else data}")
     if sys.stdout.isatty() and not remote.as_json:
         output.note(", ".join(found["provenance"]["labels"]) or "no labels")
 

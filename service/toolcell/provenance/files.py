@@ -181,8 +181,8 @@ def files_with_digests(connection: Connection, workspace: str, digests: list[str
 def kept_blob(file: File) -> blobs.Blob:
     if file.blob_id is None:
         message = (
-            f"The contents of {file.id} were deleted: by request, by retention, "
-            "or to make room once it had been replaced."
+            f"The contents of {file.id} were deleted: by request, by retention, to make room once "
+            "it had been replaced, or because it only passed to or from an inner call."
         )
         raise ToolcellError("not_found", message)
     return blobs.Blob(file.blob_id, file.digest, file.size)
