@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 import signal
 import time
 from contextlib import ExitStack, closing
@@ -197,7 +198,8 @@ def test_any_replica_serves_a_call_and_tells_of_its_death(postgres, start_server
     assert there.get(f"/files/{source}/content").text == code
     first.kill()
     refused(reply(there, run), "interrupted")
-    assert source in ok(there.get(f"/admin/calls/{run}"))["detail"]["source"]
+    with closing(Console(there)) as console:
+        assert "sleep" in console.get(f"/calls/{run}").text
     assert refused(reply(there, read), "interrupted")["retryable"]
     refused(reply(there, write), "outcome_unknown")
     for call_id, outcome in ((read, "interrupted"), (write, "outcome_unknown")):
@@ -291,6 +293,14 @@ def test_the_console_lists_and_cancels_a_running_call(agent, admin):
     entries = ok(admin.get("/admin/record?kind=cancel"))["items"]
     [who] = [each["actor"] for each in entries if each["detail"]["call"] == call_id]
     assert who == f"admin:{admin.name}"
+
+
+def test_the_console_shows_the_code_of_a_running_run(agent, admin):
+    call_id = start_run(agent, "import time\ntime.sleep(50)  # counting sheep")
+    with closing(Console(admin)) as console:
+        [link] = re.findall(r'"/console(/files/\w+)">Read its code', console.get("/calls").text)
+        assert "counting sheep" in console.get(link).text
+    assert cancel(agent, call_id) == "cancelled"
 
 
 def start_run(user, code, **headers):

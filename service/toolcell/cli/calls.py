@@ -144,6 +144,7 @@ def running(remote: Remote) -> None:
     """List the calls that are running in the background."""
     columns: dict[str, output.Column] = {"id": "id", "tool": "tool", "by": "actor"}
     columns["since"] = lambda each: output.when(each["started_at"])
+    columns["code"] = lambda each: each["source_id"] or ""
     remote.table("/calls", columns, "No call is running in the background.")
 
 

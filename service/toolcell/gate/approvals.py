@@ -26,8 +26,9 @@ from toolcell.gate.sent_files import files_of
 from toolcell.gate.types import KeyedRequest
 from toolcell.gate.views import ApprovalStatus, ApprovalView, CancelledApproval
 from toolcell.models import Page, page_of
-from toolcell.provenance import labels, planning
+from toolcell.provenance import labels
 from toolcell.provenance.files import File
+from toolcell.provenance.run_helpers import with_sources
 from toolcell.provenance.values import provenance_json
 from toolcell.store import tables
 from toolcell.store.ids import now_ms
@@ -113,13 +114,11 @@ class Approvals:
             row = _find(connection, caller, approval_id, *large)
             caller.require_approver(row.actor)
             view = self._as_of_now(connection, row)
-            planned_by = view["planned_by"] = planning.planning_call(connection, row)
             if not brief:
                 view |= details.plan_of(connection, row, view["state"])
-                helpers = details.helpers_of(connection, row, planned_by)
-                view["helpers"] = planning.with_sources(connection, helpers)
+                view["helpers"] = with_sources(connection, details.helpers_of(connection, row))
             if is_open := view["state"] in ("pending", "approved"):
-                view["warnings"] = details.warnings_about_inputs(connection, row, planned_by)
+                view["warnings"] = details.warnings_about_inputs(connection, row)
             if row.version_id.startswith("ver_"):
                 version = version_by_id(connection, row.workspace, row.version_id)
                 view["description"] = version.contract.description
@@ -138,8 +137,7 @@ class Approvals:
             lists = [row.arguments, *(e["arguments"] for e in steps.of_approval(connection, row))]
             given = [argument for each in lists for argument in each or ()]
             found = files_of(connection, row, given)
-            planned_by = planning.planning_call(connection, row)
-            found.append(details.helpers_of(connection, row, planned_by))
+            found.append(details.helpers_of(connection, row))
             return {file.id: file for files in found for file in files}
 
     async def wait(self, caller: Caller, approval_id: str, seconds: float = 0) -> ApprovalStatus:

@@ -7,7 +7,7 @@ from sqlalchemy import Connection, Row
 from toolcell.enums import ApprovalState
 from toolcell.gate import fluid_targets, steps
 from toolcell.gate.sent_files import files_of, unstored_files
-from toolcell.provenance import graph, planning
+from toolcell.provenance import graph, run_helpers
 from toolcell.provenance.files import File
 from toolcell.tools.catalog import version_by_id
 from toolcell.tools.version import RUN, Version
@@ -57,21 +57,17 @@ def _add_marks(argument: dict[str, Any], marks: graph.Marks) -> None:
             argument["labels"] = sorted({*argument["labels"], *each["labels"]})
 
 
-def helpers_of(connection: Connection, approval: Row[Any], planned_by: str | None) -> list[File]:
-    is_run = approval.tool == RUN
-    return planning.helpers_of(connection, planned_by) if is_run and planned_by else []
+def helpers_of(connection: Connection, approval: Row[Any]) -> list[File]:
+    call_id = approval.planned_by if approval.tool == RUN else None
+    return run_helpers.helpers_of(connection, call_id) if call_id else []
 
 
-def warnings_about_inputs(
-    connection: Connection, approval: Row[Any], planned_by: str | None
-) -> list[str]:
-    if planned_by is None:
-        unknown = "The call that planned this was not found, so what it drew on is not shown."
-        return [] if (approval.decided_by or "").startswith("rule:") else [unknown]
+def warnings_about_inputs(connection: Connection, approval: Row[Any]) -> list[str]:
     marks = graph.Marks(connection, approval.workspace)
-    # Without the id or the reason, which an approver may not read.
-    marked = "An admin has marked as untrusted a value or file that this call drew on."
-    return [marked] if marks.made_at and marks.behind(planned_by) else []
+    if marks.made_at and approval.planned_by and marks.behind(approval.planned_by):
+        # Without the id or the reason, which an approver may not read.
+        return ["An admin has marked as untrusted a value or file that this call drew on."]
+    return []
 
 
 def warnings_about(version: Version) -> list[str]:

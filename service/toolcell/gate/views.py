@@ -8,7 +8,7 @@ from pydantic import Field
 from toolcell.enums import ApprovalState
 from toolcell.models import View
 from toolcell.provenance.files import FileView
-from toolcell.provenance.planning import HelperView
+from toolcell.provenance.run_helpers import HelperView
 from toolcell.tools.contract import Mode
 
 
@@ -147,7 +147,7 @@ class ApprovalView(ApprovalStatus):
     warnings: list[str] = Field(default_factory=list)
     """While it is open: what has happened to its tool, or to what its call drew on."""
     planned_by: str | None = None
-    """The call that asked for it. Null if a rule gave it at once, or past retention."""
+    """The call that asked for it."""
     failure: str | None = None
     """What the caller was told, if the call failed."""
     arguments: list[ApprovalArgument] | None = None

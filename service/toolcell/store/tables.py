@@ -356,6 +356,7 @@ approvals = Table(
     optional("step_count", Integer),
     optional("stopped_by", Json),  # the error that ended the pass that planned it
     optional("unknown_notified_at", BigInteger),
+    optional("planned_by"),  # a call; null in the rows of earlier releases
     UniqueConstraint("workspace", "actor", "key", name="approvals_by_key"),
     Index("approvals_by_state", "state", "workspace", "id"),
     Index("approvals_by_plan", "plan_id"),

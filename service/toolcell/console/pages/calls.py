@@ -57,6 +57,8 @@ async def entry_page(request: PageRequest) -> Response:
     entry = await asyncio.to_thread(service.entries.show, caller, request.subject)
     is_about_file = entry.kind in ("upload", "delete_file")
     ids = [entry.detail["file"]] if is_about_file else list(entry.detail.get("outputs", ()))
+    if entry.outcome == "interrupted" and not entry.arguments:  # a lost run's code is in a file
+        ids = list(entry.detail.get("source", ()))
     files = await asyncio.to_thread(
         lambda: [service.files.find(caller, each) for each in ids[:_MOST_FILES]]
     )

@@ -1,4 +1,4 @@
-"""The source of a run that is still going on."""
+"""The source of a run that is still going on, and the call that planned an approval."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -9,3 +9,4 @@ down_revision = "0003"
 
 def upgrade() -> None:
     op.add_column("background_calls", sa.Column("source_id", sa.Text()))
+    op.add_column("approvals", sa.Column("planned_by", sa.Text()))
