@@ -33,7 +33,7 @@ VARIABLES: Final = {
     "XDG_CONFIG_HOME": f"{layout.HOME}/.cache/config",  # what an SDK keeps there is no output
     # Left to themselves, these libraries would do what a cell does not allow.
     "FONTCONFIG_FILE": FONT_SETTINGS,
-    "JOBLIB_MULTIPROCESSING": "0",
+    "JOBLIB_MULTIPROCESSING": "0",  # see `joblib_copies` in the guest
     "POLARS_TEMP_DIR": f"{layout.HOME}/.cache/polars",
     "POLARS_OOC_SPILL_DIR": f"{layout.HOME}/.cache/polars-spill",
     "AWS_EC2_METADATA_DISABLED": "true",  # these two would ask a cloud's metadata service

@@ -1,0 +1,64 @@
+"""joblib's tasks share with their caller what they would share outside a cell, and no more."""
+
+from support.server import ok
+
+START = """
+import numpy as np
+from joblib import Parallel, delayed, parallel_config
+
+def grow(items):
+    items.append(0)
+    return len(items)
+
+def lengths(**options):
+    items = []
+    return [*Parallel(**options)(delayed(grow)(items) for _ in range(2)), len(items)]
+
+def fill(array, at):
+    try:
+        array[at] = 1
+    except ValueError:
+        return "read-only"
+
+def filled(array, **options):
+    return [*Parallel(2, **options)([delayed(fill)(array, 0)]), int(array.sum())]
+"""
+COPIED, SHARED = [1, 1, 0], [1, 2, 2]
+# Each answer is what the same code gives with joblib's real workers.
+CASES = {
+    "lengths(n_jobs=2)": COPIED,
+    "lengths(n_jobs=2, backend='multiprocessing')": COPIED,
+    "lengths(n_jobs=2, return_as='generator')": COPIED,
+    "with parallel_config('loky', n_jobs=2): found = lengths()\nfound": COPIED,
+    "lengths()": SHARED,
+    "lengths(n_jobs=1)": SHARED,
+    "lengths(n_jobs=2, prefer='threads')": SHARED,
+    "lengths(n_jobs=2, require='sharedmem')": SHARED,
+    "Parallel(2)([delayed(lengths)(n_jobs=2)])": [SHARED],
+    "seen = []\nParallel(2)([delayed(lambda: grow(seen))()]), seen": [[1], []],
+    "filled(np.zeros(9))": [None, 0],
+    "filled(np.zeros(1 << 18))": ["read-only", 0],
+    "filled(np.zeros(1 << 18), max_nbytes=None)": [None, 0],
+    "filled(np.memmap('/tmp/out', mode='w+', shape=9)[3:])": [None, 1],
+    "class Box: ...\ntype(Parallel(2)([delayed(lambda box: box)(Box())])[0]) is Box": True,
+}
+
+
+def test_tasks_in_a_run_get_copies_where_workers_would(agent):
+    found = {code: ok(agent.run(f"{START}\n{code}"))["result"] for code in CASES}
+    assert found == CASES
+
+
+def test_tasks_in_a_tool_get_copies(agent):
+    source = """
+        import joblib
+        def grow(items):
+            items.append(0)
+            return len(items)
+        def spread() -> list[int]:
+            items = []
+            with joblib.Parallel(n_jobs=2) as parallel:
+                return [*parallel([joblib.delayed(grow)(items)] * 2), len(items)]
+    """
+    agent.add(source)
+    assert ok(agent.call("spread"))["result"] == COPIED
