@@ -62,3 +62,9 @@ def test_tasks_in_a_tool_get_copies(agent):
     """
     agent.add(source)
     assert ok(agent.call("spread"))["result"] == COPIED
+
+
+def test_a_task_can_call_a_tool(agent):
+    agent.add("def double(n: int) -> int: return 2 * n")
+    tasks = "[delayed(tools.double)(n=1), delayed(lambda: tools.double(n=2))()]"
+    assert ok(agent.run(f"{START}\nParallel(2)({tasks})"))["result"] == [2, 4]

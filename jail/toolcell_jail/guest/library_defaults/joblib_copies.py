@@ -84,6 +84,8 @@ def _kept(position: int) -> None:
 def _uncopied(value: Any, largest: int | None) -> Any:
     if isinstance(value, type):  # cloudpickle would overwrite the methods of a run's own class
         return value
+    if str(type(value).__module__).startswith("toolcell_jail."):  # such as `tools.NAME`
+        return value
     numpy = sys.modules.get("numpy")
     if numpy is None or type(value) not in (numpy.ndarray, numpy.memmap):
         return None
