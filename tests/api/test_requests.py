@@ -70,7 +70,7 @@ def test_an_oversized_body_is_refused_before_it_is_sent(server, agent, path):
 
 def test_an_endless_chunked_body_is_cut_off_at_the_limit(agent):
     reply = agent.post("/tools", content=(b" " * (1 << 20) for _ in range(40)))
-    assert reply.status_code == 413 and "32 MB" in reply.text
+    assert reply.status_code == 413 and "32 MB (`limits.request_mb`)" in reply.text
 
 
 def test_five_megabytes_go_in_and_come_out(agent):

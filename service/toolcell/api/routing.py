@@ -131,7 +131,8 @@ def guarded_router(tag: str, prefix: str = "") -> APIRouter:
 def _check_size(size: int, limit_mb: int) -> None:
     if size > limit_mb * MB:
         message = (
-            f"The body is larger than the limit of {limit_mb} MB. Upload large data as a file."
+            f"The body is larger than the limit of {limit_mb} MB (`limits.request_mb`). Upload "
+            "large data as a file, and pass it to a `Path` parameter."
         )
         raise ToolcellError("invalid_request", message, status=413)
 
