@@ -5,6 +5,7 @@ NOBODY = 65534  # the user and group of a cell that would otherwise run as root
 PACKAGE_PARENT = "/opt/toolcell"  # holds toolcell_jail
 ENVIRONMENT = "/opt/environment"  # the tool's declared dependencies, first on sys.path
 LIBRARIES = "/opt/libraries"  # numbered folders that stand in for the interpreter's site-packages
+CPU_INFO = "/opt/cpuinfo"  # what a tool gets for /proc/cpuinfo
 FONTS = ("/usr/share/fonts", "/usr/local/share/fonts")
 
 TOOL = "/tool"

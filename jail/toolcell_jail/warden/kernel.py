@@ -7,6 +7,8 @@ import signal
 import struct
 from typing import Any
 
+from toolcell_jail import layout
+
 EVENT_FORK, EVENT_VFORK, EVENT_CLONE, EVENT_SECCOMP = 1, 2, 3, 7
 SYSCALL_STOP = signal.SIGTRAP | 0x80  # a thread that is stepped enters or leaves a syscall
 WAIT_ALL = 0x40000000  # __WALL: threads too
@@ -33,8 +35,9 @@ _libc.ptrace.argtypes = ctypes.c_long, ctypes.c_long, ctypes.c_void_p, ctypes.c_
 _libc.ptrace.restype = ctypes.c_long
 
 _SYSCALL_INFO = struct.Struct("=4xI8xQq6Q")
-# Made before the zygote is forked, so it has the same address in every process of the cell.
+# Made before the zygote is forked, so they have the same address in every process of the cell.
 _NULL_PATH = ctypes.create_string_buffer(b"/dev/null")
+_STAND_INS = {"/proc/cpuinfo": ctypes.create_string_buffer(layout.CPU_INFO.encode())}
 _syscall_info = ctypes.create_string_buffer(_SYSCALL_INFO.size + 8)
 
 stepped: set[int] = set()  # threads that stop at every syscall when they are resumed
@@ -122,9 +125,9 @@ def set_second_argument(tid: int, value: int) -> None:
     _set_registers(tid, {_SECOND_ARGUMENT: value})
 
 
-def open_null_instead(tid: int) -> None:
-    """Turn a stopped `openat` to /dev/null."""
-    set_second_argument(tid, ctypes.addressof(_NULL_PATH))
+def open_stand_in(tid: int, path: str) -> None:
+    """Turn a stopped `openat` of this path to a made-up file, or else to /dev/null."""
+    set_second_argument(tid, ctypes.addressof(_STAND_INS.get(path, _NULL_PATH)))
 
 
 def _set_registers(tid: int, values: dict[int, int]) -> None:

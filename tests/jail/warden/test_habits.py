@@ -1,5 +1,6 @@
 """What models really write is never accused."""
 
+import json
 import re
 import subprocess
 import sys
@@ -120,6 +121,17 @@ def test_asking_for_io_uring_is_denied_and_noted(jail):
 def test_a_cell_has_no_sys_folder_for_libraries_to_stumble_on(jail):
     paths = ["/sys/fs/cgroup/cpu", "/sys/fs/cgroup/cgroup.controllers", "/sys/devices/system/cpu"]
     assert jail.value(f"return [path for path in {paths} if os.path.exists(path)]") == []
+
+
+def test_a_cell_s_processor_is_made_up(jail):
+    outcome = jail.call("return open('/proc/cpuinfo').read().split()")
+    assert json.loads(outcome.result) == ["processor", ":", "0", "apicid", ":", "0"]
+    assert outcome.probes == ["read /proc/cpuinfo"]
+
+
+def test_gdal_may_look_for_its_settings_where_it_was_built(jail):
+    path = "/etc/opt/vcpkg/packages/gdal_x64-linux-dynamic-release/gdal/gdalrc"
+    assert jail.value(f"return libc.fopen(b'{path}', b'r')") == 0
 
 
 def test_fontconfig_finds_a_font_and_its_cache_is_no_output(library_jail):

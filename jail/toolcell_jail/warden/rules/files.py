@@ -92,7 +92,7 @@ def _judge_open(place: Place, flags: int, attempt: StoppedSyscall, call: CallSta
     denial = _deny("read", target, call)
     # A library that has just seen the file there does not expect its open to fail.
     if attempt.name == "openat" and os.path.isfile(target):
-        kernel.open_null_instead(attempt.tid)
+        kernel.open_stand_in(attempt.tid, target)
         return None
     return denial
 

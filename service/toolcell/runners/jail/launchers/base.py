@@ -38,6 +38,7 @@ VARIABLES: Final = {
     "POLARS_OOC_SPILL_DIR": f"{layout.HOME}/.cache/polars-spill",
     "AWS_EC2_METADATA_DISABLED": "true",  # these two would ask a cloud's metadata service
     "NO_GCE_CHECK": "true",
+    "ORT_DISABLE_TELEMETRY": "1",  # or onnxruntime would report to its maker
     "LD_BIND_NOW": "1",  # or each fork would look up the same symbols again
     "GLIBC_TUNABLES": "glibc.pthread.rseq=0",  # see `rseq` in policies/syscalls.toml
     # A copy keeps only the thread that made it, so a library that starts one gets no snapshot.
@@ -58,6 +59,8 @@ SUPPLIED_FILES: Final = {
     "/etc/nsswitch.conf": "passwd: none\ngroup: none\nhosts: files dns\n",
     "/etc/hosts": f"127.0.0.1 localhost {HOSTNAME}\n::1 localhost\n",
     "/etc/resolv.conf": "nameserver 127.0.0.1\n",
+    # onnxruntime crashes if it finds no processor. With one, it also starts no threads.
+    layout.CPU_INFO: "processor\t: 0\napicid\t\t: 0\n\n",
     # Or fontconfig, which Cairo and Pango use, would keep its cache in /var.
     FONT_SETTINGS: f"""<fontconfig>
 {"".join(f"<dir>{folder}</dir>" for folder in layout.FONTS)}
