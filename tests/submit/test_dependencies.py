@@ -206,6 +206,29 @@ def test_a_run_that_loads_a_pickle_gets_the_library_of_the_run_that_saved_it(age
     ok(agent.run("import pickle"))
 
 
+def test_a_run_that_loads_a_pickle_gets_the_packages_that_its_saver_declared(server):
+    agent, admin = (server.user(role, workspace="pickles") for role in ("agent", "admin"))
+    ok(admin.post("/admin/dependencies/python-box/allow"))  # whose module is `box`
+    save = "import box, pickle\nopen('saved', 'wb').write(pickle.dumps(box.Box(n=7)))"
+    load = "import pickle, sys\npickle.load(open('saved', 'rb')).n, sys.modules['box'].__version__"
+    ok(agent.run(declaring("python-box==7.1.1", save)))
+    assert ok(agent.run(load))["result"] == [7, "7.1.1"]
+    assert ok(agent.run(declaring("python-box==7.2.0", load)))["result"] == [7, "7.2.0"]
+    ok(admin.post("/admin/dependencies/python-box/deny"))
+    assert refused(agent.run(load), "execution_failed")["details"]["missing_module"] == "box"
+
+
+def test_a_missing_module_is_answered_with_the_packages_that_its_workspace_allows(server):
+    agent, admin = (server.user(role, workspace="listing") for role in ("agent", "admin"))
+    ok(admin.post("/admin/dependencies/xgboost-cpu/allow"))
+    ok(admin.post("/admin/dependencies/tqdm/deny"))
+    run = refused(agent.run("import cv2"), "execution_failed")
+    submit = refused(agent.submit("import cv2\ndef look(): ..."), "definition_load_error")
+    for message in (run["message"], submit["message"]):
+        assert "xgboost-cpu" in message and "pandas" in message and "tqdm" not in message
+    assert "xgboost-cpu" not in server.user("agent").run("import cv2").text
+
+
 def test_a_missing_module_is_answered_with_its_package_which_is_not_installed(agent, admin):
     error = refused(agent.submit("import cv2\ndef see(): ..."), "definition_load_error")
     assert '# dependencies = ["opencv-python-headless"]' in error["message"]

@@ -74,7 +74,7 @@ class Exchange:
 
     def __init__(self, job: Job, policy: Policy, cache: BytecodeCache) -> None:
         self._job = job
-        self._policy, self._limits = policy, policy.limits
+        self._limits = policy.limits
         self._cache = cache
         self._key = job.program.key, job.program.requirements
         self._bytecode_due = False
@@ -166,7 +166,7 @@ class Exchange:
         if head.code == "resource_limit" and limit in ("memory_mb", "scratch_mb"):
             message = f"{message.rstrip('.')}. The limit is {getattr(self._limits, limit)} MB."
         if isinstance(module := (details or {}).get("missing_module"), str):
-            message += missing_module_advice(module, self._policy.dependencies.allowed)
+            message += missing_module_advice(module)
         error = ToolcellError(head.code, message, details)
         return Outcome(error=error, trace=head.trace[-MAX_TRACE:])
 

@@ -54,6 +54,10 @@ class DependencyApprovals:
         self._in_service = Installed(Platform.of_service(), _service_has)
         self._for_cells = Pinner(jail.environments, self._in_cells)
         self._for_workers = Pinner(workers, self._in_service) if workers else None
+        jail.allowed_packages = self.allowed
+
+    async def allowed(self, workspace: str) -> frozenset[str]:
+        return (await self._permitted(workspace)).allowed
 
     async def pin(self, draft: Draft, imports: Collection[str]) -> tuple[str, ...]:
         """Resolve and build the environment that a tool needs, which may take long."""
@@ -101,8 +105,7 @@ class DependencyApprovals:
     ) -> tuple[tuple[str, ...], set[str]]:
         """The pins, and those `wanted` modules that they cover. The code may do without them."""
         if wanted:
-            permitted = await self._permitted(caller.workspace)
-            allowed = permitted.allowed - permitted.denied
+            allowed = await self.allowed(caller.workspace)
             more = {module for module in wanted if package_of(module) in allowed}
             with suppress(ToolcellError):
                 return await pin(imports | more), more

@@ -1,8 +1,9 @@
 """What a tool declares in its PEP 723 blocks: packages, and a version of Python."""
 
+import json
 import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import takewhile
 
 from packaging.requirements import Requirement
@@ -16,8 +17,10 @@ MAX_SPECIFIER = 200
 OPENING, CLOSING = "# /// script", "# ///"
 
 
-def declared_requirements(sources: Mapping[str, str], python_version: str) -> list[Requirement]:
-    """`sources` maps the path of each Python file to its text. Each must accept this Python."""
+def declared_requirements(
+    sources: Mapping[str, str], python_version: str | None
+) -> list[Requirement]:
+    """`sources` maps the path of each Python file to its text. Each must accept a given Python."""
     listed = [
         entry
         for path, text in sources.items()
@@ -31,7 +34,11 @@ def declared_requirements(sources: Mapping[str, str], python_version: str) -> li
     return [parse_requirement(entry) for entry in listed]
 
 
-def _dependencies(path: str, text: str, python_version: str) -> list[str]:
+def block_declaring(requirements: Sequence[str]) -> str:
+    return f"{OPENING}\n# dependencies = {json.dumps(requirements)}\n{CLOSING}\n"
+
+
+def _dependencies(path: str, text: str, python_version: str | None) -> list[str]:
     try:
         metadata = tomllib.loads(_script_block(path, text))
     except (ValueError, RecursionError) as error:
@@ -41,7 +48,8 @@ def _dependencies(path: str, text: str, python_version: str) -> list[str]:
     tool = metadata.get("tool", {})
     if not isinstance(tool, dict) or "uv" in tool:
         raise _refusal(path, "may not have [tool.uv]: packages come from the service's own index")
-    _check_python(path, metadata.get("requires-python", ""), python_version)
+    if python_version:
+        _check_python(path, metadata.get("requires-python", ""), python_version)
     listed = metadata.get("dependencies", [])
     if not isinstance(listed, list) or not all(isinstance(entry, str) for entry in listed):
         raise _refusal(path, 'needs a list of strings, as in `dependencies = ["pandas>=2"]`')

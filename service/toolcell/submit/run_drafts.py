@@ -4,9 +4,12 @@ import re
 import sys
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any, Final, TypeVar
+
+from packaging.requirements import Requirement
 
 from toolcell import admission, jsontext
 from toolcell.audit.writer import RowBeside
@@ -27,7 +30,7 @@ from toolcell.submit.build_contract import timeout_for
 from toolcell.submit.dependency_approval import DependencyApprovals
 from toolcell.submit.draft import Draft, PackageOptions
 from toolcell.submit.draft_files import DraftFile
-from toolcell.submit.inline_metadata import OPENING
+from toolcell.submit.inline_metadata import OPENING, block_declaring
 from toolcell.submit.request import Submission
 from toolcell.submit.run_imports import (
     NO_HELPERS,
@@ -94,9 +97,12 @@ class RunDrafts:
             reached = helpers.imported_through(own).union(named or ())
             indirect = {name for name in reached if not replaces_library(name, given)}
             imports |= indirect & {INNER_MODULE}
+            inherited: list[Requirement] = []
             if given and not PICKLERS.isdisjoint(imports | indirect):
-                indirect |= await behind_pickles(self._database, caller) - own
-            pin, needed = partial(self._pin, caller, text), imports - own - {INNER_MODULE}
+                earlier, inherited = await behind_pickles(self._database, caller, text)
+                indirect |= earlier - own
+            pin = partial(self._pin_inheriting, caller, text, inherited)
+            needed = imports - own - {INNER_MODULE}
             wanted = indirect | of_datasets
             pins, more = await self._dependencies.pin_with(caller, pin, needed, wanted)
             imports |= more & of_datasets  # so that they are imported ahead
@@ -139,20 +145,35 @@ class RunDrafts:
             found |= await libraries_of_results(self._catalog, caller, called)
         return found
 
-    async def _pin(self, caller: Caller, text: str, imports: set[str]) -> tuple[str, ...]:
+    async def _pin_inheriting(
+        self, caller: Caller, text: str, inherited: list[Requirement], imports: set[str]
+    ) -> tuple[str, ...]:
+        """The code may do without the inherited packages, so they ask no admin and fail no run."""
+        allowed = await self._dependencies.allowed(caller.workspace) if inherited else ()
+        if declared := [str(each) for each in inherited if each.name in allowed]:
+            with suppress(ToolcellError):
+                return await self._pin(caller, text, imports, declared)
+        return await self._pin(caller, text, imports, [])
+
+    async def _pin(
+        self, caller: Caller, text: str, imports: set[str], inherited: list[str]
+    ) -> tuple[str, ...]:
         """As for a submit, but remembered: one run after another asks for the same libraries."""
         imports = imports - sys.stdlib_module_names
         comments = "".join(_COMMENT_LINE.findall(text)) if OPENING in text else ""
-        if not (imports or comments):
+        if not (imports or comments or inherited):
             return ()
-        wanted = jsontext.digest(jsontext.dumps([sorted(imports), comments]))
+        wanted = jsontext.digest(jsontext.dumps([sorted(imports), comments, inherited]))
         # An admin's decision about a package empties this cache.
         known = await self._database.cached(("pins", caller.workspace, wanted), lambda _: _Pins())
         if known.expires_at < time.monotonic():
             submission = Submission.model_construct(name=_NAME, source=text)
             draft = Draft(caller, submission, PackageOptions(RUN))
             own = DraftFile("tool", FILE, text.encode(), labels.submitted(marked_fluid=False))
-            draft.files, draft.authored_by = [own], "agent"
+            block = DraftFile(
+                "helper", "_earlier.py", block_declaring(inherited).encode(), own.labels
+            )
+            draft.files, draft.authored_by = [own, block], "agent"
             known.pins = await self._dependencies.pin(draft, imports)
             known.expires_at = time.monotonic() + _PINS_SECONDS
         return known.pins

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Set
 from contextlib import suppress
 from typing import Final, NamedTuple
 
+from packaging.requirements import Requirement
 from sqlalchemy import Connection
 
 from toolcell import admission
@@ -18,6 +19,8 @@ from toolcell.runners.environments.requirements import PACKAGE_OF_MODULE
 from toolcell.runners.jail.imports import MAX_SCANNED, changes_imports
 from toolcell.store import blobs
 from toolcell.store.database import Database
+from toolcell.submit.inline_metadata import declared_requirements
+from toolcell.submit.run_source import FILE
 from toolcell.submit.source import imported_modules, top_level_module
 
 _MOST_HELPERS: Final = 50
@@ -73,17 +76,34 @@ def replaces_library(module: str, given: dict[str, Listed]) -> bool:
     return f"{module}.py" in given or f"{module}/__init__.py" in given
 
 
-async def behind_pickles(database: Database, caller: Caller) -> set[str]:
-    """Code that loads a saved model needs the model's library, and seldom imports it."""
+async def behind_pickles(
+    database: Database, caller: Caller, text: str
+) -> tuple[set[str], list[Requirement]]:
+    """What earlier runs that may have saved a model imported and declared.
 
-    def find() -> set[str]:
+    Code that loads a model needs its library, and seldom names it. The latest declaration of a
+    package holds, and none is inherited if this code has its own.
+    """
+
+    def find() -> tuple[set[str], list[Requirement]]:
         with database.read() as connection:
-            sources = list(recent_run_sources(connection, caller))
-        earlier = ((imported_modules(source.decode()), source) for source in sources)
-        savers = (each for each, source in earlier if each & PICKLERS or b"to_pickle" in source)
-        return set().union(*savers)
+            sources = [source.decode() for source in recent_run_sources(connection, caller)]
+        modules, own = set[str](), _declared_in(text)
+        declared: dict[str, Requirement] = {}
+        for source in reversed(sources):
+            if (imports := imported_modules(source)) & PICKLERS or "to_pickle" in source:
+                modules |= imports
+                declared |= _declared_in(source)
+        return modules, [each for name, each in declared.items() if name not in own]
 
     return await admission.in_thread(find)
+
+
+def _declared_in(text: str) -> dict[str, Requirement]:
+    try:
+        return {each.name: each for each in declared_requirements({FILE: text}, None)}
+    except ToolcellError:  # which only the run with that block is told
+        return {}
 
 
 async def helpers_in(database: Database, given: dict[str, Listed]) -> Helpers:

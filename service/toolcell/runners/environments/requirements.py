@@ -56,21 +56,28 @@ def package_of(module: str) -> str:
     return PACKAGE_OF_MODULE.get(module) or canonicalize_name(module)
 
 
-def missing_module_advice(module: str, allowed: Collection[str]) -> str:
+def missing_module_advice(module: str) -> str:
     """What to add to a ModuleNotFoundError. It never guesses: anyone may register a name."""
     top = module.partition(".")[0]
-    package = PACKAGE_OF_MODULE.get(module) or PACKAGE_OF_MODULE.get(top)
-    if package:
+    if package := _known_package(module):
         lead = f"It is in the package {package}. Declare that"
     else:
         lead = "Send it in `files`, or upload it for a run. If it is a package, declare it"
     if top in _AGENT_FRAMEWORKS:
         lead = f"If it only provides `@tool`, remove both: a plain function is a tool. {lead}"
-    advice = (
+    return (
         f". {lead} at the top of the source, in PEP 723 inline metadata:\n"
         f'# /// script\n# dependencies = ["{package or "PACKAGE"}"]\n# ///'
     )
-    if not allowed or (package or package_of(top)) in set(map(canonicalize_name, allowed)):
-        return advice
+
+
+def approval_advice(module: str, allowed: Collection[str]) -> str:
+    """What to add to that for jailed code, unless the module's package is allowed."""
+    if not allowed or (_known_package(module) or package_of(module.partition(".")[0])) in allowed:
+        return ""
     listed = ", ".join(sorted(allowed)[:100])
-    return f"{advice}\nAn agent's package then waits for an admin. The policy allows: {listed}."
+    return f"\nAn agent's package then waits for an admin, unless it is one of: {listed}."
+
+
+def _known_package(module: str) -> str | None:
+    return PACKAGE_OF_MODULE.get(module) or PACKAGE_OF_MODULE.get(module.partition(".")[0])

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import sys
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Collection, Iterator
 from pathlib import Path
 from typing import Final, NamedTuple
 
@@ -14,8 +14,10 @@ from toolcell.errors import SetupError, ToolcellError
 from toolcell.policy import Policy, read_toml, shipped
 from toolcell.runners.environments.builder import Environments
 from toolcell.runners.environments.disk_cache import Lease
+from toolcell.runners.environments.requirements import approval_advice
 from toolcell.runners.environments.target import Platform
 from toolcell.runners.exchange import max_body
+from toolcell.runners.fair_queue import workspace_of
 from toolcell.runners.jail.cell import Cell, NeverStarted, StartFailed
 from toolcell.runners.jail.launchers.base import Launcher
 from toolcell.runners.jail.launchers.bubblewrap import BubblewrapLauncher
@@ -57,9 +59,21 @@ class JailRunner:
         }
         self._loop = asyncio.get_running_loop()
         self.preparer = Preparer(policy)
+        # Of a workspace. The layer that keeps admins' decisions sets it.
+        self.allowed_packages: Callable[[str], Awaitable[Collection[str]]] | None = None
         self._pool: Pool[CellKey, Cell] = Pool(self._start, policy.pool.cells, policy.pool)
 
     async def run(self, job: Job) -> Outcome:
+        outcome = await self._run(job)
+        error = outcome.error
+        module = error.details.get("missing_module") if error else None
+        if error and isinstance(module, str) and self.allowed_packages:
+            allowed = await self.allowed_packages(workspace_of(job.caller).removesuffix("/"))
+            message = error.message + approval_advice(module, allowed)
+            outcome.error = ToolcellError(error.code, message, error.details)
+        return outcome
+
+    async def _run(self, job: Job) -> Outcome:
         pins = job.program.requirements
         # Before the queue, so that a build holds no place in it.
         environment = await self.environments.use(pins, job.caller) if pins else None
