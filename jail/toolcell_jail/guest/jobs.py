@@ -96,6 +96,10 @@ def work(
     return compile_tool(tool), {}
 
 
+def has_tool() -> bool:
+    return bool(_loaded)
+
+
 def keep_loaded(tool: loading.Tool, exit_functions: int) -> None:
     _loaded.append((tool, exit_functions))
 

@@ -58,6 +58,10 @@ def rehearse(head: dict[str, Any], body: bytes, channel: JobChannel) -> bytes:
     with suppress(BaseException):
         try:
             _stop_if_slow()
+            if not jobs.has_tool():
+                code = jobs.code_of(head, body[: head["code_size"]], channel)
+                jobs.keep_loaded(jobs.load(head, code), exit_functions=0)
+                channel.ask({})  # the service lets it open new files only until now
             jobs.work(head, body, channel, None)
         finally:
             signal.signal(signal.SIGALRM, signal.SIG_IGN)

@@ -109,6 +109,27 @@ def test_a_file_reaches_the_findings_only_if_every_call_gets_its_labels(hot):
         assert "a" in hooks.reads
 
 
+UNPICKLES = """
+import os, pickle
+MODELS = [pickle.load(open(name, "rb")) for name in ("first", "second")]
+def tool(opens): return opens and open(opens).read()
+"""
+
+
+@pytest.mark.parametrize("opens", ["", "other"], ids=["nothing", "another file"])
+def test_imports_that_unpickling_makes_do_not_cost_a_tool_its_snapshot(hot, opens):
+    # `logging` reads the clock as it is imported, like scikit-learn.
+    files = {"first": b"clogging\nFilter\n.", "second": b"cshlex\nsplit\n.", "other": b""}
+    for _ in range(3):
+        options = {"files": files, "imports": ["pickle"], "hooks": (hooks := Hooks())}
+        job = hot.job(f"{UNPICKLES}# {opens}", arguments=b'{"opens": ""}', **options)
+        job.program = replace(job.program, sample_arguments=lambda: {"opens": opens})
+        assert hot.run(job).error is None
+        assert set(hooks.reads) == {"first", "second"}
+    held = hot.pool.preparer.snapshots._shelves
+    assert any(each.has_tool and each.key[1] == job.program.key for each in held) == (not opens)
+
+
 def test_a_loading_that_fails_after_the_findings_has_their_labels_too(hot):
     top = "open('/opt/canary', 'w') if 'colorsys' in sys.modules else open('a').read()"
     first_call(hot, top, files={"a": b"x"})

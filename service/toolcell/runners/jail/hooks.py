@@ -36,15 +36,23 @@ class LoadingHooks:
 
 
 class RehearsalHooks(LoadingHooks):
-    """It may read only the files whose labels every call gets anyway."""
+    """Once it has loaded, it may read only the files whose labels every call gets: `paths`."""
 
-    def __init__(self, hooks: Hooks, readable: frozenset[str]) -> None:
+    def __init__(self, hooks: Hooks, read: frozenset[str], is_loading: bool) -> None:
         super().__init__(hooks)
-        self._readable = readable
+        self.paths.update(read)
+        self._is_loading = is_loading
 
     def read(self, file: JobFile) -> AsyncIterator[bytes]:
-        if file.path not in self._readable:
+        if not (self._is_loading or file.path in self.paths):
             raise ToolcellError("execution_failed", "It reads a file that loading did not.")
         return super().read(file)
 
     def progress(self, message: str, percent: float | None) -> None: ...
+
+    async def request(self, head: dict[str, Any], body: bytes) -> tuple[dict[str, Any], bytes]:
+        """The guest's one request says that it has loaded. If it is late, calls only get more labels."""
+        if not self._is_loading:
+            return await super().request(head, body)
+        self._is_loading = False
+        return {}, b""

@@ -18,7 +18,7 @@ from toolcell.runners.exchange import BytecodeCache
 from toolcell.runners.fair_queue import workspace_of
 from toolcell.runners.jail import imports, rehearsal
 from toolcell.runners.jail.cell import Cell, NeverStarted, Process
-from toolcell.runners.jail.hooks import LoadingHooks, count_as_read
+from toolcell.runners.jail.hooks import LoadingHooks, RehearsalHooks, count_as_read
 from toolcell.runners.jail.imports import Imports
 from toolcell.runners.jail.rehearsal import NO_FINDINGS, Findings
 from toolcell.runners.jail.snapshots import Snapshot, Snapshots
@@ -165,7 +165,8 @@ class Preparer:
         if version in self._findings or cell.is_slowed:
             return
         self._findings[version] = NO_FINDINGS  # so that no other cell rehearses it too
-        trial = await rehearsal.job_for(job, snapshot)
+        hooks = RehearsalHooks(job.hooks, snapshot.files_read, is_loading=not snapshot.has_tool)
+        trial = await rehearsal.job_for(job, hooks)
         if not (trial and self.snapshots.holds(snapshot)):
             return
         process = Process(snapshot.number, has_tool=snapshot.has_tool, head=rehearsal.HEAD)
@@ -174,7 +175,9 @@ class Preparer:
             self._violations[version] = outcome.error
         if cell.is_stopped or not cell.reusable:
             raise NeverStarted  # no caller sent those arguments, so the call is not to blame
-        self._findings[version] = rehearsal.findings_in(outcome, job, snapshot)
+        self._findings[version] = found = rehearsal.findings_in(outcome, job, hooks)
+        if found.modules:  # one of those imports may be all that its loading was refused for
+            self._refused.pop(version, None)
 
     async def _with_tool(
         self, cell: Cell, job: Job, parent: Snapshot, version: Hashable, found: Findings

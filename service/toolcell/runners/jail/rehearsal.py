@@ -12,7 +12,6 @@ from toolcell import admission, jsontext
 from toolcell.policy import KB
 from toolcell.runners.jail import imports
 from toolcell.runners.jail.hooks import RehearsalHooks
-from toolcell.runners.jail.snapshots import Snapshot
 from toolcell.runners.job import Job, Outcome
 
 HEAD: Final = {"snapshot": "rehearsal"}
@@ -36,8 +35,8 @@ class Findings(msgspec.Struct, frozen=True):
 NO_FINDINGS: Final = Findings()
 
 
-async def job_for(job: Job, snapshot: Snapshot) -> Job | None:
-    """The rehearsal of a job's tool, for a copy of `snapshot`. None if it can have none."""
+async def job_for(job: Job, hooks: RehearsalHooks) -> Job | None:
+    """The rehearsal of a job's tool. None if it can have none."""
     program = job.program
     # Such code would soon ask the service for something that belongs to one call.
     if job.connections or program.calls_tools or job.folder is not None:
@@ -47,11 +46,10 @@ async def job_for(job: Job, snapshot: Snapshot) -> Job | None:
     if (arguments := await admission.in_thread(program.sample_arguments)) is None:
         return None
     # A new job, so that nothing of the call can reach the findings.
-    hooks = RehearsalHooks(job.hooks, snapshot.files_read)
     return Job("call", program, hooks, TIMEOUT_MS, arguments=jsontext.dumps(arguments))
 
 
-def findings_in(outcome: Outcome, job: Job, snapshot: Snapshot) -> Findings:
+def findings_in(outcome: Outcome, job: Job, hooks: RehearsalHooks) -> Findings:
     try:
         found = msgspec.json.decode(outcome.result[:MAX_FINDINGS], type=Findings)
     except (msgspec.DecodeError, UnicodeError, RecursionError):  # it failed, or the tool wrote this
@@ -59,4 +57,4 @@ def findings_in(outcome: Outcome, job: Job, snapshot: Snapshot) -> Findings:
     modules = () if imports.are_changed_by(job.program) else found.modules[:MAX_MODULES]
     if not (modules or found.patterns):
         return NO_FINDINGS
-    return Findings(modules, found.patterns, snapshot.files_read)
+    return Findings(modules, found.patterns, frozenset(hooks.paths))
