@@ -35,6 +35,8 @@ _UNREPEATABLE = (
     *(time.monotonic_ns, time.perf_counter_ns, time.clock_gettime_ns),
     os.register_at_fork,
 )
+# These only time their own steps, for statistics. No reading of theirs reaches the tool.
+_TIMING_THEMSELVES = ("numba.core.compiler_machinery", "numba.core.event")
 _TIMERS = (signal.ITIMER_REAL, signal.ITIMER_VIRTUAL, signal.ITIMER_PROF)
 
 Watch = Callable[[], AbstractContextManager[None]]  # has the warden look at every syscall
@@ -142,7 +144,8 @@ def _refusing_unrepeatable() -> Iterator[None]:
     def noting(function: Any) -> Any:
         @wraps(function)
         def note_and_call(*arguments: Any, **named: Any) -> Any:
-            used.append(function.__name__)
+            if sys._getframe(1).f_globals.get("__name__") not in _TIMING_THEMSELVES:
+                used.append(function.__name__)
             return function(*arguments, **named)
 
         return note_and_call

@@ -96,6 +96,14 @@ def test_a_clock_that_the_top_only_keeps_is_the_real_one(hot):
     assert is_loaded(hot, source, imports=["pickle"])
 
 
+@pytest.mark.parametrize("result", ["0", "time.perf_counter()"])
+def test_numba_s_compiler_may_time_itself_but_not_the_tool(hot, result):
+    compiler = "{'__name__': 'numba.core.event', 'time': time}"
+    source = source_of(f"exec('time.perf_counter()', {compiler})\nX = {result}")
+    assert len(set(answers(hot, source))) == (1 if result == "0" else 4)
+    assert is_loaded(hot, source) == (result == "0")
+
+
 def test_top_level_code_is_seen_under_each_launcher(jail):
     assert len(set(answers(jail, source_of("X = time.time_ns()"), 6))) == 6
     counter = source_of("import itertools; C = itertools.count()", "(next(C), os.getpid())")
