@@ -31,7 +31,7 @@ BYTECODE = 16  # first, before any tool code runs, when the job's code was sourc
 PROGRESS = 17  # head: "message", "percent"
 REQUEST = 18  # head: "id", and what `guest/http/` or `guest/inner/` asks for
 # A worker adds "last" to the head of its answer if it can do no more jobs.
-RESULT = 19  # head: "warnings", "datasets"; body: the result, or the signature, as JSON
+RESULT = 19  # head: "warnings", "datasets", "loading_ms"; body: the result or signature, as JSON
 FAILURE = 20  # head: "code", "message", "details", "trace"
 
 # Between the service and the warden, which relays no frame of these kinds from the guest.

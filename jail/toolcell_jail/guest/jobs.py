@@ -3,6 +3,7 @@
 import marshal
 import sys
 from collections.abc import Callable
+from time import process_time
 from types import CodeType
 from typing import Any
 
@@ -12,6 +13,8 @@ from toolcell_jail.guest.channel import FrameLink, JobChannel
 from toolcell_jail.guest.ending import shutdown
 from toolcell_jail.guest.inner import tools
 from toolcell_jail.guest.results import pictures
+
+SLOW_MS = 100  # of CPU time, after which a loading is worth telling of
 
 # In a snapshot of a version: its tool, and how many exit functions there were before it loaded.
 _loaded: list[tuple[loading.Tool, int]] = []
@@ -81,15 +84,18 @@ def work(
         tools.install(channel, head)
     if head["do"] == "call" and "run" in head["plan"]:
         return running.run(head, body, channel)
-    code_size = head["code_size"]
+    code_size, loading_ms = head["code_size"], 0
     if _loaded:
         tool = _loaded.pop()[0]
     elif tool_cache is None:
-        tool = load(head, code_of(head, body[:code_size], channel))
+        code, began = code_of(head, body[:code_size], channel), process_time()
+        tool = load(head, code)
+        loading_ms = int((process_time() - began) * 1000)
     else:
         tool = tool_cache.get(head, body[:code_size])
     if head["do"] == "call":
-        return calling.call(tool, head, body[code_size:], channel)
+        result, reply = calling.call(tool, head, body[code_size:], channel)
+        return result, reply | {"loading_ms": loading_ms} if loading_ms >= SLOW_MS else reply
 
     from toolcell_jail.guest.compiling import compile_tool
 

@@ -42,8 +42,11 @@ _TIMERS = (signal.ITIMER_REAL, signal.ITIMER_VIRTUAL, signal.ITIMER_PROF)
 Watch = Callable[[], AbstractContextManager[None]]  # has the warden look at every syscall
 
 
-class Unrepeatable(Exception):
+class Unrepeatable(failures.Refusal):
     """It did something that each call must do for itself."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__("execution_failed", f"It is not kept, since {reason}.", since=reason)
 
 
 def prepare(head: dict[str, Any], body: bytes, channel: FrameLink, watched: Watch) -> bool:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, MutableMapping
 from contextlib import suppress
-from typing import Any, Final, TypeVar
+from typing import Annotated, Any, Final, TypeVar
 
 import msgspec
 
@@ -42,6 +42,7 @@ class _Progress(msgspec.Struct):
 class _Result(msgspec.Struct):
     warnings: list[str] = []
     datasets: SentDatasets = ()
+    loading_ms: Annotated[int, msgspec.Meta(ge=0, lt=1 << 31)] = 0
 
 
 _PLAIN_RESULT: Final = _Result()
@@ -155,7 +156,7 @@ class Exchange:
         if head is _PLAIN_RESULT:
             return Outcome(body)
         warnings = [text[:MAX_TEXT] for text in head.warnings[:MAX_WARNINGS]]
-        return Outcome(body, warnings=warnings, datasets=head.datasets)
+        return Outcome(body, warnings=warnings, datasets=head.datasets, loading_ms=head.loading_ms)
 
     def _failure(self, head: _Failure) -> Outcome:
         if head.code not in GUEST_CODES:

@@ -138,6 +138,7 @@ class Outcome(msgspec.Struct):
     output_folders: Mapping[str, str] = {}  # where in a cell each output's name starts
     probes: list[str] = []  # harmless attempts that were denied
     folder: FolderUse = FolderUse()
+    loading_ms: int = 0  # the CPU time of its top-level code, if that ran and was slow
     rehearsal_violation: ToolcellError | None = None  # by the same code, but not in this job
 
 

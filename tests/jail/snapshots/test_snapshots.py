@@ -104,6 +104,43 @@ def test_numba_s_compiler_may_time_itself_but_not_the_tool(hot, result):
     assert is_loaded(hot, source) == (result == "0")
 
 
+WORK = "sum(range(30_000_000))"  # several times what counts as slow
+REASONS = {
+    "time.time()": "it reads the clock",
+    "libc.gettimeofday(bytes(16), None)": "it reads the clock",
+    "time.monotonic()": "it calls monotonic",
+    "open('out', 'w').close()": "it writes a file",
+}
+
+
+def warnings_of(jail, source, **options):
+    return [each for _ in range(3) for each in jail.run(jail.job(source, **options)).warnings]
+
+
+@pytest.mark.parametrize("top", REASONS)
+def test_slow_top_level_code_that_runs_on_every_call_is_explained_once(hot, top):
+    [warning] = warnings_of(hot, source_of(f"{top}\nX = {WORK}"))
+    assert warning.endswith(f"since {REASONS[top]}.")
+
+
+def test_top_level_code_that_is_quick_or_runs_once_gets_no_warning(hot):
+    assert warnings_of(hot, source_of("X = time.time()", WORK)) == []
+    assert warnings_of(hot, source_of(f"X = {WORK}")) == []
+
+
+def test_the_call_that_is_given_a_reason_gets_the_labels_behind_it(hot):
+    top = f"""
+        if any(each.name == "_load_tool" for each in __import__("traceback").extract_stack()):
+            os.path.exists("/inputs/" + open("canary").read())
+        X = {WORK}
+    """
+    source = f"{source_of(top)}def tool(n): return 1 / n"
+    options = {"files": {"canary": b"secret"}}
+    assert hot.run(hot.job(source, arguments=b'{"n": 0}', **options)).warnings == []
+    outcome = hot.run(hot.job(source, arguments=b'{"n": 1}', hooks=(hooks := Hooks()), **options))
+    assert "/inputs/secret" in outcome.warnings[0] and "canary" in hooks.reads
+
+
 def test_top_level_code_is_seen_under_each_launcher(jail):
     assert len(set(answers(jail, source_of("X = time.time_ns()"), 6))) == 6
     counter = source_of("import itertools; C = itertools.count()", "(next(C), os.getpid())")

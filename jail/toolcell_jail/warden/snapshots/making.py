@@ -86,9 +86,9 @@ class SnapshotMonitor(CallMonitor):
             start = entered.integer(0) if position else kernel.AT_FDCWD
             if path and f"{entered.resolve(path, start)}/".startswith(DIFFERS_BY_CALL):
                 raise Unfit(f"it looks at {printable(path)}")
-        elif name == "clock_gettime":
-            # Python reads this one for every lock. The guest sees whether the tool itself does.
-            if entered.integer(0) != time.CLOCK_MONOTONIC:
+        elif name in ("clock_gettime", "gettimeofday", "time"):
+            # Python reads the monotonic one for every lock. The guest sees whether the tool does.
+            if name != "clock_gettime" or entered.integer(0) != time.CLOCK_MONOTONIC:
                 raise Unfit("it reads the clock")
         elif name == "getrandom":
             if not entered.arguments[2] & GRND_INSECURE and entered.arguments[1]:
@@ -148,4 +148,4 @@ def _wrote_only_at_home() -> bool:
 
 
 def _refused(reason: Exception) -> CallAborted:
-    return CallAborted("execution_failed", f"Each call must do this itself, since {reason}.")
+    return CallAborted("execution_failed", f"It is not kept, since {reason}.", since=str(reason))

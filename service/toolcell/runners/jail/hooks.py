@@ -51,7 +51,7 @@ class RehearsalHooks(LoadingHooks):
     def progress(self, message: str, percent: float | None) -> None: ...
 
     async def request(self, head: dict[str, Any], body: bytes) -> tuple[dict[str, Any], bytes]:
-        """The guest's one request says that it has loaded. If it is late, calls only get more labels."""
+        """The guest says that it has loaded. If it says so late, calls only get more labels."""
         if not self._is_loading:
             return await super().request(head, body)
         self._is_loading = False

@@ -7,7 +7,7 @@ hot, that is, when it has been called again lately.
 import logging
 import time
 from collections.abc import Hashable
-from typing import Any, Final
+from typing import Any, Final, NamedTuple
 
 import msgspec
 from cachetools import LRUCache, TTLCache
@@ -45,6 +45,13 @@ class _Ended(Exception):
         self.outcome = outcome
 
 
+class _Reason(NamedTuple):
+    """Why a version's top-level code runs on every call."""
+
+    text: str
+    files_read: frozenset[str] = frozenset()  # of the tool's own, from which it may derive
+
+
 class Preparer:
     def __init__(self, policy: Policy) -> None:
         self.snapshots = Snapshots(policy.pool.snapshots_mb * MB)
@@ -58,6 +65,8 @@ class Preparer:
         # Of rehearsals. Each waits for its version's next outcome, to be recorded with it.
         self._violations: LRUCache[Hashable, ToolcellError] = LRUCache(1024)
         self._refused: TTLCache[Hashable, bool] = TTLCache(4096, RETRY_SECONDS)
+        self._reasons: LRUCache[Hashable, _Reason] = LRUCache(1024)
+        self._told: LRUCache[Hashable, bool] = LRUCache(4096)
 
     async def run(self, cell: Cell, job: Job, plainly: bool = False) -> Outcome:
         """With `plainly`, the job gets a fork of the zygote."""
@@ -98,6 +107,8 @@ class Preparer:
                 self.snapshots.drop_version(version)
         if is_call and self._violations:
             outcome.rehearsal_violation = self._violations.pop(version, None)
+        if outcome.loading_ms:
+            self._tell_of_slow_loading(job, version, outcome)
         if is_call and not is_hot and outcome.finished:
             self._heat[version] = self._heat.get(version, 0) + 1 + (time.monotonic() - began) / SLOW
         elif outcome.error and outcome.error.code == "jail_violation":
@@ -107,6 +118,15 @@ class Preparer:
     def drop_version(self, version: Hashable) -> None:
         self._heat.pop(version, None)
         self.snapshots.drop_version(version)
+
+    def _tell_of_slow_loading(self, job: Job, version: Hashable, outcome: Outcome) -> None:
+        if version not in self._told and (reason := self._reasons.pop(version, None)):
+            self._told[version] = True
+            count_as_read(job, reason.files_read)
+            outcome.warnings.append(
+                f"The tool's top-level code took {outcome.loading_ms} ms. It runs on every call, "
+                f"and not just once, since {reason.text}."
+            )
 
     async def _with_imports(self, cell: Cell, job: Job) -> Snapshot:
         shelf = cell.shelf
@@ -178,6 +198,7 @@ class Preparer:
         self._findings[version] = found = rehearsal.findings_in(outcome, job, hooks)
         if found.modules:  # one of those imports may be all that its loading was refused for
             self._refused.pop(version, None)
+            self._reasons.pop(version, None)
 
     async def _with_tool(
         self, cell: Cell, job: Job, parent: Snapshot, version: Hashable, found: Findings
@@ -197,6 +218,10 @@ class Preparer:
             if self.snapshots.holds(child):
                 child.has_tool, child.files_read = True, found.files_read.union(hooks.paths)
                 return child
+            if outcome and version in self._refused and (text := _why_refused(outcome)):
+                self._reasons[version] = _Reason(text, found.files_read.union(hooks.paths))
+        elif not is_run:
+            self._reasons[version] = _Reason("the tool has a connection or makes inner calls")
         if self._rewinds and cell.reusable:  # then each call loads the tool, and is rewound
             child = parent.child(version)
             trial = Job("call", NOTHING, LoadingHooks(job.hooks), IMPORT_MS)
@@ -251,6 +276,13 @@ class Preparer:
 
 def version_key(caller: str, program_key: str) -> Hashable:
     return workspace_of(caller), program_key
+
+
+def _why_refused(outcome: Outcome) -> str:
+    """Nothing if the loading failed in some other way."""
+    if outcome.error is None:
+        return "what it makes is too large to keep"
+    return str(outcome.error.details.get("since", ""))[:200]
 
 
 def _modules_in(result: bytes) -> dict[str, bool]:
