@@ -170,7 +170,7 @@ def test_a_write_that_gets_401_is_reported_and_the_next_has_a_new_token(api, age
     reply = ok(two_writes())
     assert reply["result"] == [401, 201] and [each.body for each in api.writes] == [b"1", b"2"]
     assert reply["warnings"] == [
-        "1 of the 2 writes that were sent failed: POST /v1/notes (HTTP 401)."
+        "1 of the 2 writes that were sent failed: POST /v1/notes 1 (HTTP 401)."
     ]
 
 
@@ -181,3 +181,14 @@ def test_a_first_write_that_never_left_is_to_be_resumed(api, two_writes):
     api.routes["/oauth/token"] = working
     reply = ok(two_writes())
     assert reply["result"] == [201, 201] and "warnings" not in reply
+
+
+def test_one_route_s_401_stops_nothing_else_while_no_token_is_to_be_had(api, agent, two_writes):
+    def read(ticket):
+        return agent.run(f"import requests\nrequests.get('{api.url}/tickets/{ticket}').status_code")
+
+    assert ok(read(7))["result"] == 200
+    api.routes["/v1/tickets/8"] = lambda _: (401, {}, b"not yours")
+    api.routes["/oauth/token"] = lambda _: (429, {}, b"slow down")
+    refused(read(8), "execution_failed")
+    assert ok(read(7))["result"] == 200 and ok(two_writes())["result"] == [201, 201]

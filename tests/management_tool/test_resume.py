@@ -107,7 +107,9 @@ def test_the_id_of_a_long_call_leads_through_its_approval(agent, approver, outbo
     assert ok(manage(agent, action="resume", call_id=call_id))["result"] == "sent"
 
     call_id = started()
-    approval_id = pending(manage(agent, action="resume", id=call_id))
+    approval_id, began = pending(manage(agent, action="resume", id=call_id)), time.monotonic()
+    pending(manage(agent, action="resume", id=call_id, approval_id="", wait=0.5))
+    assert time.monotonic() - began >= 0.5
     cancelled = ok(manage(agent, action="resume", id=call_id, cancel=True))
     assert cancelled == {"ok": True, "state": "cancelled"}
     refused(manage(agent, action="resume", approval_id=approval_id), "approval_denied")

@@ -25,8 +25,8 @@ def test_blanks_and_json_in_strings_are_taken(agent, fields):
     [
         ({"action": "run", "code": "1", "dry_run": True}, "run takes no 'dry_run'"),
         ({"action": "run", "code": "1", "timeout_ms": "soon"}, "must be a JSON integer"),
-        ({"action": "resume", "id": "apr_1", "call_id": "call_1"}, "takes no 'call_id'"),
-        ({"action": "resume", "approval_id": "apr_1", "call_id": "call_1"}, "takes no 'call_id'"),
+        ({"action": "resume", "id": "apr_1", "call_id": "call_1"}, "takes one `id`"),
+        ({"action": "resume", "approval_id": "apr_1", "call_id": "call_1"}, "takes one `id`"),
     ],
 )
 def test_nothing_else_is_guessed(agent, fields, cause):

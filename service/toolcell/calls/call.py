@@ -37,7 +37,7 @@ from toolcell_jail.protocol import MAX_COPIES, MAX_DATASETS
 Message = tuple[dict[str, Any], bytes]  # a frame's head and body
 Answer = Callable[[dict[str, Any], bytes], Awaitable[Message]]
 
-_FIRST_PARENTS: Final = 8  # the code and its inputs, which every inner write names itself
+_FIRST_PARENTS: Final = 32  # the code and what it read first, which each inner write names itself
 _SET_LATER: Final[Any] = None  # by `__post_init__`
 
 

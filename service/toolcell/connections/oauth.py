@@ -44,7 +44,6 @@ class OAuth:
         self._vault = vault
         self._transport = transport
         self._renewals: dict[tuple[str, str, str | None], asyncio.Task[Credential]] = {}
-        self._rejected: dict[tuple[str, str], Token] = {}  # by workspace and connection
 
     def begin_login(self, caller: Caller, name: str, redirect_uri: str) -> str:
         """The URL to send the admin's browser to."""
@@ -91,14 +90,9 @@ class OAuth:
         await asyncio.to_thread(self._keep_login, caller, stored, token)
         return stored.name
 
-    def reject(self, stored: Stored, token: Token) -> None:
-        """Have this token renewed before the next request leaves."""
-        self._rejected[stored.workspace, stored.name] = token
-
-    async def current(self, stored: Stored) -> Credential:
+    async def current(self, stored: Stored, rejected: Token | None = None) -> Credential:
         """The credential, with a token that should work. Raises NoResponse or `grant_required`."""
         credential = stored.credential
-        rejected = self._rejected.get((stored.workspace, stored.name))
         if not isinstance(credential.auth, OAuth2) or _is_fresh(credential.token, rejected):
             return credential
         key = (stored.workspace, stored.name, rejected.access if rejected else None)
@@ -140,8 +134,6 @@ class OAuth:
             credential = await asyncio.to_thread(self._release, stored, token)
         if credential.token is None:
             raise _needs_login(stored)
-        if credential.token == rejected:  # its server stands by it
-            self._rejected.pop((stored.workspace, stored.name), None)
         return credential
 
     def _lease(self, known: Stored, rejected: Token | None) -> Stored | None:

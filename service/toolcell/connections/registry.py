@@ -10,7 +10,7 @@ from sqlalchemy import Row, delete, select
 from toolcell import jsontext
 from toolcell.audit.writer import Entry, RecordWriter, Transaction
 from toolcell.caller import Caller
-from toolcell.connections.credentials import Credential, Stored, Vault, credential_for
+from toolcell.connections.credentials import Credential, Stored, Token, Vault, credential_for
 from toolcell.connections.definition import (
     ConnectionView,
     NewConnection,
@@ -47,6 +47,7 @@ class Connections:
         self._vault = Vault(record, keys)
         self.transport = Transport(policy.connections)
         self.oauth = OAuth(self._vault, self.transport)
+        self._rejected: dict[tuple[str, str], Token] = {}  # by the latest response of each
 
     def all(self, caller: Caller) -> list[ConnectionView]:
         caller.require("administer")
@@ -190,16 +191,21 @@ class Connections:
                 repeatable=not request.writes,
             )
 
-        credential = await self.oauth.current(stored)
+        # A read may try a token that has been rejected, since it can be sent again.
+        key = (stored.workspace, stored.name)
+        rejected = self._rejected.get(key) if request.writes else None
+        credential = await self.oauth.current(stored, rejected)
         secrets = credential.secrets
         response = await send_with(credential)
         token = credential.token
         if response.status == 401 and token and (token.refresh or not credential.can_log_in):
-            self.oauth.reject(stored, token)
+            self._rejected[key] = token
             if not request.writes:
-                credential = await self.oauth.current(stored)
+                credential = await self.oauth.current(stored, rejected=token)
                 secrets += credential.secrets
                 response = await send_with(credential)
+        elif token and token == self._rejected.get(key):
+            del self._rejected[key]
         return await _redact_and_hash(response, secrets)
 
     async def _grants(self, workspace: str, grantees: tuple[str, ...]) -> list[Row[Any]]:

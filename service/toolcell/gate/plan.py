@@ -7,6 +7,7 @@ never on the code's honesty.
 
 import asyncio
 from collections import Counter, defaultdict, deque
+from functools import partial
 from typing import Any, Final
 
 from toolcell import admission, jsontext
@@ -67,7 +68,8 @@ class Plan:
         """For a call that succeeds, whose caller would take it that all its writes were made."""
         warnings = [_DROPPED.format(self.unused_steps)] if self.unused_steps else []
         if self._any_failed:
-            warnings.append(describe_failures(await asyncio.to_thread(self.rows.sent)))
+            describe = partial(describe_failures, plan_id=self.rows.plan_id)
+            warnings += filter(None, [await self._gate.record.database.query(describe)])
         return warnings
 
     def secret(self, purpose: str) -> bytes:

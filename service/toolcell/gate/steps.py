@@ -123,20 +123,28 @@ def sent(connection: Connection, plan_id: str) -> list[dict[str, Any]]:
     return told
 
 
-def describe_failures(left: list[dict[str, Any]]) -> str:
-    failed = [each for each in left if each["outcome"] == "failed"]
-    named = [
-        _name_of(each) + (f" (HTTP {each['response_status']})" if "response_status" in each else "")
-        for each in failed[:_MOST_NAMED]
-    ]
-    listed = "; ".join(named) + ("; and more" if len(failed) > _MOST_NAMED else "")
-    return f"{len(failed)} of the {len(left)} writes that were sent failed: {listed}."
+def describe_failures(connection: Connection, plan_id: str) -> str | None:
+    """Of the writes that were sent, less any that got a 429 and then succeeded."""
+    query = select(*steps.c["digest", "outcome", "response_status", "tool", "route", "summary"])
+    query = (
+        query.filter_by(plan_id=plan_id).where(_HAS_LEFT).order_by(steps.c.sent_at, steps.c.number)
+    )
+    rows = connection.execute(query).all()
+    made = {row.digest for row in rows if row.outcome == "succeeded"}
+    rows = [row for row in rows if not (row.response_status == 429 and row.digest in made)]
+    if not (failed := [row for row in rows if row.outcome == "failed"]):
+        return None
+    listed = "; ".join(map(_describe, failed[:_MOST_NAMED]))
+    more = "; and more" if len(failed) > _MOST_NAMED else ""
+    return f"{len(failed)} of the {len(rows)} writes that were sent failed: {listed}{more}."
 
 
-def _name_of(step: dict[str, Any]) -> str:
-    if "path" in step:
-        return f"{step['route'].split()[0]} {step['path']}"
-    return str(step.get("route") or step.get("tool") or step.get("connection"))
+def _describe(step: Row[Any]) -> str:
+    summary, what = step.summary or {}, step.route or step.tool
+    if "path" in summary:
+        what = f"{what.split()[0]} {summary['path']}"
+    status = step.response_status and f"(HTTP {step.response_status})"
+    return " ".join(filter(None, [what, summary.get("data"), status]))
 
 
 def resumable(error: ToolcellError, approval_id: str, *, retryable: bool = True) -> ToolcellError:

@@ -165,7 +165,7 @@ class ApprovalView(ApprovalStatus):
     code: str | None = None
     """The source of the call, if an inner call makes any of its steps."""
     helpers: list[HelperView] = Field(default_factory=list)
-    """The `.py` files that a run opened while it planned the steps."""
+    """The `.py` files that a run opened, or was given, while it planned the steps."""
 
 
 class CancelledApproval(ApprovalStatus):

@@ -95,7 +95,7 @@ ACTIONS: Final = {
     for model in ManagementAction.__subclasses__()
 }
 _FIELDS: Final = frozenset(name for model in ACTIONS.values() for name in model.model_fields)
-_NAMES_FOR_ID: Final = ("approval_id", "call_id", "value_id", "file_id")  # as replies have them
+_NAMES_FOR_ID: Final = ("id", "approval_id", "call_id", "value_id", "file_id")  # as in replies
 
 
 def parse_action(arguments: dict[str, Any]) -> ManagementAction:
@@ -105,10 +105,13 @@ def parse_action(arguments: dict[str, Any]) -> ManagementAction:
     if not isinstance(action, str) or action not in ACTIONS:
         raise ToolcellError("invalid_request", f"`action` must be one of: {', '.join(ACTIONS)}.")
     model = ACTIONS[action]
-    taken: dict[str, Any] = {}
-    for name, value in list(sent.items()):
-        if name in _NAMES_FOR_ID and "id" in model.model_fields:
-            name = "id" if sent.setdefault("id", value) == value else name
+    if "id" in model.model_fields:
+        ids = [each for name in _NAMES_FOR_ID if (each := sent.pop(name, None))]
+        if any(each != ids[0] for each in ids):
+            raise ToolcellError("invalid_request", f"{action} takes one `id`, and got several.")
+        sent |= {"id": ids[0]} if ids else {}
+    taken = {}
+    for name, value in sent.items():
         if field := model.model_fields.get(name):
             taken[name] = _as_meant(name, value, outline(field.annotation)["type"])
         elif value or name not in _FIELDS:  # some models send "" for the fields of other actions

@@ -125,20 +125,23 @@ class Dispatcher:
 
     @_perform.register
     async def _resume(self, action: actions.ResumeAction) -> ModelReply:
+        began = time.monotonic()
         if not action.id.startswith("call_"):
-            return await self._resume_approval(action)
+            return await self._resume_approval(action, began)
         reply = await self._resume_running(action)
         # Its stored reply asks for an approval for good, whatever has become of that.
         if (asked := reply.body.get("approval_id")) and reply.body["state"] == "pending":
-            approval = await self._latest(asked, 0)
+            left = self._bearable(action.wait or 0) - (time.monotonic() - began)
+            approval = await self._latest(asked, 0 if action.cancel else max(left, 0))
             if action.cancel or (approval.id, approval.state) != (asked, "pending"):
-                return await self._resume_approval(action.model_copy(update={"id": approval.id}))
+                onward = actions.ResumeAction(id=approval.id, cancel=action.cancel)
+                return await self._resume_approval(onward, began)
         return reply
 
-    async def _resume_approval(self, action: actions.ResumeAction) -> ModelReply:
+    async def _resume_approval(self, action: actions.ResumeAction, began: float) -> ModelReply:
         if action.cancel:
             return await self._cancel_approval(action.id)
-        service, caller, began = self._service, self._caller, time.monotonic()
+        service, caller = self._service, self._caller
         longest, wait = self._longest_resume, self._bearable(action.wait or 0)
 
         def left_of(seconds: float) -> float:

@@ -135,11 +135,10 @@ def cancelled(cancellation: Cancellation, reply: EncodedReply) -> ModelReply:
 
 
 def taken_back(approval: CancelledApproval) -> ModelReply:
-    reply = ModelReply.of(
-        state="cancelled"
-    )  # with no `approval_id`, which hosts take for a request
+    """With no `approval_id`, which a host would take for a request to answer."""
+    reply = ModelReply.of(state="cancelled")
     if approval.sent:
-        reply.body["note"] = "Some writes have left: see `sent`. Repeat none that succeeded."
+        reply.body["note"] = "Some writes have left: see `sent`. Repeat none without checking it."
         sent = [each.model_dump(exclude_none=True) for each in approval.sent]
         reply.body["sent"] = _shortened(sent, reply.body)
     return reply

@@ -37,9 +37,12 @@ def test_a_refusal_that_the_code_catches_is_told_before_approval(outbox, agent, 
     code = "for to in ('amy', 'eve'):\n    try: tools.send(to=to)\n    except Exception: pass"
     asked = agent.run(code, key="k")
     refused(asked, "approval_required")
-    assert "send.to was refused" in asked.json()["warnings"][
-        0
-    ] and '"eve"' not in asked.text.replace("\\", "")
+    assert "send.to was refused" in asked.json()["warnings"][0]
+    assert '"eve"' not in asked.text.replace("\\", "")
+
+    agent.add("import tools\ndef via(to: str) -> str:\n    return tools.send(to=to)", mode="write")
+    went_on = ok(agent.run("try: tools.via(to='eve')\nexcept Exception: pass", key="other"))
+    assert "A value for via was refused" in went_on["warnings"][0]
 
 
 def test_an_approval_ends_with_its_session(outbox, host, approver):

@@ -252,8 +252,9 @@ class InnerRequests:
         if reply is None:  # the outer code has been stopped
             return self._failure(ToolcellError("execution_failed", "The tool failed.").to_json())
         error = jsontext.loads_stored(reply.body)["error"]
-        if error["code"] == "fluid_to_static_sink" and "parameter" in error["details"]:
-            slot = f"{inner.version.name}.{error['details']['parameter']}"
+        if error["code"] == "fluid_to_static_sink":
+            slot, parameter = inner.version.name, str(error["details"].get("parameter"))
+            slot += f".{parameter}" if parameter in inner.version.contract.parameters else ""
             self._refused_slot = self._refused_slot or slot
         if inner.entry.outcome == "jail_violation" and "inner_call" not in error["details"]:
             # It counts against the inner tool, but no call above it may pass for a clean one.

@@ -18,9 +18,7 @@ from toolcell.tools.version import RUN
 
 pages = PageRouter()
 
-_ROOM: Final = (
-    120_000  # characters for all the arguments of one write, and again for a run's helpers
-)
+_ROOM: Final = 120_000  # characters for the arguments of one write, and again for helpers
 
 
 @pages.get("/approvals/{subject}", right="answer approvals")
