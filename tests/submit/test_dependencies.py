@@ -214,6 +214,7 @@ def test_a_run_that_loads_a_pickle_gets_the_packages_that_its_saver_declared(ser
     ok(agent.run(declaring("python-box==7.1.1", save)))
     assert ok(agent.run(load))["result"] == [7, "7.1.1"]
     assert ok(agent.run(declaring("python-box==7.2.0", load)))["result"] == [7, "7.2.0"]
+    assert ok(agent.run(load))["result"] == [7, "7.1.1"]  # since that run saved nothing
     ok(admin.post("/admin/dependencies/python-box/deny"))
     assert refused(agent.run(load), "execution_failed")["details"]["missing_module"] == "box"
 

@@ -35,7 +35,7 @@ _UNREPEATABLE = (
     *(time.monotonic_ns, time.perf_counter_ns, time.clock_gettime_ns),
     os.register_at_fork,
 )
-# These only time their own steps, for statistics. No reading of theirs reaches the tool.
+# These only time their own steps, for statistics that describe the one compilation.
 _TIMING_THEMSELVES = ("numba.core.compiler_machinery", "numba.core.event")
 _TIMERS = (signal.ITIMER_REAL, signal.ITIMER_VIRTUAL, signal.ITIMER_PROF)
 

@@ -7,7 +7,7 @@ from functools import cache
 from typing import Any, Final, Literal
 from urllib.parse import quote
 
-from sqlalchemy import Connection, Row, Select, bindparam, func, insert, select
+from sqlalchemy import Connection, Row, Select, bindparam, exists, func, insert, select
 
 from toolcell.audit.writer import RowBeside
 from toolcell.caller import Caller
@@ -17,7 +17,7 @@ from toolcell.provenance import graph, labels
 from toolcell.provenance.labels import Labels
 from toolcell.store import blobs
 from toolcell.store.ids import new_id, now_ms
-from toolcell.store.tables import files
+from toolcell.store.tables import edges, files
 
 FileKind = Literal["tool", "helper", "data", "upload", "output", "run"]
 
@@ -107,9 +107,19 @@ def run_source(caller: Caller, path: str, source: bytes) -> tuple[File, list[Row
     return file, [*rows, (files, file.row() | {"number": 0})]
 
 
-def recent_run_sources(connection: Connection, caller: Caller) -> Iterator[bytes]:
+def recent_run_sources(
+    connection: Connection, caller: Caller, *, if_wrote_files: bool = False
+) -> Iterator[bytes]:
+    """Newest first."""
     query = select_files().filter_by(workspace=caller.workspace, author=caller.actor, kind="run")
-    for row in connection.execute(query.order_by(files.c.id.desc()).limit(_RECENT_RUNS)).all():
+    rows = connection.execute(query.order_by(files.c.id.desc()).limit(_RECENT_RUNS)).all()
+    if if_wrote_files:
+        run, output = edges.alias(), edges.alias()
+        wrote = exists().where(output.c.parent == run.c.child, output.c.child.startswith("file_"))
+        writers = select(run.c.parent).where(run.c.parent.in_([row.id for row in rows]), wrote)
+        ids = set(connection.scalars(writers))
+        rows = [row for row in rows if row.id in ids]
+    for row in rows:
         if row.blob_id and row.size <= 64 << 10:
             yield blobs.get(connection, kept_blob(to_file(row)))
 

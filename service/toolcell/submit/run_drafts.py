@@ -97,7 +97,7 @@ class RunDrafts:
             reached = helpers.imported_through(own).union(named or ())
             indirect = {name for name in reached if not replaces_library(name, given)}
             imports |= indirect & {INNER_MODULE}
-            inherited: list[Requirement] = []
+            inherited: list[list[Requirement]] = []
             if given and not PICKLERS.isdisjoint(imports | indirect):
                 earlier, inherited = await behind_pickles(self._database, caller, text)
                 indirect |= earlier - own
@@ -146,13 +146,14 @@ class RunDrafts:
         return found
 
     async def _pin_inheriting(
-        self, caller: Caller, text: str, inherited: list[Requirement], imports: set[str]
+        self, caller: Caller, text: str, inherited: list[list[Requirement]], imports: set[str]
     ) -> tuple[str, ...]:
         """The code may do without the inherited packages, so they ask no admin and fail no run."""
         allowed = await self._dependencies.allowed(caller.workspace) if inherited else ()
-        if declared := [str(each) for each in inherited if each.name in allowed]:
-            with suppress(ToolcellError):
-                return await self._pin(caller, text, imports, declared)
+        for choice in inherited:
+            if declared := [str(each) for each in choice if each.name in allowed]:
+                with suppress(ToolcellError):
+                    return await self._pin(caller, text, imports, declared)
         return await self._pin(caller, text, imports, [])
 
     async def _pin(

@@ -78,23 +78,26 @@ def replaces_library(module: str, given: dict[str, Listed]) -> bool:
 
 async def behind_pickles(
     database: Database, caller: Caller, text: str
-) -> tuple[set[str], list[Requirement]]:
-    """What earlier runs that may have saved a model imported and declared.
+) -> tuple[set[str], list[list[Requirement]]]:
+    """What earlier runs that may have saved a model imported, and declarations to try in turn.
 
     Code that loads a model needs its library, and seldom names it. The latest declaration of a
     package holds, and none is inherited if this code has its own.
     """
 
-    def find() -> tuple[set[str], list[Requirement]]:
+    def find() -> tuple[set[str], list[list[Requirement]]]:
         with database.read() as connection:
-            sources = [source.decode() for source in recent_run_sources(connection, caller)]
+            sources = list(recent_run_sources(connection, caller, if_wrote_files=True))
         modules, own = set[str](), _declared_in(text)
         declared: dict[str, Requirement] = {}
-        for source in reversed(sources):
+        latest = declared
+        for source in map(bytes.decode, reversed(sources)):
             if (imports := imported_modules(source)) & PICKLERS or "to_pickle" in source:
                 modules |= imports
-                declared |= _declared_in(source)
-        return modules, [each for name, each in declared.items() if name not in own]
+                latest = _declared_in(source) or latest
+                declared |= latest
+        choices = [declared] if latest == declared else [declared, latest]  # if they conflict
+        return modules, [[each[name] for name in each if name not in own] for each in choices]
 
     return await admission.in_thread(find)
 

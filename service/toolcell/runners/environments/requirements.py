@@ -76,7 +76,7 @@ def approval_advice(module: str, allowed: Collection[str]) -> str:
     if not allowed or (_known_package(module) or package_of(module.partition(".")[0])) in allowed:
         return ""
     listed = ", ".join(sorted(allowed)[:100])
-    return f"\nAn agent's package then waits for an admin, unless it is one of: {listed}."
+    return f"\nAn agent's package needs an admin to allow it, unless it is one of: {listed}."
 
 
 def _known_package(module: str) -> str | None:
