@@ -220,7 +220,7 @@ def test_a_word_that_is_not_an_import_brings_no_package(agent):
 
 def test_a_package_that_would_wait_for_an_admin_comes_with_those_that_would_not(agent):
     message = refused(agent.run("import no_such_package"), "execution_failed")["message"]
-    assert "waits for an admin" in message and "pypdf" in message
+    assert "needs an admin" in message and "pypdf" in message
 
 
 def test_a_model_gets_a_short_reply_from_noisy_code(agent):

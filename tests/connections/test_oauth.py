@@ -170,7 +170,7 @@ def test_a_write_that_gets_401_is_reported_and_the_next_has_a_new_token(api, age
     reply = ok(two_writes())
     assert reply["result"] == [401, 201] and [each.body for each in api.writes] == [b"1", b"2"]
     assert reply["warnings"] == [
-        "1 of the 2 writes that were sent failed: POST /v1/notes 1 (HTTP 401)."
+        "Of the writes that were sent, 1 of 2 failed: POST /v1/notes 1 (HTTP 401)."
     ]
 
 

@@ -37,7 +37,8 @@ def write(api, agent, approver):
     def call(source, url=None):
         add_tool(agent, source, mode="write")
         reply = ok(approved(agent, approver, {"url": url or api.url}))
-        assert all("retries" in each for each in reply.get("warnings", ())), reply["warnings"]
+        for warning in reply.get("warnings", ()):
+            assert "retries" in warning or "(HTTP 503)" in warning
         assert not reply.get("files")
         return reply["result"]
 

@@ -323,7 +323,10 @@ def test_a_call_that_succeeds_tells_of_a_write_that_failed_in_an_earlier_pass(ap
     approve(approver, run(code))
     approve(approver, run(code))
     [warning] = ok(run(code))["warnings"]
-    assert warning == '1 of the 2 writes that were sent failed: POST /v1/notes {"n": 0} (HTTP 503).'
+    assert (
+        warning
+        == 'Of the writes that were sent, 1 of 2 failed: POST /v1/notes {"n": 0} (HTTP 503).'
+    )
 
 
 def test_a_write_that_succeeds_after_a_429_has_not_failed(api, agent, approver):

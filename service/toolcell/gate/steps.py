@@ -136,7 +136,7 @@ def describe_failures(connection: Connection, plan_id: str) -> str | None:
         return None
     listed = "; ".join(map(_describe, failed[:_MOST_NAMED]))
     more = "; and more" if len(failed) > _MOST_NAMED else ""
-    return f"{len(failed)} of the {len(rows)} writes that were sent failed: {listed}{more}."
+    return f"Of the writes that were sent, {len(failed)} of {len(rows)} failed: {listed}{more}."
 
 
 def _describe(step: Row[Any]) -> str:

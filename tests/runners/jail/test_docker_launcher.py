@@ -176,9 +176,9 @@ sys.path.append("/opt/environment")
 import private
 print(private.VALUE, os.path.exists(private.__spec__.cached), os.path.exists("/opt/ran"))"""
     assert read(launch(script, folder)) == b"7 True False\n"
-    images = docker_engine.api.images(quiet=True)
+    images = set(docker_engine.api.images(quiet=True))  # those of one second come in any order
     assert read(launch(script, folder)) == b"7 True False\n"
-    assert docker_engine.api.images(quiet=True) == images
+    assert set(docker_engine.api.images(quiet=True)) == images
 
 
 def test_a_missing_engine_is_explained(monkeypatch, tmp_path):
