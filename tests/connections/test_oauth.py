@@ -191,4 +191,4 @@ def test_one_route_s_401_stops_nothing_else_while_no_token_is_to_be_had(api, age
     api.routes["/v1/tickets/8"] = lambda _: (401, {}, b"not yours")
     api.routes["/oauth/token"] = lambda _: (429, {}, b"slow down")
     refused(read(8), "execution_failed")
-    assert ok(read(7))["result"] == 200 and ok(two_writes())["result"] == [201, 201]
+    assert ok(two_writes())["result"] == [201, 201] and ok(read(7))["result"] == 200

@@ -333,3 +333,9 @@ def test_a_write_that_succeeds_after_a_429_has_not_failed(api, agent, approver):
     api.routes["/v1/notes"] = lambda _: as_json(429 if len(api.writes) == 1 else 201, {})
     reply, _ = finish(api, agent, approver, "post(n=1).ok or post(n=1).ok")
     assert numbers(api) == [1, 1] and "warnings" not in reply
+
+
+def test_a_429_after_the_same_write_has_failed(api, agent, approver):
+    api.routes["/v1/notes"] = lambda _: as_json(201 if len(api.writes) == 1 else 429, {})
+    reply, _ = finish(api, agent, approver, "post(n=1).ok, post(n=1).ok")
+    assert "1 of 2 failed" in reply["warnings"][0]

@@ -47,7 +47,7 @@ class Connections:
         self._vault = Vault(record, keys)
         self.transport = Transport(policy.connections)
         self.oauth = OAuth(self._vault, self.transport)
-        self._rejected: dict[tuple[str, str], Token] = {}  # by the latest response of each
+        self._rejected: dict[tuple[str, str], Token] = {}  # in answer to a write
 
     def all(self, caller: Caller) -> list[ConnectionView]:
         caller.require("administer")
@@ -199,12 +199,13 @@ class Connections:
         response = await send_with(credential)
         token = credential.token
         if response.status == 401 and token and (token.refresh or not credential.can_log_in):
-            self._rejected[key] = token
-            if not request.writes:
+            if request.writes:
+                self._rejected[key] = token
+            else:
                 credential = await self.oauth.current(stored, rejected=token)
                 secrets += credential.secrets
                 response = await send_with(credential)
-        elif token and token == self._rejected.get(key):
+        elif response.status < 400 and token and token == self._rejected.get(key):
             del self._rejected[key]
         return await _redact_and_hash(response, secrets)
 

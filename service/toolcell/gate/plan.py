@@ -64,11 +64,11 @@ class Plan:
     def unused_steps(self) -> int:
         return sum(map(len, self._approved.values()))
 
-    async def warnings(self) -> list[str]:
+    async def warnings(self, *, quote: bool) -> list[str]:
         """For a call that succeeds, whose caller would take it that all its writes were made."""
         warnings = [_DROPPED.format(self.unused_steps)] if self.unused_steps else []
         if self._any_failed:
-            describe = partial(describe_failures, plan_id=self.rows.plan_id)
+            describe = partial(describe_failures, plan_id=self.rows.plan_id, quote=quote)
             warnings += filter(None, [await self._gate.record.database.query(describe)])
         return warnings
 

@@ -123,28 +123,33 @@ def sent(connection: Connection, plan_id: str) -> list[dict[str, Any]]:
     return told
 
 
-def describe_failures(connection: Connection, plan_id: str) -> str | None:
+def describe_failures(connection: Connection, plan_id: str, *, quote: bool) -> str | None:
     """Of the writes that were sent, less any that got a 429 and then succeeded."""
     query = select(*steps.c["digest", "outcome", "response_status", "tool", "route", "summary"])
     query = (
         query.filter_by(plan_id=plan_id).where(_HAS_LEFT).order_by(steps.c.sent_at, steps.c.number)
     )
     rows = connection.execute(query).all()
-    made = {row.digest for row in rows if row.outcome == "succeeded"}
-    rows = [row for row in rows if not (row.response_status == 429 and row.digest in made)]
+    made_at = {row.digest: at for at, row in enumerate(rows) if row.outcome == "succeeded"}
+    rows = [
+        row
+        for at, row in enumerate(rows)
+        if row.response_status != 429 or made_at.get(row.digest, -1) < at
+    ]
     if not (failed := [row for row in rows if row.outcome == "failed"]):
         return None
-    listed = "; ".join(map(_describe, failed[:_MOST_NAMED]))
+    listed = "; ".join(_describe(row, quote) for row in failed[:_MOST_NAMED])
     more = "; and more" if len(failed) > _MOST_NAMED else ""
     return f"Of the writes that were sent, {len(failed)} of {len(rows)} failed: {listed}{more}."
 
 
-def _describe(step: Row[Any]) -> str:
-    summary, what = step.summary or {}, step.route or step.tool
+def _describe(step: Row[Any], quote: bool) -> str:
+    summary, what = (quote and step.summary) or {}, step.route or step.tool
+    data = summary.get("data", "")
     if "path" in summary:
         what = f"{what.split()[0]} {summary['path']}"
     status = step.response_status and f"(HTTP {step.response_status})"
-    return " ".join(filter(None, [what, summary.get("data"), status]))
+    return " ".join(filter(None, [what, data.isprintable() and data, status]))
 
 
 def resumable(error: ToolcellError, approval_id: str, *, retryable: bool = True) -> ToolcellError:

@@ -92,7 +92,8 @@ async def behind_pickles(
         declared: dict[str, Requirement] = {}
         latest = declared
         for source in map(bytes.decode, reversed(sources)):
-            if (imports := imported_modules(source)) & PICKLERS or "to_pickle" in source:
+            imports = imported_modules(source)
+            if (imports & PICKLERS and "dump" in source) or "to_pickle" in source:
                 modules |= imports
                 latest = _declared_in(source) or latest
                 declared |= latest

@@ -74,17 +74,9 @@ def test_tasks_draw_different_numbers_and_may_hold_a_lock(agent):
     code = """
 import threading
 from random import random
-rng, lock = np.random.default_rng(0), threading.Lock()
+rng, lock, seen = np.random.default_rng(0), threading.Lock(), []
 draws = Parallel(2)(delayed(lambda: (rng.random(), random()))() for _ in range(50))
-[len(set(each)) for each in zip(*draws)], Parallel(2)([delayed(lambda: lock.locked())()])
+distinct = [len(set(each)) for each in zip(*draws)]
+distinct, Parallel(2)([delayed(lambda: lock.locked() or grow(seen))()]), seen
 """
-    assert ok(agent.run(START + code))["result"] == [[50, 50], [False]]
-
-
-def test_many_quick_tasks_come_to_share_their_copies(agent):
-    code = """
-words = list(map(str, range(100_000)))
-found = Parallel(2)(delayed(grow)(words) for _ in range(3000))
-found[:16], max(found) > 100_100, len(found), len(words)
-"""
-    assert ok(agent.run(START + code))["result"] == [[100_001] * 16, True, 3000, 100_000]
+    assert ok(agent.run(START + code))["result"] == [[50, 50], [1], []]

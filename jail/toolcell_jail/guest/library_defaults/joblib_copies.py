@@ -8,14 +8,11 @@ import functools
 import importlib
 import io
 import sys
-from collections.abc import Callable, Iterable, Iterator
-from itertools import islice
-from time import process_time
+from collections.abc import Callable, Iterable
 from typing import Any
 
 Task = tuple[Callable[..., Any], tuple[Any, ...], dict[str, Any]]
-_FIRST_TASKS, _FIRST_SECONDS = 16, 0.5  # until both are past, each task has a copy to itself
-_LARGEST_BATCH = 1024
+_OF_LOCKS = ("_thread", "multiprocessing.synchronize")  # which a forked worker would inherit
 
 
 def patch(parallel: Any) -> None:
@@ -30,8 +27,8 @@ def patch(parallel: Any) -> None:
     parallel.DEFAULT_BACKEND = parallel.DEFAULT_PROCESS_BACKEND = "loky"
     run_all = parallel.Parallel.__call__
 
-    def run(task: Task) -> Any:
-        function, arguments, named = task
+    def run(task: Task, largest: int | None) -> Any:
+        function, arguments, named = _copy(task, largest)
         with parallel.parallel_config("threading"):  # as in a worker, for a loop inside the task
             return _copy(function(*arguments, **named), None)
 
@@ -39,39 +36,20 @@ def patch(parallel: Any) -> None:
         if isinstance(self._backend, backend) and self.n_jobs != 1:
             options = getattr(self, "_backend_kwargs", None) or self._backend_args  # before 1.5
             largest = options["max_nbytes"] if options["mmap_mode"] == "r" else None
-            iterable = ((run, (task,), {}) for task in _copies(iter(iterable), largest))
+            iterable = ((run, (task, largest), {}) for task in iterable)
         return run_all(self, iterable)
 
     parallel.Parallel.__call__ = call
 
 
-def _copies(tasks: Iterator[Task], largest: int | None) -> Iterator[Task]:
-    """Once copying is most of the work, tasks share a copy, as those in a batch of joblib's do."""
-    size, batches, spent = 1, 0, 0.0
-    while batch := list(islice(tasks, size)):
-        began = process_time()
-        batch = _copy(batch, largest)
-        copying = process_time() - began
-        yield from batch
-        batches, spent = batches + 1, spent + copying
-        is_most = 2 * copying > process_time() - began
-        if is_most and batches >= _FIRST_TASKS and spent > _FIRST_SECONDS:
-            size = min(2 * size, _LARGEST_BATCH)
-
-
 def _copy(value: Any, largest: int | None) -> Any:
     """As a worker would get it. An array of over `largest` bytes is read-only, and not copied."""
-    import pickle  # not at the top, since every cell imports this module
-
     if type(value) in (type(None), bool, int, float, str):
         return value
     pickler, unpickler = _picklers()
     writer = pickler(stream := io.BytesIO())
     writer.largest, writer.kept = largest, []
-    try:
-        writer.dump(value)
-    except (TypeError, pickle.PicklingError):  # such as a lock, which a forked worker inherits
-        return value
+    writer.dump(value)
     stream.seek(0)
     reader = unpickler(stream)
     reader.kept = writer.kept
@@ -111,7 +89,7 @@ def _uncopied(value: Any, largest: int | None) -> Any:
     if isinstance(value, type):  # cloudpickle would overwrite the methods of a run's own class
         return value
     module = str(type(value).__module__)
-    if module.startswith("toolcell_jail."):  # such as `tools.NAME`
+    if module.startswith("toolcell_jail.") or module in _OF_LOCKS:  # the first for `tools.NAME`
         return value
     if (module == "random" or module.startswith("numpy.random.")) and hasattr(value, "random"):
         return value  # or every task would draw the same numbers
