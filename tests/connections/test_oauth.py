@@ -13,6 +13,7 @@ import httpx
 import pytest
 
 from support.mock_api import CLIENT, MockApi
+from support.plans import NOTES
 from support.server import User, manage, ok, pending, refused
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "connection"
@@ -153,8 +154,7 @@ def test_replicas_spend_a_refresh_token_once(api, postgres, start_server):
 @pytest.fixture
 def two_writes(api, admin, agent, approver):
     """Resumes an approved run as a model would. Its first token has not been fetched yet."""
-    notes = {"route": "POST /notes", "targets": []}
-    definition = json.loads(example(api, "helpdesk.json")) | {"writes": [notes]}
+    definition = json.loads(example(api, "helpdesk.json")) | {"writes": [NOTES]}
     definition["auth"]["authorize_url"] = None
     api.connect(admin, grant={"agent": agent.name, "writes": True}, **definition)
     post = "requests.post(f'{API}/notes', json=n).status_code"

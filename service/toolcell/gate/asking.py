@@ -14,12 +14,15 @@ from toolcell.store.ids import new_id, now_ms
 from toolcell.tools.contract import MODES
 
 
-def new_approval(action: Action, plan_id: str, new: Sequence[Step], seconds: int) -> dict[str, Any]:
+def new_approval(
+    action: Action, plan_id: str, call_id: str, new: Sequence[Step], seconds: int
+) -> dict[str, Any]:
     keyed, now = action.keyed, now_ms()
     everything = [action.digest, *(step.digest for step in new)]
     return {
         "id": new_id("apr"),
         "plan_id": plan_id,
+        "planned_by": call_id,
         "workspace": keyed.caller.workspace,
         "actor": keyed.caller.actor,
         "key": keyed.key,

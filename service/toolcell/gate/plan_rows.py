@@ -253,9 +253,7 @@ class PlanRows:
 
     def _new_approval(self, new: Sequence[Step]) -> dict[str, Any]:
         seconds = self._gate.policy.approvals.expire_seconds
-        return new_approval(self._action, self.plan_id, new, seconds) | {
-            "planned_by": self._call_id
-        }
+        return new_approval(self._action, self.plan_id, self._call_id, new, seconds)
 
     def _entry(self, kind: EntryKind, approval: Row[Any], **detail: Any) -> Entry:
         caller, version = self._action.keyed.caller, self._action.version

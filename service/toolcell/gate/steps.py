@@ -7,7 +7,7 @@ that nothing left.
 from collections.abc import Hashable, Sequence
 from typing import Any, Final
 
-from sqlalchemy import Connection, Row, bindparam, insert, select, update
+from sqlalchemy import ColumnElement, Connection, Row, Select, bindparam, insert, select, update
 
 from toolcell.enums import ApprovalState
 from toolcell.errors import ToolcellError
@@ -108,13 +108,16 @@ def as_shown(step: dict[str, Any], approval_state: ApprovalState) -> dict[str, A
     return step | {"state": state, "outgoing": outgoing, "fluid_targets": fluid}
 
 
+def _select_sent(plan_id: str, *first: ColumnElement[Any]) -> Select[Any]:
+    """In the order in which they left."""
+    columns = steps.c["outcome", "response_status", "tool", "connection", "route", "summary"]
+    query = select(*first, *columns).filter_by(plan_id=plan_id).where(_HAS_LEFT)
+    return query.order_by(steps.c.sent_at, steps.c.approval_id, steps.c.number)
+
+
 def sent(connection: Connection, plan_id: str) -> list[dict[str, Any]]:
     """Every step that has left or may have, under any approval of the call, as a `SentStep`."""
-    columns = steps.c[
-        "approval_id", "outcome", "response_status", "tool", "connection", "route", "summary"
-    ]
-    query = select(steps.c.number.label("step"), *columns).filter_by(plan_id=plan_id)
-    query = query.where(_HAS_LEFT).order_by(steps.c.sent_at, steps.c.approval_id, steps.c.number)
+    query = _select_sent(plan_id, steps.c.number.label("step"), steps.c.approval_id)
     told = []
     for row in connection.execute(query):
         facts = {name: fact for name, fact in row._asdict().items() if fact is not None}
@@ -125,11 +128,7 @@ def sent(connection: Connection, plan_id: str) -> list[dict[str, Any]]:
 
 def describe_failures(connection: Connection, plan_id: str, *, quote: bool) -> str | None:
     """Of the writes that were sent, less any that got a 429 and then succeeded."""
-    query = select(*steps.c["digest", "outcome", "response_status", "tool", "route", "summary"])
-    query = (
-        query.filter_by(plan_id=plan_id).where(_HAS_LEFT).order_by(steps.c.sent_at, steps.c.number)
-    )
-    rows = connection.execute(query).all()
+    rows = connection.execute(_select_sent(plan_id, steps.c.digest)).all()
     made_at = {row.digest: at for at, row in enumerate(rows) if row.outcome == "succeeded"}
     rows = [
         row

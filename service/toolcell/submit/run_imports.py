@@ -90,7 +90,7 @@ async def behind_pickles(
             sources = list(recent_run_sources(connection, caller, if_wrote_files=True))
         modules, own = set[str](), _declared_in(text)
         declared: dict[str, Requirement] = {}
-        latest = declared
+        latest: dict[str, Requirement] = {}
         for source in map(bytes.decode, reversed(sources)):
             imports = imported_modules(source)
             if (imports & PICKLERS and "dump" in source) or "to_pickle" in source:

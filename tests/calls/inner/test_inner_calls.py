@@ -2,6 +2,7 @@
 
 import pytest
 
+from support.plans import approve
 from support.samples import ECHO
 from support.scripts import ADD, catching, children, entry, script
 from support.server import ok, refused
@@ -244,8 +245,7 @@ def test_each_write_derives_from_all_that_came_before_through_few_edges(agent, a
     agent.add(ECHO)
     admin.add("def send(n: int) -> int:\n    return n", mode="write")
     code = "for n in range(30):\n    tools.echo(str(n))\n    tools.send(n)"
-    asked = refused(agent.run(code, key="k"), "approval_required")["details"]["approval_id"]
-    ok(admin.post(f"/admin/approvals/{asked}/approve"))
+    approve(admin, agent.run(code, key="k"))
     calls = children(admin, ok(agent.run(code, key="k")))
     last = calls[-1]["id"]
     graph = ok(agent.get(f"/lineage/{last}", params={"direction": "up"}))
