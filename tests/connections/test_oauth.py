@@ -13,7 +13,7 @@ import httpx
 import pytest
 
 from support.mock_api import CLIENT, MockApi
-from support.plans import NOTES
+from support.plans import NOTES, approve
 from support.server import User, manage, ok, pending, refused
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "connection"
@@ -192,3 +192,17 @@ def test_one_route_s_401_stops_nothing_else_while_no_token_is_to_be_had(api, age
     api.routes["/oauth/token"] = lambda _: (429, {}, b"slow down")
     refused(read(8), "execution_failed")
     assert ok(two_writes())["result"] == [201, 201] and ok(read(7))["result"] == 200
+
+
+def test_an_error_that_is_no_401_does_not_vouch_for_a_dead_token(api, agent, approver, two_writes):
+    start = f"import requests\nAPI = {api.url!r}\n"
+    assert ok(agent.run(start + READ[7:]))["result"] == 200
+    api.access_tokens.clear()
+    api.routes["/v1/tickets/8"] = lambda _: (503, {}, b"busy")
+    code = """
+first = requests.post(API + '/notes', json=1)
+requests.get(API + '/tickets/8')
+[first.status_code, requests.post(API + '/notes', json=2).status_code]
+"""
+    approve(approver, agent.run(start + code, key="k"))
+    assert ok(agent.run(start + code, key="k"))["result"] == [401, 201]

@@ -339,3 +339,11 @@ def test_a_429_after_the_same_write_has_failed(api, agent, approver):
     api.routes["/v1/notes"] = lambda _: as_json(201 if len(api.writes) == 1 else 429, {})
     reply, _ = finish(api, agent, approver, "post(n=1).ok, post(n=1).ok")
     assert "1 of 2 failed" in reply["warnings"][0]
+
+
+def test_a_failed_write_is_not_quoted_to_one_who_wants_only_a_reference(api, agent, approver):
+    api.routes["/v1/notes"] = lambda _: as_json(503, {})
+    api.add_tool(agent, "requests.post(API + '/notes', json='private')", mode="write")
+    approve(approver, agent.call("use", key="k", only_reference=True))
+    [warning] = ok(agent.call("use", key="k", only_reference=True))["warnings"]
+    assert warning.endswith("failed: POST /notes (HTTP 503).")
