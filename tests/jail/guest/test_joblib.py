@@ -1,6 +1,6 @@
 """joblib's tasks share with their caller what they would share outside a cell, and no more."""
 
-from support.server import ok
+from support.server import ok, refused
 
 START = """
 import numpy as np
@@ -70,13 +70,29 @@ def test_a_task_can_call_a_tool(agent):
     assert ok(agent.run(f"{START}\nParallel(2)({tasks})"))["result"] == [2, 4]
 
 
-def test_tasks_draw_different_numbers_and_may_hold_a_lock(agent):
+def test_tasks_draw_different_numbers(agent):
     code = """
-import threading
 from random import random
-rng, lock, seen = np.random.default_rng(0), threading.Lock(), []
+rng = np.random.default_rng(0)
 draws = Parallel(2)(delayed(lambda: (rng.random(), random()))() for _ in range(50))
-distinct = [len(set(each)) for each in zip(*draws)]
-distinct, Parallel(2)([delayed(lambda: lock.locked() or grow(seen))()]), seen
+[len(set(each)) for each in zip(*draws)]
 """
-    assert ok(agent.run(START + code))["result"] == [[50, 50], [1], []]
+    assert ok(agent.run(START + code))["result"] == [50, 50]
+
+
+def test_a_queue_is_refused_since_each_copy_would_give_the_same_item(agent):
+    code = "import queue\njobs = queue.Queue()\njobs.put(1)\nParallel(2)([delayed(jobs.get)()] * 2)"
+    assert "cannot pickle" in refused(agent.run(START + code), "execution_failed")["message"]
+
+
+def test_with_the_forking_backend_a_task_may_use_globals_that_do_not_pickle(agent):
+    code = """
+import multiprocessing
+total = multiprocessing.Value("i", 0)
+def count(n):
+    with total.get_lock():
+        total.value += n
+Parallel(2, backend="multiprocessing")(delayed(count)(n) for n in range(4))
+total.value
+"""
+    assert ok(agent.run(START + code))["result"] == 6

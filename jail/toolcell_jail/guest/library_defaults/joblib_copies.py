@@ -9,10 +9,10 @@ import importlib
 import io
 import sys
 from collections.abc import Callable, Iterable
+from types import FunctionType
 from typing import Any
 
 Task = tuple[Callable[..., Any], tuple[Any, ...], dict[str, Any]]
-_OF_LOCKS = ("_thread", "multiprocessing.synchronize")  # which a forked worker would inherit
 
 
 def patch(parallel: Any) -> None:
@@ -23,12 +23,16 @@ def patch(parallel: Any) -> None:
     traits = {"uses_threads": False, "supports_sharedmem": False}
     traits["supports_inner_max_num_threads"] = True
     backend = type("CopyingBackend", (parallel.SequentialBackend,), traits)
-    parallel.BACKENDS.update(loky=backend, multiprocessing=backend)
+    as_if_forked = type("ForkLikeBackend", (backend,), {})
+    parallel.BACKENDS.update(loky=backend, multiprocessing=as_if_forked)
     parallel.DEFAULT_BACKEND = parallel.DEFAULT_PROCESS_BACKEND = "loky"
     run_all = parallel.Parallel.__call__
 
-    def run(task: Task, largest: int | None) -> Any:
-        function, arguments, named = _copy(task, largest)
+    def run(task: Task, largest: int | None, inherits: bool) -> Any:
+        if inherits and isinstance(task[0], FunctionType):  # its globals need not pickle
+            function, (arguments, named) = task[0], _copy(task[1:], largest)
+        else:
+            function, arguments, named = _copy(task, largest)
         with parallel.parallel_config("threading"):  # as in a worker, for a loop inside the task
             return _copy(function(*arguments, **named), None)
 
@@ -36,7 +40,8 @@ def patch(parallel: Any) -> None:
         if isinstance(self._backend, backend) and self.n_jobs != 1:
             options = getattr(self, "_backend_kwargs", None) or self._backend_args  # before 1.5
             largest = options["max_nbytes"] if options["mmap_mode"] == "r" else None
-            iterable = ((run, (task, largest), {}) for task in iterable)
+            inherits = isinstance(self._backend, as_if_forked)
+            iterable = ((run, (task, largest, inherits), {}) for task in iterable)
         return run_all(self, iterable)
 
     parallel.Parallel.__call__ = call
@@ -89,7 +94,7 @@ def _uncopied(value: Any, largest: int | None) -> Any:
     if isinstance(value, type):  # cloudpickle would overwrite the methods of a run's own class
         return value
     module = str(type(value).__module__)
-    if module.startswith("toolcell_jail.") or module in _OF_LOCKS:  # the first for `tools.NAME`
+    if module.startswith("toolcell_jail."):  # such as `tools.NAME`
         return value
     if (module == "random" or module.startswith("numpy.random.")) and hasattr(value, "random"):
         return value  # or every task would draw the same numbers
