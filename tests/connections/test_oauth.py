@@ -194,11 +194,24 @@ def test_one_route_s_401_stops_nothing_else_while_no_token_is_to_be_had(api, age
     assert ok(two_writes())["result"] == [201, 201] and ok(read(7))["result"] == 200
 
 
-def test_an_error_that_is_no_401_does_not_vouch_for_a_dead_token(api, agent, approver, two_writes):
+def test_a_token_that_a_read_found_dead_is_renewed_before_a_write(api, agent, two_writes):
+    read = f"import requests\nAPI = {api.url!r}\n{READ[7:]}"
+    ok(agent.run(read))
+    api.access_tokens.clear()
+    working, api.routes["/oauth/token"] = api.routes["/oauth/token"], lambda _: (503, {}, b"down")
+    refused(agent.run(read), "execution_failed")
+    api.routes["/oauth/token"] = working
+    assert ok(two_writes())["result"] == [201, 201]
+
+
+@pytest.mark.parametrize("status", [200, 503])
+def test_a_route_that_checks_no_token_does_not_vouch_for_a_dead_one(
+    api, agent, approver, two_writes, status
+):
     start = f"import requests\nAPI = {api.url!r}\n"
     assert ok(agent.run(start + READ[7:]))["result"] == 200
     api.access_tokens.clear()
-    api.routes["/v1/tickets/8"] = lambda _: (503, {}, b"busy")
+    api.routes["/v1/tickets/8"] = lambda _: (status, {}, b"")
     code = """
 first = requests.post(API + '/notes', json=1)
 requests.get(API + '/tickets/8')

@@ -20,7 +20,7 @@ from toolcell.connections.definition import (
 )
 from toolcell.connections.oauth import OAuth
 from toolcell.connections.request import CheckedRequest
-from toolcell.connections.transport import Response, Transport
+from toolcell.connections.transport import NoResponse, Response, Transport
 from toolcell.connections.views import offer, offered_routes, view
 from toolcell.errors import ToolcellError
 from toolcell.policy import KB, Policy
@@ -40,6 +40,14 @@ class Granted:
     writes: bool
 
 
+@dataclass(slots=True)
+class _Rejected:
+    """A token that got a 401. It is renewed before any write, which has only one try."""
+
+    token: Token
+    may_work: bool  # perhaps only one route refuses it, so it will do if no new one is to be had
+
+
 class Connections:
     def __init__(self, record: RecordWriter, keys: Keys, policy: Policy) -> None:
         self._record = record
@@ -47,7 +55,7 @@ class Connections:
         self._vault = Vault(record, keys)
         self.transport = Transport(policy.connections)
         self.oauth = OAuth(self._vault, self.transport)
-        self._rejected: dict[tuple[str, str], Token] = {}  # in answer to a write
+        self._rejected: dict[tuple[str, str], _Rejected] = {}
 
     def all(self, caller: Caller) -> list[ConnectionView]:
         caller.require("administer")
@@ -191,23 +199,32 @@ class Connections:
                 repeatable=not request.writes,
             )
 
-        # A read may try a token that has been rejected, since it can be sent again.
         key = (stored.workspace, stored.name)
-        rejected = self._rejected.get(key) if request.writes else None
-        credential = await self.oauth.current(stored, rejected)
+        # A read may try a token that has been rejected, since it can be sent again.
+        credential = await self._credential(
+            stored, self._rejected.get(key) if request.writes else None
+        )
         secrets = credential.secrets
         response = await send_with(credential)
-        token = credential.token
+        token, rejected = credential.token, self._rejected.get(key)
         if response.status == 401 and token and (token.refresh or not credential.can_log_in):
-            if request.writes:
-                self._rejected[key] = token
-            else:
+            if request.writes or not (rejected and rejected.token == token):
+                self._rejected[key] = _Rejected(token, may_work=not request.writes)
+            if not request.writes:
                 credential = await self.oauth.current(stored, rejected=token)
                 secrets += credential.secrets
                 response = await send_with(credential)
-        elif response.status < 400 and token and token == self._rejected.get(key):
-            del self._rejected[key]
+        elif response.status < 300 and rejected and rejected.token == token:
+            rejected.may_work = True
         return await _redact_and_hash(response, secrets)
+
+    async def _credential(self, stored: Stored, rejected: _Rejected | None) -> Credential:
+        try:
+            return await self.oauth.current(stored, rejected.token if rejected else None)
+        except NoResponse:
+            if rejected and rejected.may_work:
+                return await self.oauth.current(stored)
+            raise
 
     async def _grants(self, workspace: str, grantees: tuple[str, ...]) -> list[Row[Any]]:
         def load(sql: sqlalchemy.Connection) -> list[Row[Any]]:
