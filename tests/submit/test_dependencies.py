@@ -206,6 +206,12 @@ def test_a_run_that_loads_a_pickle_gets_the_library_of_the_run_that_saved_it(age
     ok(agent.run("import pickle"))
 
 
+def test_a_pickle_may_have_been_saved_through_a_module_of_the_folder(agent):
+    agent.upload("kept.py", b"import pickle\ndef save(it): pickle.dump(it, open('day', 'wb'))")
+    ok(agent.run("import pickle, arrow, kept\nkept.save(arrow.get(2030, 1, 2))"))
+    assert ok(agent.run("import pickle\npickle.load(open('day', 'rb')).year"))["result"] == 2030
+
+
 def test_a_run_that_loads_a_pickle_gets_the_packages_that_its_saver_declared(server):
     agent, admin = (server.user(role, workspace="pickles") for role in ("agent", "admin"))
     ok(admin.post("/admin/dependencies/python-box/allow"))  # whose module is `box`
@@ -213,8 +219,9 @@ def test_a_run_that_loads_a_pickle_gets_the_packages_that_its_saver_declared(ser
     load = "import pickle, sys\npickle.load(open('saved', 'rb')).n, sys.modules['box'].__version__"
     ok(agent.run(declaring("python-box==7.1.1", save)))
     assert ok(agent.run(load))["result"] == [7, "7.1.1"]
-    assert ok(agent.run(declaring("python-box==7.2.0", load)))["result"] == [7, "7.2.0"]
-    assert ok(agent.run(load))["result"] == [7, "7.1.1"]  # since that run saved nothing
+    report = f"import json\njson.dump(1, open('report', 'w'))\n{load}"
+    assert ok(agent.run(declaring("python-box==7.2.0", report)))["result"] == [7, "7.2.0"]
+    assert ok(agent.run(load))["result"] == [7, "7.1.1"]  # since that run saved no pickle
     ok(admin.post("/admin/dependencies/python-box/deny"))
     assert refused(agent.run(load), "execution_failed")["details"]["missing_module"] == "box"
 

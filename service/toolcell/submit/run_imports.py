@@ -26,6 +26,8 @@ from toolcell.submit.source import imported_modules, top_level_module
 _MOST_HELPERS: Final = 50
 _MOST_VALUES: Final = 10
 PICKLERS: Final = frozenset({"cloudpickle", "dill", "joblib", "pickle"})
+_SAVES_A_PICKLE: Final = re.compile(r"\b(?<!json\.)(?<!yaml\.)dumps?\(|to_pickle")
+_LOADS_A_PICKLE: Final = re.compile(r"\b(?<!json\.)(?<!yaml\.)loads?\(")
 _RUNS_OTHER_CODE: Final = re.compile(
     r"\b(?:pytest|unittest|doctest|runpy|importlib|__import__|exec)\b|\.py\b"
 )
@@ -82,7 +84,7 @@ async def behind_pickles(
     """What earlier runs that may have saved a model imported, and declarations to try in turn.
 
     Code that loads a model needs its library, and seldom names it. The latest declaration of a
-    package holds, and none is inherited if this code has its own.
+    package holds, unless its run only loaded a pickle. None is inherited if this code has its own.
     """
 
     def find() -> tuple[set[str], list[list[Requirement]]]:
@@ -93,8 +95,10 @@ async def behind_pickles(
         latest: dict[str, Requirement] = {}
         for source in map(bytes.decode, reversed(sources)):
             imports = imported_modules(source)
-            if (imports & PICKLERS and "dump" in source) or "to_pickle" in source:
-                modules |= imports
+            if not (imports & PICKLERS or "to_pickle" in source):
+                continue
+            modules |= imports
+            if _SAVES_A_PICKLE.search(source) or not _LOADS_A_PICKLE.search(source):
                 latest = _declared_in(source) or latest
                 declared |= latest
         choices = [declared] if latest == declared else [declared, latest]  # if they conflict
