@@ -347,3 +347,22 @@ def test_a_failed_write_is_not_quoted_to_one_who_wants_only_a_reference(api, age
     approve(approver, agent.call("use", key="k", only_reference=True))
     [warning] = ok(agent.call("use", key="k", only_reference=True))["warnings"]
     assert warning.endswith("failed: POST /notes (HTTP 503).")
+
+
+def test_an_error_does_not_quote_a_sent_write_to_one_who_wants_only_a_reference(
+    api, agent, approver
+):
+    api.routes["/v1/notes"] = lambda _: as_json(503, {})
+    write = "requests.post(API + '/notes', json='private').raise_for_status()"
+    api.add_tool(agent, write, mode="write")
+    approve(approver, agent.call("use", key="k", only_reference=True))
+    reply = agent.call("use", key="k", only_reference=True)
+    [sent] = refused(reply, "execution_failed")["details"]["sent"]
+    assert sent["response_status"] == 503 and "private" not in reply.text
+
+
+@pytest.mark.parametrize(("data", "shown"), [("to:\n  bob", " to: bob"), ("\x1b[2J", "")])
+def test_a_failed_write_s_data_is_quoted_as_one_line_of_text(api, agent, approver, data, shown):
+    api.routes["/v1/notes"] = lambda _: as_json(422, {})
+    reply, _ = finish(api, agent, approver, f"requests.post(API + '/notes', data={data!r}).ok")
+    assert reply["warnings"][0].endswith(f"failed: POST /v1/notes{shown} (HTTP 422).")

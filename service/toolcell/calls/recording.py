@@ -36,8 +36,7 @@ class Recorder:
             if call.batch:
                 await asyncio.to_thread(call.batch.make_room)
         if not call.outer and (plan := call.effects.plan):
-            warnings = await plan.warnings(quote=not call.sent.only_reference)
-            call.warnings.update(dict.fromkeys(warnings))
+            call.warnings.update(dict.fromkeys(await plan.warnings()))
         outputs = []
         for path, blob in call.outputs:
             outputs.append(new_file(call.caller, "output", path, blob, call.labels))

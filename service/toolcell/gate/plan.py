@@ -64,11 +64,11 @@ class Plan:
     def unused_steps(self) -> int:
         return sum(map(len, self._approved.values()))
 
-    async def warnings(self, *, quote: bool) -> list[str]:
+    async def warnings(self) -> list[str]:
         """For a call that succeeds, whose caller would take it that all its writes were made."""
         warnings = [_DROPPED.format(self.unused_steps)] if self.unused_steps else []
         if self._any_failed:
-            describe = partial(describe_failures, plan_id=self.rows.plan_id, quote=quote)
+            describe = partial(describe_failures, plan_id=self.rows.plan_id)
             warnings += filter(None, [await self._gate.record.database.query(describe)])
         return warnings
 
@@ -84,6 +84,8 @@ class Plan:
         Every write passes here, one at a time.
         """
         self._check_limits(step)
+        if self.action.keyed.request["only_reference"]:  # so that no reply can quote its data
+            step.summary = {}
         if step.connection:
             keyed = self.action.keyed
             facts = [keyed.key_to_pass_on, step.digest, self._made[step.digest]]

@@ -126,7 +126,7 @@ def sent(connection: Connection, plan_id: str) -> list[dict[str, Any]]:
     return told
 
 
-def describe_failures(connection: Connection, plan_id: str, *, quote: bool) -> str | None:
+def describe_failures(connection: Connection, plan_id: str) -> str | None:
     """Of the writes that were sent, less any that got a 429 and then succeeded."""
     rows = connection.execute(_select_sent(plan_id, steps.c.digest)).all()
     made_at = {row.digest: at for at, row in enumerate(rows) if row.outcome == "succeeded"}
@@ -137,18 +137,18 @@ def describe_failures(connection: Connection, plan_id: str, *, quote: bool) -> s
     ]
     if not (failed := [row for row in rows if row.outcome == "failed"]):
         return None
-    listed = "; ".join(_describe(row, quote) for row in failed[:_MOST_NAMED])
+    listed = "; ".join(map(_describe, failed[:_MOST_NAMED]))
     more = "; and more" if len(failed) > _MOST_NAMED else ""
     return f"Of the writes that were sent, {len(failed)} of {len(rows)} failed: {listed}{more}."
 
 
-def _describe(step: Row[Any], quote: bool) -> str:
-    summary, what = (quote and step.summary) or {}, step.route or step.tool
-    data = summary.get("data", "")
+def _describe(step: Row[Any]) -> str:
+    summary, what = step.summary or {}, step.route or step.tool
+    data = " ".join(summary.get("data", "").split())
     if "path" in summary:
         what = f"{what.split()[0]} {summary['path']}"
     status = step.response_status and f"(HTTP {step.response_status})"
-    return " ".join(filter(None, [what, data.isprintable() and data, status]))
+    return " ".join(filter(None, [what, data if data.isprintable() else "", status]))
 
 
 def resumable(error: ToolcellError, approval_id: str, *, retryable: bool = True) -> ToolcellError:
