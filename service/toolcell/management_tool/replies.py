@@ -14,6 +14,7 @@ from toolcell.errors import RUN, ToolcellError
 from toolcell.gate.asking import why_replaced
 from toolcell.gate.steps import HOW_TO_GO_ON
 from toolcell.gate.views import CancelledApproval
+from toolcell.management_tool.outline import outline
 from toolcell.models import EncodedReply
 from toolcell.provenance import labels
 from toolcell.provenance.files import File
@@ -108,9 +109,9 @@ def from_reply(reply: EncodedReply, *, unseen: bool = False) -> ModelReply:
         if shown := large or (body.pop("result") and fields["result"]):
             body["preview"] = bytes(memoryview(shown)[:LARGEST_RESULT]).decode(errors="ignore")
     elif large:
-        body["preview"] = bytes(memoryview(large)[:_PREVIEW]).decode(errors="ignore")
+        body["preview"] = outline(large, _PREVIEW)
         body["note"] = (
-            f"The result is {len(large)} bytes, so this is only its start. With the "
+            f"The result is {len(large)} bytes, so this is only part of it. With the "
             f"{MANAGEMENT_TOOL} tool, pass its value_id to another tool in `refs`, or read it."
         )
     return ModelReply(reply.status, body, unseen)
