@@ -62,6 +62,30 @@ def test_an_agent_may_choose_only_an_exact_member_of_the_allow_list(route, agent
     refused(session.call("route", {"to": "a@example.com"}), "fluid_to_static_sink")
 
 
+@pytest.mark.parametrize(
+    ("annotation", "sent", "is_member"),
+    [
+        ("int", 7.0, True),
+        ("int | None", 9.0, True),
+        ("list[int] | None", [7.0, 7, 9.0], True),
+        ("list[int]", [7.0, 8.0], False),
+        ("float", 7.0, False),
+        ("int | float", 7.0, False),
+        ("list", [7.0], False),
+        ("list[list[int]] | list[float]", [7.5], False),
+    ],
+)
+def test_a_whole_float_is_its_integer_only_where_the_tool_gets_that(
+    agent, host, annotation, sent, is_member
+):
+    agent.add(f"def close(ticket: {annotation}) -> str:\n    return repr(ticket)")
+    reply = host.session(allow={"close.ticket": [7, 9.0]}).call("close", {"ticket": sent})
+    if is_member:
+        assert "." not in ok(reply)["result"]
+    else:
+        refused(reply, "fluid_to_static_sink")
+
+
 def test_a_reference_fills_a_slot_only_without_labels(route, agent, human):
     human.add(ECHO, mode="read_only", static_result=True)
     clean = ok(human.call("echo", {"text": "a"}))["provenance"]["value_id"]

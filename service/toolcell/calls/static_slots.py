@@ -11,6 +11,7 @@ from toolcell.calls.call import Call
 from toolcell.calls.dataset_arguments import keep_out_of_slots
 from toolcell.errors import ToolcellError
 from toolcell.provenance.files import File
+from toolcell.schema.tree import parameters_of, takes_only_integers
 from toolcell.tools.contract import Guards
 from toolcell.tools.targets import FluidTarget, SlotValues, Target, key_of, members_of
 from toolcell.tools.version import Version
@@ -111,16 +112,30 @@ def _check_files(call: Call, name: str) -> None:
 
 def _check_value(call: Call, name: str) -> None:
     argument, fluid = call.arguments[name], []
+    value = _as_integers(call, name, argument.value)
     if argument.labels:
         target, members = _target(call, name), argument.members
         offered = [each.value for each in members if each.labels] if members else argument.value
-        fluid = target.fluid_in(offered)
+        if fluid := target.fluid_in(offered):
+            fluid = target.fluid_in(_as_integers(call, name, fluid))
         _put_to_approver(call, name, target, fluid)
     if fluid:
         asked = set(map(key_of, fluid))
-        call.slots.static += [e for e in members_of(argument.value) if key_of(e) not in asked]
+        call.slots.static += [e for e in members_of(value) if key_of(e) not in asked]
     else:
-        add_static(call.slots, [argument.value])
+        add_static(call.slots, [value])
+
+
+def _as_integers(call: Call, name: str, value: Any) -> Any:
+    """7.0 arrives as 7 where only an integer fits. In pandas, one gap makes floats of all ids."""
+    members = value if isinstance(value, list) else [value]
+    if float not in map(type, members):
+        return value
+    part = parameters_of(call.version.contract.input_schema)[name]
+    if not takes_only_integers(part):
+        return value
+    whole = [int(each) if type(each) is float and abs(each) < 2**53 else each for each in members]
+    return whole if isinstance(value, list) else whole[0]
 
 
 def _put_to_approver(call: Call, name: str, target: Target, fluid: list[Any]) -> None:

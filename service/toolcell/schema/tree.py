@@ -209,6 +209,15 @@ def types_of(part: Subschema) -> set[str]:
     return types | {"integer"} if "number" in types else types
 
 
+def takes_only_integers(part: Subschema) -> bool:
+    """Alone or in a list, and perhaps null."""
+    lists = [each for each in alternatives(part) if "array" in stated_types(each)]
+    if any("prefixItems" in each.keywords for each in lists):
+        return False
+    types = types_of(part) - {"array"} if lists else types_of(part)
+    return types.union(*(types_of(each.child("items")) for each in lists)) <= {"integer", "null"}
+
+
 def kind_of(value: Any) -> str:
     """Its JSON type."""
     return _KINDS[type(value)]
