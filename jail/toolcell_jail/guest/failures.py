@@ -145,13 +145,17 @@ def _without_paths(text: str, folder: str) -> str:
 
 
 def _trace(error: BaseException) -> str:
+    """Without the guest's own frames at either end, which tell the code's author nothing."""
     step = error.__traceback__
     while step is not None and step.tb_frame.f_code.co_filename.startswith(_GUEST_FOLDER):
         step = step.tb_next
     try:
         import traceback
 
-        lines = traceback.format_exception(type(error), error, step, limit=-100)
+        report = traceback.TracebackException(type(error), error, step, limit=-100, compact=True)
+        while report.stack and report.stack[-1].filename.startswith(_GUEST_FOLDER):
+            report.stack.pop()
+        lines = list(report.format())
     except Exception:  # out of memory or descriptors, most likely
         return ""
     return well_formed("".join(lines)[-MAX_TRACE:])

@@ -148,3 +148,9 @@ def test_a_name_that_only_looks_the_same_is_spelt_out(agent):
     agent.upload("shot 1\u202fPM.png", b"")
     message = refused(run(agent, "open('shot 1 PM.png')"), "execution_failed")["message"]
     assert "'shot 1\\u202fPM.png', spelt exactly so" in message
+
+
+def test_the_trace_of_a_refused_inner_call_ends_at_the_code_s_own_line(agent):
+    reply = agent.run("def go():\n    tools.nothing()\ngo()").json()
+    trace = ok(agent.get(f"/calls/{reply['call_id']}"))["trace"]
+    assert "tools.nothing()" in trace and "not_found" in trace and "toolcell_jail" not in trace
