@@ -154,6 +154,7 @@ class Service:
             (1, _in_thread(self._background_rows.sweep)),
             (0.5, self.scheduler.run),
             (1, self.mounts.links.tend),
+            (2, self.jail.check),
             (0.5, self.webhook.deliver_due),
             (self.policy.record.checkpoint_seconds, _in_thread(self.audit.checkpoint)),
             (15, _in_thread(self.call_stats.catch_up)),

@@ -2,11 +2,14 @@ import base64
 import hmac
 import json
 import os
+import shutil
+import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import pytest
 
+from support.processes import Process
 from support.samples import ECHO, Listener, sender, sent
 from support.server import eventually, ok, refused
 from toolcell.caller import operator
@@ -177,3 +180,24 @@ def test_webhooks_tell_of_each_quarantine_and_unknown_outcome(start_server, data
         assert base64.b64decode(headers["webhook-signature"][3:]) == hmac.digest(
             key, signed, "sha256"
         )
+
+
+def test_a_replica_is_not_ready_while_no_cell_starts(start_server, tmp_path):
+    launcher = tmp_path / "bwrap"
+    launcher.symlink_to(real := shutil.which("bwrap"))
+    server = start_server(env={"PATH": f"{tmp_path}:{os.environ['PATH']}"})
+    agent = server.user("agent")
+    launcher.unlink()
+    launcher.symlink_to(shutil.which("false"))
+    ok(agent.get("/readyz"))
+    [cell] = Process.of(server.process.pid).children()
+    [warden] = cell.children()
+    os.kill(warden.pid, signal.SIGKILL)
+    eventually(lambda: "jail_unavailable" in agent.run("1").text)
+    eventually(lambda: agent.get("/readyz").status_code == 503)
+    ok(agent.get("/healthz"))
+
+    launcher.unlink()
+    launcher.symlink_to(real)
+    eventually(lambda: agent.get("/readyz").is_success)
+    assert ok(agent.run("1"))["result"] == 1

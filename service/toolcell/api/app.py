@@ -99,8 +99,10 @@ def make_api(service: Service, traces: Traces | None = None) -> Api:
 
     @app.get("/readyz", tags=["health"], responses=_NOT_READY, openapi_extra={"security": []})
     async def ready() -> Health:
-        """Fails while the database takes no writes, since no call could be recorded."""
+        """Fails while the database takes no writes or no cell starts, since calls would fail."""
         await readiness.check()
+        if not service.jail.is_working:
+            raise ToolcellError("jail_unavailable", "No cell starts. The service's log says why.")
         return await health()
 
     return app

@@ -61,6 +61,8 @@ class JailRunner:
         self.preparer = Preparer(policy)
         # Of a workspace. The layer that keeps admins' decisions sets it.
         self.allowed_packages: Callable[[str], Awaitable[Collection[str]]] | None = None
+        self.is_working = True  # as far as `check` knows
+        self._a_start_failed = False
         self._pool: Pool[CellKey, Cell] = Pool(self._start, policy.pool.cells, policy.pool)
 
     async def run(self, job: Job) -> Outcome:
@@ -92,6 +94,19 @@ class JailRunner:
             finally:
                 self._pool.release(cell)
         raise ToolcellError("jail_unavailable", "Cells keep dying before they can run a call.")
+
+    async def check(self) -> None:
+        """After a cell failed to start, try a plain one: a tool's environment may be to blame."""
+        if not self._a_start_failed:
+            return
+        self._a_start_failed = False
+        try:
+            cell = await self._start(CellKey(None, ()))
+        except ToolcellError:
+            self.is_working = False
+        else:
+            self.is_working = True
+            await cell.close()
 
     def drop_snapshots(self, workspace: str, program_key: str) -> None:
         """From any thread."""
@@ -130,6 +145,7 @@ class JailRunner:
                 self.launcher, folder, setup, self._policy, self.preparer.snapshots
             )
         except (StartFailed, SetupError, OSError) as error:
+            self._a_start_failed = True
             log.error("A cell did not start: %s", error)
             message = "A cell could not be started. The service's log says why."
             raise ToolcellError("jail_unavailable", message) from error
