@@ -82,6 +82,30 @@ def test_an_approval_holds_only_for_the_contents_of_a_file(agent, admin, tmp_pat
     assert ok(agent.call("outer", key="k"))["result"] == "other"
 
 
+@pytest.mark.parametrize(
+    ("takes", "given"), [("Path", "tools.export()"), ("list[Path]", "[tools.export()]")]
+)
+def test_the_file_of_one_write_goes_to_another(agent, admin, approve, takes, given):
+    export = "def export() -> str:\n    print(7, file=open('out.csv', 'w'))\n    return 'out.csv'"
+    publish = f"def publish(it: {takes}) -> str:\n    return open(*numpy.ravel(it)).read()"
+    admin.add(export, mode="write")
+    admin.add(f"import numpy\nfrom pathlib import Path\n{publish}", mode="write")
+    agent.add(script(f"return tools.publish({given})"), mode="write")
+    assert "export was only planned, so its file" in approve()["stopped_by"]
+    assert approve()["outgoing"]["tool"] == "publish"
+    assert ok(agent.call("outer", key="k"))["result"] == "7\n"
+
+
+def test_a_refusal_says_if_the_target_came_from_a_stand_in(agent, admin, outbox):
+    admin.add("def enrol() -> str:\n    return 'amy'", mode="write")
+    admin.add("from pathlib import Path\ndef publish(it: Path): ...", mode="write")
+    error = refused(agent.run("tools.send(tools.enrol(), 'hi')", key="a"), "fluid_to_static_sink")
+    assert "made up, since enrol was only planned" in error["message"]
+    for key, own_value in (("b", "send('bob', 'hi')"), ("c", "publish('elsewhere.csv')")):
+        reply = agent.run(f"tools.enrol()\ntools.{own_value}", key=key)
+        assert "made up" not in refused(reply, "fluid_to_static_sink")["message"]
+
+
 def test_identical_writes_side_by_side_are_a_step_each(agent, outbox, approve):
     body = """
         from concurrent.futures import ThreadPoolExecutor

@@ -27,6 +27,7 @@ from toolcell.store.database import Database
 from toolcell.store.quotas import Quotas
 from toolcell.tools.access import check_may_call, check_may_use, check_uses
 from toolcell.tools.catalog import Catalog
+from toolcell.tools.targets import members_of
 from toolcell.tools.version import Version
 
 # If the code lets one of these through, the outer call fails with the same code.
@@ -34,6 +35,10 @@ _REFUSALS: Final = frozenset(
     {"forbidden", "fluid_to_static_sink", "grant_required", "resource_limit", "overloaded"}
 )
 _MOST_WARNINGS: Final = 20
+_MOST_LOOKED_UP: Final = 10
+_MADE_UP: Final = (
+    " This value was made up, since {} was only planned. Its real result would be checked alike."
+)
 
 
 class CallTool(msgspec.Struct, tag_field="inner", tag="call"):
@@ -75,6 +80,7 @@ class InnerRequests:
         self._as_author = replace(outer.caller.as_agent(), session=outer.version.session)
         self._refused: set[str] = set()
         self._refused_slot = ""  # the first
+        self._stand_ins: dict[str, bytes] = {}  # the latest for each tool
 
     async def answer(self, head: dict[str, Any], body: bytes) -> Message:
         try:
@@ -152,7 +158,8 @@ class InnerRequests:
         is_after_stand_in = outer.effects.planning
         response = await self._attend(inner, request)
         if outer.effects.planning and inner.entry.outcome == "approval_required":  # only planned
-            return await self._stand_in(inner)
+            self._stand_ins[version.name] = stand_in = await self._stand_in(inner)
+            return {}, stand_in
         # Jailed code that may write runs again in each pass, and its own requests are replayed.
         if plan and not (inner.effects.plan or inner.effects.own):
             plan.note_read(request, response, replayable=not is_after_stand_in)
@@ -192,15 +199,15 @@ class InnerRequests:
         await self._files.add_replayed([*head.get("files", {}).values(), *held])
         return head, logged.body
 
-    async def _stand_in(self, inner: Call) -> Message:
+    async def _stand_in(self, inner: Call) -> bytes:
         own = inner.effects.own
         if own and (example := await inner.effects.example(own.step)):
             self._outer.labels = labels.join(self._outer.labels, example.labels)
-            return {}, example.body
+            return example.body
         if inner.version.answers_in_text:
-            return {}, stand_ins.FOR_TEXT
+            return stand_ins.FOR_TEXT
         schema = inner.version.contract.output_schema
-        return {}, await cpu_limit.inline_or_thread(stand_ins.for_tool, schema)
+        return await cpu_limit.inline_or_thread(stand_ins.for_tool, schema)
 
     async def _find(self, name: str) -> Version:
         pipeline, outer = self._pipeline, self._outer
@@ -254,6 +261,13 @@ class InnerRequests:
         error = jsontext.loads_stored(reply.body)["error"]
         if error["code"] == "fluid_to_static_sink":
             slot, parameter = inner.version.name, str(error["details"].get("parameter"))
+            if maker := self._stood_in_for(inner, parameter):
+                if parameter in inner.version.contract.path_params:  # the real one may well pass
+                    message = (
+                        f"{parameter}: {maker} was only planned, so its file is not there yet."
+                    )
+                    return self._failure(ToolcellError("invalid_input", message).to_json())
+                error["message"] += _MADE_UP.format(maker)
             slot += f".{parameter}" if parameter in inner.version.contract.parameters else ""
             self._refused_slot = self._refused_slot or slot
         if inner.entry.outcome == "jail_violation" and "inner_call" not in error["details"]:
@@ -262,6 +276,14 @@ class InnerRequests:
             details = error["details"] | {"inner_call": inner.id, "tool": inner.version.name}
             self._outer.effects.end(ToolcellError("jail_violation", message, details))
         return self._failure(error)
+
+    def _stood_in_for(self, inner: Call, parameter: str) -> str | None:
+        """The planned write whose stand-in seems to have given this argument its text."""
+        given = inner.arguments.get(parameter)
+        texts = [each for each in members_of(given.value if given else None) if type(each) is str]
+        quoted = [jsontext.dumps(text) for text in texts[:_MOST_LOOKED_UP]]
+        found = (name for name, body in self._stand_ins.items() if any(q in body for q in quoted))
+        return next(found, None)
 
     def _failure(self, error: dict[str, Any]) -> Message:
         self._refused.update(_REFUSALS & {error["code"]})
