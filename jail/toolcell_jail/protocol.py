@@ -73,6 +73,7 @@ DATASET_CLASSES = {
 MAX_DATASETS = 200  # in one value; see `guest/datasets`
 MAX_INNER_JSON = 256 << 10  # for code, a dataset with more JSON than this goes by reference
 MAX_INLINE_DATASETS = 128 << 10  # bytes of one value's that ride in a head; others go as files
+MAX_PASSED_FILES = 1000  # to one inner call
 MAX_CLOCK_READINGS = 16_000  # of one job that later passes repeat; a head must hold them all
 MAX_OPEN_REQUESTS = 32  # of one job; the warden holds back further ones
 

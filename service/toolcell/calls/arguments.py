@@ -8,7 +8,7 @@ from sqlalchemy import Connection
 
 from toolcell import admission, jsontext
 from toolcell.calls import dataset_arguments
-from toolcell.calls.call import Call
+from toolcell.calls.call import Call, GivenPath
 from toolcell.errors import ToolcellError
 from toolcell.policy import MB
 from toolcell.provenance import labels
@@ -132,7 +132,8 @@ def _follow_list(connection: Connection, call: Call, name: str, ids: list[str]) 
 
 def _follow(connection: Connection, call: Call, name: str, place: str, node_id: str) -> Labelled:
     if _is_file(node_id):
-        file = call.inputs[place] = find_input(connection, call.caller, node_id)
+        file = find_input(connection, call.caller, node_id)
+        call.inputs[place] = GivenPath.of(file)
         kept_blob(file)
         # The runner replaces this name with the path where it puts the file.
         found = labels.referenced(file.path, file.labels, file.id)

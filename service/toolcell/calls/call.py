@@ -3,8 +3,8 @@
 import asyncio
 import sys
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
-from typing import Any, Final, NamedTuple
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from typing import Any, Final, NamedTuple, Self
 
 import msgspec
 
@@ -25,7 +25,7 @@ from toolcell.provenance.datasets import Dataset, Path
 from toolcell.provenance.files import File, kept_blob
 from toolcell.provenance.labels import Labelled, Labels
 from toolcell.runners.fair_queue import Loan, Loans
-from toolcell.runners.job import DATASET_FILE, Job, JobFile, Outcome, Runner, Stopper
+from toolcell.runners.job import DATASET_FILE, Job, JobFile, JobInput, Outcome, Runner, Stopper
 from toolcell.runners.usage import Kin
 from toolcell.store import blobs
 from toolcell.store.blob_writer import Batch, BlobWriter
@@ -44,6 +44,25 @@ _SET_LATER: Final[Any] = None  # by `__post_init__`
 class GivenDataset(NamedTuple):
     dataset: Dataset  # its path starts with the parameter
     file: File | None
+
+
+class GivenPath(NamedTuple):
+    """As `JobInput`."""
+
+    name: str
+    files: Mapping[str, File]  # by path
+
+    @classmethod
+    def of(cls, file: File) -> Self:
+        return cls(file.name, {file.name: file})
+
+    @property
+    def is_one_file(self) -> bool:
+        return self.files.keys() == {self.name}
+
+    def for_job(self) -> JobInput:
+        files = self.files.items()
+        return JobInput(self.name, [JobFile(e.id, path, e.size, e.digest) for path, e in files])
 
 
 class Call(msgspec.Struct, eq=False):
@@ -72,7 +91,7 @@ class Call(msgspec.Struct, eq=False):
     files_read: dict[str, File] = {}
     files: list[File] = []  # its outputs, once they are recorded
     arguments: dict[str, Labelled] = {}
-    inputs: dict[str, File] = {}  # as in `Job.inputs`
+    inputs: dict[str, GivenPath] = {}  # as in `Job.inputs`
     given_datasets: dict[Path, GivenDataset] = {}  # in its arguments
     datasets: list[Dataset] = []  # in its result
     copies: dict[str, bytearray] = {}  # of those that also have their JSON
@@ -127,10 +146,10 @@ class Call(msgspec.Struct, eq=False):
             datasets.append(dataset.for_guest())
             if file:  # under a name that no parameter has
                 datasets[-1]["input"] = place = f"dataset-{len(datasets)}"
-                self.inputs[place] = file
+                self.inputs[place] = GivenPath.of(file)
         inputs = {}
         for name, given in self.inputs.items():
-            inputs[name] = JobFile(given.id, given.name, given.size, given.digest)
+            inputs[name] = given.for_job()
         return Job(
             "call",
             version.program,
@@ -163,6 +182,9 @@ class Call(msgspec.Struct, eq=False):
     def is_filled_by_files(self, parameter: str) -> bool:
         return parameter in self.inputs or f"{parameter}/0" in self.inputs
 
+    def paths_in(self, parameter: str) -> list[GivenPath]:
+        return [each for at, each in self.inputs.items() if at.partition("/")[0] == parameter]
+
     def draw_on(self, node_id: str, node_labels: Labels) -> None:
         self.parents[node_id] = None
         self.labels = labels.join(self.labels, node_labels)
@@ -192,7 +214,8 @@ class Call(msgspec.Struct, eq=False):
     def read(self, file: JobFile) -> AsyncIterator[bytes]:
         if self.run and self.run.holds(file):
             return self.run.read(file, self._note_read)
-        stored = next(f for f in (*self.version.files, *self.inputs.values()) if f.id == file.id)
+        given = (each for path in self.inputs.values() for each in path.files.values())
+        stored = next(each for each in (*self.version.files, *given) if each.id == file.id)
         self._note_read(stored)
         return blobs.stream(self.blob_writer.database, kept_blob(stored))
 

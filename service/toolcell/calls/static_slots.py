@@ -10,7 +10,6 @@ from toolcell.calls import dataset_arguments
 from toolcell.calls.call import Call
 from toolcell.calls.dataset_arguments import keep_out_of_slots
 from toolcell.errors import ToolcellError
-from toolcell.provenance.files import File
 from toolcell.schema.tree import parameters_of, takes_only_integers
 from toolcell.tools.contract import Guards
 from toolcell.tools.targets import FluidTarget, SlotValues, Target, key_of, members_of
@@ -65,6 +64,9 @@ def describe_arguments(call: Call, values: dict[str, Any], guards: Guards) -> li
         )
         if call.given_datasets and (datasets := dataset_arguments.contents_in(call, name)):
             described[-1]["datasets"] = datasets
+        if call.inputs and not all(path.is_one_file for path in call.paths_in(name)):
+            files = (each for path in call.paths_in(name) for each in path.files.items())
+            described[-1]["contents"] = [[file.digest, path] for path, file in files]
         if argument and argument.members:
             described[-1]["members"] = [
                 {"origin": each.origin, "labels": sorted(each.labels)} for each in argument.members
@@ -98,9 +100,12 @@ def _check_bound(call: Call, name: str) -> None:
 def _check_files(call: Call, name: str) -> None:
     """A file stands as itself. Its name proves nothing, since whoever made it chose that."""
     target = _target(call, name)
-    files = _files_in(call, name)
+    paths = call.paths_in(name)
+    files = [file for path in paths for file in path.files.values()]
     if call.arguments[name].labels:
-        fluid = [file for file in files if file.id not in target.handed_down.file_ids]
+        # Code chose what a directory holds, and under which names.
+        static = target.handed_down.file_ids if all(path.is_one_file for path in paths) else ()
+        fluid = [file for file in files if file.id not in static]
         if fluid and not target.may_ask([file.name for file in fluid]):
             why = f"a file with labels cannot fill it. {_advice(call, name)}"
             raise _refusal(name, why, call.arguments[name].labels)
@@ -185,10 +190,6 @@ def _advice(call: Call, name: str) -> str:
     ):
         advice += " If it is no target, submit your tool under a new name, without that slot."
     return advice + " If you were given a value's id for it, send that in `refs`."
-
-
-def _files_in(call: Call, name: str) -> list[File]:
-    return [file for place, file in call.inputs.items() if place.partition("/")[0] == name]
 
 
 def _action(call: Call) -> Any:

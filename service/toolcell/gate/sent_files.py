@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, Final
 
 from sqlalchemy import Connection, Row
@@ -31,11 +32,18 @@ def files_of(
     def choose(digest: str, name: str) -> File | None:
         """Another's file must have that name or id, or it would show what was never sent."""
         ranked = [
-            (name in (file.name, file.id), file.author.endswith(approval.actor), file.id, file)
+            (
+                name.rpartition("/")[2] in (file.name, file.id),
+                file.author.endswith(approval.actor),
+                file.id,
+                file,
+            )
             for file in by_digest[digest]
         ]
         best = max(ranked, default=None)
-        return best[3] if best and (best[0] or best[1]) else None
+        if not (best and (best[0] or best[1])):
+            return None
+        return replace(best[3], path=name) if "/" in name else best[3]  # in a directory
 
     found = (
         [*map(by_id.get, _ids(argument)), *(choose(*each) for each in digests)]
@@ -56,7 +64,9 @@ def _ids(argument: dict[str, Any]) -> list[str]:
 
 def _named(argument: dict[str, Any]) -> Iterator[tuple[str, str]]:
     """An inner call names its files by digest, since they get new ids when it resumes."""
-    if argument["origin"].startswith("the code of "):
+    if "contents" in argument:
+        yield from argument["contents"]
+    elif argument["origin"].startswith("the code of "):
         names = value if isinstance(value := argument["value"], list) else [value]
         yield from zip(_DIGEST.findall(argument["origin"]), names, strict=False)
 

@@ -118,10 +118,10 @@ def measure_write(
     fluid_targets: Sequence[dict[str, Any]] = (),
 ) -> _Measured:
     # Not the labels, which depend on what other threads of the code happen to have read by then.
-    # The origin has the digests of files.
+    # The digests of files are in the origin, or for a directory in the contents.
     given = [
-        [each["name"], each["value"], each["origin"], *each.get("datasets", ())]
-        for each in arguments or ()
+        [e["name"], e["value"], e["origin"], *e.get("datasets", ()), *e.get("contents", ())]
+        for e in arguments or ()
     ]
     # A target that has become fluid since its approval makes another write, which nobody endorsed.
     return _measure([given, outgoing, *fluid_targets])

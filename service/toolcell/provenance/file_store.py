@@ -67,7 +67,7 @@ class Files:
         """`made_from` is for running code: the nodes and labels that it has drawn on by then."""
         caller.require("call tools")
         admission.count_against_rate()
-        if name in ("", ".", "..") or len(name.encode()) > 255 or set(name) & set("/\\\0\r\n"):
+        if not is_a_file_name(name):
             message = (
                 "`name` must be a file name of up to 255 bytes, with no folder. "
                 "A run can move the file into one, or unpack an archive."
@@ -251,3 +251,8 @@ def _check_may_delete(connection: Connection, caller: Caller, file: File) -> Non
             {"approval_id": approval_id},
             status=409,
         )
+
+
+def is_a_file_name(name: str) -> bool:
+    is_special = name in ("", ".", "..") or not set(name).isdisjoint("/\\\0\r\n")
+    return not is_special and len(name.encode()) <= 255

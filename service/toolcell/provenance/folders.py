@@ -184,11 +184,11 @@ class _Names:
 
     def __init__(self, paths: Iterable[str]) -> None:
         self._files = set(paths)
-        self._all = self._files | {each for path in self._files for each in _directories(path)}
+        self._all = self._files | {each for path in self._files for each in directories_of(path)}
 
     def free_path(self, path: str, wanted: "_Names") -> str:
         """The path itself, or one like `report (2).md` that is neither here nor `wanted`."""
-        blocked = next((each for each in _directories(path) if each in self._files), path)
+        blocked = next((each for each in directories_of(path) if each in self._files), path)
         if blocked not in self._all:
             return path
         others = (_numbered(blocked, number) for number in count(2))
@@ -198,7 +198,7 @@ class _Names:
         return free + path[len(blocked) :]
 
 
-def _directories(path: str) -> list[str]:
+def directories_of(path: str) -> list[str]:
     return [path[:at] for at, mark in enumerate(path) if mark == "/"] if "/" in path else []
 
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Annotated, Any, Final, Literal, Protocol
+from typing import Annotated, Any, Final, Literal, NamedTuple, Protocol
 
 import msgspec
 
@@ -24,10 +24,17 @@ class JobFile:
     """A file that a job may read. Its contents stay in the store until the job opens it."""
 
     id: str
-    path: str  # relative; for an input, just its name
+    path: str  # relative
     size: int
     digest: str = ""  # tells whether a job that opened it for writing has changed it
     written_at: int = 0  # of a file in a run's folder
+
+
+class JobInput(NamedTuple):
+    """What one path in the arguments leads to: a file and any that go with it, or a directory."""
+
+    name: str
+    files: Sequence[JobFile]  # their paths start beside `name`
 
 
 @dataclass(frozen=True)
@@ -84,7 +91,7 @@ class Job(msgspec.Struct):
     caller: str = ""  # `Caller.full_name`: whose turn it takes in the queue
     arguments: bytes = b"{}"
     # By parameter, or as "sheets/2" for a member of a list.
-    inputs: Mapping[str, JobFile] = {}
+    inputs: Mapping[str, JobInput] = {}
     connections: Mapping[str, str] = {}  # name -> base URL
     hidden_modules: tuple[str, ...] = ()  # of denied packages; no import may find them
     loans: Loans = ()  # an inner call may run in the place of the job that waits for it
@@ -99,6 +106,15 @@ class Job(msgspec.Struct):
 
     def __repr__(self) -> str:
         return f"<Job {self.do} {self.program.name}>"  # `repeat` is as secret as a credential
+
+    def input_paths(self, root: str) -> dict[str, str]:
+        """What the tool gets for each input, if they are laid out in this folder."""
+        return {place: f"{root}/{place}/{given.name}" for place, given in self.inputs.items()}
+
+    def input_files(self) -> dict[str, JobFile]:
+        """By their paths in that folder."""
+        inputs = self.inputs.items()
+        return {f"{place}/{file.path}": file for place, given in inputs for file in given.files}
 
 
 @dataclass(frozen=True, slots=True)

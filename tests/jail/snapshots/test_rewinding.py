@@ -14,6 +14,7 @@ from support.jails import PRELUDE, Hooks, job_file, opened, violation
 from support.processes import own_processes
 from toolcell.runners.jail.cell import Cell
 from toolcell.runners.jail.launchers import base
+from toolcell.runners.job import JobInput
 from toolcell_jail.warden.snapshots.store import CALLS_WITH_FILES
 
 # Fills the upper vector registers, which no C code would clear, from its first argument.
@@ -257,7 +258,8 @@ def tool(**files):
 """
     pids = []
     for name in "abcd":
-        hooks, inputs = Hooks({"f": name.encode()}), {name: job_file("f", name.encode())}
+        hooks = Hooks({"f": name.encode()})
+        inputs = {name: JobInput("f", [job_file("f", name.encode())])}
         outcome = tool.jail.run(tool.jail.job(source, hooks=hooks, inputs=inputs))
         pid, *seen = json.loads(outcome.result)
         assert seen == [[name], [f"{name}.out", "tool.py"]]

@@ -13,6 +13,7 @@ from support.processes import Process, own_processes
 from support.server import eventually, ok
 from toolcell.policy import MB
 from toolcell.runners.jail import preparer, snapshots
+from toolcell.runners.job import JobInput
 
 
 @pytest.fixture(scope="module")
@@ -274,7 +275,9 @@ def test_the_warden_writes_to_a_copy_only_where_the_zygote_left_room(hot):
 def test_the_top_sees_each_call_s_inputs(hot):
     source = "import os; X = os.listdir('/inputs')\ndef tool(**files): return X"
     for name in ("a", "b"):
-        job = hot.job(source, hooks=Hooks({"f": b""}), inputs={name: job_file("f", b"")})
+        job = hot.job(
+            source, hooks=Hooks({"f": b""}), inputs={name: JobInput("f", [job_file("f", b"")])}
+        )
         assert json.loads(hot.run(job).result) == [name]
 
 

@@ -8,7 +8,7 @@ import pytest
 
 from support.jails import Hooks
 from toolcell.errors import ToolcellError
-from toolcell.runners.job import JobFile
+from toolcell.runners.job import JobFile, JobInput
 
 FILES = {"words.txt": b"alpha", "data/more.txt": b"beta", "_helper.py": b"ANSWER = 42", "e": b""}
 
@@ -73,7 +73,7 @@ def test_a_large_input_streams_in_flat_memory_and_is_not_scratch(small_jail):
             with open(table, "rb") as file:
                 return sum(chunk.count(b"x") for chunk in iter(lambda: file.read(1 << 20), b""))
     """)
-    inputs = {"table": JobFile("big", "big.csv", 200 << 20)}
+    inputs = {"table": JobInput("big.csv", [JobFile("big", "big.csv", 200 << 20)])}
     job = small_jail.job(source, plan=small_jail.plan(source), hooks=hooks, inputs=inputs)
     tracemalloc.start()
     outcome = small_jail.run(job)

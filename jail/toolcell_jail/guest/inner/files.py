@@ -10,23 +10,58 @@ import os
 from _thread import allocate_lock
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
-from itertools import count
+from itertools import count, islice
 from typing import Any
 
 from toolcell_jail import layout, protocol
+from toolcell_jail.outputs import CACHES
 
 Ask = Callable[[protocol.Head, bytes], tuple[dict[str, Any], bytes]]
 
 _TEMPORARY = ("/tmp", *layout.HOMES)
+_LOGS = ("-wal", "-journal", ".wal")  # SQLite and DuckDB keep their latest changes there
+_OF_SHAPES = ("shx", "dbf", "prj", "cpg")
 
 _one_at_a_time = allocate_lock()
 _numbers: dict[str, Iterator[int]] = {}  # for new folders, by the rest of their paths
+_made_by: dict[str, str] = {}  # the tool whose outputs each of those holds
 
 
-def send_file(ask: Ask, path: str) -> str | None:
-    """The file's id, or None if the text names no file here."""
-    if not (os.path.isfile(path) and _in_scratch(path)):
-        return None
+def files_at(path: str, tool: str) -> dict[str, str]:
+    """All that the tool would find through this path, by their paths from beside it.
+
+    That is a file and then any that go with it, or the files in a directory.
+    """
+    if os.path.isdir(path) and _in_scratch(path):
+        top = os.path.realpath(path)
+        found = islice(_files_beneath(top, tool), protocol.MAX_PASSED_FILES + 1)
+        return {os.path.relpath(each, os.path.dirname(top)): each for each in found}
+    if not _can_send(path):
+        return {}
+    beside = [path + ending for ending in _LOGS]
+    if path.lower().endswith(".shp"):
+        beside += [path[:-3] + case(each) for each in _OF_SHAPES for case in (str, str.upper)]
+    wanted = [each for each in beside if _can_send(each) and os.path.getsize(each)]
+    return {os.path.basename(each): each for each in (path, *wanted)}
+
+
+def _files_beneath(top: str, tool: str) -> Iterator[str]:
+    """Not the tool's own earlier outputs, or a loop that passes "." would send more each time."""
+    for parent, folders, names in os.walk(top):
+        folders[:] = sorted(
+            name
+            for name in folders
+            if name not in CACHES and _made_by.get(f"{parent}/{name}") != tool
+        )
+        yield from filter(_can_send, (f"{parent}/{name}" for name in sorted(names)))
+
+
+def _can_send(path: str) -> bool:
+    return os.path.isfile(path) and _in_scratch(path)
+
+
+def send_file(ask: Ask, path: str) -> str:
+    """Returns the file's id."""
     with open(path, "rb") as file:
         digest = "sha256:" + hashlib.file_digest(file, "sha256").hexdigest()
         offer: protocol.Head = {"inner": "offer", "name": os.path.basename(path), "digest": digest}
@@ -114,4 +149,5 @@ def _new_folder(tool: str) -> str:
         if not os.path.lexists(folder := f"{stem}-{next(numbers)}"):
             with suppress(FileExistsError):
                 os.mkdir(folder)
+                _made_by[folder] = tool
                 return folder

@@ -1,7 +1,7 @@
 """The module `tools`, through which code calls other tools. The service checks every call.
 
-REQUEST head: "inner": "call", "tool" and "files" (path -> id, or null where the text names no
-file); body: {"args": [...], "kwargs": {...}}.
+REQUEST head: "inner": "call", "tool" and "files" (path -> what `files_at` finds there, each as
+its id); body: {"args": [...], "kwargs": {...}}.
 RESPONSE head: "error" (as in the envelope); or "needs_files" (paths), after which the
 call is sent again; or "files" (name -> id of what the tool wrote) and "folders" (name -> where a
 jailed tool wrote it), with the result as the body.
@@ -132,9 +132,7 @@ class ToolFunction:
                 body = self._encode(encoder, given, head)
                 response, result = self._ask(head, body)
             if wanted := response.get("needs_files"):
-                from toolcell_jail.guest.inner.files import send_file
-
-                head["files"] = {path: send_file(self._ask, path) for path in wanted}
+                head["files"] = self._send_files(wanted)
                 response, result = self._ask(head, body)
         finally:
             encoder.discard_datasets()
@@ -143,18 +141,32 @@ class ToolFunction:
             self._tell_of_copies(wanted, paths, response.get("folders", {}))
         return value, paths
 
+    def _send_files(self, paths: list[str]) -> dict[str, dict[str, str]]:
+        from toolcell_jail.guest.inner.files import files_at, send_file
+
+        found = {path: files_at(path, self.__name__) for path in paths}
+        if sum(map(len, found.values())) > (most := protocol.MAX_PASSED_FILES):
+            message = f"A call takes at most {most} files, with those in directories. Pass fewer."
+            raise ToolError("invalid_input", f"{self.__name__}: {message}")
+        return {
+            path: {name: send_file(self._ask, each) for name, each in files.items()}
+            for path, files in found.items()
+        }
+
     def _tell_of_copies(
         self, given: list[str], paths: dict[str, str], folders: dict[str, str]
     ) -> None:
         """A plain function would have changed the file itself, so the code may count on that."""
-        for path in given:
-            name = os.path.basename(path)
-            is_a_copy = name in paths and folders.get(name, layout.INPUTS).startswith(layout.INPUTS)
-            if is_a_copy and path not in self._told_of:
+        changed = [
+            each for each in paths if folders.get(each, layout.INPUTS).startswith(layout.INPUTS)
+        ]
+        for path in given if changed else ():
+            name = changed[0] if os.path.isdir(path) else os.path.basename(path)
+            if name in changed and path not in self._told_of:
                 self._told_of.add(path)
                 print(
                     f"tools.{self.__name__}: {path} is unchanged, since a tool gets its own copy. "
-                    f"The changed copy is {paths[name]}; `with_files` returns that path.",
+                    f"It wrote {paths[name]} instead; `with_files` returns all such paths.",
                     file=sys.stderr,
                 )
 

@@ -6,12 +6,11 @@ from typing import Any, Final
 from msgspec.structs import replace
 
 from toolcell import jsontext
-from toolcell.calls.call import Call
+from toolcell.calls.call import Call, GivenPath
 from toolcell.errors import ToolcellError
 from toolcell.provenance import labels
-from toolcell.provenance.files import File
+from toolcell_jail.protocol import MAX_PASSED_FILES
 
-_MOST_PATHS: Final = 1000
 _LONGEST_PATH: Final = 1024
 
 
@@ -53,12 +52,11 @@ def paths_in(inner: Call, given: dict[str, Any]) -> list[str]:
         for path in _as_list(given.get(name))
         if isinstance(path, str) and len(path) <= _LONGEST_PATH
     }
-    if len(found) > _MOST_PATHS:
-        raise ToolcellError("invalid_input", f"A call takes at most {_MOST_PATHS} files.")
+    _check_count(len(found))
     return list(found)
 
 
-def fill(inner: Call, given: dict[str, Any], files: Mapping[str, File]) -> None:
+def fill(inner: Call, given: dict[str, Any], files: Mapping[str, GivenPath]) -> None:
     assert inner.outer is not None
     so_far, origin = inner.outer.labels, f"the code of {inner.outer.version.name}"
     inner.labels = labels.join(inner.labels, so_far)  # even the choice to call says something
@@ -68,7 +66,7 @@ def fill(inner: Call, given: dict[str, Any], files: Mapping[str, File]) -> None:
             _give_files(inner, name, files)
 
 
-def _give_files(inner: Call, name: str, files: Mapping[str, File]) -> None:
+def _give_files(inner: Call, name: str, files: Mapping[str, GivenPath]) -> None:
     argument = inner.arguments[name]
     paths, is_list = _as_list(argument.value), isinstance(argument.value, list)
     found = [files[path] for path in paths if isinstance(path, str) and path in files]
@@ -77,13 +75,23 @@ def _give_files(inner: Call, name: str, files: Mapping[str, File]) -> None:
     if len(found) < len(paths):
         missing = next(p for p in paths if not (isinstance(p, str) and p in files))
         raise ToolcellError("invalid_input", f"{name}: there is no file {missing!r:.200}.")
-    for index, file in enumerate(found):
-        inner.inputs[f"{name}/{index}" if is_list else name] = file
+    held = [file for path in found for file in path.files.values()]
+    _check_count(len(held))
+    for index, path in enumerate(found):
+        inner.inputs[f"{name}/{index}" if is_list else name] = path
+    for file in held:
         inner.draw_on(file.id, file.labels)
+    origin = argument.origin
     # By digest: an approval must hold for these contents, and ids differ when it resumes.
-    origin = f"{argument.origin}, as {', '.join(file.digest for file in found)}"
-    names = [file.name for file in found]
+    if all(path.is_one_file for path in found):  # else the approval lists them as `contents`
+        origin += f", as {', '.join(file.digest for file in held)}"
+    names = [path.name for path in found]
     inner.arguments[name] = replace(argument, value=names if is_list else names[0], origin=origin)
+
+
+def _check_count(files: int) -> None:
+    if files > MAX_PASSED_FILES:
+        raise ToolcellError("invalid_input", f"A call takes at most {MAX_PASSED_FILES} files.")
 
 
 def _as_list(value: Any) -> list[Any]:

@@ -3,11 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from toolcell.calls.call import Call, GivenDataset
+from toolcell.calls.call import Call, GivenDataset, GivenPath
 from toolcell.calls.inner.arguments import name_meant
 from toolcell.errors import ToolcellError
 from toolcell.provenance.datasets import Dataset, Path, place_of
-from toolcell.provenance.files import File
 from toolcell.runners.frames import BadFrame
 from toolcell.runners.job import SentDataset
 from toolcell.schema.datasets import fits_unseen, may_be_a_dataset, takes_only_lists
@@ -36,10 +35,11 @@ def paths_of(sent: Sequence[SentDataset]) -> list[str]:
 
 
 def give(
-    inner: Call, given: dict[str, Any], sent: Sequence[SentDataset], files: Mapping[str, File]
+    inner: Call, given: dict[str, Any], sent: Sequence[SentDataset], files: Mapping[str, GivenPath]
 ) -> None:
     for each in sent:
-        path, file = _path(inner, each), files.get(f"{layout.SPILL}/{each.file}")
+        path, spilled = _path(inner, each), files.get(f"{layout.SPILL}/{each.file}")
+        file = spilled.files[spilled.name] if spilled and spilled.is_one_file else None
         # With only a preview and no file, an approver could not see all of it.
         if not (place_of(given, path) and (file or (each.data and each.preview is None))):
             raise BadFrame("a dataset is not where it is said to be")

@@ -9,16 +9,18 @@ from typing import Final
 import msgspec
 
 from toolcell import admission
-from toolcell.calls.call import Call, Message
+from toolcell.calls.call import Call, GivenPath, Message
 from toolcell.errors import ToolcellError
-from toolcell.provenance.file_store import Files
+from toolcell.provenance.file_store import Files, is_a_file_name
 from toolcell.provenance.files import File, current_files
+from toolcell.provenance.folders import directories_of
 from toolcell.runners.frames import BadFrame
 from toolcell.runners.job import DATASET_FILE
 from toolcell.store.database import Database
-from toolcell_jail.protocol import CHUNK_SIZE
+from toolcell_jail.protocol import CHUNK_SIZE, MAX_PASSED_FILES
 
 _MOST_NAME_BYTES: Final = 256 << 10  # of one call's files, which a frame's head must hold
+_LONGEST_PATH: Final = 800  # bytes, which leaves room for the folder that it is put in
 
 
 class PutByDigest(msgspec.Struct, tag_field="inner", tag="offer"):
@@ -62,8 +64,24 @@ class PassedFiles:
         finally:
             self._busy = False
 
-    def by_path(self, ids: Mapping[str, str | None]) -> dict[str, File]:
-        return {path: self._find(each) for path, each in ids.items() if each is not None}
+    def by_path(self, sent: Mapping[str, Mapping[str, str]]) -> dict[str, GivenPath]:
+        """`sent` is the "files" of an inner call's head."""
+        if sum(map(len, sent.values())) > MAX_PASSED_FILES:
+            raise BadFrame("it passes more files than the limit")
+        return {path: self._given(ids) for path, ids in sent.items() if ids}
+
+    def _given(self, ids: Mapping[str, str]) -> GivenPath:
+        files = {path: self._find(file_id) for path, file_id in ids.items()}
+        first = next(iter(files))
+        if len(files) == 1 and "/" not in first:  # under its own name, which code cannot choose
+            return GivenPath.of(files[first])
+        for path in files:
+            if len(path.encode()) > _LONGEST_PATH or not all(map(is_a_file_name, path.split("/"))):
+                message = f"A tool cannot be given the path {path[:200]!r}. Rename it."
+                raise ToolcellError("invalid_input", message)
+            if not files.keys().isdisjoint(directories_of(path)):
+                raise BadFrame("it passes a file inside another")
+        return GivenPath(first.partition("/")[0], files)
 
     def add_outputs(self, outputs: list[File]) -> dict[str, str]:
         """Let the code fetch these. Returns their ids by name."""

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Final
 import msgspec
 
 from toolcell import admission, jsontext
-from toolcell.calls.call import Call, Message
+from toolcell.calls.call import Call, GivenPath, Message
 from toolcell.calls.connection_requests import DryRunEnded
 from toolcell.calls.inner import arguments, browsing, datasets
 from toolcell.calls.inner.files import Get, PassedFiles, Put, PutByDigest
@@ -18,7 +18,6 @@ from toolcell.models import EncodedReply
 from toolcell.policy import Limits
 from toolcell.provenance import labels
 from toolcell.provenance.file_store import Files
-from toolcell.provenance.files import File
 from toolcell.provenance.graph import value_of
 from toolcell.runners.frames import BadFrame
 from toolcell.runners.job import SentDatasets
@@ -43,7 +42,7 @@ _MADE_UP: Final = (
 
 class CallTool(msgspec.Struct, tag_field="inner", tag="call"):
     tool: Annotated[str, msgspec.Meta(max_length=1000)]
-    files: dict[str, str | None] | None = None
+    files: dict[str, dict[str, str]] | None = None
     datasets: SentDatasets = ()
     again: bool = False  # its datasets are in the forms that were asked for, as far as can be
 
@@ -290,9 +289,14 @@ class InnerRequests:
         return {"error": jsontext.rounded(error)}, b""
 
 
-def _digest(wanted: CallTool, given: dict[str, Any], files: dict[str, File]) -> str:
+def _digest(wanted: CallTool, given: dict[str, Any], files: dict[str, GivenPath]) -> str:
     """What the code asked for. Files count by their contents, since ids differ between passes."""
-    named = {path: file.digest for path, file in files.items()}
+    named = {path: _contents(each) for path, each in files.items()}
     spilled = [named.pop(path, None) for path in datasets.paths_of(wanted.datasets)]
     sent = [[each.path, each.kind, each.data] for each in wanted.datasets]
     return request_digest([wanted.tool, given, named, sent, spilled])
+
+
+def _contents(path: GivenPath) -> str | dict[str, str]:
+    digests = {name: file.digest for name, file in path.files.items()}
+    return digests[path.name] if path.is_one_file else digests

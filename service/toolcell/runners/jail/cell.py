@@ -166,11 +166,10 @@ class _JobRun:
         self._job = job
         self._stream = stream
         self._exchange = exchange
-        self._inputs = {
-            name: f"{layout.INPUTS}/{name}/{file.path}" for name, file in job.inputs.items()
-        }
+        self._inputs = job.input_paths(layout.INPUTS) if job.inputs else {}
         self._files = {f"{layout.TOOL}/{file.path}": file for file in job.program.files}
-        self._files |= {self._inputs[name]: file for name, file in job.inputs.items()}
+        if job.inputs:
+            self._files |= {f"{layout.INPUTS}/{at}": file for at, file in job.input_files().items()}
         if job.folder:
             self._files |= {f"{layout.FOLDER}/{file.path}": file for file in job.folder}
         self._deadline = asyncio.get_running_loop().time() + job.timeout_ms / 1000

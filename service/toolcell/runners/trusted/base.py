@@ -166,9 +166,8 @@ class Worker(ABC):
 
     async def _fetch_inputs(self, job: Job) -> tuple[FileCopies, dict[str, str]]:
         inputs = FileCopies(self.home / "inputs")
-        relative = {name: f"{name}/{file.path}" for name, file in job.inputs.items()}
-        await inputs.save(job, {relative[name]: file for name, file in job.inputs.items()})
-        return inputs, {name: f"{inputs.folder}/{path}" for name, path in relative.items()}
+        await inputs.save(job, job.input_files())
+        return inputs, job.input_paths(str(inputs.folder))
 
     def _link_tool_files(self, job: Job, own: FileCopies) -> Links:
         """As in a cell, a relative path finds the tool's own files."""

@@ -1,0 +1,120 @@
+"""A path that code passes gives the tool all that a plain function would find there."""
+
+import pytest
+
+from support.plans import approve
+from support.server import ok, refused
+
+TREE = """
+from pathlib import Path
+def tree(folder: Path) -> list:
+    files = [each for each in sorted(folder.rglob("*")) if each.is_file()]
+    return [folder.name, {str(each.relative_to(folder)): each.read_text() for each in files}]
+"""
+MAKE = """
+import os
+os.makedirs("inv/2026/__pycache__", exist_ok=True)
+for path, text in (("a.txt", "40"), ("2026/é.txt", "2"), ("2026/__pycache__/b", "")):
+    with open(f"inv/{path}", "w") as file:
+        file.write(text)
+"""
+FOUND = ["inv", {"2026/é.txt": "2", "a.txt": "40"}]
+
+
+@pytest.mark.parametrize("author", ["agent", "admin"])
+def test_a_directory_arrives_with_its_files(agent, user, author):
+    user(author).add(TREE, mode="read_only")
+    assert ok(agent.run(f"{MAKE}tools.tree('inv')"))["result"] == FOUND
+    code = "tools.tree('/mnt/data/inv/'), await tools.tree.aio('inv/2026/..')"
+    assert ok(agent.run(code))["result"] == [FOUND, FOUND]
+
+
+def test_a_list_may_mix_files_and_directories(agent):
+    agent.add(
+        "import pathlib\ndef kinds(of: list[pathlib.Path]):\n    return [e.is_dir() for e in of]"
+    )
+    assert ok(agent.run(f"{MAKE}tools.kinds(['inv/a.txt', 'inv'])"))["result"] == [False, True]
+
+
+def test_a_tool_may_write_into_the_directory_again_and_again(agent):
+    agent.upload("a.txt", b"a")
+    agent.add("""
+        from pathlib import Path
+        def render(into: Path) -> tuple[int, Path]:
+            (into / "new.txt").write_text("new")
+            return len(list(into.rglob("*.txt"))), into / "new.txt"
+    """)
+    reply = ok(agent.run("[(n, open(path).read()) for n, path in map(tools.render, '..')]"))
+    assert reply["result"] == [[2, "new"]] * 2 and reply["stdout"].count(". is unchanged") == 1
+
+
+def test_a_database_brings_the_rows_that_are_only_in_its_log(agent):
+    agent.add("""
+        import pathlib, sqlite3
+        def rows(file: pathlib.Path) -> int:
+            return sqlite3.connect(file).execute("select count(*) from t").fetchone()[0]
+    """)
+    code = """
+        import sqlite3
+        db = sqlite3.connect("a.db")
+        db.executescript("create table t (n); pragma journal_mode=wal")
+        db.executescript("insert into t values (1), (2)")
+        tools.rows("a.db")
+    """
+    assert ok(agent.run(code))["result"] == 2
+
+
+def test_a_shapefile_brings_its_parts_and_no_other_neighbour(agent):
+    agent.add(
+        "import os, pathlib\ndef near(it: pathlib.Path):\n    return sorted(os.listdir(it.parent))"
+    )
+    for name in ("a.shp", "a.DBF", "a.shx", "a.csv", "b.dbf"):
+        agent.upload(name, b"x")
+    assert ok(agent.run("tools.near('a.shp')"))["result"] == ["a.DBF", "a.shp", "a.shx"]
+
+
+def test_too_many_files_are_refused_before_any_is_sent(agent):
+    agent.add(TREE)
+    code = "for n in range(1001): open(f'/tmp/{n}', 'w').close()\ntools.tree('/tmp')"
+    assert "at most 1000 files" in refused(agent.run(code), "execution_failed")["message"]
+
+
+def test_an_approval_shows_a_directory_s_files_and_holds_only_for_those(agent, admin, approver):
+    admin.add(TREE, mode="write")
+    ok(agent.run(MAKE))
+    code = "tools.tree('inv')"
+    [argument] = approve(approver, agent.run(code, key="k"))["arguments"]
+    assert [file["path"] for file in argument["files"]] == ["inv/a.txt", "inv/2026/é.txt"]
+    ok(agent.run("import os\nos.rename('inv/2026', 'inv/2027')"))
+    approve(approver, agent.run(code, key="k"))
+    assert ok(agent.run(code, key="k"))["result"] == ["inv", {"2027/é.txt": "2", "a.txt": "40"}]
+
+
+def test_a_directory_of_static_files_fills_no_static_slot(agent, admin):
+    admin.add(
+        "import pathlib\ndef look(it: pathlib.Path): ...", mode="read_only", static_params=["it"]
+    )
+    source = """
+        import os, pathlib, tools
+        def outer(it: pathlib.Path, whole: bool):
+            tools.look(it.parent if whole else it)
+    """
+    agent.add(source, static_params=["it"])
+    refs = {"it": admin.upload("a.txt", b"a")["id"]}
+    ok(admin.call("outer", {"whole": False}, refs=refs))
+    refused(admin.call("outer", {"whole": True}, refs=refs), "fluid_to_static_sink")
+
+
+@pytest.mark.parametrize(
+    "names", [["../a", "b"], ["/a"], ["d/../../a"], ["d//a"], ["d/a", "d/a/b"], ["d/" * 500 + "a"]]
+)
+def test_the_service_checks_the_names_that_code_gives_its_files(agent, admin, names):
+    admin.add(TREE, mode="read_only")
+    agent.upload("a.txt", b"a")
+    code = f"""
+        from toolcell_jail.guest.inner import files
+        files.files_at = lambda *_: dict.fromkeys({names!r}, "a.txt")
+        tools.tree("a.txt")
+    """
+    message = refused(agent.run(code), "execution_failed")["message"]
+    assert "cannot be given the path" in message or "a file inside another" in message
