@@ -8,6 +8,8 @@ import gc
 from types import FunctionType, ModuleType
 from typing import Any
 
+from toolcell_jail.guest.importing import plain_names
+
 _MAX_DEPTH = 12
 
 
@@ -36,10 +38,11 @@ def _is_own(candidate: Any, name: str, package: str) -> bool:
     """With the author's other decorators on it, but not with a signature that a framework set."""
     if not callable(candidate) or "__signature__" in getattr(candidate, "__dict__", ()):
         return False
+    top = str(getattr(candidate, "__module__", "")).partition(".")[0]
     is_routine = type(candidate).__module__ in ("builtins", "functools")
     return (
         is_routine
         and not isinstance(candidate, staticmethod)
         and getattr(candidate, "__name__", None) == name
-        and str(getattr(candidate, "__module__", "")).partition(".")[0] == package
+        and plain_names.get(top, top) == package
     )

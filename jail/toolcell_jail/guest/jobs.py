@@ -8,7 +8,7 @@ from types import CodeType
 from typing import Any
 
 from toolcell_jail import protocol
-from toolcell_jail.guest import calling, failures, loading, running
+from toolcell_jail.guest import calling, failures, importing, loading, running
 from toolcell_jail.guest.channel import FrameLink, JobChannel
 from toolcell_jail.guest.ending import shutdown
 from toolcell_jail.guest.inner import tools
@@ -119,8 +119,9 @@ def code_of(head: dict[str, Any], text: bytes, channel: JobChannel) -> CodeType:
 
 def load(head: dict[str, Any], code: CodeType) -> loading.Tool:
     """For a process that runs no other tool."""
-    helpers = loading.helpers_of(head)
+    helpers, package = loading.helpers_of(head), "tool_" + head["name"]
     if helpers:
+        importing.claim_plain_names(package, helpers)
         sys.dont_write_bytecode = True  # the folder is read-only
-        sys.path.append(head["folder"])  # for importlib and pickle, which bypass `import`
-    return loading.load(head, code, helpers, "tool_" + head["name"])
+        sys.path.append(head["folder"])  # for code that searches the path, as pkgutil does
+    return loading.load(head, code, helpers, package)

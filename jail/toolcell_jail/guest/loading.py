@@ -15,7 +15,7 @@ from typing import Any
 from toolcell_jail.guest.arguments.numbers import Numbers
 from toolcell_jail.guest.failures import LoadFailed, Refusal
 from toolcell_jail.guest.frameworks import undecorated
-from toolcell_jail.guest.importing import attach_helpers, compile_source
+from toolcell_jail.guest.importing import attach_helpers, compile_source, plain_names, with_helpers
 
 _packages: set[str] = set()  # the names of the tools' modules
 
@@ -102,10 +102,9 @@ def load(head: dict[str, Any], code: CodeType, helpers: list[str], package: str)
     module = sys.modules[package] = ModuleType(package)
     _packages.add(package)
     module.__file__ = file_of(head)
+    module.__dict__["__builtins__"] = builtins
     if helpers:
         attach_helpers(module, head["folder"], helpers)
-    else:
-        module.__dict__["__builtins__"] = builtins
     try:
         exec(code, module.__dict__)
     except BaseException as error:
@@ -126,7 +125,7 @@ def adopt(package: str) -> None:
 
 
 def is_tool_module(name: str) -> bool:
-    return name.partition(".")[0] in _packages
+    return (top := name.partition(".")[0]) in _packages or top in plain_names
 
 
 def is_tool_file(path: str) -> bool:
@@ -140,6 +139,7 @@ def file_of(head: dict[str, Any]) -> str:
 
 def _unload(package: str) -> None:
     _packages.discard(package)
+    with_helpers.discard(package)
     for name in list(sys.modules):
         if name.partition(".")[0] == package:
             sys.modules.pop(name, None)

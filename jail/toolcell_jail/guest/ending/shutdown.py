@@ -174,7 +174,8 @@ def _drop_modules() -> None:
     import weakref
 
     names = [name for name in list(sys.modules) if loading.is_tool_module(name)]
-    dropped = [weakref.ref(_Globals(vars(sys.modules.pop(name)))) for name in names]
+    scopes = (getattr(sys.modules.pop(name), "__dict__", None) for name in names)
+    dropped = [weakref.ref(_Globals(scope)) for scope in scopes if type(scope) is dict]
     gc.collect()
     for survivor in filter(None, (each() for each in dropped)):
         scope = survivor.scope  # held by something else, such as a cache in `typing`
