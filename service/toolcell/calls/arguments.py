@@ -1,5 +1,6 @@
 """Gathering a call's arguments from literals, references and bindings, each with its labels."""
 
+import posixpath
 import re
 from functools import partial
 from operator import attrgetter
@@ -13,12 +14,14 @@ from toolcell.errors import ToolcellError
 from toolcell.policy import MB
 from toolcell.provenance import labels
 from toolcell.provenance.files import kept_blob
+from toolcell.provenance.folders import Folder
 from toolcell.provenance.labels import Labelled
 from toolcell.provenance.values import find_with_datasets
 from toolcell.schema.datasets import fits_unseen
 from toolcell.schema.tree import parameters_of, types_of
 from toolcell.store.database import Database
 from toolcell.tools.catalog import find_input
+from toolcell_jail import layout
 
 _FILE_ID = re.compile(r"file_[0-9a-f]{34}")
 _VALUE_ID = re.compile(r"val_[0-9a-f]{34}")
@@ -86,6 +89,22 @@ def _advice_on_ids(call: Call) -> str:
                 "or read the file in a run and call the tool from there."
             )
     return ""
+
+
+async def warn_of_unseen_paths(call: Call, database: Database) -> None:
+    """A jailed tool finds nothing at a path of its caller's folder, and may take that for empty."""
+    given = ((name, call.sent.arguments.get(name)) for name in call.version.contract.path_params)
+    if not (texts := {name: text for name, text in given if isinstance(text, str)}):
+        return
+    in_folder = await Folder.of(call.caller).listing(database)
+    for name, text in texts.items():
+        start = f"{posixpath.normpath(posixpath.join(layout.FOLDER, text))}/"
+        if any(f"{layout.FOLDER}/{path}/".startswith(start) for path in in_folder):
+            warning = (
+                f"{name} names something in your folder, which a saved tool does not see. If it "
+                "was to be read, send a file's id in `refs`, or call the tool from a run."
+            )
+            call.warnings[warning] = None
 
 
 def _check_references(call: Call) -> None:

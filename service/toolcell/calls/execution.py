@@ -3,6 +3,7 @@
 from typing import Any
 
 from toolcell import jsontext
+from toolcell.calls.arguments import warn_of_unseen_paths
 from toolcell.calls.call import Call
 from toolcell.calls.connection_requests import DryRunEnded, egress_advice
 from toolcell.calls.inner.requests import InnerRequests, Pipeline
@@ -39,6 +40,9 @@ class Executor:
         error = outcome.error
         if call.run and outcome.folder.listed:
             call.labels = labels.join(call.labels, *await call.run.labels_of_names())
+        reads_paths = call.version.contract.path_params and call.runner.traits.watched
+        if reads_paths and not (error or call.outer or call.run or call.outputs):
+            await warn_of_unseen_paths(call, self._for_inner_calls.database)
         if call.run and error:
             await call.run.explain(error)
         if error and error.code == "timeout" and call.caller.actor == call.version.author:

@@ -29,6 +29,14 @@ def test_a_directory_arrives_with_its_files(agent, user, author):
     assert ok(agent.run(code))["result"] == [FOUND, FOUND]
 
 
+def test_a_direct_call_is_told_that_the_tool_cannot_see_the_directory(agent):
+    agent.add(TREE)
+    ok(agent.run(MAKE))
+    for path in ("inv", "/mnt/data/inv/2026/", "inv/a.txt"):
+        assert "from a run" in ok(agent.call("tree", {"folder": path}))["warnings"][0]
+    assert "warnings" not in ok(agent.call("tree", {"folder": "in"}))
+
+
 def test_a_list_may_mix_files_and_directories(agent):
     agent.add(
         "import pathlib\ndef kinds(of: list[pathlib.Path]):\n    return [e.is_dir() for e in of]"
