@@ -194,6 +194,19 @@ def test_a_run_gets_the_packages_that_a_module_of_its_folder_imports(agent):
     assert ok(agent.run("import bars\nbars.TOTAL"))["result"] == 6
 
 
+def test_pdfplumber_needs_no_approval(agent):
+    code = """
+        import pdfplumber
+        from reportlab.pdfgen.canvas import Canvas
+        canvas = Canvas("a.pdf")
+        canvas.drawString(99, 700, "Total 42")
+        canvas.save()
+        page = pdfplumber.open("a.pdf").pages[0]
+        page.extract_text(), page.to_image().original.width
+    """
+    assert ok(agent.run(code))["result"] == ["Total 42", 596]
+
+
 def test_a_run_that_loads_a_pickle_gets_the_library_of_the_run_that_saved_it(agent, admin):
     ok(
         agent.run(
