@@ -40,3 +40,9 @@ def test_a_value_s_id_as_an_argument_is_explained(agent):
     assert "action call" in refused(direct, "invalid_input")["message"]
     inner = refused(agent.run(f"tools.total({value_id!r})"), "execution_failed")
     assert "the run's `refs`" in inner["message"]
+
+
+def test_a_submit_shows_what_code_will_get_from_the_tool(agent):
+    source = "from decimal import Decimal\ndef price() -> Decimal:\n    return Decimal('9.50')"
+    reply = ok(manage(agent, action="submit", name="price", source=source))
+    assert reply["signature"] == "price() -> str[decimal]"

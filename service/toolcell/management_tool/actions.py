@@ -29,7 +29,7 @@ class ManagementAction(Request):
 
 class RunAction(ManagementAction, RunRequest):
     """Python, once. Gives stdout, the last value, figures and files. Only files last between
-    runs (os.remove deletes). No network but connections. tools.NAME(...) calls a tool."""
+    runs (os.remove deletes). No network but connections. tools.NAME(...) gives a tool's JSON."""
 
 
 class ListAction(ManagementAction):

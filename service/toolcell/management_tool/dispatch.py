@@ -115,6 +115,7 @@ class Dispatcher:
         version, _ = await self._service.submitter.submit(self._caller, action)
         return ModelReply.of(
             tool=define(version, self._caller).model_dump(),
+            signature=version.signature_for(self._caller),
             version=version.number,
             warnings=list(version.build.warnings),
         )
