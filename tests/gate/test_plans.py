@@ -138,6 +138,39 @@ def test_the_same_read_between_new_writes_is_no_wait(api, agent, approver):
     assert len(finish(api, agent, approver, code)[1]) == 1
 
 
+def test_one_lookup_for_each_of_many_rows_is_no_wait(api, agent, approver):
+    code = "for n in range(60):\n    requests.get(API + '/limits')\n    if n % 20 == 0: post(n=n)"
+    assert len(finish(api, agent, approver, code)[1]) == 1 and numbers(api) == [0, 20, 40]
+
+
+def test_the_writes_after_a_trip_are_said_to_continue_the_job(api, run, approver):
+    api.routes["/v1/notes"] = lambda _: as_json(201, {"id": 7})
+    code = "[post(n=n).json()['id'] for n in range(3)]"
+    approve(approver, run(code))
+    error = refused(run(code), "approval_required")
+    assert "its next writes" in error["message"] and "new call" not in error["message"]
+
+
+def test_writes_that_an_earlier_call_sent_are_pointed_out(api, admin, agent, approver):
+    api.routes["/v1/notes"] = lambda seen: as_json(500 if b"1" in seen.body else 201, {})
+    code = f"{api.preamble}for n in range(3): post(n=n)\n1 / 0"
+    assert approve(approver, agent.run(code, key="first"))["warnings"] == []
+    refused(agent.run(code, key="first"), "execution_failed")
+
+    again = agent.run(f"{api.preamble}for n in range(4): post(n=n)", key="second")
+    error = refused(again, "approval_required")
+    assert error["details"]["repeated_steps"] == [1, 3] and "Steps 1, 3 repeat" in error["message"]
+    [warning] = approve(approver, again)["warnings"]
+    assert warning.startswith("Steps 1, 3 repeat writes")
+
+
+def test_direct_calls_with_other_arguments_are_no_repeats(admin, agent, approver):
+    admin.add("def note(n: int): ...", mode="write")
+    for n in range(2):
+        assert approve(approver, agent.call("note", {"n": n}, key=str(n)))["warnings"] == []
+        ok(agent.call("note", {"n": n}, key=str(n)))
+
+
 def test_a_write_that_differs_in_every_pass_is_explained(api, run, approver):
     code = "post(n=open('/dev/urandom', 'rb').read(8).hex())"
     approve(approver, run(code))

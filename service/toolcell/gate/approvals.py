@@ -119,6 +119,7 @@ class Approvals:
                 view["helpers"] = with_sources(connection, details.helpers_of(connection, row))
             if is_open := view["state"] in ("pending", "approved"):
                 view["warnings"] = details.warnings_about_inputs(connection, row)
+                view["warnings"] += details.warnings_about_steps(connection, row)
             if row.version_id.startswith("ver_"):
                 version = version_by_id(connection, row.workspace, row.version_id)
                 view["description"] = version.contract.description

@@ -8,7 +8,7 @@ from sqlalchemy import Connection, Row
 from toolcell import jsontext
 from toolcell.caller import Caller
 from toolcell.errors import ToolcellError
-from toolcell.gate import fluid_targets, steps
+from toolcell.gate import duplicates, fluid_targets, steps
 from toolcell.gate.types import Action, Step
 from toolcell.store.ids import new_id, now_ms
 from toolcell.tools.contract import MODES
@@ -63,18 +63,32 @@ def approval_required(
         used = any(each["approval_id"] == replaced.id for each in sent)
         if replaced.call_digest == row.call_digest and not used:
             error.details["differs"] = True
-        error.message += why_replaced(error.details)
+        elif replaced.call_digest == row.call_digest and replaced.stopped_by:
+            error.details["continues"] = True
+    if repeated := duplicates.sent_by_other_calls(connection, row):
+        error.details["repeated_steps"] = repeated
+    error.message += remarks_on(error.details)
     return steps.with_sent(error, sent)
 
 
-def why_replaced(details: dict[str, Any]) -> str:
-    """To add to the message of an `approval_required`. Empty if it replaces none."""
+def remarks_on(details: dict[str, Any]) -> str:
+    """To add to the message of an `approval_required`. Often empty."""
+    remarks = _why_replaced(details)
+    if repeated := details.get("repeated_steps"):
+        remarks += f" {duplicates.describe(repeated)} Unless that is meant, cancel this approval."
+    return remarks
+
+
+def _why_replaced(details: dict[str, Any]) -> str:
+    if "continues" in details:
+        return " These are its next writes, which could not be planned until others were sent."
     if "differs" in details:
         return (
             " It replaces an approval of which nothing was sent, since the code's next write was "
             "not one of those shown. If that write holds a value that is new each time the code "
-            "runs, or lists items as threads happened to add them, no approval will fit it: take "
-            "that value out or sort the items, and make a new call."
+            "runs, such as a database's clock, or lists items in a chance order, as threads and "
+            "polars' group_by do, no approval will fit it: take that value out or sort the items, "
+            "and make a new call."
         )
     if "replaces" in details:
         return (

@@ -4,6 +4,7 @@
 that polls for a job would use up the timeout. Either has tripped over a stand-in.
 """
 
+import time
 from collections import Counter
 from collections.abc import Hashable
 from typing import Final
@@ -12,6 +13,9 @@ from toolcell.errors import ToolcellError
 from toolcell.gate.types import Step
 
 _ROUNDS: Final = 8
+# A loop that only repeats a read may be looking up one rate for many rows, and will soon go on.
+_PATIENT_ROUNDS: Final = 200
+_PATIENT_SECONDS: Final = 5
 
 
 class Circling:
@@ -23,6 +27,7 @@ class Circling:
         self._repeats: Counter[int] = Counter()  # of each read, since anything was new
         self._looked_at = 0  # how many of the steps
         self._before_repeats = 0  # how many there were at the first repeat
+        self._repeating_since = 0.0
         self._cut: int | None = None
 
     @property
@@ -39,10 +44,18 @@ class Circling:
             self._repeats.clear()
         if read in self._seen and self._planned:
             if not self._repeats:
-                self._before_repeats = len(self._planned)
+                self._before_repeats, self._repeating_since = len(self._planned), time.monotonic()
             self._repeats[read] += 1
         self._seen |= latest
-        if self._repeats[read] >= _ROUNDS:
+        if self._repeats[read] >= _ROUNDS and not self._may_go_on(self._repeats[read]):
             self._cut = self._cut or self._before_repeats
-            message = "The code keeps making the same read, as if waiting to see its writes."
+            message = (
+                "The code keeps making the same read, as if waiting to see its writes. If it is "
+                "not waiting, make that read once, before the loop."
+            )
             raise ToolcellError("execution_failed", message)
+
+    def _may_go_on(self, rounds: int) -> bool:
+        repeats_writes = len(self._planned) > self._before_repeats
+        is_quick = time.monotonic() - self._repeating_since < _PATIENT_SECONDS
+        return not repeats_writes and is_quick and rounds < _PATIENT_ROUNDS

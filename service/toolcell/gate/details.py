@@ -5,7 +5,7 @@ from typing import Any
 from sqlalchemy import Connection, Row
 
 from toolcell.enums import ApprovalState
-from toolcell.gate import fluid_targets, steps
+from toolcell.gate import duplicates, fluid_targets, steps
 from toolcell.gate.sent_files import files_of, unstored_files
 from toolcell.provenance import graph, run_helpers
 from toolcell.provenance.files import File
@@ -68,6 +68,11 @@ def warnings_about_inputs(connection: Connection, approval: Row[Any]) -> list[st
         # Without the id or the reason, which an approver may not read.
         return ["An admin has marked as untrusted a value or file that this call drew on."]
     return []
+
+
+def warnings_about_steps(connection: Connection, approval: Row[Any]) -> list[str]:
+    repeated = duplicates.sent_by_other_calls(connection, approval)
+    return [duplicates.describe(repeated)] if repeated else []
 
 
 def warnings_about(version: Version) -> list[str]:

@@ -164,8 +164,8 @@ def with_sent(error: ToolcellError, left: list[dict[str, Any]]) -> ToolcellError
         error.details |= {"sent": left} if left else {}
         return error
     message = (
-        f"{error.message} {known} approved {'write has' if known == 1 else 'writes have'} "
-        "already been sent: see `sent`."
+        f"{error.message.removesuffix('.')}. {known} approved "
+        f"{'write has' if known == 1 else 'writes have'} already been sent: see `sent`."
     )
     details = error.details | {"write_sent": True, "sent": left}
     return ToolcellError(error.code, message, details, status=error.status, retryable=False)

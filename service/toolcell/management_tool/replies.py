@@ -11,7 +11,7 @@ from toolcell.calls.background import Cancellation
 from toolcell.connections.definition import Offer
 from toolcell.discovery.definitions import MANAGEMENT_TOOL
 from toolcell.errors import RUN, ToolcellError
-from toolcell.gate.asking import why_replaced
+from toolcell.gate.asking import remarks_on
 from toolcell.gate.steps import HOW_TO_GO_ON
 from toolcell.gate.views import CancelledApproval
 from toolcell.management_tool.outline import outline
@@ -219,6 +219,6 @@ def _advised(status: int, failure: dict[str, Any]) -> ModelReply:
     if "approval_id" in error["details"]:  # a submit that waits for a dependency has none
         failure["approval_id"] = error["details"]["approval_id"]
         earlier = " The writes in `sent` have already been made." if sent else ""
-        error["message"] = _HOW_TO_RESUME + why_replaced(error["details"]) + earlier
+        error["message"] = _HOW_TO_RESUME + remarks_on(error["details"]) + earlier
         error["message"] += _IF_STOPPED if "stopped_by" in error["details"] else ""
     return ModelReply(202, failure)

@@ -12,7 +12,7 @@ from toolcell.store.cache import invalidate
 from toolcell.store.upgrade_lock import replicas_standing_by
 
 # Known without Alembic, whose import would double the start-up time of a command.
-NEWEST_REVISION: Final = "0004"
+NEWEST_REVISION: Final = "0005"
 MIGRATIONS: Final = Path(__file__).parent / "migrations"
 _READ_REVISION: Final = "SELECT version_num FROM alembic_version"
 _POSTGRES_LOCK: Final = 0x746F6F6C

@@ -360,6 +360,7 @@ approvals = Table(
     UniqueConstraint("workspace", "actor", "key", name="approvals_by_key"),
     Index("approvals_by_state", "state", "workspace", "id"),
     Index("approvals_by_plan", "plan_id"),
+    Index("approvals_by_actor", "workspace", "actor", "id"),
 )
 
 # The writes that an approval permits. See `gate/steps.py`.
