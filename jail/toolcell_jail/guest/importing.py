@@ -1,13 +1,13 @@
 """Compiling a tool's files. In them, `import _text` means the tool's own helper `_text.py`.
 
-A helper is a submodule of the tool's module. Where the process runs no other tool, it also has its
-plain name, by which pickle, importlib and logging look for it, unless a library has that name.
+Where the process runs no other tool, a helper has its plain name, by which pickle, importlib and
+logging look for it. In a worker, or if a library has that name, it is a submodule of the tool's.
 """
 
 import builtins
 import sys
 from importlib import import_module
-from importlib.machinery import FileFinder, PathFinder, SourceFileLoader
+from importlib.machinery import FileFinder, ModuleSpec, PathFinder, SourceFileLoader
 from types import CodeType, ModuleType
 from typing import Any
 
@@ -52,39 +52,48 @@ def attach_helpers(module: ModuleType, folder: str, helpers: list[str]) -> None:
 
 class _Loader(SourceFileLoader):
     def exec_module(self, module: ModuleType) -> None:
-        package, _, plain = self.name.partition(".")
-        module.__dict__["__builtins__"] = sys.modules[package].__dict__["__builtins__"]
-        if has_plain_name := plain.partition(".")[0] in plain_names:
-            module.__name__, sys.modules[plain] = plain, module
-        try:
-            # Always from source: a bytecode file beside it could hold other code than was reviewed.
-            exec(compile_source(self.get_data(self.path), self.path), module.__dict__)
-        except BaseException:
-            if has_plain_name:
-                sys.modules.pop(plain, None)
-            raise
-        if has_plain_name and sys.modules.get(plain, module) is not module:  # it replaced itself
-            sys.modules[self.name] = sys.modules[plain]
+        top = self.name.partition(".")[0]
+        tool = sys.modules[plain_names.get(top, top)]
+        module.__dict__["__builtins__"] = tool.__dict__["__builtins__"]
+        # Always from source: a bytecode file beside it could hold other code than was reviewed.
+        exec(compile_source(self.get_data(self.path), self.path), module.__dict__)
 
 
-class _PlainLoader(SourceFileLoader):
+class _AliasLoader(SourceFileLoader):
+    """For a relative import, which names the helper as a submodule of the tool's."""
+
+    def create_module(self, spec: ModuleSpec) -> ModuleType:
+        module = import_module(self.name.partition(".")[2])
+        self._own_spec = module.__spec__
+        return module
+
     def exec_module(self, module: ModuleType) -> None:
-        """An import gives whatever is in `sys.modules` afterwards."""
-        package = plain_names[self.name.partition(".")[0]]
-        sys.modules[self.name] = import_module(f"{package}.{self.name}")
+        module.__spec__ = self._own_spec  # which the import has overwritten
+
+
+class _BesideTheTool(ModuleSpec):
+    """So that `from . import other` works in a helper, as it does in the tool."""
+
+    @property
+    def parent(self) -> str:
+        return plain_names[self.name]
 
 
 class _Finder:
     @staticmethod
-    def find_spec(name: str, path: Any = None, target: Any = None) -> Any:
-        top = name.partition(".")[0]
+    def find_spec(name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        top, _, within = name.partition(".")
         if top in plain_names:
-            spec = _find(name, path or sys.modules[plain_names[top]].__path__, _PlainLoader)
-            if spec and not spec.loader:  # a directory with no `__init__.py`
-                spec.loader = _PlainLoader(name, "")
-            return spec
-        return _find(name, path, _Loader) if path and top in with_helpers else None
+            spec = _find(name, path or sys.modules[plain_names[top]].__path__)
+            if spec and not within and spec.submodule_search_locations is None:
+                spec.__class__ = _BesideTheTool
+            return spec if spec and spec.loader else None  # Python makes namespace packages
+        if not (path and top in with_helpers):
+            return None
+        if (spec := _find(name, path)) and within.partition(".")[0] in plain_names:
+            spec.loader = _AliasLoader(name, "")
+        return spec
 
 
-def _find(name: str, folders: Any, loader: type[SourceFileLoader]) -> Any:
-    return FileFinder(next(iter(folders)), (loader, [".py"])).find_spec(name)
+def _find(name: str, folders: Any) -> ModuleSpec | None:
+    return FileFinder(next(iter(folders)), (_Loader, [".py"])).find_spec(name)

@@ -123,5 +123,5 @@ def load(head: dict[str, Any], code: CodeType) -> loading.Tool:
     if helpers:
         importing.claim_plain_names(package, helpers)
         sys.dont_write_bytecode = True  # the folder is read-only
-        sys.path.append(head["folder"])  # for code that searches the path, as pkgutil does
+        sys.path.append(head["folder"])  # for pkgutil, and for directories with no __init__
     return loading.load(head, code, helpers, package)

@@ -16,7 +16,10 @@ def ask(): return input()
     "plugins/lower.py": "import plugins, shapes",
     "plugins/upper.py": "from shapes import handlers\nhandlers.append(__name__)",
     "plugins/words.txt": "hi",
-    "loose/part.py": "from .. import shapes",
+    "loose/part.py": "import shapes",
+    "loose/words.txt": "ho",
+    "near.py": "from . import shapes\nfrom .plugins.lower import plugins",
+    "slow.py": "import time\ntime.sleep(0.05)\nDONE = True",
     "broken.py": "raise ValueError",
     "swapped.py": "import sys\nsys.modules[__name__] = 'another'",
     "statistics.py": "MINE = True",
@@ -33,9 +36,14 @@ CASES = {
     "mock.patch('builtins.input', lambda: 'yes')(shapes.ask)()": "yes",
     "[fails('broken'), fails('broken'), fails('plugins.missing')]": [True] * 3,
     "import_module('swapped')": "another",
+    "(near := import_module('near')).shapes is shapes and near.plugins.__spec__.name": "plugins",
+    "importlib.resources.files('loose').joinpath('words.txt').read_text()": "ho",
+    "all(ThreadPoolExecutor(8).map(lambda _: __import__('slow').DONE, range(8)))": True,
+    "sys.modules.pop('slow') is import_module('slow')": False,
 }
 START = """
-import gettext, importlib.resources, pickle, shapes
+import gettext, importlib.resources, pickle, shapes, sys
+from concurrent.futures import ThreadPoolExecutor
 from importlib import import_module
 from unittest import mock
 
