@@ -36,7 +36,7 @@ def test_each_approval_names_the_call_that_planned_it(agent, human, approver, tm
     asked.append(agent.run(code, key="first"))
     for each in asked:
         approval = shown(approver, refused(each, "approval_required")["details"]["approval_id"])
-        assert (approval["planned_by"], approval["warnings"]) == (each.json()["call_id"], [])
+        assert approval["planned_by"] == each.json()["call_id"]
 
 
 @pytest.mark.each_database

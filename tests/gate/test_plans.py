@@ -164,11 +164,14 @@ def test_writes_that_an_earlier_call_sent_are_pointed_out(api, admin, agent, app
     assert warning.startswith("Steps 1, 3 repeat writes")
 
 
-def test_direct_calls_with_other_arguments_are_no_repeats(admin, agent, approver):
-    admin.add("def note(n: int): ...", mode="write")
-    for n in range(2):
-        assert approve(approver, agent.call("note", {"n": n}, key=str(n)))["warnings"] == []
-        ok(agent.call("note", {"n": n}, key=str(n)))
+@pytest.mark.each_database
+def test_a_direct_call_is_a_repeat_only_with_the_same_arguments(admin, agent, approver):
+    admin.add("import os\ndef note(n: int):\n    n and os._exit(1)", mode="write")
+    warned = []
+    for key, n in enumerate([0, 1, 1, 0]):  # 1 has an unknown outcome
+        warned += [bool(approve(approver, agent.call("note", {"n": n}, key=str(key)))["warnings"])]
+        assert agent.call("note", {"n": n}, key=str(key)).is_success == (n == 0)
+    assert warned == [False, False, True, True]
 
 
 def test_a_write_that_differs_in_every_pass_is_explained(api, run, approver):
