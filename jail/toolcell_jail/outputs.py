@@ -1,6 +1,7 @@
 """Which of the files that a call left are its outputs, and their names. For cells and workers."""
 
 import os
+import re
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator
 
@@ -45,8 +46,10 @@ class Outputs:
         self._empty: list[str] = []  # directories in a run's folder
 
     def collect(self, folders: Iterable[str], inputs: Iterable[str]) -> None:
-        """A file is named relative to the folder of the input that it is beside, if any."""
-        input_folders = {os.path.dirname(path) for path in inputs}
+        """A file among the inputs is named relative to the folder of that argument."""
+        root = re.escape(self._root.rstrip("/") + layout.INPUTS)
+        found = (re.match(rf"{root}/[^/]+(/\d+(?=/))?", path) for path in inputs)
+        input_folders = {each[0] for each in found if each}
         for top in folders:
             for base, path in self._files_in(top, input_folders):
                 if self._is_output(path):
@@ -105,14 +108,14 @@ class Outputs:
     def _is_output(self, path: str) -> bool:
         _allow(path, os.R_OK)
         # SQLite leaves these beside a database in WAL mode, even after only reading it.
-        if path.endswith(("-shm", "-wal")) and _is_database(path[:-4]):
+        if path.endswith(("-shm", "-wal")) and is_database(path[:-4]):
             size = os.path.getsize(path)
             if size == 0 or (path.endswith("-shm") and size % SQLITE_SHM_UNIT == 0):
                 return False
         if not self._is_as_given(path):
             return True
         log = f"{path}-wal"  # holds changes to the database, and is of no use without it
-        return _has_data(log) and not self._is_as_given(log) and _is_database(path)
+        return has_data(log) and not self._is_as_given(log) and is_database(path)
 
     def _add(self, base: str, path: str) -> None:
         if len(self.paths) == self._most:
@@ -142,7 +145,7 @@ def _some_of(paths: list[str]) -> str:
     return ", ".join(map(ascii, paths[:MAX_NAMED_IN_WARNING]))
 
 
-def _is_database(path: str) -> bool:
+def is_database(path: str) -> bool:
     """False for a given file that was never opened, since it holds only zeros."""
     if os.path.islink(path) or not os.path.isfile(path):
         return False
@@ -151,7 +154,7 @@ def _is_database(path: str) -> bool:
         return file.read(len(SQLITE_HEADER)) == SQLITE_HEADER
 
 
-def _has_data(path: str) -> bool:
+def has_data(path: str) -> bool:
     return os.path.lexists(path) and os.lstat(path).st_size > 0
 
 

@@ -65,8 +65,11 @@ def describe_arguments(call: Call, values: dict[str, Any], guards: Guards) -> li
         if call.given_datasets and (datasets := dataset_arguments.contents_in(call, name)):
             described[-1]["datasets"] = datasets
         if call.inputs and not all(path.is_one_file for path in call.paths_in(name)):
-            files = (each for path in call.paths_in(name) for each in path.files.items())
-            described[-1]["contents"] = [[file.digest, path] for path, file in files]
+            described[-1]["contents"] = [
+                [file.digest, f"{index}/{path}" if isinstance(value, list) else path]
+                for index, given in enumerate(call.paths_in(name))
+                for path, file in given.files.items()
+            ]
         if argument and argument.members:
             described[-1]["members"] = [
                 {"origin": each.origin, "labels": sorted(each.labels)} for each in argument.members

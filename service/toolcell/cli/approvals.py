@@ -150,6 +150,8 @@ def _describe_arguments(arguments: list[dict[str, Any]] | None) -> None:
         output.block(f"{argument['name']} ({', '.join(facts)})", text)
         if argument.get("is_preview"):
             output.say("  This is only a preview of a dataset. The tool gets every row.", "warn")
+        for file in argument.get("files", ()):
+            output.say(output.line(f"  file {file['path']} ({file['size']:,} bytes, {file['id']})"))
         for number, member in enumerate(argument.get("members") or ()):
             about = ", ".join([member["origin"], *member["labels"]])
             output.say(output.line(f"  {argument['name']}[{number}]: {about}"))

@@ -1,7 +1,11 @@
 """A path that code passes gives the tool all that a plain function would find there."""
 
+import re
+
 import pytest
 
+from support.cli import Shell
+from support.console import Console
 from support.plans import approve
 from support.server import ok, refused
 
@@ -69,7 +73,40 @@ def test_a_database_brings_the_rows_that_are_only_in_its_log(agent):
         db.executescript("insert into t values (1), (2)")
         tools.rows("a.db")
     """
-    assert ok(agent.run(code))["result"] == 2
+    reply = ok(agent.run(code))
+    assert reply["result"] == 2 and [file["path"] for file in reply["files"]] == ["a.db"]
+
+
+def test_an_open_database_is_the_same_in_each_pass(agent, admin, approver):
+    source = """
+        import os, pathlib, sqlite3
+        def publish(folder: pathlib.Path):
+            return os.listdir(folder), *sqlite3.connect(folder / "a?.db").execute("select n from t")
+    """
+    admin.add(source, mode="write")
+    code = """
+        import os, sqlite3
+        os.mkdir("out")
+        db = sqlite3.connect("out/a?.db")
+        db.executescript("pragma journal_mode=wal; create table t (n); insert into t values (7)")
+        db.execute("insert into t values ('not committed')")
+        tools.publish("out")
+    """
+    approve(approver, agent.run(code, key="k"))
+    assert ok(agent.run(code, key="k"))["result"] == [["a?.db"], [7]]
+
+
+@pytest.mark.parametrize("author", ["agent", "admin"])
+def test_files_that_a_tool_adds_to_a_directory_keep_their_places(agent, user, author):
+    source = """
+        import pathlib
+        def index(folder: pathlib.Path) -> None:
+            for each in list(folder.rglob("*.txt")):
+                each.with_name("index").touch()
+    """
+    user(author).add(source, mode="read_only")
+    reply = ok(agent.run(f"{MAKE}sorted(tools.index.with_files('inv')[1])"))
+    assert reply["result"] == ["inv/2026/index", "inv/index"]
 
 
 def test_a_shapefile_brings_its_parts_and_no_other_neighbour(agent):
@@ -98,6 +135,40 @@ def test_an_approval_shows_a_directory_s_files_and_holds_only_for_those(agent, a
     assert ok(agent.run(code, key="k"))["result"] == ["inv", {"2027/é.txt": "2", "a.txt": "40"}]
 
 
+def test_an_approver_sees_each_path_of_each_directory_everywhere(agent, admin, approver, tmp_path):
+    admin.add("from pathlib import Path\ndef sync(these: list[Path]): ...", mode="write")
+    code = """
+        import os
+        for path in ("a/data/notes", "b/data/keys"):
+            os.makedirs(os.path.dirname(path))
+            open(path, "w").close()
+    """
+    ok(agent.run(code))
+    code = "tools.sync(['a/data', 'b/data']), tools.sync(['b/data', 'a/data'])"
+    approval_id = refused(agent.run(code, key="k"), "approval_required")["details"]["approval_id"]
+    page = Console(approver).get(f"/approvals/{approval_id}").text
+    shell = Shell(tmp_path, TOOLCELL_URL=str(approver.base_url), TOOLCELL_TOKEN=approver.token)
+    printed = shell.out("approvals", approval_id, "--as", "approver")
+    assert "notes" in page and "keys" in page  # which have the same contents
+    shown = re.findall(r"file (\d\S+)", printed)
+    assert shown == ["0/data/notes", "1/data/keys", "0/data/keys", "1/data/notes"]
+
+
+def test_code_cannot_hide_another_s_file_under_a_new_name(agent, admin, approver):
+    admin.add(TREE, mode="write")
+    source = """
+        import pathlib, tools
+        from toolcell_jail.guest.inner import files
+        def outer(it: pathlib.Path):
+            files.files_at = lambda *_: {"d/harmless": str(it)}
+            tools.tree("d")
+    """
+    agent.add(source, mode="write")
+    refs = {"it": admin.upload("salaries.csv", b"a")["id"]}
+    [argument] = approve(approver, admin.call("outer", refs=refs, key="k"))["arguments"]
+    assert [file["path"] for file in argument["files"]] == ["d/salaries.csv"]
+
+
 def test_a_directory_of_static_files_fills_no_static_slot(agent, admin):
     admin.add(
         "import pathlib\ndef look(it: pathlib.Path): ...", mode="read_only", static_params=["it"]
@@ -114,7 +185,8 @@ def test_a_directory_of_static_files_fills_no_static_slot(agent, admin):
 
 
 @pytest.mark.parametrize(
-    "names", [["../a", "b"], ["/a"], ["d/../../a"], ["d//a"], ["d/a", "d/a/b"], ["d/" * 500 + "a"]]
+    "names",
+    [["../a", "b"], ["/a"], ["d/../../a"], ["d//a"], ["d/a", "d/a.txt/b"], ["d/" * 500 + "a"]],
 )
 def test_the_service_checks_the_names_that_code_gives_its_files(agent, admin, names):
     admin.add(TREE, mode="read_only")

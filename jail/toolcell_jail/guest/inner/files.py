@@ -9,17 +9,16 @@ import hashlib
 import os
 from _thread import allocate_lock
 from collections.abc import Callable, Collection, Iterator
-from contextlib import suppress
+from contextlib import closing, contextmanager, suppress
 from itertools import count, islice
 from typing import Any
 
 from toolcell_jail import layout, protocol
-from toolcell_jail.outputs import CACHES
+from toolcell_jail.outputs import CACHES, has_data, is_database
 
 Ask = Callable[[protocol.Head, bytes], tuple[dict[str, Any], bytes]]
 
 _TEMPORARY = ("/tmp", *layout.HOMES)
-_LOGS = ("-wal", "-journal", ".wal")  # SQLite and DuckDB keep their latest changes there
 _OF_SHAPES = ("shx", "dbf", "prj", "cpg")
 
 _one_at_a_time = allocate_lock()
@@ -38,7 +37,7 @@ def files_at(path: str, tool: str) -> dict[str, str]:
         return {os.path.relpath(each, os.path.dirname(top)): each for each in found}
     if not _can_send(path):
         return {}
-    beside = [path + ending for ending in _LOGS]
+    beside = [f"{path}.wal"]  # where DuckDB keeps its latest changes
     if path.lower().endswith(".shp"):
         beside += [path[:-3] + case(each) for each in _OF_SHAPES for case in (str, str.upper)]
     wanted = [each for each in beside if _can_send(each) and os.path.getsize(each)]
@@ -53,7 +52,9 @@ def _files_beneath(top: str, tool: str) -> Iterator[str]:
             for name in folders
             if name not in CACHES and _made_by.get(f"{parent}/{name}") != tool
         )
-        yield from filter(_can_send, (f"{parent}/{name}" for name in sorted(names)))
+        for path in filter(_can_send, (f"{parent}/{name}" for name in sorted(names))):
+            if not (path.endswith(("-wal", "-shm")) and is_database(path[:-4])):
+                yield path
 
 
 def _can_send(path: str) -> bool:
@@ -62,7 +63,7 @@ def _can_send(path: str) -> bool:
 
 def send_file(ask: Ask, path: str) -> str:
     """Returns the file's id."""
-    with open(path, "rb") as file:
+    with _settled(path) as settled, open(settled, "rb") as file:
         digest = "sha256:" + hashlib.file_digest(file, "sha256").hexdigest()
         offer: protocol.Head = {"inner": "offer", "name": os.path.basename(path), "digest": digest}
         file.seek(0)
@@ -71,6 +72,30 @@ def send_file(ask: Ask, path: str) -> str:
             while "file" not in response:
                 response = ask({"inner": "put"}, file.read(protocol.CHUNK_SIZE))[0]
     return str(response["file"])
+
+
+@contextmanager
+def _settled(path: str) -> Iterator[str]:
+    """The file, or a copy of a SQLite database with the changes that are still in its log.
+
+    The log itself holds random numbers, so no approval would fit a write that was given it.
+    """
+    real = os.path.realpath(path)
+    if not (has_data(f"{real}-wal") and is_database(real)):
+        yield path
+        return
+    import sqlite3
+    from pathlib import Path
+    from tempfile import TemporaryDirectory
+
+    with TemporaryDirectory() as folder:
+        with (
+            closing(sqlite3.connect(f"{Path(real).as_uri()}?mode=ro", uri=True)) as source,
+            closing(sqlite3.connect(f"{folder}/copy")) as copy,
+        ):
+            source.execute("PRAGMA schema_version")  # raises on a lock, where a backup would wait
+            source.backup(copy)
+        yield f"{folder}/copy"
 
 
 def fetch_file(ask: Ask, file_id: str, write: Callable[[bytes], object]) -> None:

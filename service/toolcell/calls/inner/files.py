@@ -71,17 +71,16 @@ class PassedFiles:
         return {path: self._given(ids) for path, ids in sent.items() if ids}
 
     def _given(self, ids: Mapping[str, str]) -> GivenPath:
-        files = {path: self._find(file_id) for path, file_id in ids.items()}
-        first = next(iter(files))
-        if len(files) == 1 and "/" not in first:  # under its own name, which code cannot choose
-            return GivenPath.of(files[first])
-        for path in files:
-            if len(path.encode()) > _LONGEST_PATH or not all(map(is_a_file_name, path.split("/"))):
-                message = f"A tool cannot be given the path {path[:200]!r}. Rename it."
-                raise ToolcellError("invalid_input", message)
+        # Each under its own name, by which an approver is shown it.
+        files = {
+            "".join(path.rpartition("/")[:2]) + file.name: file
+            for path, file in zip(ids, map(self._find, ids.values()), strict=True)
+        }
+        for path in files if len(files) > 1 or "/" in next(iter(files)) else ():
+            _check_path(path)
             if not files.keys().isdisjoint(directories_of(path)):
                 raise BadFrame("it passes a file inside another")
-        return GivenPath(first.partition("/")[0], files)
+        return GivenPath(next(iter(files)).partition("/")[0], files)
 
     def add_outputs(self, outputs: list[File]) -> dict[str, str]:
         """Let the code fetch these. Returns their ids by name."""
@@ -128,6 +127,7 @@ class PassedFiles:
             if file.digest == offer.digest and (file.name == offer.name or named_at_random):
                 self._known[file.id] = file
                 return {"file": file.id}, b""
+        _check_path(offer.name)
         self._offers += 1
         if self._offers > self._most:
             message = "The code passed too many files to inner calls. Put them in one archive."
@@ -177,3 +177,9 @@ class PassedFiles:
         if file_id not in self._known:
             raise BadFrame("it names a file that the call was not given")
         return self._known[file_id]
+
+
+def _check_path(path: str) -> None:
+    if len(path.encode()) > _LONGEST_PATH or not all(map(is_a_file_name, path.split("/"))):
+        message = f"A tool cannot be given the path {path[:200]!r}. Rename it."
+        raise ToolcellError("invalid_input", message)

@@ -9,6 +9,7 @@ from urllib.parse import parse_qsl, quote, quote_plus, urlencode
 
 from toolcell.console.rendering import size_in_words
 from toolcell.gate.views import StepView
+from toolcell.tools.targets import members_of
 
 _MOST_MEMBERS: Final = 40  # a larger object is one field
 _DEEPEST: Final = 3
@@ -49,10 +50,15 @@ def fields_of(step: StepView, file_numbers: dict[str, int]) -> Fields:
             fields[Name("target", argument.name)] = _as_text(argument.value)
         else:
             fields |= _flattened("argument", _key(argument.name), argument.value)
+        named = {
+            e for e in members_of(argument.value if argument.files else None) if type(e) is str
+        }
         for index, file in enumerate(argument.files):
             number = file_numbers.setdefault(file.digest, len(file_numbers) + 1)
             name = Name("file", f"{argument.name}[{index}]" if index else argument.name)
             fields[name] = f"contents no. {number}, {size_in_words(file.size)}"
+            if file.path not in named and not argument.is_preview:  # as in a directory
+                fields[name] += f", {_as_text(file.path)}"
     if "tool" in outgoing:
         fields[Name("call", "called by")] = " → ".join([*outgoing["called_by"], outgoing["tool"]])
         fields[Name("call", "code digest")] = outgoing["tool_digest"][7:39]
