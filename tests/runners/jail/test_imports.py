@@ -28,6 +28,9 @@ from toolcell.runners.jail.imports import changes_imports
         "from sys import modules",
         "settings = environ",
         "sys.modules.pop('numpy')",
+        "logging.config.dictConfig(SETTINGS)",
+        "fileConfig('log.ini', disable_existing_loggers=True)",
+        "from logging.config import dictConfig as configure",
         "os.environ['MPLBACKEND'] = 'svg'",
         "os.environ['MPLBACKEND'] = 'Agg' if quiet else 'svg'",
         "colour = '#fff'; load_dotenv()  # why",
@@ -47,6 +50,9 @@ def test_a_change_is_seen(line):
         "from os import environ",
         "this = sys.modules[__name__]",
         "environment = 'test'",
+        "from logging.config import dictConfig",
+        "dictConfig({'version': 1, 'disable_existing_loggers': False})",
+        "fileConfig('log.ini', disable_existing_loggers=False)",
         "# don't call load_dotenv",
         "n = 1  # no load_dotenv",
         "os.environ['MPLBACKEND'] = 'agg'  # no window",
@@ -62,3 +68,17 @@ def test_an_author_is_told_which_line_makes_imports_slow(agent):
     assert ok(agent.submit(source % "import csv"))["warnings"] == []
     [warning] = ok(agent.submit(source % "import yaml"))["warnings"]
     assert warning.startswith("Line 3 ") and "import yaml anew" in warning
+
+
+@pytest.mark.parametrize("where", ["main", "helper"])
+def test_configuring_logging_disables_no_logger_of_a_later_import(agent, where):
+    configure = "import logging.config\nlogging.config.dictConfig({'version': 1})"
+    source = f"""{configure if where == "main" else "import helper"}
+import asyncio, logging
+def disabled():
+    __import__("PIL.TiffImagePlugin")  # which only a rehearsal finds
+    return [logging.getLogger(name).disabled for name in ("asyncio", "PIL.TiffImagePlugin")]
+"""
+    files = [{"path": "helper.py", "content": configure}] if where == "helper" else []
+    agent.add(source, files=files)
+    assert [ok(agent.call("disabled"))["result"] for _ in range(8)] == [[False, False]] * 8

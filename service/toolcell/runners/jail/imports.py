@@ -36,6 +36,8 @@ _CHANGES_IMPORTS: Final = re.compile(
     r"|putenv|unsetenv|patch\.dict|load_dotenv|addsitedir"
     # pandas and ReportLab copy these as they load.
     r"|(?:DefaultContext|rl_config)\.\w{1,40} ?=[^=]"
+    # These disable every logger that exists, and a library makes its loggers as it loads.
+    r"|(?:dict|file)Config(?: ?\(| as )"
     # Under another name, any use could be a change.
     r"|= ?(?:(?:os\.)?environ|sys\.path|sys\.modules)\b(?![.\[])"
     r"|environ as |from sys import [\w, ]{0,80}\b(?:path|modules)\b"
@@ -47,6 +49,7 @@ _SETS_VARIABLE: Final = re.compile(
     r"""(?:\] ?=|,) ?['"](\w{1,40})['"]\)?[ \r]*+$""",
     re.MULTILINE,
 )
+_KEEPS_LOGGERS: Final = re.compile(r"""disable_existing_loggers['"]? ?[:=] ?(?:[Ff]alse|0)\b""")
 
 _known: LRUCache[tuple[str, str], tuple[Imports, ...]] = LRUCache(4096)
 
@@ -68,7 +71,7 @@ def are_changed_by(program: Program) -> bool:
 
 
 def changes_imports(source: bytes) -> bool:
-    """Whether it seems to change the environment's variables, or where modules are found."""
+    """Whether it seems to change environment variables, where modules are found, or loggers."""
     return bool(_CHANGES_IMPORTS.search(_code_in(source)))
 
 
@@ -114,12 +117,14 @@ def _stages(job: Job) -> tuple[Imports, ...]:
 
 
 def _code_in(source: bytes) -> str:
-    """Without comments, or a line that sets a variable to what it is in a cell already."""
+    """Without comments, or a change that is harmless, as when a cell has that variable already."""
 
     def unless_the_same(setting: re.Match[str]) -> str:
         return "" if VARIABLES.get(setting[1], "").lower() == setting[2].lower() else setting[0]
 
     code = _COMMENT.sub("", source[:MAX_SCANNED].decode(errors="replace"))
+    if _KEEPS_LOGGERS.search(code):
+        code = code.replace("dictConfig", "dict_config").replace("fileConfig", "file_config")
     return _SETS_VARIABLE.sub(unless_the_same, code)
 
 
