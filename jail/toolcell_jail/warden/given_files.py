@@ -20,6 +20,8 @@ from toolcell_jail.warden.errors import over_limit
 from toolcell_jail.warden.scratch import INODE_COST, PAGE_SIZE
 
 _IN_FOLDER = f"{layout.FOLDER}/"
+# Of a tool's files: a call must find them as its snapshot did. zipfile refuses any before 1980.
+TOOL_TIME_NS = 946_684_800 * 10**9  # 2000-01-01
 
 
 class GivenFiles:
@@ -45,6 +47,8 @@ class GivenFiles:
             os.ftruncate(fd, size)
             if path.startswith(_IN_FOLDER):
                 os.utime(fd, ns=(next(times) * 1_000_000,) * 2)
+            elif f"/{top}" == layout.TOOL:
+                os.utime(fd, ns=(TOOL_TIME_NS,) * 2)
             self.placed[path] = os.fstat(fd)
             os.close(fd)
             self._unread.add(path)
@@ -125,7 +129,7 @@ class GivenFiles:
                 self._writer = self._open_placeholder(path)
             self._write(self._writer, chunk)
             return
-        if self._writer is not None and path.startswith(_IN_FOLDER):
+        if self._writer is not None:
             with contextlib.suppress(OSError):  # it may be /dev/null
                 os.utime(self._writer, ns=(self.placed[path].st_mtime_ns,) * 2)
         self.close()

@@ -189,3 +189,23 @@ def test_a_change_to_a_database_is_returned(run, tmp_path, journal):
         (tmp_path / name).write_bytes(content)
     with closing(sqlite3.connect(tmp_path / "in")) as changed:
         assert changed.execute("select x from t").fetchall() == [(6,)]
+
+
+def test_reading_a_file_leaves_its_time_alone(run):
+    body = """
+        before = file.stat().st_mtime_ns
+        __import__("time").sleep(0.02), file.read_text()
+        return file.stat().st_mtime_ns == before
+    """
+    assert run(body)[0] == b"true"
+
+
+def test_a_tool_s_files_have_one_time_in_every_call(jail):
+    source = textwrap.dedent("""
+        import os, zipfile
+        open("a").close()
+        AT_TOP = os.path.getmtime("a")
+        def tool(): return AT_TOP == os.path.getmtime("a"), zipfile.ZipInfo.from_file("a").date_time
+    """)
+    results = {jail.run(jail.job(source, files={"a": b"x"})).result for _ in range(6)}
+    assert results == {b"[true,[2000,1,1,0,0,0]]"}
