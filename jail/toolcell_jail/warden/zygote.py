@@ -20,7 +20,7 @@ from os import closerange, dup2, setpgid  # in a fork, each first `os.name` woul
 from typing import Any, NoReturn
 
 from toolcell_jail import guest, hidden_modules, layout, protocol, renaming, start_method
-from toolcell_jail.guest import library_defaults, postponed, preparing, warmup
+from toolcell_jail.guest import cpu_time, library_defaults, postponed, preparing, warmup
 from toolcell_jail.protocol import Channel
 from toolcell_jail.warden import allowed_paths, heap, kernel, last_line, marks, seccomp
 
@@ -144,6 +144,8 @@ def _do_job(channel: Channel) -> None:
         may_be_rewound = head["snapshot"] != "libraries"
         if not preparing.prepare(head, body, channel, marks.watched):
             return
+        if may_be_rewound:
+            cpu_time.restart_in_copies()
         heap.prepare_for_forks(with_room=may_be_rewound)
         marks.make(marks.READY)
         os.fork()  # The warden holds this process here for good. Only its copies go on.

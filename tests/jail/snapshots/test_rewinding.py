@@ -342,3 +342,36 @@ def test_the_policy_can_give_every_call_a_new_process(tmp_path):
         tool = Hostile(jail)
         tool.load("nothing")
         assert len({tool.call()["pid"] for _ in range(4)}) == 4
+
+
+CPU_CLOCKS = """
+import os, resource, threading, time
+from time import process_time
+%s
+def readings():
+    usages = os.times(), resource.getrusage(resource.RUSAGE_SELF), resource.getrusage(1)
+    return [process_time(), time.thread_time(), time.process_time_ns() / 1e9, time.clock_gettime(2),
+            *(sum(each[:2]) for each in usages)]
+def work():
+    before = time.thread_time()
+    for _ in range(10**5):
+        if time.thread_time() - before < 0.2: sum(range(10**4))
+        else: return readings()
+def tool(in_thread=False):
+    if not in_thread: return os.getpid(), readings(), work()
+    found = []
+    (thread := threading.Thread(target=lambda: found.extend(work()))).start(), thread.join()
+    return found
+"""
+
+
+@pytest.mark.parametrize("top", ["", "time.time()"], ids=["loaded", "not loaded"])
+def test_cpu_time_starts_from_zero_in_a_rewound_process(tool, top):
+    def call(**arguments):
+        options = {"imports": ["threading"], "arguments": json.dumps(arguments).encode()}
+        return json.loads(tool.jail.run(tool.jail.job(CPU_CLOCKS % top, **options)).result)
+
+    pids, at_start, at_end = zip(*(call() for _ in range(4)), strict=True)
+    assert len(set(pids)) < len(pids)
+    assert max(map(max, at_start)) < 0.15 < min(map(min, at_end))
+    assert all(0.15 < each < 0.35 for each in call(in_thread=True))
