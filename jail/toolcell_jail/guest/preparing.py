@@ -19,6 +19,7 @@ from toolcell_jail.guest import (
     calling,
     failures,
     generators,
+    import_warnings,
     jobs,
     native,
     patching,
@@ -83,10 +84,11 @@ def reseed() -> None:
 def _import_libraries(modules: list[str]) -> bytes:
     """Each is "a.b" for `import a.b`, or "a:b" for `from a import b`. Returns `loaded_modules`."""
     before = set(sys.modules)
-    with generators.noting(), postponed.collecting():
+    with generators.noting(), postponed.collecting(), import_warnings.ahead():
         for each in modules:
             module, _, name = each.partition(":")
-            with suppress(ModuleNotFoundError):  # the tool gets the error from its own import
+            # If it is missing, the tool gets the error from its own import.
+            with suppress(ModuleNotFoundError), import_warnings.holding(module):
                 __import__(module, fromlist=[name] if name else [])
         warmup.warm_libraries(sys.modules.keys() - before)
     if "numpy.random" in sys.modules.keys() - before:
