@@ -8,6 +8,7 @@ from contextlib import closing
 import pytest
 
 from support.jails import Hooks, job_file
+from toolcell.runners.job import JobInput
 
 SOURCE = """
 import mmap, os, shutil, sqlite3, tarfile
@@ -25,9 +26,8 @@ def run(jail, request):
         default = " = Path('/tool/in')" if request.param == "data file" else ""
         source = SOURCE.format(default=default, body=textwrap.indent(textwrap.dedent(body), "    "))
         hooks = Hooks({"in": content})
-        given = (
-            {"files": {"in": content}} if default else {"inputs": {"file": job_file("in", content)}}
-        )
+        inputs = {"file": JobInput("in", [job_file("in", content)])}
+        given = {"files": {"in": content}} if default else {"inputs": inputs}
         outcome = jail.run(jail.job(source, plan=jail.plan(source), hooks=hooks, **given))
         assert (outcome.error, outcome.warnings) == (None, [])
         return outcome.result, hooks.reads, hooks.kept
