@@ -135,7 +135,8 @@ def _own_name(path: str, head: dict[str, Any]) -> str | None:
 
 
 def _without_paths(text: str, folder: str) -> str:
-    text = text[: 2 * MAX_MESSAGE].replace(folder + "/", "")
+    start = r"(?<![\w.])" if folder == layout.TOOL else ""  # so short that other paths have it too
+    text = re.sub(f"{start}{re.escape(folder)}/", "", text[: 2 * MAX_MESSAGE])
     text = text.partition("Traceback (most recent call last)")[0].rstrip()
     libraries = {*sys.path, sys.prefix, sys.base_prefix, _GUEST_FOLDER}
     for path in sorted((p for p in libraries if isinstance(p, str)), key=len, reverse=True):

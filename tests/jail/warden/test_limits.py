@@ -142,6 +142,11 @@ def test_a_death_is_named(jail, death, cause):
     assert cause in outcome.error.message
 
 
+def test_an_error_drops_the_tool_s_folder_only_from_the_start_of_a_path(jail):
+    outcome = jail.call("raise LookupError('/tool/a /home/tool/b ./tool/c')")
+    assert "LookupError: a /home/tool/b ./tool/c " in outcome.error.message
+
+
 def forged(kind, head):
     return f"from toolcell_jail.protocol import pack; os.write(3, pack({kind}, {head!r}, b'1'))"
 
