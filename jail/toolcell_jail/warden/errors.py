@@ -5,6 +5,13 @@ import signal
 from toolcell_jail.protocol import Head
 
 MAX_TARGET = 500
+_HINTS = {
+    "SIGSEGV": (
+        " Native code crashed, or deep recursion filled the stack of 8 MB. For a larger stack, "
+        "call `threading.stack_size` and do the work in a new thread."
+    ),
+    "SIGALRM": " An alarm went off with no handler. Set one with `signal.signal` first.",
+}
 
 
 class Broken(Exception):
@@ -52,7 +59,7 @@ def died(exit_code: int) -> CallAborted:
         return CallAborted("execution_failed", message, exit_status=exit_code)
     name = {known.value: known.name for known in signal.Signals}.get(-exit_code, str(-exit_code))
     message = f"The tool's process was ended by signal {name} ({signal.strsignal(-exit_code)})."
-    return CallAborted("execution_failed", message, signal=name)
+    return CallAborted("execution_failed", message + _HINTS.get(name, ""), signal=name)
 
 
 def printable(text: str) -> str:

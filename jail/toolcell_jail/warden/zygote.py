@@ -84,7 +84,7 @@ def _limit(limits: dict[str, int]) -> None:
     for which, most in (
         (resource.RLIMIT_FSIZE, limits["scratch_mb"] + 1 << 20),
         (resource.RLIMIT_NOFILE, descriptors),
-        (resource.RLIMIT_STACK, 8 << 20),
+        (resource.RLIMIT_STACK, 8 << 20),  # a hard limit, since RLIMIT_DATA leaves the stack out
         (resource.RLIMIT_NICE, 0),
         (resource.RLIMIT_CORE, 1),  # at 0, the kernel would still run the host's core collector
     ):

@@ -1,5 +1,7 @@
 """Each limit ends the call with its own code and name, and the next call is none the worse."""
 
+import sys
+
 import pytest
 
 from support.jails import Hooks, as_function, at_import
@@ -140,6 +142,30 @@ def test_a_death_is_named(jail, death, cause):
     outcome = jail.call(death)
     assert (outcome.error.code, outcome.finished) == ("execution_failed", False)
     assert cause in outcome.error.message
+
+
+@pytest.mark.parametrize(
+    ("ending", "advice"),
+    [
+        ("ctypes.string_at(0)", "threading.stack_size"),
+        ("import signal; signal.setitimer(0, 0.01); time.sleep(50)", "signal.signal"),
+        ("os.execv('/no/program', ['program'])", "use a library"),
+    ],
+)
+def test_a_sudden_end_comes_with_advice(jail, ending, advice):
+    assert advice in jail.call(ending).error.message
+
+
+@pytest.mark.skipif((3, 12) <= sys.version_info < (3, 14), reason="Python caps recursion through C")
+def test_a_thread_can_have_a_larger_stack(jail):
+    body = """
+        import functools, threading
+        sys.setrecursionlimit(10**6), threading.stack_size(256 << 20)
+        depth, found = functools.cache(lambda n: n and 1 + depth(n - 1)), []
+        (thread := threading.Thread(target=lambda: found.append(depth(100_000)))).start()
+        return thread.join() or found
+    """
+    assert jail.value(body) == [100_000]
 
 
 def test_an_error_drops_the_tool_s_folder_only_from_the_start_of_a_path(jail):

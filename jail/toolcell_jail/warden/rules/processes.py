@@ -34,7 +34,8 @@ def _execute(path_at: int, attempt: StoppedSyscall, call: CallState) -> Verdict:
     command = " ".join(repr(word) if " " in word else word for word in (program, *words[1:]))
     if call.probes.is_harmless("run", command):
         return -errno.ENOENT
-    raise Violation("exec", "run", command)
+    advice = "A cell starts no programs, so use a library that does the work in the same process."
+    raise Violation("exec", "run", command, advice)
 
 
 def _own(pid: int, attempt: StoppedSyscall, call: CallState) -> Verdict:
