@@ -7,7 +7,7 @@ import os
 import sys
 from collections.abc import Callable, Set
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from toolcell_jail import layout, protocol
@@ -100,6 +100,9 @@ def warm_libraries(new: Set[str]) -> None:
     for companion in (each for name, more in _ON_FIRST_USE.items() if name in new for each in more):
         with suppress(ModuleNotFoundError):
             importlib.import_module(companion)
+    if "importlib.metadata" in sys.modules:
+        with suppress(Exception):  # the tool gets the error from its own search
+            _read_entry_points()
     gc.collect()
     gc.freeze()
     if "pydantic" in new:
@@ -109,6 +112,22 @@ def warm_libraries(new: Set[str]) -> None:
     if "pandas" in new:
         rows = [{"key": key, "count": 1, "share": 0.5} for key in "aba"]
         _warm_up(_TABLE, {}, {"rows": rows}, spill=(_NOWHERE, 1 << 20))
+
+
+@cache
+def _read_entry_points() -> None:
+    """A search for plugins opens a file of every installed package. No call can change those."""
+    metadata = sys.modules["importlib.metadata"]
+    kind, wanted = metadata.PathDistribution, "entry_points.txt"
+    read = kind.read_text
+    found = (each for each in metadata.distributions() if type(each) is kind)
+    texts = {str(each._path): read(each, wanted) for each in found}
+
+    def read_text(self: Any, filename: str) -> Any:
+        is_known = filename == wanted and str(self._path) in texts
+        return texts[str(self._path)] if is_known else read(self, filename)
+
+    kind.read_text = read_text
 
 
 def _do_without_tracker(resource_tracker: Any) -> None:

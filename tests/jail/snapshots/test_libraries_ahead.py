@@ -19,8 +19,8 @@ def call(tmp_path_factory):
     """Calls a hot tool that imports a made-up library. Returns the result and the logs."""
     folder = tmp_path_factory.mktemp("libraries")
 
-    def call(source, library, **options):
-        job = jail.job(source, imports=[library], **options)
+    def call(source, library):
+        job = jail.job(source, imports=[library, "importlib"])
         job.program = replace(job.program, requirements=(f"{library}==1.0",), sample_arguments=dict)
         outcome = jail.run(job)
         assert outcome.error is None, (outcome.error, outcome.trace)
@@ -59,3 +59,21 @@ def tool(): return AHEAD
         is_ahead, logs = call(source, "noisy")
         given = [line.split()[-1] for line in logs.splitlines() if "Warning: " in line]
         assert (is_ahead, given) == (True, WARNED[top])
+
+
+def test_a_search_for_plugins_opens_no_installed_file_and_finds_the_same(call):
+    source = """
+import os, pathlib, sys
+from importlib.metadata import entry_points
+def tool():
+    os.makedirs("/tmp/own/new-1.dist-info")
+    pathlib.Path("/tmp/own/new-1.dist-info/entry_points.txt").write_text("[console_scripts]\\nnew=a")
+    sys.path.append("/tmp/own")
+    opened = []
+    sys.addaudithook(lambda event, given: event == "open" and opened.append(str(given[0])))
+    found = entry_points(group="console_scripts")
+    opened = [each for each in opened if each.endswith("entry_points.txt")]
+    return found["noisy"].value, found["new"].value, opened
+"""
+    expected = ["noisy:main", "a", ["/tmp/own/new-1.dist-info/entry_points.txt"]]
+    assert [call(source, "noisy")[0] for _ in range(3)][1:] == [expected] * 2
