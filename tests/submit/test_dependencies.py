@@ -298,3 +298,16 @@ def look() -> list:
     tool = admin.add(declaring("inflection==0.5.0", source))
     assert (tool["runner"], "inflection==0.5.0" in tool["requirements"]) == ("trusted", True)
     assert ok(admin.call("look"))["result"] == ["0.5.0", False, False]
+
+
+def test_a_rehearsal_finds_the_patterns_of_the_regex_package(agent):
+    source = """
+import regex
+def letters(text: str):
+    cache = regex.compile.__globals__["_cache"]
+    was_compiled = any(key[0] == r"\\p{Lu}+" for key in cache)
+    return was_compiled, regex.findall(r"\\p{Lu}+", text, flags=regex.REVERSE)
+"""
+    agent.add(declaring("regex", source))
+    results = [ok(agent.call("letters", {"text": "aBcÉ"}))["result"] for _ in range(8)]
+    assert (results[0], results[-1]) == ([False, ["É", "B"]], [True, ["É", "B"]])

@@ -5,7 +5,6 @@ Its process is thrown away. Only names and patterns reach a snapshot, so no stat
 
 import json
 import os
-import re
 import signal
 import sys
 import time
@@ -23,7 +22,8 @@ TICK = 0.05
 OWN_TICKS = 6  # of all that a snapshot could not do ahead: the tool's work, and its waiting
 MAX_NATIVE_CPU = 0.5  # seconds in one stretch of native code, where no handler can run
 MAX_PATTERNS_SIZE = 128 << 10
-_PREPARING = ("_find_and_load", "_compile")  # functions of `importlib` and `re`
+_PREPARING = ("_find_and_load", "_compile")  # functions of `importlib` and the engines
+_ENGINES = ("re", "regex")  # modules that cache the patterns which they compile
 
 _settings: list[object] = []  # as they were before a snapshot loaded the tool
 
@@ -52,8 +52,8 @@ def _present_settings() -> list[object]:
 
 def rehearse(head: dict[str, Any], body: bytes, channel: JobChannel) -> bytes:
     """What it found, as JSON. A call that fails has still shown something."""
-    log, cache = _ImportLog(), vars(re)["_cache"]
-    known, settings = set(cache), _settings or _present_settings()
+    log = _ImportLog()
+    known, settings = set(_cached_patterns()), _settings or _present_settings()
     sys.meta_path.insert(0, log)
     with suppress(BaseException):
         try:
@@ -71,23 +71,37 @@ def rehearse(head: dict[str, Any], body: bytes, channel: JobChannel) -> bytes:
     if head["plan"]["helpers"] and _present_settings() != settings:
         modules = []
     patterns, room = [], MAX_PATTERNS_SIZE
-    for kind, pattern, flags in [key for key in list(cache) if key not in known]:
-        text = pattern.decode("latin-1") if kind is bytes else pattern
-        found = json.dumps([text, flags, kind is bytes])
+    for engine, pattern, flags in [each for each in _cached_patterns() if each not in known]:
+        is_bytes = isinstance(pattern, bytes)
+        text = pattern.decode("latin-1") if is_bytes else pattern
+        found = json.dumps([engine, text, flags, is_bytes])
         if len(found) <= room:
             patterns.append(found)
             room -= len(found)
     return json.dumps({"modules": modules, "patterns": patterns}).encode()
 
 
+def _cached_patterns() -> list[tuple[str, Any, int]]:
+    """Each with its engine and flags."""
+    found = []
+    for engine in _ENGINES:
+        with suppress(Exception):  # it is not loaded, or keeps its cache in some other way
+            for first, second, flags, *_ in list(sys.modules[engine].compile.__globals__["_cache"]):
+                pattern = second if engine == "re" else first  # the other is its type
+                found.append((engine, pattern, int(flags)))
+    return found
+
+
 def compile_patterns(patterns: list[str]) -> None:
-    """Fill the cache of `re`. A pattern that gives a warning is left for the call to compile."""
+    """Fill the engines' caches. A pattern that gives a warning is left for the call to compile."""
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         for found in patterns:
             with suppress(Exception):
-                text, flags, is_bytes = json.loads(found)
-                re.compile(text.encode("latin-1") if is_bytes else text, flags)
+                engine, text, flags, is_bytes = json.loads(found)
+                pattern = text.encode("latin-1") if is_bytes else text
+                if engine in _ENGINES:  # the tool could have written this
+                    sys.modules[engine].compile(pattern, flags)
 
 
 def _stop_if_slow() -> None:
