@@ -43,6 +43,8 @@ def make_pool(limit, **settings):
 async def waiting(pool, *callers):
     tasks = [asyncio.create_task(pool.acquire("k", caller)) for caller in callers]
     await asyncio.sleep(0.01)
+    for _ in range(20):  # a stall may have used that time up in one turn of the loop
+        await asyncio.sleep(0)
     return tasks
 
 
