@@ -24,8 +24,8 @@ from toolcell_jail import layout
 _ADVICE: Final[dict[object, str]] = {
     "folder_escape": f" Uploads and earlier files are in the working directory, {layout.FOLDER}.",
     "exec": (
-        " There is no shell and no other program. Run a script with `runpy.run_path`, and tests "
-        "with `unittest.main`. Common packages need no install."
+        " Run a script with `runpy.run_path`, and tests with `unittest.main`. "
+        "Common packages need no install."
     ),
 }
 

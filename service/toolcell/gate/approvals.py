@@ -21,8 +21,8 @@ from toolcell.enums import ApprovalState
 from toolcell.errors import ToolcellError
 from toolcell.gate import contents, details, steps
 from toolcell.gate.coverage import covered_by
+from toolcell.gate.details.sent_files import files_of
 from toolcell.gate.gate import CANCELLED, Gate, move
-from toolcell.gate.sent_files import files_of
 from toolcell.gate.types import KeyedRequest
 from toolcell.gate.views import ApprovalStatus, ApprovalView, CancelledApproval
 from toolcell.models import Page, page_of

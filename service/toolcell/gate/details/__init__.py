@@ -6,7 +6,7 @@ from sqlalchemy import Connection, Row
 
 from toolcell.enums import ApprovalState
 from toolcell.gate import duplicates, fluid_targets, steps
-from toolcell.gate.sent_files import files_of, unstored_files
+from toolcell.gate.details.sent_files import files_of, unstored_files
 from toolcell.provenance import graph, run_helpers
 from toolcell.provenance.files import File
 from toolcell.tools.catalog import version_by_id
