@@ -8,6 +8,12 @@ from typing import Any
 
 from toolcell_jail.guest import native
 
+_ORIGINALS = {
+    "times": os.times,
+    **vars(resource),
+    **vars(time),
+}  # a tool may put others in their places
+_real_limit = native.copy_of(resource.setrlimit)
 _real_usage = native.copy_of(resource.getrusage)
 _real_clock = native.copy_of(time.clock_gettime_ns)
 _real_times = native.copy_of(os.times)
@@ -22,8 +28,9 @@ def restart_in_copies() -> None:
     _redirect_clock("clock_gettime")
     _redirect_clock("process_time", time.CLOCK_PROCESS_CPUTIME_ID)
     _redirect_clock("thread_time", time.CLOCK_THREAD_CPUTIME_ID)
-    native.redirect(resource.getrusage, _usage)
-    native.redirect(os.times, lambda: _without_earlier(_real_times()))
+    native.redirect(_ORIGINALS["getrusage"], _usage)
+    native.redirect(_ORIGINALS["setrlimit"], _set_limit)
+    native.redirect(_ORIGINALS["times"], lambda: _without_earlier(_real_times()))
 
 
 def _restart() -> None:
@@ -32,8 +39,8 @@ def _restart() -> None:
 
 
 def _redirect_clock(name: str, *clock: int) -> None:
-    native.redirect(getattr(time, name), lambda *given: _read(*clock, *given) / 1e9)
-    native.redirect(getattr(time, f"{name}_ns"), lambda *given: _read(*clock, *given))
+    native.redirect(_ORIGINALS[name], lambda *given: _read(*clock, *given) / 1e9)
+    native.redirect(_ORIGINALS[f"{name}_ns"], lambda *given: _read(*clock, *given))
 
 
 def _read(clock: int) -> int:
@@ -47,6 +54,14 @@ def _usage(who: int) -> Any:
     usage = _real_usage(who)
     has_earlier = _has_earlier(who, resource.RUSAGE_SELF, resource.RUSAGE_THREAD)
     return _without_earlier(usage) if has_earlier else usage
+
+
+def _set_limit(which: int, limits: Any) -> None:
+    """The kernel holds a limit against its own clock."""
+    if which == resource.RLIMIT_CPU:
+        spent = round(_earlier[0] + _earlier[1])
+        limits = [each if each == resource.RLIM_INFINITY else each + spent for each in limits]
+    _real_limit(which, limits)
 
 
 def _has_earlier(asked: int, of_process: int, of_thread: int) -> bool:

@@ -13,7 +13,7 @@ from typing import NamedTuple, cast
 
 
 class _Held(NamedTuple):
-    imported: str  # the module whose import gave it
+    imported: list[str]  # the modules whose imports it came in
     blamed: str  # the module that it is about, which a filter may name
     report: warnings.WarningMessage
 
@@ -59,14 +59,19 @@ def holding(module: str) -> Iterator[None]:
 
 
 def _hold(module: str, report: warnings.WarningMessage) -> None:
-    frame = sys._getframe()
-    while frame.f_back and frame.f_code.co_filename != report.filename:
-        frame = frame.f_back
-    _held.append(_Held(module, str(frame.f_globals.get("__name__")), report))
+    frames = [sys._getframe()]
+    while caller := frames[-1].f_back:
+        frames.append(caller)
+    blamed = next(
+        (each for each in frames if each.f_code.co_filename == report.filename), frames[-1]
+    )
+    loading = [each for each in frames if each.f_code.co_name == "<module>"]
+    imported = [module, *(str(each.f_globals.get("__name__")) for each in loading)]
+    _held.append(_Held(imported, str(blamed.f_globals.get("__name__")), report))
 
 
 def _due_at(module: str) -> list[_Held]:
-    return [each for each in _held if f"{module}.".startswith(f"{each.imported}.")]
+    return [e for e in _held if any(f"{module}.".startswith(f"{name}.") for name in e.imported)]
 
 
 def _give(held: _Held) -> None:

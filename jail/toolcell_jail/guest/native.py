@@ -7,7 +7,7 @@ import ctypes
 import gc
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from types import ModuleType
+from types import BuiltinFunctionType, ModuleType
 from typing import Any
 
 _VARARGS_AND_KEYWORDS = 3
@@ -35,12 +35,16 @@ class _CFunctionObject(ctypes.Structure):
 
 def copy_of(builtin: Any) -> Any:
     """One that goes on doing what this does now."""
+    if type(builtin) is not BuiltinFunctionType:
+        return builtin
     fields = _CFunctionObject.from_address(id(builtin))
     return _api.PyCFunction_NewEx(fields.method, fields.self, fields.module)
 
 
 def redirect(builtin: Any, function: Callable[..., Any]) -> None:
     """C calls a built-in as `f(self, args, kwargs)`, which for `PyObject_Call` calls `self`."""
+    if type(builtin) is not BuiltinFunctionType:  # a tool has put its own function in that place
+        return
     fields = _CFunctionObject.from_address(id(builtin))
     method = _MethodDef.from_buffer_copy(_MethodDef.from_address(fields.method))
     method.function = ctypes.cast(_api.PyObject_Call, ctypes.c_void_p)

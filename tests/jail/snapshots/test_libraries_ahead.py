@@ -11,6 +11,8 @@ from support.wheels import local_index
 NOISY = {
     "noisy/__init__.py": "import warnings\nwarnings.warn('slow')",
     "noisy/part.py": "import warnings\nwarnings.warn('old', FutureWarning)\nNAME = 1",
+    "inner_user.py": "import inner",
+    "inner.py": "import warnings\nwarnings.warn('deep')",
 }
 
 
@@ -20,7 +22,7 @@ def call(tmp_path_factory):
     folder = tmp_path_factory.mktemp("libraries")
 
     def call(source, library):
-        job = jail.job(source, imports=[library, "importlib"])
+        job = jail.job(source, imports=[library, "importlib", "inner_user", "inner"])
         job.program = replace(job.program, requirements=(f"{library}==1.0",), sample_arguments=dict)
         outcome = jail.run(job)
         assert outcome.error is None, (outcome.error, outcome.trace)
@@ -59,6 +61,11 @@ def tool(): return AHEAD
         is_ahead, logs = call(source, "noisy")
         given = [line.split()[-1] for line in logs.splitlines() if "Warning: " in line]
         assert (is_ahead, given) == (True, WARNED[top])
+
+
+def test_a_warning_is_given_by_the_first_import_that_leads_to_it(call):
+    source = "def unused(): import inner_user\nimport inner\ndef tool(): ..."
+    assert "UserWarning: deep" in call(source, "noisy")[1]
 
 
 def test_a_search_for_plugins_opens_no_installed_file_and_finds_the_same(call):

@@ -375,3 +375,21 @@ def test_cpu_time_starts_from_zero_in_a_rewound_process(tool, top):
     assert len(set(pids)) < len(pids)
     assert max(map(max, at_start)) < 0.15 < min(map(min, at_end))
     assert all(0.15 < each < 0.35 for each in call(in_thread=True))
+
+
+def test_a_cpu_limit_counts_from_the_call_s_start(tool):
+    source = """
+import resource, time
+def tool(limit):
+    if limit: resource.setrlimit(resource.RLIMIT_CPU, (1, 1))
+    while time.process_time() < 0.4: pass
+"""
+    for limit in [False] * 4 + [True]:
+        job = tool.jail.job(source, arguments=json.dumps({"limit": limit}).encode())
+        assert tool.jail.run(job).error is None
+
+
+@pytest.mark.parametrize("other", ["lambda: 1.5", "time.time"])
+def test_a_tool_may_put_another_function_in_place_of_a_clock(tool, other):
+    source = f"import time\ntime.process_time = {other}\ndef tool(): return time.time() > 10**9"
+    assert [tool.jail.run(tool.jail.job(source)).result for _ in range(3)] == [b"true"] * 3
