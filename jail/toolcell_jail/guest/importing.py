@@ -52,11 +52,17 @@ def attach_helpers(module: ModuleType, folder: str, helpers: list[str]) -> None:
 
 class _Loader(SourceFileLoader):
     def exec_module(self, module: ModuleType) -> None:
-        top = self.name.partition(".")[0]
-        tool = sys.modules[plain_names.get(top, top)]
-        module.__dict__["__builtins__"] = tool.__dict__["__builtins__"]
+        top, source = self.name.partition(".")[0], self.get_data(self.path)
+        tool = plain_names.get(top, top)
+        module.__dict__["__builtins__"] = sys.modules[tool].__dict__["__builtins__"]
+        if top in plain_names and module.__spec__ and _climbs_out(module.__spec__, source):
+            module.__spec__.__class__ = _BeneathTheTool
+            module.__package__ = module.__spec__.parent
         # Always from source: a bytecode file beside it could hold other code than was reviewed.
-        exec(compile_source(self.get_data(self.path), self.path), module.__dict__)
+        exec(compile_source(source, self.path), module.__dict__)
+        if top in plain_names and self.name in sys.modules:
+            # Loading an alias later would put it in place of a function of its package's.
+            sys.modules[f"{tool}.{self.name}"] = sys.modules[self.name]
 
 
 class _AliasLoader(SourceFileLoader):
@@ -64,19 +70,25 @@ class _AliasLoader(SourceFileLoader):
 
     def create_module(self, spec: ModuleSpec) -> ModuleType:
         module = import_module(self.name.partition(".")[2])
-        self._own_spec = module.__spec__
+        self._own_spec = getattr(module, "__spec__", None)  # it may have replaced itself
         return module
 
     def exec_module(self, module: ModuleType) -> None:
-        module.__spec__ = self._own_spec  # which the import has overwritten
+        if self._own_spec:  # which the import has overwritten
+            module.__spec__ = self._own_spec
 
 
-class _BesideTheTool(ModuleSpec):
-    """So that `from . import other` works in a helper, as it does in the tool."""
+class _BeneathTheTool(ModuleSpec):
+    """So that a relative import can reach the tool's folder, as it does in a worker."""
 
     @property
     def parent(self) -> str:
-        return plain_names[self.name]
+        return f"{plain_names[self.name.partition('.')[0]]}.{super().parent}".removesuffix(".")
+
+
+def _climbs_out(spec: ModuleSpec, source: bytes) -> bool:
+    depth = len(spec.parent.split(".")) if spec.parent else 0
+    return b"from " + b"." * (depth + 1) in source
 
 
 class _Finder:
@@ -85,8 +97,6 @@ class _Finder:
         top, _, within = name.partition(".")
         if top in plain_names:
             spec = _find(name, path or sys.modules[plain_names[top]].__path__)
-            if spec and not within and spec.submodule_search_locations is None:
-                spec.__class__ = _BesideTheTool
             return spec if spec and spec.loader else None  # Python makes namespace packages
         if not (path and top in with_helpers):
             return None
