@@ -1,7 +1,6 @@
 """Which of the files that a call left are its outputs, and their names. For cells and workers."""
 
 import os
-import re
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator
 
@@ -46,10 +45,8 @@ class Outputs:
         self._empty: list[str] = []  # directories in a run's folder
 
     def collect(self, folders: Iterable[str], inputs: Iterable[str]) -> None:
-        """A file among the inputs is named relative to the folder of that argument."""
-        root = re.escape(self._root.rstrip("/") + layout.INPUTS)
-        found = (re.match(rf"{root}/[^/]+(/\d+(?=/))?", path) for path in inputs)
-        input_folders = {each[0] for each in found if each}
+        """`inputs` are the paths in its arguments. A file is named from the folder of its input."""
+        input_folders = {os.path.dirname(path) for path in inputs}
         for top in folders:
             for base, path in self._files_in(top, input_folders):
                 if self._is_output(path):

@@ -3,6 +3,7 @@
 import os
 import select
 import time
+from collections.abc import Sequence
 from typing import Any, cast
 
 from toolcell_jail import layout, outputs, protocol
@@ -44,11 +45,13 @@ class CallMonitor:
         self._channel_open, self._listening_for = True, select.POLLIN
         self._activity, self._memory, self._asleep = Activity(), 0, False
         self._folder: Head | None = None  # what a run did to its folder
+        self._inputs: Sequence[str] = ()
 
     def run(self, start: dict[str, Any], job: bytes) -> bool:
         """Run the job and reply. Returns whether the cell may serve another."""
         abort: CallAborted | None = None
         self._relay.is_of_a_run = start["folder"] is not None
+        self._inputs = start.get("inputs", ())
         self._lay_out(start)
         self._relay.send(job)
         self._fork.start()
@@ -222,7 +225,6 @@ class CallMonitor:
         """Returns warnings about what is not sent."""
         service, limits = self._cell.to_service, self._cell.limits
         found = outputs.Outputs(limits["output_files"], self._files.is_as_given, self._files.is_own)
-        inputs = (path for path in self._files.placed if path.startswith(layout.INPUTS))
         folders = scratch.in_use()
         try:
             if self._folder is not None:  # first, so that its files keep their names
@@ -230,7 +232,7 @@ class CallMonitor:
                 self._folder.update(written=len(found.paths))
                 self._folder.update(removed=self._files.removed_from_folder())
                 folders = [each for each in folders if each != layout.FOLDER]
-            found.collect(folders, inputs)
+            found.collect(folders, self._inputs)
         except outputs.OverLimit as error:
             raise errors.over_limit("output_files", str(error)) from error
         scratch.check_outputs(limits["scratch_mb"], found.paths.values())

@@ -60,35 +60,41 @@ def test_a_tool_may_write_into_the_directory_again_and_again(agent):
     assert reply["result"] == [[2, "new"]] * 2 and reply["stdout"].count(". is unchanged") == 1
 
 
-def test_a_database_brings_the_rows_that_are_only_in_its_log(agent):
+@pytest.mark.parametrize(
+    "pragmas",
+    ["journal_mode=wal", "journal_mode=wal; pragma locking_mode=exclusive", "cache_size=9"],
+)
+def test_an_open_database_has_all_that_is_committed_and_no_more(agent, pragmas):
     agent.add("""
         import pathlib, sqlite3
-        def rows(file: pathlib.Path) -> int:
-            return sqlite3.connect(file).execute("select count(*) from t").fetchone()[0]
+        def total(file: pathlib.Path) -> int:
+            return sqlite3.connect(file).execute("select sum(n) from t").fetchone()[0]
     """)
-    code = """
+    code = f"""
         import sqlite3
         db = sqlite3.connect("a.db")
-        db.executescript("create table t (n); pragma journal_mode=wal")
-        db.executescript("insert into t values (1), (2)")
-        tools.rows("a.db")
+        db.executescript("create table t (n, filler); pragma {pragmas}")
+        db.executemany("insert into t values (1, ?)", [["x" * 1000]] * 500).connection.commit()
+        db.execute("update t set n = 2")
+        tools.total("a.db")
     """
     reply = ok(agent.run(code))
-    assert reply["result"] == 2 and [file["path"] for file in reply["files"]] == ["a.db"]
+    assert reply["result"] == 500 and [file["path"] for file in reply["files"]] == ["a.db"]
 
 
-def test_an_open_database_is_the_same_in_each_pass(agent, admin, approver):
+@pytest.mark.parametrize("mode", ["wal", "delete"])
+def test_an_open_database_is_the_same_in_each_pass(agent, admin, approver, mode):
     source = """
         import os, pathlib, sqlite3
         def publish(folder: pathlib.Path):
             return os.listdir(folder), *sqlite3.connect(folder / "a?.db").execute("select n from t")
     """
     admin.add(source, mode="write")
-    code = """
+    code = f"""
         import os, sqlite3
         os.mkdir("out")
         db = sqlite3.connect("out/a?.db")
-        db.executescript("pragma journal_mode=wal; create table t (n); insert into t values (7)")
+        db.executescript("pragma journal_mode={mode}; create table t (n); insert into t values (7)")
         db.execute("insert into t values ('not committed')")
         tools.publish("out")
     """
@@ -105,8 +111,8 @@ def test_files_that_a_tool_adds_to_a_directory_keep_their_places(agent, user, au
                 each.with_name("index").touch()
     """
     user(author).add(source, mode="read_only")
-    reply = ok(agent.run(f"{MAKE}sorted(tools.index.with_files('inv')[1])"))
-    assert reply["result"] == ["inv/2026/index", "inv/index"]
+    code = "[sorted(tools.index.with_files(each)[1]) for each in ('inv', 'inv/2026')]"
+    assert ok(agent.run(MAKE + code))["result"] == [["inv/2026/index", "inv/index"], ["2026/index"]]
 
 
 def test_a_shapefile_brings_its_parts_and_no_other_neighbour(agent):

@@ -19,6 +19,7 @@ from toolcell_jail.outputs import CACHES, has_data, is_database
 Ask = Callable[[protocol.Head, bytes], tuple[dict[str, Any], bytes]]
 
 _TEMPORARY = ("/tmp", *layout.HOMES)
+_LOGS = ("-wal", "-journal")  # of SQLite
 _OF_SHAPES = ("shx", "dbf", "prj", "cpg")
 
 _one_at_a_time = allocate_lock()
@@ -53,7 +54,7 @@ def _files_beneath(top: str, tool: str) -> Iterator[str]:
             if name not in CACHES and _made_by.get(f"{parent}/{name}") != tool
         )
         for path in filter(_can_send, (f"{parent}/{name}" for name in sorted(names))):
-            if not (path.endswith(("-wal", "-shm")) and is_database(path[:-4])):
+            if not (path.endswith(("-shm", *_LOGS)) and is_database(path.rpartition("-")[0])):
                 yield path
 
 
@@ -76,26 +77,34 @@ def send_file(ask: Ask, path: str) -> str:
 
 @contextmanager
 def _settled(path: str) -> Iterator[str]:
-    """The file, or a copy of a SQLite database with the changes that are still in its log.
+    """The file, or a copy of a SQLite database that has all that is committed, and no more.
 
-    The log itself holds random numbers, so no approval would fit a write that was given it.
+    Its log holds random numbers, so no approval would fit a write that was given that too.
     """
     real = os.path.realpath(path)
-    if not (has_data(f"{real}-wal") and is_database(real)):
+    logs = [ending for ending in _LOGS if has_data(real + ending)]
+    if not (logs and is_database(real)) or (logs == ["-wal"] and _checkpoint(real)):
         yield path
         return
-    import sqlite3
-    from pathlib import Path
+    from shutil import copyfile
     from tempfile import TemporaryDirectory
 
     with TemporaryDirectory() as folder:
-        with (
-            closing(sqlite3.connect(f"{Path(real).as_uri()}?mode=ro", uri=True)) as source,
-            closing(sqlite3.connect(f"{folder}/copy")) as copy,
-        ):
-            source.execute("PRAGMA schema_version")  # raises on a lock, where a backup would wait
-            source.backup(copy)
+        for ending in ("", *logs):
+            copyfile(real + ending, f"{folder}/copy{ending}")
+        _checkpoint(f"{folder}/copy")  # which also rolls back a journal
         yield f"{folder}/copy"
+
+
+def _checkpoint(database: str) -> bool:
+    """Whether all of its log is now in the file."""
+    import sqlite3
+
+    with suppress(sqlite3.Error), closing(sqlite3.connect(database, timeout=0)) as connection:
+        connection.execute("SELECT count(*) FROM sqlite_master")
+        is_busy, logged, applied = connection.execute("PRAGMA wal_checkpoint").fetchone()
+        return not is_busy and logged == applied
+    return False
 
 
 def fetch_file(ask: Ask, file_id: str, write: Callable[[bytes], object]) -> None:

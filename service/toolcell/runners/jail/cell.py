@@ -221,6 +221,8 @@ class _JobRun:
             "owner": process.owner,
             "room": process.room,
         }
+        if self._inputs:
+            start["inputs"] = list(self._inputs.values())
         if process.head:
             start.update(keep_as=process.keep_as, libraries="modules" in process.head)
         return pack(protocol.START, start, job_frame)

@@ -198,7 +198,10 @@ class Worker(ABC):
         if job.do == "call" and outcome.error is None:
             given = [inputs, own] if inputs else [own]
             most = self.policy.limits.output_files
-            found = await asyncio.to_thread(find_outputs, most, self.home, self.work, given, links)
+            paths = job.input_paths(str(inputs.folder)).values() if inputs else ()
+            found = await asyncio.to_thread(
+                find_outputs, most, self.home, self.work, given, links, paths
+            )
             for name, path in found.paths.items():
                 await job.hooks.keep(name, chunks_of(path))
             outcome.warnings += found.warnings

@@ -3,7 +3,7 @@
 import asyncio
 import os
 import time
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Iterable, Mapping
 from pathlib import Path
 
 from toolcell.errors import ToolcellError
@@ -56,9 +56,14 @@ class FileCopies:
 
 
 def find_outputs(
-    most: int, home: Path, work: Path | None, given: list[FileCopies], links: Links
+    most: int,
+    home: Path,
+    work: Path | None,
+    given: list[FileCopies],
+    links: Links,
+    inputs: Iterable[str],
 ) -> Outputs:
-    """The last of `given` holds the tool's files. `links` lead to them from `work`."""
+    """`links` lead from `work` to the tool's files. `inputs` are the paths in its arguments."""
 
     def is_as_given(path: str) -> bool:
         if path in links:
@@ -68,7 +73,6 @@ def find_outputs(
     inside = f"{home.resolve()}/"
     found = Outputs(most, is_as_given, lambda path: path.startswith(inside), str(home))
     folders = (work, *(files.folder for files in given))
-    inputs = (path for files in given[:-1] for path in files.paths)
     try:
         found.collect((str(folder) for folder in folders if folder and folder.exists()), inputs)
     except OverLimit as error:
