@@ -46,7 +46,7 @@ class Outputs:
 
     def collect(self, folders: Iterable[str], inputs: Iterable[str]) -> None:
         """`inputs` are the paths in its arguments. A file is named from the folder of its input."""
-        input_folders = {os.path.dirname(path) for path in inputs}
+        input_folders = {os.path.dirname(path.rstrip("/")) for path in inputs}
         for top in folders:
             for base, path in self._files_in(top, input_folders):
                 if self._is_output(path):

@@ -42,7 +42,7 @@ READY = 33  # answers SETUP; head: "modules" (those of the zygote -> whether eac
 # writes), "folder" (only for a run: when each file of its folder was written, in ms and in the
 # order of "files"). END's "folder" then has "listed", "wrote" (anywhere, even if it failed),
 # "written" (how many of the first outputs) and "removed" (places in that order). START's "inputs"
-# are the paths in the arguments.
+# are the paths in the arguments, and END's own "removed" is among their files.
 # For snapshots, which the service numbers: "from" (the one to copy; else the zygote forks), "owner"
 # (the copy may be rewound, for calls with the same owner), "room" (bytes for all the copies that
 # wait), "keep_as" (keep the process as one) and "libraries" (it only imports). If it was kept,

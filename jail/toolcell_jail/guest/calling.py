@@ -5,6 +5,7 @@ pass by position), "shapes" (see `convert`), "adapted" (the parameters that pyda
 "fields" (those whose default is a pydantic `Field`). It may have "pure" (see `purity`).
 """
 
+import os
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -80,6 +81,8 @@ def prepare(tool: Tool, plan: dict[str, Any]) -> None:
 
 def put_paths(arguments: dict[str, Any], paths: dict[str, str]) -> None:
     for place, path in paths.items():
+        if path.endswith("/"):  # an empty directory
+            os.makedirs(path := path[:-1])
         name, _, index = place.partition("/")
         if index:
             arguments[name][int(index)] = path

@@ -2,10 +2,10 @@
 
 import inspect
 import json
+import os
 import typing
 from collections import abc
 from contextlib import suppress
-from pathlib import PurePath
 from typing import Any
 
 from pydantic import PydanticUndefinedAnnotation, TypeAdapter
@@ -202,7 +202,7 @@ def _text_metadata(hint: Any) -> list[str]:
 
 def _takes_path(hint: Any) -> bool:
     parts = hints.walk(hint, {})
-    return any(isinstance(part, type) and issubclass(part, PurePath) for part in parts)
+    return any(isinstance(part, type) and issubclass(part, os.PathLike) for part in parts)
 
 
 def _is_static(hint: Any) -> bool:

@@ -213,6 +213,7 @@ class CallMonitor:
             "error": abort and abort.error,
             "probes": self._state.probes.notes,
             "warnings": warnings,
+            "removed": self._state.wrote and self._files.removed_from(layout.INPUTS),
             "logs_cut": relay.logs_cut,
             "retire": retire,
             **self._report(),
@@ -230,7 +231,7 @@ class CallMonitor:
             if self._folder is not None:  # first, so that its files keep their names
                 found.collect([layout.FOLDER], ())
                 self._folder.update(written=len(found.paths))
-                self._folder.update(removed=self._files.removed_from_folder())
+                self._folder.update(removed=self._files.removed_from(layout.FOLDER))
                 folders = [each for each in folders if each != layout.FOLDER]
             found.collect(folders, self._inputs)
         except outputs.OverLimit as error:

@@ -91,9 +91,9 @@ class GivenFiles:
             self.folder_listed = True
         return self.unread(path)
 
-    def removed_from_folder(self) -> list[int]:
+    def removed_from(self, folder: str) -> list[int]:
         """By their places, since thousands of names would not fit in a frame."""
-        given = (path for path in self.placed if path.startswith(_IN_FOLDER))
+        given = (path for path in self.placed if path.startswith(f"{folder}/"))
         return [place for place, path in enumerate(given) if not _is_file(path)]
 
     def is_as_given(self, path: str) -> bool:

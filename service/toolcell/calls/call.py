@@ -51,6 +51,7 @@ class GivenPath(NamedTuple):
 
     name: str
     files: Mapping[str, File]  # by path
+    sent_as: str = ""  # the path as the outer call's code wrote it
 
     @classmethod
     def of(cls, file: File) -> Self:

@@ -106,13 +106,14 @@ def _check_files(call: Call, name: str) -> None:
     paths = call.paths_in(name)
     files = [file for path in paths for file in path.files.values()]
     if call.arguments[name].labels:
-        # Code chose what a directory holds, and under which names.
+        # Code chose a directory's name, what it holds, and under which names.
         static = target.handed_down.file_ids if all(path.is_one_file for path in paths) else ()
         fluid = [file for file in files if file.id not in static]
-        if fluid and not target.may_ask([file.name for file in fluid]):
+        names = [*(file.name for file in fluid), *(path.name for path in paths if not path.files)]
+        if names and not target.may_ask(names):
             why = f"a file with labels cannot fill it. {_advice(call, name)}"
             raise _refusal(name, why, call.arguments[name].labels)
-        _put_to_approver(call, name, target, [file.name for file in fluid])
+        _put_to_approver(call, name, target, names)
         files = [file for file in files if file not in fluid]
     call.slots.file_ids.update(file.id for file in files)
     call.slots.static += [file.name for file in files]
@@ -181,7 +182,9 @@ def _advice(call: Call, name: str) -> str:
         return "Send a literal that is not marked fluid, or endorse the value for this slot."
     if _is_host_path(call, name):
         own = "If you meant a file of yours, " + (
-            "there is none at that path." if call.outer else "send its id in `refs`."
+            "there is none at that path. If the tool is to write it, make an empty one first."
+            if call.outer
+            else "send its id in `refs`."
         )
         return f"{own} Any other path is on the server. {_target(call, name).advice()}"
     if call.outer:

@@ -108,8 +108,14 @@ class Job(msgspec.Struct):
         return f"<Job {self.do} {self.program.name}>"  # `repeat` is as secret as a credential
 
     def input_paths(self, root: str) -> dict[str, str]:
-        """What the tool gets for each input, if they are laid out in this folder."""
-        return {place: f"{root}/{place}/{given.name}" for place, given in self.inputs.items()}
+        """What the tool gets for each input, if they are laid out in this folder.
+
+        An empty directory's ends with a slash, and the guest makes it.
+        """
+        return {
+            place: f"{root}/{place}/{given.name}{'' if given.files else '/'}"
+            for place, given in self.inputs.items()
+        }
 
     def input_files(self) -> dict[str, JobFile]:
         """By their paths in that folder."""
@@ -151,7 +157,9 @@ class Outcome(msgspec.Struct):
     logs_cut: bool = False
     warnings: list[str] = []
     datasets: Sequence[SentDataset] = ()
-    output_folders: Mapping[str, str] = {}  # where in a cell each output's name starts
+    output_folders: Mapping[str, str] = {}  # where each output's name starts
+    removed_inputs: Sequence[str] = ()  # as in `Job.input_files`
+    root: str = ""  # what those folders are beneath, if it ran outside a cell
     probes: list[str] = []  # harmless attempts that were denied
     folder: FolderUse = FolderUse()
     loading_ms: int = 0  # the CPU time of its top-level code, if that ran and was slow

@@ -28,7 +28,7 @@ def signature(
         writer.parts_left = max(writer.parts_left, 3)
         kind = writer.write(part)
         if parameter in paths:
-            kind = kind.replace("str", "Path")
+            kind = kind if "{" in kind or "dict" in kind else kind.replace("str", "Path")
         if parameter not in takes.get("required", ()):
             kind += f" = {_value(part.keywords.get('default', ...))}"
         shown.append(f"{parameter[:100]}: {kind}")

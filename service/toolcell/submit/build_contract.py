@@ -14,7 +14,7 @@ from toolcell.submit.draft import Draft
 from toolcell.submit.manifest.apply import adopt
 from toolcell.submit.manifest.model import Manifest
 from toolcell.submit.request import Submission
-from toolcell.submit.risky_parameters import risky_parameters
+from toolcell.submit.risky_parameters import path_warnings, risky_parameters
 from toolcell.tools.access import is_open_to_agents
 from toolcell.tools.contract import Contract, Guards
 
@@ -91,7 +91,9 @@ def _from_sources(draft: Draft, signature: Signature) -> tuple[Contract, list[st
     warnings += [
         f"Parameter `{name}` seems to take {what}. {advice}" for name, what in risks.items()
     ]
-    return contract, warnings
+    settled = {*contract.guards_for().static_params, *submission.fluid_params}
+    on_host = contract.parameters.keys() - settled if draft.trusted else ()
+    return contract, warnings + path_warnings(contract.input_schema, contract.path_params, on_host)
 
 
 def _check_rules_name_parameters(contract: Contract, submission: Submission) -> None:

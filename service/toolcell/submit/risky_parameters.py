@@ -4,7 +4,7 @@ They are known by name, format and description, so this catches the honest cases
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from itertools import count
 from typing import Any, Final
 
@@ -25,6 +25,7 @@ _DESCRIPTIONS: Final = {
     _CODE: re.compile(r"(?i)\b(?:code|script|expression|sql) to (?:run|execute|eval)"),
     _URL: re.compile(r"(?i)\burl to (?:fetch|download|open|request|call|post)"),
 }
+_PATH: Final = re.compile(r"(?:^|_)(?:path|filepath|dir|directory)$")
 _LONGEST_HARMLESS: Final = 8  # such as a country's code
 _MAX_STEPS: Final = 50_000
 
@@ -65,3 +66,31 @@ def _risk(name: str, part: Subschema, option: Subschema) -> str | None:
         if pattern.search(words) or _DESCRIPTIONS[risk].search(description):
             return risk
     return None
+
+
+def path_warnings(
+    schema: dict[str, Any], paths: Collection[str], on_host: Collection[str]
+) -> list[str]:
+    """For parameters that seem meant for a file, and will get only text.
+
+    `on_host` are those that an agent can fill for a trusted tool.
+    """
+    warnings = []
+    for name, part in parameters_of(schema).items():
+        members = [each for option in alternatives(part) for each in option.under("items")]
+        if name in paths and any("object" in types_of(each) for each in (part, *members)):
+            warnings.append(
+                f"Parameter `{name}` has a path inside it, which arrives as text with no file. "
+                "To take files, give them a `Path` or `list[Path]` parameter of their own."
+            )
+        elif (
+            name in on_host
+            and name not in paths
+            and _PATH.search(name)
+            and "string" in types_of(part)
+        ):
+            warnings.append(
+                f"Parameter `{name}` seems to take a path, so an agent could name any file on the "
+                "server. Annotate it as `Path`, or make it a static slot."
+            )
+    return warnings

@@ -48,16 +48,15 @@ def test_a_list_may_mix_files_and_directories(agent):
     assert ok(agent.run(f"{MAKE}tools.kinds(['inv/a.txt', 'inv'])"))["result"] == [False, True]
 
 
-def test_a_tool_may_write_into_the_directory_again_and_again(agent):
+def test_a_directory_leaves_out_what_the_same_tool_has_returned(agent):
     agent.upload("a.txt", b"a")
     agent.add("""
         from pathlib import Path
-        def render(into: Path) -> tuple[int, Path]:
-            (into / "new.txt").write_text("new")
-            return len(list(into.rglob("*.txt"))), into / "new.txt"
+        def count(folder: Path) -> int:
+            Path("report.txt").touch()
+            return len(list(folder.rglob("*.txt")))
     """)
-    reply = ok(agent.run("[(n, open(path).read()) for n, path in map(tools.render, '..')]"))
-    assert reply["result"] == [[2, "new"]] * 2 and reply["stdout"].count(". is unchanged") == 1
+    assert ok(agent.run("tools.count('.'), tools.count('.')"))["result"] == [1, 1]
 
 
 @pytest.mark.parametrize(

@@ -123,12 +123,13 @@ def test_a_temporary_file_may_be_mentioned_in_a_large_dataset_or_by_chance(agent
     assert file["path"].endswith("/shop.invalid")
 
 
-def test_code_is_told_once_that_a_tool_changed_only_its_own_copy(agent):
-    agent.add("from pathlib import Path\ndef mark(file: Path) -> None:\n    file.write_text('new')")
-    agent.upload("a.txt", b"old")
-    reply = ok(agent.run("tools.mark('a.txt'); tools.mark('a.txt'); open('a.txt').read()"))
-    assert reply["result"] == "old" and reply["stdout"].count("a.txt is unchanged") == 1
-    assert "/mnt/data/mark-1/a.txt" in reply["stdout"]
+def test_code_sees_what_its_author_s_own_tools_print(agent, admin, user):
+    for name, author in (("own", agent), ("other", user("agent")), ("trusted", admin)):
+        author.add(
+            f"def {name}(n: int):\n    print('dropped by {name}')\n    1 / n", mode="read_only"
+        )
+    reply = agent.run("print(1), tools.own(1), tools.other(1), tools.trusted(1), tools.own(0)")
+    assert reply.json()["stdout"] == "1\ndropped by own\ndropped by own\n"
 
 
 def test_a_tool_that_takes_a_file_s_name_as_text_is_told_to_take_a_path(agent):

@@ -8,9 +8,10 @@ each "inner": "put" has a chunk, and an empty one ends it and gets the "file".
 import hashlib
 import os
 from _thread import allocate_lock
-from collections.abc import Callable, Collection, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
-from itertools import count, islice
+from itertools import islice
 from typing import Any
 
 from toolcell_jail import layout, protocol
@@ -18,13 +19,39 @@ from toolcell_jail.outputs import CACHES, has_data, is_database
 
 Ask = Callable[[protocol.Head, bytes], tuple[dict[str, Any], bytes]]
 
-_TEMPORARY = ("/tmp", *layout.HOMES)
-_LOGS = ("-wal", "-journal")  # of SQLite
+_OF_SQLITE = ("-wal", "-journal")
+LOGS = (*_OF_SQLITE, ".wal")  # the last is DuckDB's
 _OF_SHAPES = ("shx", "dbf", "prj", "cpg")
 
 _one_at_a_time = allocate_lock()
-_numbers: dict[str, Iterator[int]] = {}  # for new folders, by the rest of their paths
-_made_by: dict[str, str] = {}  # the tool whose outputs each of those holds
+made_by: dict[str, str] = {}  # the tool whose outputs a folder was made for
+rewrites: Counter[str] = Counter()  # of each file by inner calls, since its time is too coarse
+
+
+class SentPath:
+    """A text in a `Path` parameter, and what it led to as the call was made."""
+
+    def __init__(self, text: str, tool: str) -> None:
+        self.text, self.files = text, files_at(text, tool)
+        self.is_directory = os.path.isdir(text) and in_scratch(text)
+        self.name = os.path.basename(os.path.realpath(text) if self.is_directory else text)
+        self._stamps = {os.path.realpath(path): _stamp(path) for path in self.files.values()}
+
+    def send(self, ask: Ask) -> dict[str, str]:
+        """The id of each file. An empty directory has none, and its name ends with a slash."""
+        if self.is_directory and not self.files:
+            return {f"{self.name}/": ""}
+        return {relative: send_file(ask, path) for relative, path in self.files.items()}
+
+    def is_as_it_was(self, path: str) -> bool:
+        if was := self._stamps.get(os.path.realpath(path)):
+            return os.path.exists(path) and _stamp(path) == was
+        return not os.path.lexists(path)
+
+
+def _stamp(path: str) -> tuple[int, ...]:
+    status = os.stat(path)
+    return status.st_ino, status.st_size, status.st_mtime_ns, rewrites[os.path.realpath(path)]
 
 
 def files_at(path: str, tool: str) -> dict[str, str]:
@@ -32,10 +59,11 @@ def files_at(path: str, tool: str) -> dict[str, str]:
 
     That is a file and then any that go with it, or the files in a directory.
     """
-    if os.path.isdir(path) and _in_scratch(path):
+    if os.path.isdir(path) and in_scratch(path):
         top = os.path.realpath(path)
         found = islice(_files_beneath(top, tool), protocol.MAX_PASSED_FILES + 1)
-        return {os.path.relpath(each, os.path.dirname(top)): each for each in found}
+        within = (each[len(top) + 1 :] for each in found)
+        return {f"{os.path.basename(top)}/{each}": os.path.join(path, each) for each in within}
     if not _can_send(path):
         return {}
     beside = [f"{path}.wal"]  # where DuckDB keeps its latest changes
@@ -51,15 +79,15 @@ def _files_beneath(top: str, tool: str) -> Iterator[str]:
         folders[:] = sorted(
             name
             for name in folders
-            if name not in CACHES and _made_by.get(f"{parent}/{name}") != tool
+            if name not in CACHES and made_by.get(f"{parent}/{name}") != tool
         )
         for path in filter(_can_send, (f"{parent}/{name}" for name in sorted(names))):
-            if not (path.endswith(("-shm", *_LOGS)) and is_database(path.rpartition("-")[0])):
+            if not (path.endswith(("-shm", *_OF_SQLITE)) and is_database(path.rpartition("-")[0])):
                 yield path
 
 
 def _can_send(path: str) -> bool:
-    return os.path.isfile(path) and _in_scratch(path)
+    return os.path.isfile(path) and in_scratch(path)
 
 
 def send_file(ask: Ask, path: str) -> str:
@@ -82,7 +110,7 @@ def _settled(path: str) -> Iterator[str]:
     Its log holds random numbers, so no approval would fit a write that was given that too.
     """
     real = os.path.realpath(path)
-    logs = [ending for ending in _LOGS if has_data(real + ending)]
+    logs = [ending for ending in _OF_SQLITE if has_data(real + ending)]
     if not (logs and is_database(real)) or (logs == ["-wal"] and _checkpoint(real)):
         yield path
         return
@@ -113,75 +141,6 @@ def fetch_file(ask: Ask, file_id: str, write: Callable[[bytes], object]) -> None
             write(chunk)
 
 
-class ReturnedFiles:
-    """The files that one inner call wrote.
-
-    They get a new folder, so that none replaces another call's, or one of the code's.
-    """
-
-    def __init__(self, ask: Ask, tool: str, response: dict[str, Any]) -> None:
-        self._ask, self._tool = ask, tool
-        self._ids: dict[str, str] = response["files"]
-        self._folders: dict[str, str] = response.get("folders", {})  # known for a jailed tool
-        self.paths: dict[str, str] = {}  # here, by name
-
-    def wanted_with(self, result: str) -> list[str]:
-        """All but the temporary ones that the result's JSON does not mention."""
-        return [
-            name
-            for name in self._ids
-            if (folder := self._folders.get(name, "")) not in _TEMPORARY
-            or folder in result
-            or protocol.to_json(os.path.basename(name))[1:-1] in result
-        ]
-
-    def fetch(self, names: Collection[str]) -> None:
-        folder = _new_folder(self._tool) if names else ""
-        for name in names:
-            path = self.paths[name] = f"{folder}/{name}"
-            os.makedirs(os.path.dirname(path), exist_ok=True)
-            with open(path, "wb") as file:
-                fetch_file(self._ask, self._ids[name], file.write)
-
-    def put_paths_in(self, result: Any) -> Any:
-        """Each text that is the path of one of the files becomes that file's path here."""
-        paths, names = {}, {}
-        for name, path in self.paths.items():
-            folder = self._folders.get(name)
-            for each in layout.EMPTY_AT_START if folder is None else [folder]:
-                paths[f"{each}/{name}"] = path
-            if folder not in _TEMPORARY:
-                paths[f"./{name}"] = path
-                if "/" in name or "." in name:  # a plain word may be there by chance
-                    names[name] = path
-        return _replaced(result, paths | names, paths) if paths else result
-
-
-def _replaced(value: Any, texts: dict[str, str], keys: dict[str, str]) -> Any:
-    if isinstance(value, str):
-        return texts.get(value, value)
-    if isinstance(value, list):
-        return [_replaced(item, texts, keys) for item in value]
-    if isinstance(value, dict):
-        new_keys = [keys.get(key, key) for key in value]
-        are_distinct = len(set(new_keys)) == len(value)  # two may name one file
-        items = (_replaced(item, texts, keys) for item in value.values())
-        return dict(zip(new_keys if are_distinct else value, items, strict=True))
-    return value
-
-
-def _in_scratch(path: str) -> bool:
+def in_scratch(path: str) -> bool:
     """Opening or making anything else could count as the code's attempt to leave the jail."""
     return f"{os.path.realpath(path)}/".startswith(tuple(f"{each}/" for each in layout.SCRATCH))
-
-
-def _new_folder(tool: str) -> str:
-    stem = f"{os.getcwd() if _in_scratch('.') else layout.WORK}/{tool}"
-    numbers = _numbers.setdefault(stem, count(1))
-    while True:
-        # Looking first is quicker, since the warden judges each `mkdir`.
-        if not os.path.lexists(folder := f"{stem}-{next(numbers)}"):
-            with suppress(FileExistsError):
-                os.mkdir(folder)
-                _made_by[folder] = tool
-                return folder

@@ -3,8 +3,10 @@
 REQUEST head: "inner": "call", "tool" and "files" (path -> what `files_at` finds there, each as
 its id); body: {"args": [...], "kwargs": {...}}.
 RESPONSE head: "error" (as in the envelope); or "needs_files" (paths), after which the
-call is sent again; or "files" (name -> id of what the tool wrote) and "folders" (name -> where a
-jailed tool wrote it), with the result as the body.
+call is sent again; or the result as the body, with "files" (name -> id of what the tool wrote),
+"folders" (name -> where it wrote that), "inputs" (path -> the folder that it was put in),
+"removed" (of those files), "writes_back" (whether the caller's own files may change), "root" (what
+a worker's paths start with) and "printed".
 Either may have "datasets" (see `guest/datasets`). If a parameter wants one in another form, the
 response is "send_again", with "json" (whether large ones need theirs) and "lists" (the paths of
 Series whose values are wanted). The call is then sent with "again".
@@ -13,12 +15,12 @@ A run may also ask "inner": "describe". The body that answers is the help for "t
 that the names of all tools, as JSON.
 """
 
-import os
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from toolcell_jail import layout, protocol
 from toolcell_jail.guest.channel import JobChannel
@@ -27,6 +29,15 @@ from toolcell_jail.guest.datasets.sending import place_of
 from toolcell_jail.guest.failures import Refusal
 from toolcell_jail.guest.inner.async_requests import AsyncRequests
 from toolcell_jail.guest.results.encoding import Encoder, plain_json
+
+if TYPE_CHECKING:
+    from toolcell_jail.guest.inner.files import SentPath
+
+# Code that was written for plain functions catches these.
+_CATCHABLE = (
+    *(ArithmeticError, AssertionError, FileExistsError, FileNotFoundError, IndexError, KeyError),
+    *(LookupError, NotImplementedError, RuntimeError, TypeError, ValueError, ZeroDivisionError),
+)
 
 
 class ToolError(Exception):
@@ -43,6 +54,13 @@ class ToolError(Exception):
 
     def __str__(self) -> str:
         return f"{self.code}: {self.message}"
+
+
+@cache
+def _error_class(raised: str) -> type[ToolError]:
+    """One that is also of the type that the tool raised."""
+    also = [kind for kind in _CATCHABLE if kind.__name__ == raised]
+    return type("ToolError", (ToolError, *also), {"__module__": "tools"}) if also else ToolError
 
 
 class Tools(ModuleType):
@@ -118,7 +136,7 @@ class ToolFunction:
         self, args: tuple[Any, ...], kwargs: dict[str, Any], *, all_files: bool
     ) -> tuple[Any, dict[str, str]]:
         head: protocol.Head = {"inner": "call", "tool": self.__name__}
-        encoder = self._encoder(protocol.MAX_INNER_JSON)
+        encoder, sent = self._encoder(protocol.MAX_INNER_JSON), []
         try:
             body = self._encode(encoder, {"args": args, "kwargs": kwargs}, head)
             response, result = self._ask(head, body)
@@ -132,43 +150,21 @@ class ToolFunction:
                 body = self._encode(encoder, given, head)
                 response, result = self._ask(head, body)
             if wanted := response.get("needs_files"):
-                head["files"] = self._send_files(wanted)
+                sent = self._look_at(wanted)
+                head["files"] = {each.text: each.send(self._ask) for each in sent}
                 response, result = self._ask(head, body)
         finally:
             encoder.discard_datasets()
-        value, paths = self._decode(response, result, all_files)
-        if wanted and not all_files:
-            self._tell_of_copies(wanted, paths, response.get("folders", {}))
-        return value, paths
+        return self._decode(response, result, all_files, sent)
 
-    def _send_files(self, paths: list[str]) -> dict[str, dict[str, str]]:
-        from toolcell_jail.guest.inner.files import files_at, send_file
+    def _look_at(self, paths: list[str]) -> "list[SentPath]":
+        from toolcell_jail.guest.inner.files import SentPath
 
-        found = {path: files_at(path, self.__name__) for path in paths}
-        if sum(map(len, found.values())) > (most := protocol.MAX_PASSED_FILES):
+        sent = [SentPath(path, self.__name__) for path in paths]
+        if sum(len(each.files) for each in sent) > (most := protocol.MAX_PASSED_FILES):
             message = f"A call takes at most {most} files, with those in directories. Pass fewer."
             raise ToolError("invalid_input", f"{self.__name__}: {message}")
-        return {
-            path: {name: send_file(self._ask, each) for name, each in files.items()}
-            for path, files in found.items()
-        }
-
-    def _tell_of_copies(
-        self, given: list[str], paths: dict[str, str], folders: dict[str, str]
-    ) -> None:
-        """A plain function would have changed the file itself, so the code may count on that."""
-        changed = [
-            each for each in paths if folders.get(each, layout.INPUTS).startswith(layout.INPUTS)
-        ]
-        for path in given if changed else ():
-            name = changed[0] if os.path.isdir(path) else os.path.basename(path)
-            if name in changed and path not in self._told_of:
-                self._told_of.add(path)
-                print(
-                    f"tools.{self.__name__}: {path} is unchanged, since a tool gets its own copy. "
-                    f"It wrote {paths[name]} instead; `with_files` returns all such paths.",
-                    file=sys.stderr,
-                )
+        return sent
 
     def _queue(self, args: tuple[Any, ...], kwargs: dict[str, Any], answer: Any) -> bool:
         """False unless the arguments are JSON as they are, and there is room for them."""
@@ -202,7 +198,11 @@ class ToolFunction:
         return body
 
     def _decode(
-        self, response: dict[str, Any], body: bytes, all_files: bool = False
+        self,
+        response: dict[str, Any],
+        body: bytes,
+        all_files: bool = False,
+        sent: "list[SentPath] | None" = None,
     ) -> tuple[Any, dict[str, str]]:
         root = {"result": protocol.parse(text := body.decode())[0]}
         if datasets := response.get("datasets"):
@@ -213,13 +213,16 @@ class ToolFunction:
             except (Refusal, LookupError, TypeError) as error:
                 raise ToolError("invalid_output", f"{self.__name__}: {error}") from None
         result = root["result"]
-        if not response.get("files"):
+        if not (response.get("files") or response.get("inputs")):
             return result, {}
-        from toolcell_jail.guest.inner.files import ReturnedFiles
+        from toolcell_jail.guest.inner.returned_files import ReturnedFiles
 
         files = ReturnedFiles(self._ask, self.__name__, response)
-        all_files = all_files or bool(datasets)  # which may mention any of them
-        files.fetch(response["files"] if all_files else files.wanted_with(text))
+        files.fetch(sent or [], None if all_files or datasets else text)  # one may mention any
+        for notice in () if all_files else files.notices:
+            if (subject := notice.partition(" is unchanged")[0]) not in self._told_of:
+                self._told_of.add(subject)
+                print(f"tools.{self.__name__}: {notice}", file=sys.stderr)
         return files.put_paths_in(result), files.paths
 
     def _fetch(self, dataset: dict[str, Any]) -> bytes:
@@ -233,9 +236,12 @@ class ToolFunction:
         return self._unless_failed(*self._channel.ask(head, body))
 
     def _unless_failed(self, response: dict[str, Any], body: bytes) -> tuple[dict[str, Any], bytes]:
+        if printed := response.get("printed"):
+            print(printed, end="")
         if error := response.get("error"):
             message = f"{self.__name__}: {error['message']}"
-            raise ToolError(error["code"], message, error["details"], error["retryable"])
+            kind = _error_class(str((error["details"] or {}).get("type")))
+            raise kind(error["code"], message, error["details"], error["retryable"])
         return response, body
 
     @classmethod

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator, Mapping
 from contextlib import suppress
 from functools import partial
-from typing import Final
+from typing import Any, Final
 
 import msgspec
 
@@ -17,6 +17,7 @@ from toolcell.provenance.folders import directories_of
 from toolcell.runners.frames import BadFrame
 from toolcell.runners.job import DATASET_FILE
 from toolcell.store.database import Database
+from toolcell_jail import layout
 from toolcell_jail.protocol import CHUNK_SIZE, MAX_PASSED_FILES
 
 _MOST_NAME_BYTES: Final = 256 << 10  # of one call's files, which a frame's head must hold
@@ -68,9 +69,12 @@ class PassedFiles:
         """`sent` is the "files" of an inner call's head."""
         if sum(map(len, sent.values())) > MAX_PASSED_FILES:
             raise BadFrame("it passes more files than the limit")
-        return {path: self._given(ids) for path, ids in sent.items() if ids}
+        return {path: self._given(ids)._replace(sent_as=path) for path, ids in sent.items() if ids}
 
     def _given(self, ids: Mapping[str, str]) -> GivenPath:
+        if (first := next(iter(ids))).endswith("/"):  # an empty directory
+            _check_path(name := first.partition("/")[0])
+            return GivenPath(name, {})
         # Each under its own name, by which an approver is shown it.
         files = {
             "".join(path.rpartition("/")[:2]) + file.name: file
@@ -183,3 +187,17 @@ def _check_path(path: str) -> None:
     if len(path.encode()) > _LONGEST_PATH or not all(map(is_a_file_name, path.split("/"))):
         message = f"A tool cannot be given the path {path[:200]!r}. Rename it."
         raise ToolcellError("invalid_input", message)
+
+
+def about_inputs(inner: Call, outer: Call) -> dict[str, Any]:
+    """For a response's head, so that the code can find its own paths in what the tool did."""
+    inputs, outcome = inner.inputs.items(), inner.outcome
+    head: dict[str, Any] = {
+        "inputs": {e.sent_as: f"{layout.INPUTS}/{place}" for place, e in inputs if e.sent_as},
+        "removed": [f"{layout.INPUTS}/{path}" for path in outcome.removed_inputs],
+        # Or one agent could change the modules that another's code goes on to import.
+        "writes_back": inner.version.trusted or inner.version.author == outer.version.author,
+    }
+    if outcome.root and outcome.root.encode() in (inner.entry.result or b""):
+        head["root"] = outcome.root
+    return {name: value for name, value in head.items() if value}

@@ -10,7 +10,7 @@ from toolcell import admission, jsontext
 from toolcell.calls.call import Call, GivenPath, Message
 from toolcell.calls.connection_requests import DryRunEnded
 from toolcell.calls.inner import arguments, browsing, datasets
-from toolcell.calls.inner.files import Get, PassedFiles, Put, PutByDigest
+from toolcell.calls.inner.files import Get, PassedFiles, Put, PutByDigest, about_inputs
 from toolcell.errors import ToolcellError
 from toolcell.gate import stand_ins
 from toolcell.gate.replay_log import Logged, request_digest
@@ -34,6 +34,7 @@ _REFUSALS: Final = frozenset(
     {"forbidden", "fluid_to_static_sink", "grant_required", "resource_limit", "overloaded"}
 )
 _MOST_WARNINGS: Final = 20
+_MOST_PRINTED: Final = 2000  # characters of one inner call's
 _MOST_LOOKED_UP: Final = 10
 _MADE_UP: Final = (
     " This value was made up, since {} was only planned. Its real result would be checked alike."
@@ -179,6 +180,8 @@ class InnerRequests:
                 message = self._result(inner) if succeeded else self._inner_failure(inner, reply)
             except ToolcellError as error:
                 message = self._failure(error.to_json())
+            if inner.outcome.logs and _shares_logs(inner, outer):
+                message[0]["printed"] = _start_of(inner.outcome.logs)
             response = Logged(*message, inner.labels, node_id)
             if inner.effects.own:
                 await inner.effects.end_inner(request, response)
@@ -191,7 +194,7 @@ class InnerRequests:
         self._outer.entry.detail.setdefault("replayed_calls", []).append(call_id)
         head = logged.head
         if "error" in head:
-            return self._failure(head["error"])
+            return head | self._failure(head["error"])[0], b""
         if not logged.effect:  # a write has happened, whatever has become of its tool since
             check_may_call(inner.caller, inner.version)
         held = [each["file_id"] for each in head.get("datasets", ()) if "file_id" in each]
@@ -252,6 +255,8 @@ class InnerRequests:
         if files:
             folders = inner.outcome.output_folders.items()
             head.update(files=files, folders={name: at for name, at in folders if name in files})
+        if files or inner.inputs:
+            head |= about_inputs(inner, self._outer)
         return head, inner.entry.result
 
     def _inner_failure(self, inner: Call, reply: EncodedReply | None) -> Message:
@@ -287,6 +292,16 @@ class InnerRequests:
     def _failure(self, error: dict[str, Any]) -> Message:
         self._refused.update(_REFUSALS & {error["code"]})
         return {"error": jsontext.rounded(error)}, b""
+
+
+def _shares_logs(inner: Call, outer: Call) -> bool:
+    """A tool's logs are for its author, and an outer call's are for that of its own code."""
+    is_secret = inner.runner.traits.hides_errors or inner.settings.secret
+    return inner.version.author == outer.version.author and not is_secret
+
+
+def _start_of(logs: str) -> str:
+    return logs if len(logs) <= _MOST_PRINTED else f"{logs[:_MOST_PRINTED]}[...]\n"
 
 
 def _digest(wanted: CallTool, given: dict[str, Any], files: dict[str, GivenPath]) -> str:

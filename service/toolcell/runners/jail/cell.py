@@ -294,6 +294,9 @@ class _JobRun:
         outcome.output_folders = self._outputs
         outcome.probes = report.get("probes", [])
         outcome.warnings += report.get("warnings", ())
+        if removed := report.get("removed"):
+            inputs = list(self._job.input_files())
+            outcome.removed_inputs = [inputs[place] for place in removed]
         if use := report.get("folder"):
             given = self._job.folder or ()
             removed = [given[place].path for place in use.get("removed", ())]

@@ -205,6 +205,13 @@ class Worker(ABC):
             for name, path in found.paths.items():
                 await job.hooks.keep(name, chunks_of(path))
             outcome.warnings += found.warnings
+            outcome.root = root = str(self.home)
+            outcome.output_folders = {
+                name: path.removeprefix(root).removesuffix(f"/{name}")
+                for name, path in found.paths.items()
+            }
+            there = f"{root}/inputs"
+            outcome.removed_inputs = [e for e in job.input_files() if not stamp_of(f"{there}/{e}")]
         if not own.untouched and await asyncio.to_thread(own.has_changed):
             await remove(self._folders.pop(job.program.key).folder)  # the tool is loaded again
         if inputs:
