@@ -11,6 +11,11 @@ from toolcell_jail import layout
 MAX_MESSAGE = 2000
 MAX_TRACE = 32_000
 _GUEST_FOLDER = os.path.dirname(__file__)
+# Code that was written for plain functions catches these from an inner call.
+CATCHABLE = (
+    *(ArithmeticError, AssertionError, FileExistsError, FileNotFoundError, IndexError, KeyError),
+    *(LookupError, NotImplementedError, RuntimeError, TypeError, ValueError, ZeroDivisionError),
+)
 
 causes: list[str] = []  # why the latest request failed, which an HTTP library's own error may omit
 
@@ -52,6 +57,9 @@ def describe(
     file, line = _place(error, head)
     details: dict[str, object] = {"type": kind, "file": file, "line": line}
     text = _without_paths(_text_of(error), head["folder"])
+    base = next((each for each in type(error).__mro__ if each in CATCHABLE), None)
+    if base and base is not type(error) and head["do"] == "call":
+        details["base"] = base.__name__
     declared = getattr(error, "code", None)
     if isinstance(declared, str) and not isinstance(error, SystemExit):
         details["code"] = well_formed(declared[:100])
@@ -91,7 +99,7 @@ def _advice(error: BaseException, arguments: bytes | None) -> str:
     ):
         return (
             ". A saved tool sees none of its caller's files. To take one, it needs a `Path` "
-            "parameter, which gets a file's id from `refs`, or a file's path from a run."
+            "parameter, which gets a file's id from `refs`, or an existing file from a run."
         )
     if isinstance(error, SystemExit) and arguments is not None:
         return ". The tool called sys.exit(); return a value or raise an exception instead."

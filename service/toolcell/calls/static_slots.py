@@ -182,7 +182,7 @@ def _advice(call: Call, name: str) -> str:
         return "Send a literal that is not marked fluid, or endorse the value for this slot."
     if _is_host_path(call, name):
         own = "If you meant a file of yours, " + (
-            "there is none at that path. If the tool is to write it, make an empty one first."
+            "it must exist, even if empty, and be the whole argument or in a plain list."
             if call.outer
             else "send its id in `refs`."
         )

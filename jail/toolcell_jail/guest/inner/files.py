@@ -24,6 +24,8 @@ LOGS = (*_OF_SQLITE, ".wal")  # the last is DuckDB's
 _OF_SHAPES = ("shx", "dbf", "prj", "cpg")
 
 _one_at_a_time = allocate_lock()
+touching = allocate_lock()  # so that no file is sent while another call's changes are put in it
+_sent: dict[tuple[str, str], str] = {}  # ids, by name and digest
 made_by: dict[str, str] = {}  # the tool whose outputs a folder was made for
 rewrites: Counter[str] = Counter()  # of each file by inner calls, since its time is too coarse
 
@@ -35,13 +37,18 @@ class SentPath:
         self.text, self.files = text, files_at(text, tool)
         self.is_directory = os.path.isdir(text) and in_scratch(text)
         self.name = os.path.basename(os.path.realpath(text) if self.is_directory else text)
-        self._stamps = {os.path.realpath(path): _stamp(path) for path in self.files.values()}
+        self._stamps: dict[str, tuple[int, ...]] = {}
 
     def send(self, ask: Ask) -> dict[str, str]:
         """The id of each file. An empty directory has none, and its name ends with a slash."""
         if self.is_directory and not self.files:
             return {f"{self.name}/": ""}
-        return {relative: send_file(ask, path) for relative, path in self.files.items()}
+        ids = {}
+        for relative, path in self.files.items():
+            with _settled(path) as settled:  # which may change it, so that comes before the stamp
+                self._stamps[os.path.realpath(path)] = _stamp(path)
+                ids[relative] = _send_file(ask, settled, os.path.basename(path))
+        return ids
 
     def is_as_it_was(self, path: str) -> bool:
         if was := self._stamps.get(os.path.realpath(path)):
@@ -90,17 +97,19 @@ def _can_send(path: str) -> bool:
     return os.path.isfile(path) and in_scratch(path)
 
 
-def send_file(ask: Ask, path: str) -> str:
+def _send_file(ask: Ask, path: str, name: str) -> str:
     """Returns the file's id."""
-    with _settled(path) as settled, open(settled, "rb") as file:
+    with open(path, "rb") as file:
         digest = "sha256:" + hashlib.file_digest(file, "sha256").hexdigest()
-        offer: protocol.Head = {"inner": "offer", "name": os.path.basename(path), "digest": digest}
+        if (key := (name, digest)) in _sent:
+            return _sent[key]
+        offer: protocol.Head = {"inner": "offer", "name": name, "digest": digest}
         file.seek(0)
         with _one_at_a_time:
             response = ask(offer, b"")[0]
             while "file" not in response:
                 response = ask({"inner": "put"}, file.read(protocol.CHUNK_SIZE))[0]
-    return str(response["file"])
+    return _sent.setdefault(key, response["file"])
 
 
 @contextmanager

@@ -4,9 +4,9 @@ REQUEST head: "inner": "call", "tool" and "files" (path -> what `files_at` finds
 its id); body: {"args": [...], "kwargs": {...}}.
 RESPONSE head: "error" (as in the envelope); or "needs_files" (paths), after which the
 call is sent again; or the result as the body, with "files" (name -> id of what the tool wrote),
-"folders" (name -> where it wrote that), "inputs" (path -> the folder that it was put in),
+"folders" (name -> where it wrote that), "inputs" (path -> the folders that it was put in),
 "removed" (of those files), "writes_back" (whether the caller's own files may change), "root" (what
-a worker's paths start with) and "printed".
+a worker's paths start with), "gives_paths" (its result's type has one) and "printed".
 Either may have "datasets" (see `guest/datasets`). If a parameter wants one in another form, the
 response is "send_again", with "json" (whether large ones need theirs) and "lists" (the paths of
 Series whose values are wanted). The call is then sent with "again".
@@ -26,18 +26,12 @@ from toolcell_jail import layout, protocol
 from toolcell_jail.guest.channel import JobChannel
 from toolcell_jail.guest.datasets import receiving
 from toolcell_jail.guest.datasets.sending import place_of
-from toolcell_jail.guest.failures import Refusal
+from toolcell_jail.guest.failures import CATCHABLE, Refusal
 from toolcell_jail.guest.inner.async_requests import AsyncRequests
 from toolcell_jail.guest.results.encoding import Encoder, plain_json
 
 if TYPE_CHECKING:
     from toolcell_jail.guest.inner.files import SentPath
-
-# Code that was written for plain functions catches these.
-_CATCHABLE = (
-    *(ArithmeticError, AssertionError, FileExistsError, FileNotFoundError, IndexError, KeyError),
-    *(LookupError, NotImplementedError, RuntimeError, TypeError, ValueError, ZeroDivisionError),
-)
 
 
 class ToolError(Exception):
@@ -55,11 +49,19 @@ class ToolError(Exception):
     def __str__(self) -> str:
         return f"{self.code}: {self.message}"
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _error, (self.code, self.message, self.details, self.retryable)
+
+
+def _error(code: str, message: str, details: Any, retryable: bool) -> ToolError:
+    raised = (details or {}).get("base") or (details or {}).get("type")
+    return _error_class(str(raised))(code, message, details, retryable)
+
 
 @cache
 def _error_class(raised: str) -> type[ToolError]:
     """One that is also of the type that the tool raised."""
-    also = [kind for kind in _CATCHABLE if kind.__name__ == raised]
+    also = [kind for kind in CATCHABLE if kind.__name__ == raised]
     return type("ToolError", (ToolError, *also), {"__module__": "tools"}) if also else ToolError
 
 
@@ -150,20 +152,21 @@ class ToolFunction:
                 body = self._encode(encoder, given, head)
                 response, result = self._ask(head, body)
             if wanted := response.get("needs_files"):
-                sent = self._look_at(wanted)
-                head["files"] = {each.text: each.send(self._ask) for each in sent}
+                sent = self._send_files(wanted, head)
                 response, result = self._ask(head, body)
         finally:
             encoder.discard_datasets()
         return self._decode(response, result, all_files, sent)
 
-    def _look_at(self, paths: list[str]) -> "list[SentPath]":
-        from toolcell_jail.guest.inner.files import SentPath
+    def _send_files(self, paths: list[str], head: protocol.Head) -> "list[SentPath]":
+        from toolcell_jail.guest.inner.files import SentPath, touching
 
-        sent = [SentPath(path, self.__name__) for path in paths]
-        if sum(len(each.files) for each in sent) > (most := protocol.MAX_PASSED_FILES):
-            message = f"A call takes at most {most} files, with those in directories. Pass fewer."
-            raise ToolError("invalid_input", f"{self.__name__}: {message}")
+        with touching:
+            sent = [SentPath(path, self.__name__) for path in paths]
+            if sum(len(each.files) for each in sent) > (most := protocol.MAX_PASSED_FILES):
+                message = f"A call takes at most {most} files, with those in directories."
+                raise ToolError("invalid_input", f"{self.__name__}: {message} Pass fewer.")
+            head["files"] = {each.text: each.send(self._ask) for each in sent}
         return sent
 
     def _queue(self, args: tuple[Any, ...], kwargs: dict[str, Any], answer: Any) -> bool:
@@ -217,13 +220,13 @@ class ToolFunction:
             return result, {}
         from toolcell_jail.guest.inner.returned_files import ReturnedFiles
 
-        files = ReturnedFiles(self._ask, self.__name__, response)
-        files.fetch(sent or [], None if all_files or datasets else text)  # one may mention any
-        for notice in () if all_files else files.notices:
-            if (subject := notice.partition(" is unchanged")[0]) not in self._told_of:
-                self._told_of.add(subject)
-                print(f"tools.{self.__name__}: {notice}", file=sys.stderr)
-        return files.put_paths_in(result), files.paths
+        files = ReturnedFiles(self._ask, self.__name__, response, text)
+        files.fetch(sent or [], all_files or bool(datasets))  # which may mention any of them
+        result = files.put_paths_in(result)
+        for subject in sorted(files.notices.keys() - self._told_of):
+            self._told_of.add(subject)
+            print(f"tools.{self.__name__}: {files.notices[subject]}", file=sys.stderr)
+        return result, files.paths
 
     def _fetch(self, dataset: dict[str, Any]) -> bytes:
         from toolcell_jail.guest.inner.files import fetch_file
@@ -240,8 +243,7 @@ class ToolFunction:
             print(printed, end="")
         if error := response.get("error"):
             message = f"{self.__name__}: {error['message']}"
-            kind = _error_class(str((error["details"] or {}).get("type")))
-            raise kind(error["code"], message, error["details"], error["retryable"])
+            raise _error(error["code"], message, error["details"], error["retryable"])
         return response, body
 
     @classmethod

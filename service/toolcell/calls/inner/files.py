@@ -1,6 +1,7 @@
 """The files that pass between a call's code and its inner calls. Each has a row, like any other."""
 
 import asyncio
+from collections import defaultdict
 from collections.abc import AsyncIterator, Mapping
 from contextlib import suppress
 from functools import partial
@@ -8,7 +9,7 @@ from typing import Any, Final
 
 import msgspec
 
-from toolcell import admission
+from toolcell import admission, jsontext
 from toolcell.calls.call import Call, GivenPath, Message
 from toolcell.errors import ToolcellError
 from toolcell.provenance.file_store import Files, is_a_file_name
@@ -191,9 +192,13 @@ def _check_path(path: str) -> None:
 
 def about_inputs(inner: Call, outer: Call) -> dict[str, Any]:
     """For a response's head, so that the code can find its own paths in what the tool did."""
-    inputs, outcome = inner.inputs.items(), inner.outcome
+    places, outcome = defaultdict(list), inner.outcome
+    for place, given in inner.inputs.items():
+        if given.sent_as:
+            places[given.sent_as].append(f"{layout.INPUTS}/{place}")
     head: dict[str, Any] = {
-        "inputs": {e.sent_as: f"{layout.INPUTS}/{place}" for place, e in inputs if e.sent_as},
+        "inputs": dict(places),
+        "gives_paths": b'"format":"path"' in jsontext.dumps(inner.version.contract.output_schema),
         "removed": [f"{layout.INPUTS}/{path}" for path in outcome.removed_inputs],
         # Or one agent could change the modules that another's code goes on to import.
         "writes_back": inner.version.trusted or inner.version.author == outer.version.author,
