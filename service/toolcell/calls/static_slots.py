@@ -182,7 +182,8 @@ def _advice(call: Call, name: str) -> str:
         return "Send a literal that is not marked fluid, or endorse the value for this slot."
     if _is_host_path(call, name):
         own = "If you meant a file of yours, " + (
-            "it must exist, even if empty, and be the whole argument or in a plain list."
+            "there is none at that path, or the path is inside a dict. For the tool to write one, "
+            "make it empty first."
             if call.outer
             else "send its id in `refs`."
         )

@@ -114,7 +114,8 @@ def test_an_exception_gives_its_type_text_and_the_tools_own_line(author):
     reply = run(author, "import json\ndef parse():\n    return json.loads('{')")
     error = refused(reply, "execution_failed")
     assert error["message"].startswith("JSONDecodeError: Expecting property name")
-    assert error["details"] == {"type": "JSONDecodeError", "file": "parse.py", "line": 3}
+    kinds = {"type": "JSONDecodeError", "base": "ValueError"}
+    assert error["details"] == kinds | {"file": "parse.py", "line": 3}
     assert "Traceback" not in reply.text and "decoder.py" not in reply.text
 
 
