@@ -8,11 +8,8 @@ from typing import Any
 
 from toolcell_jail.guest import native
 
-_ORIGINALS = {
-    "times": os.times,
-    **vars(resource),
-    **vars(time),
-}  # a tool may put others in their places
+# Taken now, since a tool may put other functions in their places.
+_ORIGINALS = {"times": os.times, **vars(resource), **vars(time)}
 _real_limit = native.copy_of(resource.setrlimit)
 _real_usage = native.copy_of(resource.getrusage)
 _real_clock = native.copy_of(time.clock_gettime_ns)

@@ -8,6 +8,7 @@ from toolcell.errors import ToolcellError
 from toolcell.policy import KB, Limits
 from toolcell.provenance import labels
 from toolcell.provenance.files import File, FileKind
+from toolcell.provenance.folders import directories_of
 from toolcell.provenance.labels import Labels
 from toolcell.store.ids import new_id, now_ms
 from toolcell.submit.request import Submission, SubmittedFile, undecodable
@@ -86,7 +87,7 @@ def _draft(file: SubmittedFile, limits: Limits) -> DraftFile:
 
 
 def _check_paths_fit_together(paths: list[str]) -> None:
-    folders = {path[:at] for path in paths for at, mark in enumerate(path) if mark == "/"}
+    folders = {each for path in paths for each in directories_of(path)}
     seen: set[str] = set()
     for path in paths:
         if path in seen or path in folders:

@@ -85,9 +85,9 @@ def _is_an_open_database(path: str) -> bool:
         return False
     with open(path, "rb") as file:
         start, wanted = file.read(len(SQLITE_HEADER)), os.fstat(file.fileno())
-    for descriptor in (
-        range(_MOST_DESCRIPTORS) if start == SQLITE_HEADER or b"DUCK" in start else ()
-    ):
+    if start != SQLITE_HEADER and b"DUCK" not in start:
+        return False
+    for descriptor in range(_MOST_DESCRIPTORS):
         with suppress(OSError):
             if os.path.samestat(os.fstat(descriptor), wanted):
                 return True

@@ -98,10 +98,9 @@ class ReturnedFiles:
 
     def _put_back(self, changes: list[Changes]) -> None:
         for each in changes:
-            beside = {
-                there: here for there, here in each.known.items() if not each.sent.is_directory
-            }
-            self._given |= beside | {each.top: each.sent.text}
+            if not each.sent.is_directory:
+                self._given |= each.known
+            self._given[each.top] = each.sent.text
         if not (changes := [each for each in changes if each.written or each.removed]):
             return
         why = "a tool by another author gets only a copy"
